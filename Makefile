@@ -1,0 +1,38 @@
+PYTHON ?= python3
+UV := .venv-uv/bin/uv
+
+# langchain-google-genai at its newest needs an SDK that LlamaIndex does not accept yet,
+# so there are two environments: both frameworks, and LangChain alone.
+BOTH := .venv
+NEWEST := .venv-langchain
+
+.PHONY: demo test lint bench clean
+
+demo: $(BOTH)/.ready
+	@$(BOTH)/bin/python cookbook/demo.py
+
+test: $(BOTH)/.ready $(NEWEST)/.ready
+	$(BOTH)/bin/pytest -q -n auto
+	$(NEWEST)/bin/pytest -q -n auto tests/langchain tests/simulator tests/classify
+
+lint: $(BOTH)/.ready
+	$(BOTH)/bin/ruff check .
+	$(BOTH)/bin/ruff format --check .
+	$(BOTH)/bin/mypy
+
+clean:
+	rm -rf .venv*
+
+$(UV):
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/pip install --quiet uv
+
+$(BOTH)/.ready: pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python .venv-uv/bin/python $(BOTH)
+	$(UV) pip install --quiet --python $(BOTH) --group test --group lint -e '.[langchain,llamaindex,otel,plot,redis]'
+	@touch $@
+
+$(NEWEST)/.ready: pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python .venv-uv/bin/python $(NEWEST)
+	$(UV) pip install --quiet --python $(NEWEST) --group test -e '.[langchain]' 'langchain-google-genai>=4.6'
+	@touch $@

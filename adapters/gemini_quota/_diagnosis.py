@@ -1,0 +1,49 @@
+"""What an error from Gemini means."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+Dimension = Literal["requests", "input_tokens", "images"]
+
+
+class Kind(StrEnum):
+    """The problems that call for different remedies."""
+
+    RATE_LIMIT = "rate_limit"
+    DAILY_QUOTA = "daily_quota"
+    ZERO_QUOTA = "zero_quota"
+    MODEL_UNAVAILABLE = "model_unavailable"
+    SPEND_RATE = "spend_rate"
+    OVERLOADED = "overloaded"
+    CAPACITY = "capacity"
+    NETWORK = "network"
+    UNKNOWN_429 = "unknown_429"
+    BILLING = "billing"
+    CONTEXT_OVERFLOW = "context_overflow"
+    AUTH = "auth"
+    BAD_REQUEST = "bad_request"
+    STORAGE_QUOTA = "storage_quota"
+    OTHER = "other"
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    """The classifier's reading of one error. Whatever the error did not state is `None`."""
+
+    kind: Kind
+    dimension: Dimension | None = None
+    retry_after: float | None = None
+    """The server's delay in seconds: the largest, where it gave several."""
+    model: str | None = None
+    """The model that the error names, which may not be the one asked for."""
+    limit: int | None = None
+    quota_id: str | None = None
+    code: str | None = None
+    """The server's name for the error, such as `RESOURCE_EXHAUSTED` or `too_many_requests`."""
+    status: int | None = None
+    """The HTTP status."""
+    message: str = ""
+    """The server's message, with keys redacted."""
+    evidence: str = ""
+    """What in the error decided the kind."""

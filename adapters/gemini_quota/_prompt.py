@@ -1,0 +1,33 @@
+"""A prompt as every framework's messages reduce to it, and a plan to shorten one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+Role = Literal["system", "user", "model", "tool"]
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """One message."""
+
+    role: Role
+    texts: tuple[str, ...] = ()
+    """Its blocks of plain text, in order."""
+    fixed_tokens: int = 0
+    """The estimated size of what cannot be cut: media, tool calls, thoughts."""
+    calls_tools: bool = False
+    signed_at: str | None = None
+    """The endpoint that issued its thought signatures, where that was recorded."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """How to shorten a prompt. Positions refer to the original turns."""
+
+    dropped: frozenset[int]
+    """Turns to leave out."""
+    texts: Mapping[tuple[int, int], str]
+    """Replacement text, by turn and by position in that turn's `texts`."""
+    tokens_before: int
+    tokens_after: int

@@ -1,0 +1,100 @@
+"""A clock on which waiting takes no real time."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from gemini_quota._clock import Bell, Clock, ring
+
+_START = datetime(2026, 1, 5, 12, tzinfo=UTC)
+
+# When a call has just begun or ended, others are probably about to begin. They get this much
+# real time to arrive before the clock jumps.
+_GRACE = 0.05
+
+
+class VirtualClock(Clock):
+    """Jumps to the next wake-up whenever every guarded call is asleep.
+
+    Give the same instance to `QuotaGuard` and `FakeGemini`. It serves threads and tasks alike.
+    """
+
+    def __init__(self, start: datetime = _START) -> None:
+        self._start = self._now = start.timestamp()
+        self._changed = threading.Condition()
+        self._alarms: dict[Bell, float] = {}
+        self._calls = 0
+        self._settled_at = 0.0
+        self._ticking = False
+
+    @property
+    def elapsed(self) -> float:
+        """Virtual seconds since the start."""
+        return self._now - self._start
+
+    def now(self) -> float:
+        return self._now
+
+    def advance(self, seconds: float) -> None:
+        """Move time on by hand."""
+        if seconds < 0:
+            raise ValueError(f"A clock only moves forward; got {seconds} seconds.")
+        with self._changed:
+            self._move_to(self._now + seconds)
+
+    def sleep(self, seconds: float, bell: Bell) -> None:
+        with self._alarm(seconds, bell):
+            bell.result()
+
+    async def asleep(self, seconds: float, bell: Bell) -> None:
+        with self._alarm(seconds, bell):
+            await asyncio.wrap_future(bell)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._count_call(+1)
+        try:
+            yield
+        finally:
+            self._count_call(-1)
+
+    def _count_call(self, change: int) -> None:
+        with self._changed:
+            self._calls += change
+            self._settled_at = time.monotonic() + _GRACE
+            self._changed.notify()
+
+    @contextmanager
+    def _alarm(self, seconds: float, bell: Bell) -> Iterator[None]:
+        with self._changed:
+            self._alarms[bell] = self._now + seconds
+            self._changed.notify()
+            if not self._ticking:
+                self._ticking = True
+                threading.Thread(target=self._tick, name="virtual-clock", daemon=True).start()
+        try:
+            yield
+        finally:
+            with self._changed:
+                del self._alarms[bell]
+                self._changed.notify()
+
+    def _tick(self) -> None:
+        with self._changed:
+            while self._alarms:
+                if len(self._alarms) < self._calls or any(bell.done() for bell in self._alarms):
+                    self._changed.wait()
+                elif (unsettled := self._settled_at - time.monotonic()) > 0:
+                    self._changed.wait(unsettled)
+                else:
+                    self._move_to(min(self._alarms.values()))
+            self._ticking = False
+
+    def _move_to(self, moment: float) -> None:
+        self._now = max(self._now, moment)
+        for bell, due in self._alarms.items():
+            if due <= self._now:
+                ring(bell)

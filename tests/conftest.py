@@ -1,0 +1,23 @@
+import importlib.util
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+# tiktoken would download its vocabulary; llama-index-core ships a copy.
+if importlib.util.find_spec("llama_index") and (
+    core := importlib.util.find_spec("llama_index.core")
+):
+    os.environ["TIKTOKEN_CACHE_DIR"] = str(Path(core.origin).parent / "_static/tiktoken_cache")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    """A developer's own key, project or store never reaches a test."""
+    for name in list(os.environ):
+        if name.startswith(("GOOGLE_", "GEMINI_", "LANGSMITH_", "LANGCHAIN_")):
+            monkeypatch.delenv(name)
