@@ -1,0 +1,119 @@
+"""Drops the lowest-ranked documents whole, and recognises the prompts built from the rest."""
+
+import math
+import re
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from gemini_quota._options import Shrink
+from gemini_quota._prompt import Turn
+from gemini_quota._tokens import best_count
+from gemini_quota._trim import target_size
+
+# Bounded, so that text without spaces has words too.
+_WORD = re.compile(r"\w{1,8}")
+_PHRASE_WORDS = 6
+_PHRASES_KEPT = 3
+
+
+def keep_best(
+    texts: Sequence[str], scores: Sequence[float | None], *, steps: int, shrink: Shrink
+) -> list[int]:
+    """The positions of the best texts that fit the target size, in their original order.
+
+    Higher scores are better. Unless every text has one, earlier texts are. The best always stays.
+    """
+    ranked = list(range(len(texts)))
+    if not (steps and shrink.documents):
+        return ranked
+    known = [score for score in scores if score is not None and not math.isnan(score)]
+    if len(known) == len(texts):
+        ranked.sort(key=known.__getitem__, reverse=True)
+
+    sizes = list(map(best_count(), texts))
+    total = sum(sizes)
+    target = target_size(total, steps, shrink)
+    while total > target and len(ranked) > 1:
+        total -= sizes[ranked.pop()]
+    return sorted(ranked)
+
+
+def _phrases(text: str) -> Iterator[int]:
+    """A hash of every run of a few words, whatever punctuation or spacing lies between them."""
+    words = _WORD.findall(text)
+    return map(hash, zip(*(words[n:] for n in range(_PHRASE_WORDS)), strict=False))
+
+
+@dataclass(frozen=True, slots=True)
+class _Fingerprint:
+    """A few phrases that set a document apart from those retrieved with it."""
+
+    phrases: tuple[int, ...]
+    length: int
+
+    def found_in(self, phrases: set[int]) -> bool:
+        # A majority, since a synthesizer may split a document and a question may quote one.
+        return 2 * len(phrases.intersection(self.phrases)) > len(self.phrases)
+
+
+def _fingerprints(texts: set[str]) -> dict[str, _Fingerprint]:
+    """Boilerplate and the overlap between chunks identify nothing, so they are left out."""
+    phrases = {text: list(dict.fromkeys(_phrases(text))) for text in texts}
+    holders = Counter(chain.from_iterable(phrases.values()))
+    fingerprints = {}
+    for text in texts:
+        if own := [phrase for phrase in phrases[text] if holders[phrase] == 1]:
+            spread = {own[len(own) * (n + 1) // (_PHRASES_KEPT + 1)] for n in range(_PHRASES_KEPT)}
+            fingerprints[text] = _Fingerprint(tuple(spread), len(text))
+    return fingerprints
+
+
+@dataclass(frozen=True, slots=True)
+class _Reduction:
+    kept: tuple[_Fingerprint, ...]
+    dropped: tuple[_Fingerprint, ...]
+    steps: int
+
+    def produced(self, phrases: set[int], longest_text: int) -> bool:
+        found = [document.length for document in self.kept if document.found_in(phrases)]
+        # Refine and tree_summarize send a few documents at a time, but then little else. One
+        # popular document among many others is a different retrieval.
+        return (len(found) == len(self.kept) or 2 * sum(found) > longest_text) and not any(
+            document.found_in(phrases) for document in self.dropped
+        )
+
+
+class Reductions:
+    """The latest reductions, so that a prompt is not cut twice for one step of pressure.
+
+    Context variables do not cross LangChain's steps, so prompts are recognised by their content,
+    of which only hashes are held. A deque appends and copies atomically: there is no lock for a
+    fork to inherit.
+    """
+
+    def __init__(self, capacity: int = 1_000) -> None:
+        self._recent: deque[_Reduction] = deque(maxlen=capacity)
+
+    def remember(self, kept: Sequence[str], dropped: Sequence[str], steps: int) -> None:
+        """Record that `steps` of pressure left `kept` of a retrieval, without `dropped`."""
+        if not dropped:
+            return
+        known = _fingerprints({*kept, *dropped})
+        present = tuple(known[text] for text in known.keys() & kept)
+        absent = tuple(known[text] for text in known.keys() - kept)
+        if present and absent:  # Otherwise the whole retrieval would look the same.
+            self._recent.append(_Reduction(present, absent, steps))
+
+    def steps_taken(self, turns: Sequence[Turn]) -> int:
+        """The steps of pressure that this prompt's documents have already paid for."""
+        if not (recent := self._recent.copy()):
+            return 0
+        texts = [text for turn in turns for text in turn.texts]
+        phrases = set(chain.from_iterable(map(_phrases, texts)))
+        longest = max(map(len, texts), default=0)
+        return max((entry.steps for entry in recent if entry.produced(phrases, longest)), default=0)
+
+
+REDUCTIONS = Reductions()

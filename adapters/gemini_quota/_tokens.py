@@ -1,0 +1,94 @@
+"""Token counts: an estimate for every call, and tiktoken for the calls that are cut."""
+
+import logging
+import math
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+
+from gemini_quota._prompt import Turn
+
+logger = logging.getLogger("gemini_quota")
+
+MEDIA_TOKENS = 1_000
+"""One media part, taken for an image. Reported usage corrects for longer media."""
+
+# tiktoken is quadratic in a run without spaces, so it sees a text in slices of this length.
+_SLICE = 1_024
+_SAMPLES = 32
+
+_encode: Callable[[str], list[int]] | None = None
+# By process id, since a fork inherits neither the thread nor a lock that it could release.
+_loaders: dict[int, threading.Thread] = {}
+
+
+def estimate(text: str) -> int:
+    """Tokens in `text`, in constant time: a quarter for an ASCII character, one for CJK."""
+    if text.isascii():
+        return math.ceil(len(text) / 4)
+    sample = text
+    if len(text) > _SLICE:
+        starts = (len(text) * n // _SAMPLES for n in range(_SAMPLES))
+        sample = "".join(text[start : start + _SLICE // _SAMPLES] for start in starts)
+    extra_bytes = len(sample.encode(errors="surrogatepass")) / len(sample) - 1
+    return math.ceil(len(text) * (1 / 4 + 3 / 8 * extra_bytes))
+
+
+def size(turns: Sequence[Turn]) -> int:
+    """The estimated tokens of a whole prompt."""
+    return sum(turn.fixed_tokens + sum(map(estimate, turn.texts)) for turn in turns)
+
+
+def load_tokenizer() -> None:
+    """Start loading tiktoken, once. Its download has no timeout, so nobody waits for it."""
+    loader = threading.Thread(target=_load, name="gemini-quota-tokenizer", daemon=True)
+    if _encode is None and _loaders.setdefault(os.getpid(), loader) is loader:
+        with suppress(RuntimeError):  # No more threads, or the interpreter is shutting down.
+            loader.start()
+
+
+def _load() -> None:
+    global _encode
+    try:
+        from tiktoken import Encoding
+        from tiktoken_ext.openai_public import cl100k_base  # type: ignore[import-untyped]
+
+        # get_encoding() downloads under a lock that the application's own tokenizers need.
+        _encode = Encoding(**cl100k_base()).encode_ordinary
+    except Exception as error:
+        logger.info(
+            "tiktoken did not load (%s), so prompts are cut by estimated length. "
+            "Offline, point TIKTOKEN_CACHE_DIR at a copy of cl100k_base.",
+            type(error).__name__,
+        )
+
+
+def best_count() -> Callable[[str], int]:
+    """tiktoken's count if it has loaded, else the estimate; either way it stays the same one."""
+    encode = _encode
+
+    @cache
+    def count(text: str) -> int:
+        slices = (text[start : start + _SLICE] for start in range(0, len(text), _SLICE))
+        return sum(len(encode(part)) if encode else estimate(part) for part in slices)
+
+    return count
+
+
+class Scale:
+    """Weighs the parts of a prompt so that they add up to `tokens`, its size as Gemini counts."""
+
+    def __init__(self, turns: Sequence[Turn], tokens: int) -> None:
+        self._count = best_count()
+        self._factor = tokens / max(1, sum(map(self._unscaled, turns)))
+
+    def text(self, text: str) -> float:
+        return self._factor * self._count(text)
+
+    def turn(self, turn: Turn) -> float:
+        return self._factor * self._unscaled(turn)
+
+    def _unscaled(self, turn: Turn) -> int:
+        return turn.fixed_tokens + sum(map(self._count, turn.texts))
