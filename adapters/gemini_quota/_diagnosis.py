@@ -6,6 +6,9 @@ from typing import Literal
 
 Dimension = Literal["requests", "input_tokens", "images"]
 
+IDENTICAL_PAYLOAD = "identical-payload"
+"""Our `quota_id` for the limit on repeating one request, which spans models and has no id."""
+
 
 class Kind(StrEnum):
     """The problems that call for different remedies."""
