@@ -19,6 +19,8 @@ _BOUNDARIES = (
 )
 _QUESTION_LABELS = ("\nQuery:", "\nQuestion:")
 _EARLIER_ANSWER = re.compile(r"\n *(?:Original|Existing) Answer:")
+# Templates put a closing instruction just before the label.
+_LEAD_IN_CHARACTERS = 600
 
 
 def abridge(text: str, tokens: float, count: Callable[[str], float]) -> str:
@@ -71,7 +73,14 @@ def _question_start(text: str, tokens: float, count: Callable[[str], float]) -> 
     if answers := [match.start() for match in _EARLIER_ANSWER.finditer(text)]:
         query = text.rfind("\nQuery:", 0, answers[-1])
         asked_there = query >= 0 and text.startswith("\nOriginal", answers[-1])
-        return query if asked_there else answers[-1]
+        return _lead_in(text, query if asked_there else answers[-1])
     # A label too far from the end belongs to a document, or to a question that comes first.
     label = max(map(text.rfind, _QUESTION_LABELS))
-    return label if label >= 0 and count(text[label:]) <= tokens else len(text)
+    if label >= 0 and count(text[(start := _lead_in(text, label)) :]) <= tokens:
+        return start
+    return len(text)
+
+
+def _lead_in(text: str, label: int) -> int:
+    earliest = max(0, label - _LEAD_IN_CHARACTERS)
+    return _boundary(text, earliest, slack=(label - earliest) * 2 // 3)

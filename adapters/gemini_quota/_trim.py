@@ -104,6 +104,8 @@ def _allowances(
         floors[part[0]] = floors[part[-1]] = 2 * END_TOKENS
 
     for floors in (context, others):
+        if excess < 1:  # A rounding error is no reason to cut the question.
+            return
         for place, allowance in _level(sizes, floors, excess).items():
             excess -= sizes[place] - allowance
             yield place, allowance

@@ -1,0 +1,257 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gemini_quota._abridge import MARKER
+from gemini_quota._options import Shrink
+from gemini_quota._prompt import Turn
+from gemini_quota._tokens import size
+from gemini_quota._trim import plan_cut
+from tests.shrink.corpus import chinese, context, passage
+
+pytestmark = pytest.mark.usefixtures("either_counter")
+
+QUESTION = "Which passage names the harbour?"
+CALL = Turn("model", fixed_tokens=20, calls_tools=True)
+
+
+def turn(role, *texts):
+    return Turn(role, texts)
+
+
+def plan(turns, steps=1, **options):
+    return plan_cut(turns, tokens=size(turns), steps=steps, shrink=Shrink(**options))
+
+
+def applied(turns, cut):
+    return [
+        replace(old, texts=tuple(cut.texts.get((at, n), text) for n, text in enumerate(old.texts)))
+        for at, old in enumerate(turns)
+        if at not in cut.dropped
+    ]
+
+
+def sent(turns, steps=2):
+    return "\n".join(text for kept in applied(turns, plan(turns, steps)) for text in kept.texts)
+
+
+def chat(exchanges):
+    return [turn(("user", "model")[n % 2], passage(n, 1_000)) for n in range(2 * exchanges)]
+
+
+def test_a_small_request_is_left_alone():
+    assert plan([*chat(1), turn("user", QUESTION)], steps=2) is None
+
+
+def test_nothing_is_cut_without_pressure_or_permission():
+    turns = [*chat(5), turn("user", context(20_000))]
+    assert plan(turns, steps=0) is None
+    assert plan(turns, history=False, documents=False) is None
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3])
+def test_each_step_halves_the_prompt(steps):
+    turns = [turn("user", context(80_000))]
+    assert 0.9 < size(applied(turns, plan(turns, steps))) / (size(turns) >> steps) < 1.02
+
+
+def test_the_corrected_size_decides_whether_a_request_is_small():
+    cut = plan_cut([turn("user", context(3_000))], tokens=9_000, steps=1, shrink=Shrink())
+    assert cut.tokens_before == 9_000
+    assert 3_800 < cut.tokens_after <= 4_500
+
+
+def test_the_oldest_exchanges_go_first_and_no_more_than_needed():
+    cut = plan([turn("system", "Be brief."), *chat(9), turn("user", QUESTION)])
+    assert cut.dropped == set(range(1, 11))
+    assert not cut.texts
+
+
+def test_a_question_split_over_user_turns_stays_together():
+    cut = plan([*chat(1), turn("user", context(20_000)), turn("user", QUESTION)])
+    assert cut.dropped == {0, 1}
+    assert set(cut.texts) == {(2, 0)}
+
+
+def test_a_user_turn_between_a_call_and_its_result_does_not_part_them():
+    exchange = [turn("user", context(20_000)), CALL, turn("user", "Hurry."), turn("tool", "42")]
+    assert plan([*exchange, turn("user", QUESTION)]).dropped == {0, 1, 2, 3}
+
+
+def test_a_large_tool_loop_costs_neither_itself_nor_the_instructions():
+    turns = [turn("system", context(3_000)), turn("user", QUESTION)]
+    assert plan([*turns, CALL, turn("tool", context(50_000))], steps=2) is None
+
+
+def test_with_history_kept_an_old_tool_result_is_a_document():
+    old = [turn("user", "Look."), CALL, turn("tool", context(20_000)), turn("model", "Seen.")]
+    cut = plan([*old, turn("user", QUESTION)], history=False)
+    assert not cut.dropped
+    assert set(cut.texts) == {(2, 0)}
+
+
+def test_documents_of_like_size_share_the_cut():
+    turns = [turn("user", context(20_000), context(21_000, first=500))]
+    first, second = map(len, plan(turns).texts.values())
+    assert first == pytest.approx(second, rel=0.1)
+
+
+def test_a_block_for_each_passage_is_cut_around_a_question_longer_than_any():
+    question = passage(999, 1_000)
+    turns = [turn("user", "Use these.", *(passage(n, 400) for n in range(50)), question)]
+    [after] = applied(turns, plan(turns))
+    assert (after.texts[0], after.texts[-1]) == ("Use these.", question)
+    assert size([after]) <= size(turns) / 2
+
+
+def test_a_long_question_in_its_own_message_outlasts_the_context():
+    turns = [turn("system", context(10_000)), turn("user", passage(999, 3_000))]
+    assert set(plan(turns, steps=2).texts) == {(0, 0)}
+
+
+def test_long_instructions_in_their_own_message_outlast_the_context():
+    turns = [turn("system", passage(999, 3_000)), turn("user", context(10_000))]
+    assert set(plan(turns, steps=2).texts) == {(1, 0)}
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [("system", "Be exact.\n{documents}\nCite sources."), ("user", "{question}")],
+        [("system", "Be exact."), ("user", "{documents}\n\n{question}\nCite sources.")],
+        [("user", "Be exact.\nQuestion: {question} \nContext: {documents} \nCite sources.")],
+        [("user", "Be exact.\n\n{documents}\n\nQuestion: {question}\nCite sources.")],
+    ],
+    ids=["in-system", "in-user", "question-first", "question-last"],
+)
+@pytest.mark.parametrize(
+    "documents",
+    [context(30_000), context(30_000).replace("\n", "\r\n"), chinese(30_000)],
+    ids=["lf", "crlf", "cjk"],
+)
+def test_rag_prompts_keep_instructions_question_and_best_passage(messages, documents):
+    values = {"documents": documents, "question": QUESTION}
+    prompt = sent([turn(role, text.format(**values)) for role, text in messages])
+    for part in ("Be exact.", "Cite sources.", QUESTION, documents[:1_000], MARKER):
+        assert part in prompt
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("prompts.default_prompts", "DEFAULT_TEXT_QA_PROMPT_TMPL"),
+        ("prompts.default_prompts", "DEFAULT_REFINE_PROMPT_TMPL"),
+        ("prompts.default_prompts", "DEFAULT_TREE_SUMMARIZE_TMPL"),
+        ("prompts.chat_prompts", "CHAT_TEXT_QA_PROMPT"),
+        ("prompts.chat_prompts", "CHAT_REFINE_PROMPT"),
+        ("prompts.chat_prompts", "CHAT_TREE_SUMMARIZE_PROMPT"),
+        ("chat_engine.context", "DEFAULT_CONTEXT_TEMPLATE"),
+        ("chat_engine.context", "DEFAULT_REFINE_TEMPLATE"),
+        ("chat_engine.condense_plus_context", "DEFAULT_CONTEXT_PROMPT_TEMPLATE"),
+        ("chat_engine.condense_plus_context", "DEFAULT_CONTEXT_REFINE_PROMPT_TEMPLATE"),
+    ],
+)
+def test_llamaindex_templates_lose_only_context(module, name):
+    template = getattr(pytest.importorskip(f"llama_index.core.{module}"), name)
+    if not isinstance(template, str):
+        messages = [(message.role.value, message.content) for message in template.message_templates]
+    elif "{query_str}" in template:
+        messages = [("user", template)]
+    else:
+        messages = [("system", template), ("user", "{query_str}")]
+    values = {"query_str": context(1_200, first=800), "existing_answer": context(1_200, first=900)}
+    values |= dict.fromkeys(["context_str", "context_msg"], "<documents>")
+    messages = [(role, text.format(**values)) for role, text in messages]
+
+    prompt = sent([turn(r, text.replace("<documents>", context(12_000))) for r, text in messages])
+    assert MARKER in prompt
+    for _, text in messages:
+        assert all(part.strip() in prompt for part in text.split("<documents>"))
+
+
+def test_refine_keeps_the_query_before_an_answer_longer_than_the_target():
+    closing = f"Query: {QUESTION}\nOriginal Answer: {context(5_000, first=900)}\nNew Answer: "
+    prompt = sent([turn("user", f"New Context: {context(5_000)}\n{closing}")])
+    assert prompt.endswith(closing)
+
+
+texts = st.builds(
+    lambda piece, repeats: piece * repeats,
+    st.sampled_from(["", "a", "One two. ", "A line\r\n", "A part.\n\n", "中文。", "<|endoftext|>"]),
+    st.sampled_from([1, 30, 300, 2_000]),
+)
+
+
+def turns_of(role, **fields):
+    blocks = st.lists(texts, max_size=3).map(tuple)
+    return st.builds(Turn, st.just(role), blocks, st.sampled_from([0, 0, 1_000]), **fields)
+
+
+@st.composite
+def conversations(draw):
+    turns = draw(st.lists(turns_of("system") | turns_of("model"), max_size=2))
+    for _ in range(draw(st.integers(1, 4))):
+        turns += draw(st.lists(turns_of("user"), min_size=1, max_size=2))
+        for _ in range(draw(st.integers(0, 2))):
+            turns.append(draw(turns_of("model", calls_tools=st.just(True))))
+            turns += draw(st.lists(turns_of("tool"), min_size=1, max_size=2))
+        turns += draw(st.lists(turns_of("model") | turns_of("system"), max_size=1))
+    return turns
+
+
+shrinks = st.builds(
+    Shrink,
+    history=st.booleans(),
+    documents=st.booleans(),
+    min_input_tokens=st.sampled_from([0, 500, 4_000]),
+)
+
+
+@given(conversations(), st.floats(0.5, 2), st.integers(0, 4), shrinks)
+def test_any_cut_leaves_a_valid_and_smaller_conversation(turns, correction, steps, shrink):
+    tokens = round(size(turns) * correction)
+    cut = plan_cut(turns, tokens=tokens, steps=steps, shrink=shrink)
+    if cut is None:
+        return
+    assert steps > 0
+    assert tokens > shrink.min_input_tokens
+    assert 0 <= cut.tokens_after < cut.tokens_before == tokens
+    assert shrink.history or not cut.dropped
+    assert shrink.documents or not cut.texts
+
+    spoken = [at for at, each in enumerate(turns) if each.role != "system"]
+    last_user = max(at for at in spoken if turns[at].role == "user")
+    assert sorted(cut.dropped) == spoken[: len(cut.dropped)]
+    assert last_user not in cut.dropped
+    if cut.dropped:
+        assert turns[spoken[len(cut.dropped)]].role == "user"
+    for at in spoken:
+        if turns[at].role == "tool":
+            assert (at in cut.dropped) == (at - 1 in cut.dropped)
+
+    for (at, block), text in cut.texts.items():
+        original = turns[at].texts[block]
+        head, tail = text.split(MARKER)
+        assert at <= last_user
+        assert at not in cut.dropped
+        assert turns[at].role != "model"
+        assert len(text) < len(original)
+        assert head
+        assert original.startswith(head)
+        assert tail
+        assert original.endswith(tail)
+
+
+@given(texts, st.integers(1, 20), st.sampled_from(["system", "user"]), st.integers(1, 3))
+def test_any_stuffed_prompt_reaches_its_target_with_its_question(text, repeats, role, steps):
+    turns = [turn(role, f"Be exact.\n{text * repeats}\nCite sources."), turn("user", QUESTION)]
+    cut = plan(turns, steps)
+    assert (cut is None) == (size(turns) <= 4_000)
+    if cut:
+        documents, question = applied(turns, cut)
+        assert cut.tokens_after <= 1.01 * max(4_000, size(turns) >> steps)
+        assert documents.texts[0].startswith("Be exact.")
+        assert documents.texts[0].endswith("Cite sources.")
+        assert question == turns[1]
