@@ -1,0 +1,90 @@
+"""What the model says: a reply, fitted to the request's thinking and output settings."""
+
+import json
+import math
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gemini_quota.testing._prompt import Prompt, as_text
+from gemini_quota.testing._request import Json, member
+from gemini_quota.testing._schema import example
+from gemini_quota.testing._script import Reply, ToolCall
+from gemini_quota.testing._tokens import OUTPUT_LIMIT, count_tokens, truncate
+
+THINKING_TOKENS = {"minimal": 0, "low": 300, "medium": 1_000, "high": 2_400}
+_STREAM_PIECES = 3
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Answer:
+    thoughts: str
+    text: str
+    tool_calls: Sequence[ToolCall]
+    finish_reason: str | None
+    thinking_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    hold: threading.Event | None
+
+    @property
+    def pieces(self) -> list[str]:
+        """The text as a stream delivers it."""
+        size = math.ceil(len(self.text) / _STREAM_PIECES) or 1
+        return [self.text[start : start + size] for start in range(0, len(self.text), size)]
+
+
+def compose(model: str, prompt: Prompt, reply: Reply, cached_tokens: int) -> Answer:
+    if reply.text is None and not reply.tool_calls and not reply.then:
+        text, tool_calls = _default(model, prompt)
+    else:
+        text, tool_calls = reply.text or "", reply.tool_calls
+    for stop in filter(None, prompt.stop_sequences):
+        text = text.partition(stop)[0]
+
+    finish_reason = reply.finish_reason
+    thinking = _thinking(prompt) if reply.thinking_tokens is None else reply.thinking_tokens
+    output = count_tokens(text) + sum(
+        count_tokens(name + as_text(dict(arguments))) for name, arguments in tool_calls
+    )
+    cap = prompt.max_output_tokens or OUTPUT_LIMIT
+    if thinking + output > cap:
+        # Thinking comes first and counts against the cap. Half a tool call is never sent.
+        thinking = min(thinking, cap)
+        output = cap - thinking
+        text, tool_calls, finish_reason = truncate(text, output), (), "MAX_TOKENS"
+
+    fails_at_once = reply.then and not (text or tool_calls)
+    return Answer(
+        thoughts=reply.thoughts if prompt.wants_thoughts and thinking and not fails_at_once else "",
+        text=text,
+        tool_calls=tool_calls,
+        finish_reason=None if reply.then else finish_reason,
+        thinking_tokens=thinking,
+        output_tokens=output,
+        cached_tokens=cached_tokens,
+        hold=reply.hold,
+    )
+
+
+def _default(model: str, prompt: Prompt) -> tuple[str, Sequence[ToolCall]]:
+    if prompt.forced_tools is not None:
+        for tool in prompt.tools:
+            if not prompt.forced_tools or tool["name"] in prompt.forced_tools:
+                return "", [(tool["name"], _arguments(tool))]
+    if prompt.schema:
+        value = example(prompt.schema)
+        return json.dumps(value) if prompt.wants_json else as_text(value), ()
+    text = f"A simulated answer from {model}."
+    return json.dumps({"answer": text}) if prompt.wants_json else text, ()
+
+
+def _arguments(tool: Json) -> Json:
+    schema = member(tool, "parameters") or member(tool, "parameters_json_schema") or {}
+    return dict(example({"type": "object", **schema}))
+
+
+def _thinking(prompt: Prompt) -> int:
+    unbounded = THINKING_TOKENS[prompt.thinking_level or "high"]
+    budget = prompt.thinking_budget
+    return unbounded if budget is None or budget < 0 else min(budget, unbounded)

@@ -1,0 +1,111 @@
+"""What one project has used, and whether one more request fits."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass
+
+from gemini_quota._diagnosis import Kind
+from gemini_quota._midnight import next_midnight, pacific
+from gemini_quota.testing._failures import typical_error
+from gemini_quota.testing._quotas import Quota, Spend
+from gemini_quota.testing._request import EMBEDDING, Request
+from gemini_quota.testing._violations import ALL_ZERO, Limit, Violation, quota_error
+
+_OUTPUT_PRICE = 6
+_USUAL_SPEND = Spend()
+
+
+@dataclass(slots=True)
+class _Entry:
+    expires: float
+    amount: int = 0
+
+
+class _Window:
+    """A total whose parts expire. A fixed window is one whose parts expire together."""
+
+    def __init__(self) -> None:
+        self._entries: deque[_Entry] = deque()
+        self._total = 0
+
+    def total(self, now: float) -> int:
+        while self._entries and self._entries[0].expires <= now:
+            oldest = self._entries.popleft()
+            self.remove(oldest, oldest.amount)
+        return self._total
+
+    def add(self, amount: int, now: float, expires: float) -> _Entry:
+        self._total = self.total(now) + amount
+        if not self._entries or self._entries[-1].expires != expires:
+            self._entries.append(_Entry(expires))
+        self._entries[-1].amount += amount
+        return self._entries[-1]
+
+    def remove(self, entry: _Entry, amount: int) -> None:
+        amount = min(amount, entry.amount)
+        entry.amount -= amount
+        self._total -= amount
+
+    def wait(self, amount: int, limit: int | None, now: float) -> float | None:
+        """Seconds until `amount` fits, or `None` if it does now."""
+        if limit is None or (excess := self.total(now) + amount - limit) <= 0:
+            return None
+        if amount <= limit:
+            for entry in self._entries:
+                if (excess := excess - entry.amount) <= 0:
+                    return entry.expires - now
+        # It will never fit, but Gemini suggests the next minute all the same.
+        return 60 - now % 60
+
+
+Charges = list[tuple[_Window, _Entry, int]]
+
+
+class Counters:
+    """The usage of one project in one service tier. Not thread-safe."""
+
+    def __init__(self) -> None:
+        self._windows: defaultdict[tuple[str, Limit], _Window] = defaultdict(_Window)
+        self._spent = _Window()
+
+    def admit(self, request: Request, now: float, quota: Quota, spend: Spend | None) -> Charges:
+        """Count the request, or raise the error that refuses it."""
+        requests = len(request.texts) if request.method in EMBEDDING else 1
+        self._check_quota(request, requests, now, quota, paid=spend is not None)
+        if spend and self._spent.total(now) >= spend.tokens:
+            raise typical_error(request, Kind.SPEND_RATE if spend.explicit else Kind.UNKNOWN_429)
+
+        minute_end = now + 60 if quota.sliding else (now // 60 + 1) * 60
+        usage = [
+            (self._windows[request.model, Limit.RPM], requests, minute_end),
+            (self._windows[request.model, Limit.TPM], request.input_tokens, minute_end),
+            (self._windows[request.model, Limit.RPD], requests, next_midnight(now, pacific())),
+            (self._spent, request.input_tokens, _spend_end(now, spend)),
+        ]
+        return [(window, window.add(amount, now, end), amount) for window, amount, end in usage]
+
+    def bill_output(self, tokens: int, now: float, spend: Spend | None) -> None:
+        self._spent.add(_OUTPUT_PRICE * tokens, now, _spend_end(now, spend))
+
+    def refund(self, charges: Charges) -> None:
+        for window, entry, amount in charges:
+            window.remove(entry, amount)
+
+    def _check_quota(
+        self, request: Request, requests: int, now: float, quota: Quota, *, paid: bool
+    ) -> None:
+        if 0 in (quota.rpm, quota.tpm, quota.rpd):
+            raise quota_error(request, ALL_ZERO, None, paid=paid)
+        for limit, amount, admitted, stated in (
+            (Limit.RPD, requests, quota.rpd, quota.rpd),
+            (Limit.RPM, requests, quota.rpm, quota.stated_rpm or quota.rpm),
+            (Limit.TPM, request.input_tokens, quota.tpm, quota.tpm),
+        ):
+            wait = self._windows[request.model, limit].wait(amount, admitted, now)
+            if stated and wait is not None:
+                delay = None if limit is Limit.RPD else wait
+                raise quota_error(request, [Violation(limit, stated)], delay, paid=paid)
+
+
+def _spend_end(now: float, spend: Spend | None) -> float:
+    # Spending is counted even without a limit, so that one set later finds it.
+    return now + (spend or _USUAL_SPEND).window

@@ -1,0 +1,74 @@
+"""Embeddings: hashed bags of words, so that texts which share words are near each other."""
+
+import math
+import re
+import zlib
+from collections import Counter
+from dataclasses import dataclass
+
+from gemini_quota.testing._errors import bad_request
+from gemini_quota.testing._request import Json, Request, member
+from gemini_quota.testing._tokens import count_tokens
+
+_DIMENSIONS = 3_072
+_LARGEST_BATCH = 100
+
+# Chinese and Japanese have no spaces, so there a character is a word.
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    text: str
+    dimensions: int
+
+
+def read(request: Request) -> list[Passage]:
+    body = request.body
+    if request.method == "predict":
+        dimensions = _dimensions(member(body, "parameters", {}))
+        return [Passage(instance["content"], dimensions) for instance in body["instances"]]
+    return [
+        Passage(
+            "\n".join(part.get("text", "") for part in item["content"]["parts"]),
+            _dimensions({**item, **member(item, "embed_content_config", {})}),
+        )
+        for item in (body["requests"] if request.method == "batchEmbedContents" else [body])
+    ]
+
+
+def _dimensions(config: Json) -> int:
+    return int(member(config, "output_dimensionality", _DIMENSIONS))
+
+
+def check(request: Request, passages: list[Passage]) -> None:
+    if len(passages) > _LARGEST_BATCH:
+        raise bad_request(
+            request,
+            "* BatchEmbedContentsRequest.requests: "
+            f"at most {_LARGEST_BATCH} requests can be in one batch\n",
+        )
+    if not all(1 <= passage.dimensions <= _DIMENSIONS for passage in passages):
+        raise bad_request(request, f"output_dimensionality must be from 1 to {_DIMENSIONS}.")
+
+
+def whole(request: Request, passages: list[Passage]) -> Json:
+    embeddings: list[Json] = [{"values": _vector(passage)} for passage in passages]
+    if request.method == "batchEmbedContents":
+        return {"embeddings": embeddings}
+    if request.method == "embedContent":
+        return {"embedding": embeddings[0]}
+    for embedding, passage in zip(embeddings, passages, strict=True):
+        embedding["statistics"] = {"token_count": count_tokens(passage.text), "truncated": False}
+    return {"predictions": [{"embeddings": embedding} for embedding in embeddings]}
+
+
+def _vector(passage: Passage) -> list[float]:
+    # A text without words still needs a direction, or cosine similarity divides by zero.
+    words = _WORD.findall(passage.text.casefold()) or [""]
+    counts = Counter(zlib.crc32(word.encode()) % passage.dimensions for word in words)
+    vector = [0.0] * passage.dimensions
+    for index, count in counts.items():
+        # The root damps common words, and gives the vector a length of one.
+        vector[index] = math.sqrt(count / len(words))
+    return vector

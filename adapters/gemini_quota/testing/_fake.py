@@ -1,0 +1,113 @@
+"""The simulator, as a test sees it."""
+
+import math
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Self
+
+from gemini_quota._clock import WALL_CLOCK, Clock
+from gemini_quota._diagnosis import Kind
+from gemini_quota._options import require_number
+from gemini_quota.testing import _environment
+from gemini_quota.testing._gate import Gate, Outage
+from gemini_quota.testing._quotas import Quota, Spend
+from gemini_quota.testing._request import EMBEDDING, GENERATING, Request, model_name, read_request
+from gemini_quota.testing._response import Response
+from gemini_quota.testing._script import Failure, Step
+from gemini_quota.testing._server import Server
+from gemini_quota.testing._service import Service
+from gemini_quota.testing._settings import Settings
+
+
+class FakeGemini(Settings):
+    """A Gemini API on loopback, with real quotas, for the unmodified SDK to talk to.
+
+    Inside the `with` block, the environment points every new client at it.
+
+    Args:
+        quotas: Limits by model name. Other models are unlimited.
+        spend: A rolling limit across all models.
+        clock: A `VirtualClock` shared with the guard, so that waiting takes no real time.
+        latency: Real seconds before each answer.
+        reply: Decides the answer to a request that passed the limits and has no script.
+        port: 0 takes any free port.
+    """
+
+    def __init__(
+        self,
+        quotas: dict[str, Quota] | None = None,
+        *,
+        spend: Spend | None = None,
+        clock: Clock | None = None,
+        latency: float = 0.0,
+        reply: Callable[[Request], Step] | None = None,
+        port: int = 0,
+    ) -> None:
+        if not (isinstance(port, int) and 0 <= port <= 65_535):
+            raise ValueError(f"port is a number up to 65535, or 0 for any free one; got {port!r}.")
+        super().__init__(quotas or {}, spend, latency, reply)
+        self.api_key = f"fake-{secrets.token_hex(16)}"
+        self.requests: list[Request] = []
+        """Everything received, in order of arrival."""
+        self._gate = Gate(self, clock or WALL_CLOCK)
+        self._service = Service(self._gate)
+        self._port = port
+        self._server: Server | None = None
+        self._exit = ExitStack()
+
+    def __enter__(self) -> Self:
+        if self._server:
+            raise RuntimeError("This FakeGemini is already running. Make another one to nest.")
+        self._server = Server(self._port, self._receive)
+        self._exit.callback(self._server.stop)
+        self._exit.enter_context(
+            _environment.applied(_environment.variables(self.url, self.api_key))
+        )
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._server = None
+        self._exit.close()
+
+    @property
+    def url(self) -> str:
+        if self._server is None:
+            raise RuntimeError("FakeGemini is not running. Use `with FakeGemini() as gemini:`.")
+        return self._server.url
+
+    @property
+    def answered(self) -> list[Request]:
+        """The requests that got an answer or embeddings."""
+        metered = GENERATING | EMBEDDING
+        return [r for r in self.requests if r.status and not r.refused and r.method in metered]
+
+    @property
+    def refused(self) -> list[Request]:
+        """The requests that ended in an error, also mid-stream."""
+        return [request for request in self.requests if request.refused]
+
+    def script(self, *steps: Step, model: str | None = None) -> None:
+        """Queue outcomes, one for each request that passes the limits, to one model or to any."""
+        self._gate.script(steps, model and model_name(model))
+
+    def outage(
+        self, model: str | None, seconds: float | None = None, kind: Kind | str = "overloaded"
+    ) -> None:
+        """Fail a model, or with `None` every model, for `seconds` on the clock. 0 ends it."""
+        if seconds is not None:
+            require_number("seconds", seconds, least=0, example=30)
+        until = math.inf if seconds is None else self._gate.clock.now() + seconds
+        self._gate.outages[model and model_name(model)] = Outage(Failure(kind), until)
+
+    def retire(self, model: str) -> None:
+        """Answer 404 for this model from now on."""
+        self._gate.retired.add(model_name(model))
+
+    def _receive(self, verb: str, target: str, headers: Mapping[str, str], body: bytes) -> Response:
+        request = read_request(verb, target, headers, body, self._gate.clock.now())
+        return self._serve(request)
+
+    def _serve(self, request: Request) -> Response:
+        self.requests.append(request)
+        return self._service.respond(request)

@@ -1,0 +1,52 @@
+"""A request for an answer, as either API's body reduces to it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from gemini_quota.testing._request import Json
+from gemini_quota.testing._tokens import MEDIA_TOKENS, count_tokens
+
+
+@dataclass(slots=True)
+class Turn:
+    from_model: bool = False
+    texts: list[str] = field(default_factory=list)
+    media: int = 0
+    calls: list[Json] = field(default_factory=list)
+    results: list[str] = field(default_factory=list)
+    signatures: list[str] = field(default_factory=list)
+    calls_signed: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Prompt:
+    system: Sequence[str]
+    turns: Sequence[Turn]
+    tools: Sequence[Json]
+    """Function declarations."""
+    forced_tools: Sequence[str] | None
+    """Set when the model must call a tool: the names allowed, or empty for any."""
+    schema: Json | None
+    wants_json: bool
+    thinking_level: str | None
+    thinking_budget: int | None
+    wants_thoughts: bool
+    max_output_tokens: int | None
+    stop_sequences: Sequence[str]
+    cache: str | None = None
+    previous_interaction: str | None = None
+
+    @property
+    def texts(self) -> list[str]:
+        return [*self.system, *(text for turn in self.turns for text in turn.texts + turn.results)]
+
+    @property
+    def tokens(self) -> int:
+        structured = [*self.tools, *(call for turn in self.turns for call in turn.calls)]
+        texts = self.texts + [as_text(value) for value in structured]
+        return sum(map(count_tokens, texts)) + MEDIA_TOKENS * sum(t.media for t in self.turns)
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,47 @@
+"""The limits that the simulator enforces."""
+
+from dataclasses import dataclass
+
+from gemini_quota._options import require_number
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Quota:
+    """One model's limits in each project. `None` is no limit; 0 is a model the tier lacks."""
+
+    rpm: int | None = None
+    """Requests a minute. Each text in a batch of embeddings is a request."""
+    tpm: int | None = None
+    """Input tokens a minute."""
+    rpd: int | None = None
+    """Requests a day, until midnight Pacific."""
+    sliding: bool = False
+    """Count the last 60 seconds instead of the clock's current minute."""
+    stated_rpm: int | None = None
+    """The limit that errors state, where it differs from the `rpm` admitted."""
+
+    def __post_init__(self) -> None:
+        for name, example in ("rpm", 15), ("tpm", 250_000), ("rpd", 250), ("stated_rpm", 15):
+            if (value := getattr(self, name)) is not None:
+                require_number(name, value, least=0, example=example)
+        if self.stated_rpm is not None and self.rpm is None:
+            raise ValueError("stated_rpm needs rpm, as in Quota(rpm=20, stated_rpm=18).")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Spend:
+    """A rolling limit on what a project spends across all its models.
+
+    Only paying projects have one, so with it quota errors stop naming the free tier.
+    """
+
+    tokens: int = 400_000
+    """Refuse once the window holds this much: input + 6 x (output + thinking)."""
+    window: float = 600
+    """Seconds."""
+    explicit: bool = True
+    """Whether the error names the spend limit, or is a bare 429."""
+
+    def __post_init__(self) -> None:
+        require_number("tokens", self.tokens, least=0, example=400_000)
+        require_number("window", self.window, least=1, example=600)

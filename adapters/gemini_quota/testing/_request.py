@@ -1,0 +1,113 @@
+"""The record of one request, and how it is read off the wire."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import parse_qs, unquote
+
+from gemini_quota._diagnosis import Kind
+
+Json = dict[str, Any]
+
+GENERATING = frozenset({"generateContent", "streamGenerateContent", "interactions"})
+EMBEDDING = frozenset({"batchEmbedContents", "embedContent", "predict"})
+
+_MODEL_PATH = re.compile(r"/models/(?P<model>[^/:]+)(?::(?P<method>\w+))?$")
+_PROJECT_PATH = re.compile(r"/projects/([^/]+)/")
+
+
+@dataclass(slots=True, kw_only=True)
+class Request:
+    """What the simulator received, and what it made of it."""
+
+    time: float
+    """On the simulator's clock, in seconds since the epoch."""
+    model: str
+    method: str
+    """As in the URL, such as `generateContent` or `interactions`; `get` for a model's details."""
+    path: str = field(repr=False)
+    body: Json = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    """With names in lower case."""
+    key: str = field(repr=False)
+    """The API key or bearer token."""
+    texts: list[str] = field(default_factory=list, repr=False)
+    """The prompt's texts, system instruction and tool results included; or the texts to embed."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    """Thinking included."""
+    status: int | None = None
+    """`None` until it is decided, and for a dropped connection."""
+    kind: Kind | None = None
+    """The error's kind. An answer has none, and neither has a body scripted verbatim."""
+    refused: bool = False
+    """Whether it ended in an error, even one inside an HTTP 200."""
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.texts)
+
+    @property
+    def vertex(self) -> bool:
+        return self.path.startswith("/v1beta1/") or any(
+            segment in self.path for segment in ("/projects/", "/publishers/")
+        )
+
+    @property
+    def project(self) -> str:
+        """Whose quota it uses: the Vertex project, else the key."""
+        named = _PROJECT_PATH.search(self.path)
+        return named[1] if named else self.key
+
+    @property
+    def tier(self) -> str:
+        header = self.headers.get("x-vertex-ai-llm-shared-request-type")
+        tier = str(header or member(self.body, "service_tier", "standard")).lower()
+        return "standard" if tier == "unspecified" else tier
+
+    @property
+    def stream(self) -> bool:
+        return self.method == "streamGenerateContent" or self.body.get("stream") is True
+
+
+def read_request(
+    verb: str, target: str, headers: Mapping[str, str], content: bytes, time: float
+) -> Request:
+    path, _, query = target.partition("?")
+    path = unquote(path)
+    body = _json_object(content)
+    if named := _MODEL_PATH.search(path):
+        model, method = named["model"], named["method"] or verb.lower()
+    else:
+        model, method = model_name(str(body.get("model", ""))), path.rpartition("/")[2]
+    key = (
+        headers.get("x-goog-api-key")
+        or parse_qs(query).get("key", [""])[0]
+        or headers.get("authorization", "").removeprefix("Bearer ")
+    )
+    return Request(
+        time=time, model=model, method=method, path=path, body=body, headers=headers, key=key
+    )
+
+
+def model_name(resource: str) -> str:
+    return resource.rpartition("/")[2]
+
+
+def member(message: Json, name: str, default: Any = None) -> Any:
+    """A field by its snake_case name. The API takes camelCase too, and the SDK mixes the two."""
+    value = message.get(name)
+    if value is None:
+        first, *rest = name.split("_")
+        value = message.get(first + "".join(map(str.title, rest)))
+    return default if value is None else value
+
+
+def _json_object(content: bytes) -> Json:
+    try:
+        body = json.loads(content)
+    except (ValueError, RecursionError):
+        return {}
+    return body if isinstance(body, dict) else {}

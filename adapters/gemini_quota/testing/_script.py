@@ -1,0 +1,111 @@
+"""What a test tells the simulator to answer."""
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from gemini_quota._diagnosis import Kind
+from gemini_quota._options import require_number
+
+ToolCall = tuple[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """An error: Gemini's own for a `kind`, or a `status` and `body` sent as they are."""
+
+    kind: Kind | str | None = None
+    _: KW_ONLY
+    retry_after: float | None = None
+    status: int | None = None
+    body: Mapping[str, Any] | list[Any] | str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if (self.kind is None) == (self.status is None) or (self.kind and self.body is not None):
+            raise ValueError(
+                'Failure takes either a kind, as in Failure("rate_limit"), '
+                "or a status and a body, as in Failure(status=429, body={...})."
+            )
+        if self.kind is not None and self.kind not in list(Kind):
+            raise ValueError(f"{self.kind!r} is not a kind of error. Use: {', '.join(Kind)}.")
+        if self.status is not None:
+            require_number("status", self.status, least=200, example=429)
+        if self.retry_after is not None:
+            require_number("retry_after", self.retry_after, least=0, example=7.5)
+            if self.kind is None:
+                raise ValueError("retry_after needs a kind. Put the delay in body or headers.")
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """An answer. The request's output cap and stop sequences still apply to it."""
+
+    text: str | None = None
+    """`None` is the default answer, or no text where there are `tool_calls` or a `then`."""
+    _: KW_ONLY
+    tool_calls: Sequence[ToolCall] = ()
+    """Pairs of a name and its arguments."""
+    thoughts: str = "Weighing the question."
+    """The thought summary, for a request that asks for one."""
+    thinking_tokens: int | None = None
+    """`None` follows the request's thinking level or budget."""
+    finish_reason: str | None = "STOP"
+    """`None` ends the answer without one."""
+    then: Failure | None = None
+    """Ends a stream with this error, inside the HTTP 200. Any other request just fails."""
+    silence: float = 0.0
+    """Real seconds before the first byte."""
+    hold: threading.Event | None = None
+    """Pauses a stream after its first text, and any other answer before it, until set."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str | None):
+            raise TypeError(f"A reply's text is a str; got {self.text!r}. For JSON, dump it first.")
+        if not isinstance(self.then, Failure | None):
+            raise TypeError(f'then takes a Failure, as in Failure("overloaded"); got {self.then!r}')
+        for call in self.tool_calls:
+            match call:
+                case (str(), Mapping()):
+                    pass
+                case _:
+                    raise TypeError(f'A tool call is a pair like ("add", {{"a": 1}}); got {call!r}')
+        if self.thinking_tokens is not None:
+            require_number("thinking_tokens", self.thinking_tokens, least=0, example=500)
+        require_number("silence", self.silence, least=0, example=5)
+
+
+Step = str | Reply | Failure | None
+
+
+def as_outcome(step: object) -> Reply | Failure:
+    if isinstance(step, Reply | Failure):
+        return step
+    if isinstance(step, str | None):
+        return Reply(step)
+    raise TypeError(f"An answer is a str, a Reply, a Failure or None; got {step!r}.")
+
+
+class Script:
+    """Queued outcomes. A model takes from its own queue first, then from the one for any model."""
+
+    def __init__(self) -> None:
+        self._queues: defaultdict[str | None, deque[Reply | Failure]] = defaultdict(deque)
+
+    def add(self, steps: Iterable[Step], model: str | None) -> None:
+        self._queues[model].extend([as_outcome(step) for step in steps])
+
+    def take(self, model: str, *, embedding: bool) -> Reply | Failure | None:
+        if own := self._queues.get(model):
+            return own.popleft()
+        shared = self._queues[None]
+        # A RAG query embeds before it asks, and must not use up the answer.
+        if not shared or (embedding and _has_content(shared[0])):
+            return None
+        return shared.popleft()
+
+
+def _has_content(outcome: Reply | Failure) -> bool:
+    return isinstance(outcome, Reply) and (outcome.text is not None or bool(outcome.tool_calls))

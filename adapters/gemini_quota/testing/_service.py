@@ -1,0 +1,137 @@
+"""The API's routes: from a request to its response."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from gemini_quota._diagnosis import Kind
+from gemini_quota.testing import _embeddings, _generate_content, _interactions, _rules
+from gemini_quota.testing._answer import compose
+from gemini_quota.testing._endpoint import Cache, Endpoint
+from gemini_quota.testing._errors import ApiError, api_error, bad_request
+from gemini_quota.testing._failures import typical_error
+from gemini_quota.testing._gate import Gate
+from gemini_quota.testing._prompt import Prompt
+from gemini_quota.testing._request import EMBEDDING, GENERATING, Json, Request, member
+from gemini_quota.testing._response import Frame, Response, encode
+from gemini_quota.testing._script import Reply
+from gemini_quota.testing._tokens import CONTEXT_WINDOW, OUTPUT_LIMIT, count_tokens
+
+
+class Service:
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._developer_api = Endpoint()
+        self._vertex = Endpoint()
+
+    def respond(self, request: Request) -> Response:
+        """Decide the response, and note the outcome on the request."""
+        try:
+            with _malformed_as_400(request):
+                response = self._route(request)
+        except ApiError as error:
+            request.kind, request.refused = error.kind, True
+            response = error.response()
+        request.status = response.status
+        return response
+
+    def _route(self, request: Request) -> Response:
+        endpoint = self._vertex if request.vertex else self._developer_api
+        if not request.project:
+            raise api_error(request, Kind.AUTH, 403, "Method doesn't allow unregistered callers.")
+        if request.model in self._gate.retired:
+            raise typical_error(request, Kind.MODEL_UNAVAILABLE)
+        if request.method in GENERATING:
+            return self._generate(request, endpoint)
+        if request.method in EMBEDDING:
+            return self._embed(request)
+        return Response(200, [encode(_unmetered(request, endpoint))])
+
+    def _generate(self, request: Request, endpoint: Endpoint) -> Response:
+        api = _interactions if request.method == "interactions" else _generate_content
+        prompt: Prompt = api.read(request.body)
+        _measure(request, prompt)
+        stored = _rules.stored_tokens(request, prompt, endpoint)
+        request.input_tokens += stored
+        _rules.check(request, prompt, endpoint)
+        with self._gate.admit(request) as reply:
+            answer = compose(request.model, prompt, reply, stored if prompt.cache else 0)
+            if not reply.then:
+                request.output_tokens = answer.output_tokens + answer.thinking_tokens
+            if request.stream:
+                return self._stream(request, reply, api.stream(request, answer, endpoint))
+            return self._whole(request, reply, api.whole(request, answer, endpoint))
+
+    def _embed(self, request: Request) -> Response:
+        passages = _embeddings.read(request)
+        request.texts = [passage.text for passage in passages]
+        request.input_tokens = sum(map(count_tokens, request.texts))
+        _embeddings.check(request, passages)
+        with self._gate.admit(request) as reply:
+            return self._whole(request, reply, _embeddings.whole(request, passages))
+
+    def _whole(self, request: Request, reply: Reply, body: Json) -> Response:
+        error = self._late_error(request, reply)
+        response = error.response() if error else Response(200, [encode(body)])
+        frames = [reply.hold, *response.frames] if reply.hold else response.frames
+        return replace(response, frames=frames, delay=self._delay(reply))
+
+    def _stream(self, request: Request, reply: Reply, frames: list[Frame]) -> Response:
+        broken = False
+        if error := self._late_error(request, reply):
+            frames.append(error.in_stream(request))
+            broken = error.status is None
+        return Response(200, frames, stream=True, broken=broken, delay=self._delay(reply))
+
+    def _delay(self, reply: Reply) -> float:
+        return self._gate.settings.latency + reply.silence
+
+    def _late_error(self, request: Request, reply: Reply) -> ApiError | None:
+        if reply.then is None:
+            return None
+        error = self._gate.error(request, reply.then)
+        request.kind, request.refused = error.kind, True
+        return error
+
+
+def _unmetered(request: Request, endpoint: Endpoint) -> Json:
+    """The methods that count against no quota."""
+    match request.method:
+        case "get":
+            return {
+                "name": f"models/{request.model}",
+                "displayName": request.model,
+                "inputTokenLimit": CONTEXT_WINDOW,
+                "outputTokenLimit": OUTPUT_LIMIT,
+                "supportedGenerationMethods": ["generateContent", "countTokens"],
+                "thinking": True,
+            }
+        case "countTokens":
+            body = member(request.body, "generate_content_request", request.body)
+            _measure(request, _generate_content.read(body))
+            return {"totalTokens": request.input_tokens}
+        case "cachedContents" if request.model:
+            _measure(request, _generate_content.read(request.body))
+            cache_id = endpoint.new_id()
+            endpoint.caches[cache_id] = Cache(request.project, request.model, request.input_tokens)
+            collection = request.path.split("/", 2)[-1]
+            return {
+                "name": f"{collection}/{cache_id}",
+                "model": request.body["model"],
+                "usageMetadata": {"totalTokenCount": request.input_tokens},
+            }
+    raise api_error(request, Kind.BAD_REQUEST, 404, f"FakeGemini does not serve {request.path}.")
+
+
+def _measure(request: Request, prompt: Prompt) -> None:
+    request.input_tokens = prompt.tokens
+    request.texts = prompt.texts
+
+
+@contextmanager
+def _malformed_as_400(request: Request) -> Iterator[None]:
+    """The readers take a body's shape on trust. This is where a wrong one ends up."""
+    try:
+        yield
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise bad_request(request, f"Invalid JSON payload received. {error!r}") from error

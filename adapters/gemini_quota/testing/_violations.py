@@ -1,0 +1,140 @@
+"""The 429 that names the quota it is about."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from gemini_quota._diagnosis import Kind
+from gemini_quota._midnight import next_midnight, pacific
+from gemini_quota.testing._errors import RPC, ApiError, api_error
+from gemini_quota.testing._request import EMBEDDING, Json, Request
+
+_DOCS = "https://ai.google.dev/gemini-api/docs/rate-limits"
+
+
+class Limit(Enum):
+    RPM = "requests per minute"
+    TPM = "input tokens per minute"
+    RPD = "requests per day"
+
+
+@dataclass(frozen=True, slots=True)
+class Violation:
+    limit: Limit
+    value: int
+
+
+ALL_ZERO = tuple(Violation(limit, 0) for limit in (Limit.RPD, Limit.RPM, Limit.TPM))
+
+# The metric and the quota id. On the free tier, only the id tells a day from a minute.
+_FREE = {
+    Limit.RPM: (
+        "generate_content_free_tier_requests",
+        "GenerateRequestsPerMinutePerProjectPerModel",
+    ),
+    Limit.TPM: (
+        "generate_content_free_tier_input_token_count",
+        "GenerateContentInputTokensPerModelPerMinute",
+    ),
+    Limit.RPD: ("generate_content_free_tier_requests", "GenerateRequestsPerDayPerProjectPerModel"),
+}
+_PAID = {
+    Limit.RPM: ("generate_requests_per_model", "GenerateRequestsPerMinutePerProjectPerModel"),
+    Limit.TPM: (
+        "generate_content_paid_tier_input_token_count",
+        "GenerateContentPaidTierInputTokensPerModelPerMinute",
+    ),
+    Limit.RPD: ("generate_requests_per_model_per_day", "GenerateRequestsPerDayPerProjectPerModel"),
+}
+_EMBEDDING = {
+    Limit.RPM: (
+        "embed_content_{tier}_requests",
+        "EmbedContentRequestsPerMinutePerUserPerProjectPerModel",
+    ),
+    Limit.TPM: (
+        "embed_content_{tier}_input_token_count",
+        "EmbedContentInputTokensPerMinutePerUserPerProjectPerModel",
+    ),
+    Limit.RPD: (
+        "embed_content_{tier}_requests",
+        "EmbedContentRequestsPerDayPerUserPerProjectPerModel",
+    ),
+}
+
+
+def quota_error(
+    request: Request, violations: Sequence[Violation], delay: float | None, *, paid: bool
+) -> ApiError:
+    """The first violation decides the kind. Without a `delay`, it is the one Gemini would give."""
+    first = violations[0]
+    if first.value == 0:
+        kind = Kind.ZERO_QUOTA
+    else:
+        kind = Kind.DAILY_QUOTA if first.limit is Limit.RPD else Kind.RATE_LIMIT
+    if request.method == "interactions":
+        return _interactions_error(request, kind, first, delay, paid)
+    if delay is None:
+        # Even a spent day, or a limit of 0, invites a retry when the minute is over.
+        delay = _rest_of_minute(request)
+
+    entries = [_entry(request, violation, paid) for violation in violations]
+    lines = [
+        "You exceeded your current quota, please check your plan and billing details. "
+        f"For more information on this error, head to: {_DOCS}.",
+        *(
+            f"* Quota exceeded for metric: {entry['quotaMetric']}, "
+            f"limit: {violation.value}, model: {request.model}"
+            for entry, violation in zip(entries, violations, strict=True)
+        ),
+        f"Please retry in {_duration(delay)}.",
+    ]
+    link = {"description": "Learn more about Gemini API quotas", "url": _DOCS}
+    details: list[Json] = [
+        {"@type": RPC + "Help", "links": [link]},
+        {"@type": RPC + "QuotaFailure", "violations": entries},
+    ]
+    return api_error(request, kind, 429, "\n".join(lines), details=details, delay=delay)
+
+
+def _entry(request: Request, violation: Violation, paid: bool) -> Json:
+    names = _EMBEDDING if request.method in EMBEDDING else _PAID if paid else _FREE
+    metric, quota_id = names[violation.limit]
+    metric = metric.format(tier="paid_tier" if paid else "free_tier")
+    entry: Json = {
+        "quotaMetric": f"generativelanguage.googleapis.com/{metric}",
+        "quotaId": quota_id if paid else f"{quota_id}-FreeTier",
+        "quotaDimensions": {"location": "global", "model": request.model},
+    }
+    # Protobuf leaves out a zero.
+    if violation.value:
+        entry["quotaValue"] = str(violation.value)
+    return entry
+
+
+def _interactions_error(
+    request: Request, kind: Kind, violation: Violation, delay: float | None, paid: bool
+) -> ApiError:
+    if delay is None and kind is Kind.DAILY_QUOTA:
+        delay = next_midnight(request.time, pacific()) - request.time
+    elif delay is None and kind is Kind.RATE_LIMIT:
+        delay = _rest_of_minute(request)
+    retry = "" if delay is None else f"retry in {_duration(math.ceil(delay))} or "
+    message = (
+        f"Rate limit exceeded for model {request.model} (limit: {violation.value} "
+        f"{violation.limit.value} on {'Tier 1' if paid else 'Free Tier'}). "
+        f"Please {retry}upgrade your tier at https://ai.dev/rate-limit."
+    )
+    return api_error(request, kind, 429, message, delay=delay)
+
+
+def _rest_of_minute(request: Request) -> float:
+    return 60 - request.time % 60
+
+
+def _duration(delay: float) -> str:
+    """As Go prints one: 7.5s, 1m0s, 8h26m7.5s."""
+    whole_minutes, seconds = divmod(delay, 60)
+    hours, minutes = divmod(int(whole_minutes), 60)
+    prefix = f"{hours}h{minutes}m" if hours else f"{minutes}m" if minutes else ""
+    return prefix + f"{seconds:.9f}".rstrip("0").rstrip(".") + "s"
