@@ -1,0 +1,50 @@
+"""Tell Gemini's errors apart: exception or response → reply → flat text → facts → kind."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from gemini_quota._classify.exceptions import causes, client_failure, reply_in
+from gemini_quota._classify.facts import read_facts
+from gemini_quota._classify.reply import Reply, attribute, read_reply
+from gemini_quota._classify.rules import diagnose
+from gemini_quota._diagnosis import Diagnosis, Kind
+
+__all__ = ["classify"]
+
+
+def classify(
+    error: object, *, status: int | None = None, headers: Mapping[str, str] | None = None
+) -> Diagnosis:
+    """Say which problem an error from Gemini reports. It never raises.
+
+    Args:
+        error: An exception, an HTTP response, or a body as a dict, list, str or bytes.
+        status: The HTTP status, where `error` does not carry it.
+        headers: The response's headers, for `Retry-After`.
+
+    Returns:
+        The diagnosis, with keys redacted. Whatever is not Gemini's error has the kind `other`.
+    """
+
+    def judge(reply: Reply) -> Diagnosis:
+        reply = replace(reply, status=reply.status or status, headers=headers or reply.headers)
+        return diagnose(read_facts(reply))
+
+    try:
+        if not isinstance(error, BaseException):
+            return judge(read_reply(error))
+        diagnosis = Diagnosis(Kind.OTHER)
+        # Innermost first: wrappers reword the server's error and sometimes mistake it.
+        for link in reversed(causes(error)):
+            if isinstance(own := attribute(link, "diagnosis"), Diagnosis):
+                return own
+            if reply := reply_in(link):
+                diagnosis = judge(reply)
+            if diagnosis.kind is Kind.OTHER:
+                diagnosis = client_failure(link) or diagnosis
+            if diagnosis.kind is not Kind.OTHER:
+                break
+        return diagnosis
+    except Exception:
+        # Callers are already handling an error, which a broken `__str__` must not replace.
+        return Diagnosis(Kind.OTHER)

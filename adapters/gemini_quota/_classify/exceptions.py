@@ -1,0 +1,123 @@
+"""Find Gemini's reply, or the failure to get one, in an exception.
+
+Classes are recognised by package and name, so that none of their libraries is imported.
+"""
+
+from collections.abc import Mapping
+
+from gemini_quota._classify.reply import Reply, attribute, body_of, status_of
+from gemini_quota._classify.text import excerpt, flatten
+from gemini_quota._classify.vendor import points_to_gemini
+from gemini_quota._diagnosis import Diagnosis, Kind
+
+MAX_CAUSES = 16
+
+_GEMINI = {
+    "google.APIError",
+    "google.GeminiNextGenAPIClientError",
+    "google.GenAiError",
+    "google.GoogleAPIError",
+    "google.UnknownApiResponseError",
+    "langchain_google_genai.GoogleGenerativeAIError",
+}
+# In a stream, LangChain raises these with no status and no cause.
+_IMPLIED_STATUS = {
+    "langchain_google_genai.GoogleInvalidRequestError": 400,
+    "langchain_google_genai.GoogleAuthenticationError": 401,
+    "langchain_google_genai.GooglePermissionDeniedError": 403,
+    "langchain_google_genai.GoogleModelNotFoundError": 404,
+    "langchain_google_genai.GoogleRateLimitError": 429,
+}
+_CLIENT_FAILURES = {
+    # Transport errors by descent, but they come from a malformed URL or header, and will recur.
+    "httpx.LocalProtocolError": Kind.OTHER,
+    "httpx.UnsupportedProtocol": Kind.OTHER,
+    "httpx.TransportError": Kind.NETWORK,
+    "aiohttp.ClientConnectionError": Kind.NETWORK,
+    "aiohttp.ClientPayloadError": Kind.NETWORK,
+    "requests.ChunkedEncodingError": Kind.NETWORK,
+    "requests.ConnectionError": Kind.NETWORK,
+    "requests.Timeout": Kind.NETWORK,
+    "http.IncompleteRead": Kind.NETWORK,
+    "socket.gaierror": Kind.NETWORK,
+    "ssl.SSLError": Kind.NETWORK,
+    "builtins.ConnectionError": Kind.NETWORK,
+    "builtins.TimeoutError": Kind.NETWORK,
+    "google.APIConnectionError": Kind.NETWORK,
+    "google.NoResponseError": Kind.NETWORK,
+    "google.TimeoutError": Kind.NETWORK,
+    "google.TransportError": Kind.NETWORK,
+    "google.DefaultCredentialsError": Kind.AUTH,
+    "google.RefreshError": Kind.AUTH,
+    "langchain_google_genai.GoogleConnectionError": Kind.NETWORK,
+    "langchain_google_genai.GoogleTimeoutError": Kind.NETWORK,
+}
+_OTHER_SDKS = {"anthropic.AnthropicError", "groq.GroqError", "openai.OpenAIError"}
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """The error and what it was raised `from`, outermost first.
+
+    `__context__` is not followed: a bug in the handler of a 429 is not a 429.
+    """
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and len(chain) < MAX_CAUSES:
+        if _OTHER_SDKS.intersection(_lineage(link)) and not _was_for_gemini(link):
+            break
+        chain.append(link)
+        if isinstance(attribute(link, "diagnosis"), Diagnosis):
+            break
+        if isinstance(link, BaseExceptionGroup) and len(link.exceptions) == 1:
+            link = link.exceptions[0]
+        else:
+            link = link.__cause__
+    return chain
+
+
+def reply_in(error: BaseException) -> Reply | None:
+    """The reply that this exception carries, if it is Gemini's."""
+    lineage = _lineage(error)
+    response = attribute(error, "response")
+    status = status_of(error) or status_of(response)
+    if not (_GEMINI.intersection(lineage) or (status and _was_for_gemini(error))):
+        return None
+    implied = next((_IMPLIED_STATUS[name] for name in lineage if name in _IMPLIED_STATUS), None)
+    headers = attribute(response, "headers") or attribute(error, "headers")
+    return Reply(_text(error), status or implied, headers)
+
+
+def client_failure(error: BaseException) -> Diagnosis | None:
+    """The diagnosis of a request that got no reply."""
+    for name in _lineage(error):
+        if kind := _CLIENT_FAILURES.get(name):
+            message = excerpt(flatten(str(error)))
+            return Diagnosis(kind, message=message, evidence=excerpt(flatten(type(error).__name__)))
+    return None
+
+
+def _lineage(error: BaseException) -> list[str]:
+    # httpx2 is a fork of httpx with the same classes.
+    return [
+        f"{cls.__module__.partition('.')[0].replace('httpx2', 'httpx')}.{cls.__name__}"
+        for cls in type(error).__mro__
+    ]
+
+
+def _text(error: BaseException) -> str:
+    body, details = attribute(error, "body"), attribute(error, "details")
+    if isinstance(body, Mapping | list | str | bytes) and body:
+        return flatten(body)
+    if isinstance(details, Mapping) and details:
+        return flatten(details)
+    return flatten(body_of(attribute(error, "response")) or str(error))
+
+
+def _was_for_gemini(error: BaseException) -> bool:
+    """Whether an exception from a client that serves any vendor concerns Gemini."""
+    request = attribute(error, "request") or attribute(error, "request_info")
+    url = attribute(request, "url") or attribute(error, "url")
+    model = attribute(error, "model") or attribute(error, "model_name")
+    return points_to_gemini(
+        reply=_text(error), address=flatten(f"{url} {model}"), request=flatten(body_of(request))
+    )

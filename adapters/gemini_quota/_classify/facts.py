@@ -1,0 +1,80 @@
+"""What an error states, before any judgement of what it means."""
+
+import re
+from dataclasses import dataclass
+
+from gemini_quota._classify.codes import read_code, read_status, status_in_prose, status_named
+from gemini_quota._classify.delay import longest_delay
+from gemini_quota._classify.reply import Reply
+from gemini_quota._classify.text import excerpt, field
+from gemini_quota._classify.vendor import is_foreign
+from gemini_quota._classify.violations import Violation, read_violations
+
+ENVELOPE = r"""(?:["']error["']|\berror): ?\{"""
+# How LangChain reports an error event of the Interactions API, under a status of its own choice.
+_INTERACTION = r"Interaction '[^']{0,200}' on model '[^']{0,200}' \w{1,20}: (?:\[(\w{1,60})\] )?"
+# Undoing the escapes left quotes inside the message, so it ends where the next field begins.
+_MESSAGE = (
+    r"""\b(?:message["']?:|details =) ?(["'])(.*?)"""
+    r"""(?:\1(?=,? ?(?:[}\n]|\Z)|, ?["']?[\w@]{1,40}["']?:)|\Z)"""
+)
+_MODEL = r"(?:[\w-]{1,40}/){0,7}([a-z][a-z\d]{1,30}-[\w.@-]{0,80}\w)"
+_MODEL_MENTIONS = (
+    rf"""\bmodel["']?: ?["']?{_MODEL}""",
+    rf"""\bmodel(?:_?version["']?:)? ["'`]?{_MODEL}""",
+    rf"(?:^|request \(|[^(])\bmodels/{_MODEL}",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    text: str
+    """The innermost error, on one line."""
+    message: str
+    status: int | None
+    code: str | None
+    model: str | None
+    delay: float | None
+    violations: list[Violation]
+    foreign: bool
+
+
+def read_facts(reply: Reply) -> Facts:
+    failed = isinstance(reply.status, int) and 400 <= reply.status < 600
+    status = reply.status if failed else None
+    # A gateway wraps Gemini's error in its own, so the last to open is the one that counts.
+    start = max((match.start() for match in re.finditer(ENVELOPE, reply.text)), default=0)
+    body = reply.text[start:]
+    message = _message(body)
+    code = read_code(body)
+    status = read_status(body, code, status or status_in_prose(reply.text.lstrip()))
+
+    if event := re.search(_INTERACTION, message):
+        message = message[event.end() :]
+        if event[1]:
+            body, code, status = message, event[1], status_named(event[1])
+
+    text = " ".join(body.split())
+    header_lines = " ".join(re.findall(r"(?i)retry-after.{0,30}", reply.text[:start]))
+    return Facts(
+        text=text,
+        message=excerpt(message),
+        status=status,
+        code=code,
+        model=_model(text) or _model(reply.text),
+        delay=longest_delay(f"{header_lines} {text}", reply.headers),
+        violations=read_violations(text),
+        foreign=is_foreign(reply.text) and not field("status", body, r"(?-i:[A-Z_]{8,})"),
+    )
+
+
+def _message(body: str) -> str:
+    if title := re.search(r"<title>([^<]*+)", body):
+        return title[1]
+    match = re.search(_MESSAGE, body, re.S)
+    return match[2] if match else body
+
+
+def _model(text: str) -> str | None:
+    mentions = (re.search(pattern, text, re.I) for pattern in _MODEL_MENTIONS)
+    return next((match[1] for match in mentions if match), None)

@@ -1,0 +1,45 @@
+"""What the server sent, taken from any HTTP library's response without importing one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gemini_quota._classify.text import flatten
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str
+    status: int | None = None
+    headers: Mapping[str, str] | None = None
+
+
+def read_reply(source: object) -> Reply:
+    """Read a response, or a body on its own."""
+    status = status_of(source)
+    if status is None:
+        return Reply(flatten(source))
+    return Reply(flatten(body_of(source)), status, attribute(source, "headers"))
+
+
+def status_of(source: object) -> int | None:
+    for name in ("status_code", "status", "code"):
+        if isinstance(status := attribute(source, name), int) and 100 <= status < 600:
+            return int(status)
+    return None
+
+
+def body_of(response: object) -> str | bytes:
+    # aiohttp offers a body that it has read only through coroutines, or as `_body`.
+    for name in ("content", "text", "body", "_body"):
+        if isinstance(body := attribute(response, name), str | bytes) and body:
+            return body
+    return ""
+
+
+def attribute(source: object, name: str) -> Any:
+    try:
+        return getattr(source, name, None)
+    except Exception:
+        # httpx's properties raise for a stream that is unread or a request that is unset.
+        return None

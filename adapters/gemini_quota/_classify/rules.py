@@ -1,0 +1,162 @@
+"""From facts to a kind. The first rule that fits decides."""
+
+import re
+from collections.abc import Callable, Container
+from dataclasses import dataclass, replace
+
+from gemini_quota._classify import wordings
+from gemini_quota._classify.facts import Facts
+from gemini_quota._classify.text import excerpt
+from gemini_quota._classify.violations import Violation, window_in
+from gemini_quota._diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Dimension, Kind
+
+HOUR = 3_600
+MAX_EVIDENCE = 240
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    evidence: str
+    dimension: Dimension | None = None
+    limit: int | None = None
+    quota_id: str | None = None
+
+
+Test = Callable[[Facts], Finding | None]
+
+
+def says(wording: str, dimension: Dimension | None = None, quota_id: str | None = None) -> Test:
+    def test(facts: Facts) -> Finding | None:
+        match = re.search(wording, facts.text, re.I)
+        if not match:
+            return None
+        limit = match.groupdict().get("limit")
+        return Finding(f'it says "{match[0]}"', dimension, int(limit) if limit else None, quota_id)
+
+    return test
+
+
+def violates(decides: Callable[[Violation], bool]) -> Test:
+    def test(facts: Facts) -> Finding | None:
+        deciding = [violation for violation in facts.violations if decides(violation)]
+        if not deciding:
+            return None
+        # A token limit goes first, since it may rule the model out for this request altogether.
+        chosen = max(deciding, key=lambda violation: violation.dimension == "input_tokens")
+        general = chosen.limit == 0 and len({violation.dimension for violation in deciding}) > 1
+        figure = "" if chosen.limit is None else f", limit {chosen.limit}"
+        return Finding(
+            f"it names the quota {chosen.name}{figure}",
+            None if general else chosen.dimension,
+            chosen.limit,
+            chosen.quota_id or chosen.metric or None,
+        )
+
+    return test
+
+
+def without_limit(test: Test) -> Test:
+    """For a figure that belongs to another window than the kind's."""
+    return lambda facts: (finding := test(facts)) and replace(finding, limit=None)
+
+
+def names_window(window: str) -> Test:
+    def test(facts: Facts) -> Finding | None:
+        if facts.violations or window_in(facts.message) != window:
+            return None
+        dimension = Violation(about=facts.message).dimension
+        return Finding("its message names the window", dimension)
+
+    return test
+
+
+def has_code(code: str) -> Test:
+    return lambda facts: Finding(f"its code is {facts.code}") if facts.code == code else None
+
+
+def has_status(facts: Facts) -> Finding | None:
+    return Finding(f"its status is {facts.status}") if facts.status else None
+
+
+def waits_hours(facts: Facts) -> Finding | None:
+    if facts.delay is None or facts.delay < HOUR:
+        return None
+    quota = violates(lambda v: v.window is None)(facts) or Finding("")
+    return replace(quota, evidence="its delay is an hour or more")
+
+
+# The statuses under which a rule applies. None is a message pasted without its status.
+ANY = {None, *range(400, 600)}
+REFUSED = {None, 429}
+# Older quotas answer 403, and gateways relay a 429 as their own failure.
+QUOTA = {None, 403, 429, *range(500, 600)}
+INVALID = {None, 400, 413, 500}
+
+RULES: tuple[tuple[Kind, Container[int | None], Test], ...] = (
+    (Kind.SPEND_RATE, QUOTA, says(wordings.SPEND_RATE)),
+    (Kind.BILLING, ANY, says(wordings.BILLING)),
+    (Kind.BILLING, {402}, has_status),
+    (Kind.STORAGE_QUOTA, QUOTA, violates(lambda v: v.is_storage)),
+    (Kind.STORAGE_QUOTA, REFUSED, says(wordings.STORAGE)),
+    # A limit of 0 and a daily quota both come with delays of seconds, which mean nothing.
+    (Kind.ZERO_QUOTA, QUOTA, violates(lambda v: v.limit == 0)),
+    (Kind.ZERO_QUOTA, ANY, says(wordings.PAID_ONLY)),
+    (Kind.ZERO_QUOTA, {429}, says(r"\blimit: (?P<limit>0)\b")),
+    (Kind.DAILY_QUOTA, QUOTA, violates(lambda v: v.window == "day")),
+    (Kind.CAPACITY, QUOTA, says(wordings.CAPACITY)),
+    (Kind.RATE_LIMIT, QUOTA, says(wordings.IDENTICAL_PAYLOAD, "requests", IDENTICAL_PAYLOAD)),
+    (Kind.RATE_LIMIT, QUOTA, violates(lambda v: v.window == "min")),
+    (Kind.RATE_LIMIT, QUOTA, without_limit(violates(lambda v: v.window is not None))),
+    # Vertex's fixed quotas are by the minute, though not all of their names say so.
+    (Kind.RATE_LIMIT, QUOTA, violates(lambda v: v.metric.startswith("aiplatform."))),
+    # A window in the message outranks the code, which is too_many_requests for nearly everything.
+    (Kind.DAILY_QUOTA, {429}, names_window("day")),
+    (Kind.RATE_LIMIT, {429}, names_window("min")),
+    (Kind.DAILY_QUOTA, {429}, has_code("quota_exceeded")),
+    (Kind.DAILY_QUOTA, REFUSED, says(wordings.DAILY_QUOTA)),
+    (Kind.RATE_LIMIT, REFUSED, says(wordings.RATE_LIMIT)),
+    (Kind.UNKNOWN_429, QUOTA, violates(lambda v: True)),
+    (Kind.UNKNOWN_429, {429}, has_status),
+    (Kind.CONTEXT_OVERFLOW, INVALID, says(wordings.CONTEXT_LIMIT, "input_tokens")),
+    (Kind.CONTEXT_OVERFLOW, INVALID, says(wordings.CONTEXT_OVERFLOW, "input_tokens")),
+    # A file or cache that has expired is a 403 or a 404, though the key and the model are fine.
+    (Kind.BAD_REQUEST, {None, 403, 404}, says(wordings.MISSING_RESOURCE)),
+    (Kind.MODEL_UNAVAILABLE, {None, 404, 410}, says(wordings.MODEL_UNAVAILABLE)),
+    (Kind.AUTH, ANY, says(wordings.AUTH)),
+    (Kind.AUTH, {401, 403}, has_status),
+    (Kind.NETWORK, {None, 503}, says(wordings.NETWORK)),
+    (Kind.NETWORK, {408}, has_status),
+    (Kind.OVERLOADED, set(range(499, 600)) - {501}, has_status),
+    (Kind.BAD_REQUEST, range(400, 502), has_status),
+    (Kind.OVERLOADED, {None}, says(wordings.OVERLOADED)),
+    (Kind.UNKNOWN_429, {None}, says(wordings.UNKNOWN_429)),
+    (Kind.BAD_REQUEST, {None}, says(wordings.BAD_REQUEST)),
+)
+
+
+def diagnose(facts: Facts) -> Diagnosis:
+    kind, finding = _decide(facts)
+    # No minute takes an hour to pass, whatever the quota is called.
+    if kind in (Kind.RATE_LIMIT, Kind.UNKNOWN_429) and (hours := waits_hours(facts)):
+        kind, finding = Kind.DAILY_QUOTA, hours
+    return Diagnosis(
+        kind=kind,
+        dimension=finding.dimension,
+        retry_after=facts.delay,
+        model=facts.model,
+        limit=finding.limit,
+        quota_id=finding.quota_id,
+        code=facts.code,
+        status=facts.status,
+        message=facts.message,
+        evidence=excerpt(finding.evidence, MAX_EVIDENCE),
+    )
+
+
+def _decide(facts: Facts) -> tuple[Kind, Finding]:
+    if facts.foreign:
+        return Kind.OTHER, Finding("it names another service")
+    for kind, statuses, test in RULES:
+        if facts.status in statuses and (finding := test(facts)):
+            return kind, finding
+    return Kind.OTHER, Finding("")
