@@ -8,7 +8,7 @@ from gemini_quota._midnight import next_midnight, pacific
 from gemini_quota.testing._failures import typical_error
 from gemini_quota.testing._quotas import Quota, Spend
 from gemini_quota.testing._request import EMBEDDING, Request
-from gemini_quota.testing._violations import ALL_ZERO, Limit, Violation, quota_error
+from gemini_quota.testing._violations import ALL_ZERO, Limit, Violation, quota_error, rest_of_minute
 
 _OUTPUT_PRICE = 6
 _USUAL_SPEND = Spend()
@@ -54,7 +54,7 @@ class _Window:
                 if (excess := excess - entry.amount) <= 0:
                     return entry.expires - now
         # It will never fit, but Gemini suggests the next minute all the same.
-        return 60 - now % 60
+        return rest_of_minute(now)
 
 
 Charges = list[tuple[_Window, _Entry, int]]
@@ -102,7 +102,8 @@ class Counters:
         ):
             wait = self._windows[request.model, limit].wait(amount, admitted, now)
             if stated and wait is not None:
-                delay = None if limit is Limit.RPD else wait
+                # Neither a spent day nor Vertex gives the true wait.
+                delay = None if limit is Limit.RPD or request.vertex else wait
                 raise quota_error(request, [Violation(limit, stated)], delay, paid=paid)
 
 

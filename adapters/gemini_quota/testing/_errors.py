@@ -16,7 +16,6 @@ _CODES = {
     400: ("INVALID_ARGUMENT", "invalid_request"),
     403: ("PERMISSION_DENIED", "permission_denied"),
     404: ("NOT_FOUND", "not_found"),
-    409: ("ALREADY_EXISTS", "already_exists"),
     429: ("RESOURCE_EXHAUSTED", "too_many_requests"),
     503: ("UNAVAILABLE", "service_unavailable"),
 }

@@ -44,7 +44,6 @@ _WORDINGS = {
         "TotalCachedContentStorageTokensPerModelFreeTier limit exceeded for model {model}: "
         "limit={window}, requested={tokens}",
     ),
-    Kind.OTHER: (409, "Requested entity already exists"),
 }
 
 _INTERACTIONS_WORDINGS = _WORDINGS | {
@@ -58,6 +57,9 @@ def typical_error(
 ) -> ApiError:
     if kind is Kind.NETWORK:
         return ApiError(kind, None)
+    if kind is Kind.OTHER:
+        # Every error of Gemini's has a kind, so this one comes from something in between.
+        return ApiError(kind, 305, "This network requires a proxy.")
     if kind in _VIOLATIONS:
         return quota_error(request, _VIOLATIONS[kind], delay, paid=paid)
     wordings = _INTERACTIONS_WORDINGS if request.method == "interactions" else _WORDINGS

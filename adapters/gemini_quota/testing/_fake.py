@@ -26,7 +26,7 @@ class FakeGemini(Settings):
     Inside the `with` block, the environment points every new client at it.
 
     Args:
-        quotas: Limits by model name. Other models are unlimited.
+        quotas: Limits by model name. Other models get those under "*", else none.
         spend: A rolling limit across all models.
         clock: A `VirtualClock` shared with the guard, so that waiting takes no real time.
         latency: Real seconds before each answer.
@@ -105,8 +105,7 @@ class FakeGemini(Settings):
         self._gate.retired.add(model_name(model))
 
     def _receive(self, verb: str, target: str, headers: Mapping[str, str], body: bytes) -> Response:
-        request = read_request(verb, target, headers, body, self._gate.clock.now())
-        return self._serve(request)
+        return self._serve(read_request(verb, target, headers, body, self._gate.clock.now()))
 
     def _serve(self, request: Request) -> Response:
         self.requests.append(request)

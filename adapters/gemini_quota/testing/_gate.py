@@ -50,7 +50,8 @@ class Gate:
                 if outage and now < outage.until:
                     raise self.error(request, outage.failure)
             counters = self._counters[request.project, request.tier]
-            quota = self.settings.quotas.get(request.model, _UNLIMITED)
+            quotas = self.settings.quotas
+            quota = quotas.get(request.model) or quotas.get("*", _UNLIMITED)
             charges = counters.admit(request, now, quota, self.settings.spend)
             scripted = self._script.take(request.model, embedding=request.method in EMBEDDING)
         served = False

@@ -17,7 +17,7 @@ _MEDIA = ("image", "audio", "video", "document")
 def read(body: Json) -> Prompt:
     config = member(body, "generation_config", {})
     formats = _as_list(member(body, "response_format", []))
-    text_format = next((f for f in formats if f.get("type") == "text"), {})
+    text_format: Json = next((f for f in formats if f.get("type") == "text"), {})
     return Prompt(
         system=_as_list(member(body, "system_instruction", [])),
         turns=_turns(_as_list(member(body, "input", []))),

@@ -74,9 +74,11 @@ def quota_error(
         kind = Kind.DAILY_QUOTA if first.limit is Limit.RPD else Kind.RATE_LIMIT
     if request.method == "interactions":
         return _interactions_error(request, kind, first, delay, paid)
+    if request.vertex and kind is Kind.RATE_LIMIT:
+        return _vertex_error(request, first.limit, delay)
     if delay is None:
         # Even a spent day, or a limit of 0, invites a retry when the minute is over.
-        delay = _rest_of_minute(request)
+        delay = rest_of_minute(request.time)
 
     entries = [_entry(request, violation, paid) for violation in violations]
     lines = [
@@ -118,7 +120,7 @@ def _interactions_error(
     if delay is None and kind is Kind.DAILY_QUOTA:
         delay = next_midnight(request.time, pacific()) - request.time
     elif delay is None and kind is Kind.RATE_LIMIT:
-        delay = _rest_of_minute(request)
+        delay = rest_of_minute(request.time)
     retry = "" if delay is None else f"retry in {_duration(math.ceil(delay))} or "
     message = (
         f"Rate limit exceeded for model {request.model} (limit: {violation.value} "
@@ -128,8 +130,18 @@ def _interactions_error(
     return api_error(request, kind, 429, message, delay=delay)
 
 
-def _rest_of_minute(request: Request) -> float:
-    return 60 - request.time % 60
+def _vertex_error(request: Request, limit: Limit, delay: float | None) -> ApiError:
+    unit = "requests" if limit is Limit.RPM else "input_tokens"
+    message = (
+        f"Quota exceeded for aiplatform.googleapis.com/generate_content_{unit}_per_minute_per_"
+        f"project_per_base_model with base model: {request.model}. "
+        "Please submit a quota increase request."
+    )
+    return api_error(request, Kind.RATE_LIMIT, 429, message, delay=delay)
+
+
+def rest_of_minute(now: float) -> float:
+    return 60 - now % 60
 
 
 def _duration(delay: float) -> str:

@@ -1,0 +1,113 @@
+"""`gemini-quota simulate`: the simulator, for an app in another process."""
+
+import json
+import time
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from gemini_quota.testing import Request
+
+_COUNT = click.IntRange(min=0)
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65_535), default=0, help="By default, any free one.")
+@click.option("--rpm", type=_COUNT, help="Requests a minute, for each model.")
+@click.option("--tpm", type=_COUNT, help="Input tokens a minute, for each model.")
+@click.option("--rpd", type=_COUNT, help="Requests a day, for each model.")
+@click.option("--sliding", is_flag=True, help="Count the last 60 seconds, not the clock's minute.")
+@click.option(
+    "--quota",
+    "quotas",
+    multiple=True,
+    metavar="MODEL:LIMITS",
+    help="One model's own limits, as in gemini-pro-latest:rpm=5,rpd=20. Repeatable.",
+)
+@click.option("--spend", type=_COUNT, metavar="TOKENS", help="A rolling limit across all models.")
+@click.option(
+    "--spend-window",
+    type=click.FloatRange(min=1),
+    default=600,
+    show_default=True,
+    metavar="SECONDS",
+    help="The spend limit's window.",
+)
+@click.option(
+    "--latency",
+    type=click.FloatRange(min=0),
+    default=0,
+    metavar="SECONDS",
+    help="Time taken by each answer.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+def simulate(
+    port: int,
+    quotas: tuple[str, ...],
+    spend: int | None,
+    spend_window: float,
+    latency: float,
+    as_json: bool,
+    **limits: Any,
+) -> None:
+    """Run a simulated Gemini on loopback until interrupted.
+
+    Prints the variables that point an app at it, then a line for each request.
+    """
+    from gemini_quota.testing import Quota, Spend
+    from gemini_quota.testing._environment import variables
+    from gemini_quota.testing._standalone import Standalone
+
+    describe = _as_json if as_json else _as_line
+    gemini = Standalone(lambda request: click.echo(describe(request)), port)
+    with ExitStack() as running, suppress(KeyboardInterrupt):
+        try:
+            gemini.quotas["*"] = Quota(**limits)
+            for model, own in map(_parse_quota, quotas):
+                gemini.quotas[model] = Quota(**limits | own)
+            gemini.spend = None if spend is None else Spend(tokens=spend, window=spend_window)
+            gemini.latency = latency
+            running.enter_context(gemini)
+        except ValueError as error:
+            raise click.UsageError(str(error)) from None
+        except OSError as error:
+            raise click.ClickException(str(error.strerror)) from None
+
+        environment = variables(gemini.url, gemini.api_key)
+        if as_json:
+            click.echo(json.dumps({"url": gemini.url, "env": environment}))
+        else:
+            click.echo("# A simulated Gemini. Ctrl-C stops it. In your app's shell, run:")
+            for name, value in environment.items():
+                click.echo(f"export {name}={value}" if value else f"unset {name}")
+        while True:
+            time.sleep(3_600)
+
+
+def _parse_quota(option: str) -> tuple[str, dict[str, Any]]:
+    model, _, settings = option.partition(":")
+    limits = {}
+    for setting in settings.split(","):
+        name, _, value = setting.strip().partition("=")
+        if not (model and name in ("rpm", "tpm", "rpd", "stated_rpm") and value.isdecimal()):
+            raise ValueError(
+                "--quota takes a model and any of rpm, tpm, rpd and stated_rpm, "
+                f"as in gemini-pro-latest:rpm=5,rpd=20; got {option!r}."
+            )
+        limits[name] = int(value)
+    return model, limits
+
+
+def _as_json(request: "Request") -> str:
+    names = ("model", "method", "status", "kind", "input_tokens", "output_tokens")
+    moment = datetime.fromtimestamp(request.time, UTC).isoformat(timespec="milliseconds")
+    return json.dumps({"time": moment, **{name: getattr(request, name) for name in names}})
+
+
+def _as_line(request: "Request") -> str:
+    moment = datetime.fromtimestamp(request.time, UTC).astimezone()
+    outcome = request.kind or f"{request.input_tokens:,} tokens in, {request.output_tokens:,} out"
+    return f"{moment:%H:%M:%S}  {request.status}  {request.model}  {request.method}  {outcome}"

@@ -1,0 +1,20 @@
+"""The simulator as a long-running process."""
+
+from collections.abc import Callable
+
+from gemini_quota.testing._fake import FakeGemini
+from gemini_quota.testing._request import Request
+from gemini_quota.testing._response import Response
+
+
+class Standalone(FakeGemini):
+    """Reports each request and forgets it, so that memory stays flat."""
+
+    def __init__(self, report: Callable[[Request], None], port: int) -> None:
+        super().__init__(port=port)
+        self._report = report
+
+    def _serve(self, request: Request) -> Response:
+        response = self._service.respond(request)
+        self._report(request)
+        return response

@@ -1,0 +1,96 @@
+import http.client
+import os
+import subprocess
+import sys
+import threading
+from urllib.parse import urlsplit
+
+import pytest
+from google import genai
+
+from gemini_quota import testing
+from gemini_quota.testing import Failure, FakeGemini, Quota, Reply, Spend
+from tests.simulator.calls import PRO, ask, stream
+
+
+def test_public_names():
+    names = {"FakeGemini", "VirtualClock", "Quota", "Spend", "Reply", "Failure", "Request"}
+    assert set(testing.__all__) == names
+
+
+def test_import_loads_no_sdk_or_framework():
+    code = "import sys, gemini_quota.testing; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not [name for name in loaded if name.startswith(("google.", "langchain", "llama_index"))]
+
+
+def test_nested_simulators_hide_a_real_key_and_restore_it(monkeypatch):
+    monkeypatch.setenv("GEMINI_API_KEY", "real")
+    before = dict(os.environ)
+    with FakeGemini() as outer:
+        assert "GEMINI_API_KEY" not in os.environ
+        with FakeGemini() as inner:
+            ask(genai.Client())
+        ask(genai.Client())
+    assert dict(os.environ) == before
+    assert inner.api_key != outer.api_key
+    assert [r.key for r in inner.requests + outer.requests] == [inner.api_key, outer.api_key]
+
+
+def test_connection_is_kept_alive_until_the_simulator_stops():
+    def look_up():
+        connection.request("GET", f"/v1beta/models/{PRO}?key=k")
+        connection.getresponse().read()
+        return connection.sock
+
+    with FakeGemini() as gemini:
+        connection = http.client.HTTPConnection(urlsplit(gemini.url).netloc)
+        assert look_up() is look_up() is not None
+    with pytest.raises(ConnectionError):
+        look_up()
+    connection.close()
+
+
+def test_stopping_ends_a_held_stream_quietly(capfd):
+    with FakeGemini() as gemini:
+        gemini.script(Reply(hold=threading.Event()))
+        client = genai.Client()
+        chunks = stream(client)
+        next(chunks)
+    with pytest.raises(Exception, match="incomplete chunked read"):
+        next(chunks)
+    assert "Traceback" not in capfd.readouterr().err
+
+
+def test_busy_port_is_named(gemini):
+    port = urlsplit(gemini.url).port
+    with pytest.raises(OSError, match=f"Cannot listen on port {port}"), FakeGemini(port=port):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda: Quota(rpm=-1), "rpm must be"),
+        (lambda: Quota(stated_rpm=5), "needs rpm"),
+        (lambda: Spend(window=0), "window must be"),
+        (lambda: Failure(), "either a kind"),
+        (lambda: Failure("ratelimit"), "Use: rate_limit"),
+        (lambda: Failure(status=429, retry_after=1), "needs a kind"),
+        (lambda: Reply({"a": 1}), "dump it first"),
+        (lambda: Reply(tool_calls=["add"]), "is a pair"),
+        (lambda: Reply(then="overloaded"), "takes a Failure"),
+        (lambda: FakeGemini(quotas={PRO: 5}), r"Quota\(rpm=15\)"),
+        (lambda: FakeGemini(quotas=Quota(rpm=5)), "quotas looks like"),
+        (lambda: FakeGemini(reply="text"), "is a function"),
+        (lambda: FakeGemini(latency=-1), "latency must be"),
+        (lambda: FakeGemini(port=70_000), "port is a number"),
+        (lambda: setattr(FakeGemini(), "spend", 5), "spend looks like"),
+        (lambda: FakeGemini().script(["a", "b"]), "An answer is"),
+        (lambda: FakeGemini().outage(PRO, kind="down"), "not a kind"),
+        (lambda: FakeGemini().url, "not running"),
+    ],
+)
+def test_mistake_is_named_where_it_is_made(mistake, words):
+    with pytest.raises((TypeError, ValueError, RuntimeError), match=words):
+        mistake()
