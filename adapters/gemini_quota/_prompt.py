@@ -17,8 +17,10 @@ class Turn:
     fixed_tokens: int = 0
     """The estimated size of what cannot be cut: media, tool calls, thoughts."""
     calls_tools: bool = False
+    signed: bool = False
+    """It carries thought signatures."""
     signed_at: str | None = None
-    """The endpoint that issued its thought signatures, where that was recorded."""
+    """The endpoint that issued them, where that was recorded."""
 
 
 @dataclass(frozen=True, slots=True)

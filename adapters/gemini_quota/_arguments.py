@@ -1,0 +1,63 @@
+"""Checks on the arguments that every wrapper takes."""
+
+import inspect
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from gemini_quota._guard import QuotaGuard
+from gemini_quota._route import DEFAULT_MODELS
+
+_GUARD_KEYWORDS = frozenset(inspect.signature(QuotaGuard).parameters)
+
+
+def chosen_models(model: Any, models: Any, stock: type) -> list[Any]:
+    if model is not None and models is not None:
+        raise ValueError('Give either model="…" or models=["…", …], not both.')
+    if models is None:
+        models = DEFAULT_MODELS if model is None else [model]
+    if not (entries := model_list("models", models, stock)):
+        raise ValueError(
+            'models is empty. Name at least one, as in models=["gemini-flash-latest"], '
+            "or leave it out for Pro, Flash and Flash-Lite."
+        )
+    return entries
+
+
+def model_list(argument: str, models: Any, stock: type | tuple[type, ...]) -> list[Any]:
+    if isinstance(models, str) or not isinstance(models, Sequence):
+        raise TypeError(f'{argument} must be a list, as in {argument}=["gemini-flash-latest"].')
+    for entry in models:
+        check_model(entry, stock)
+    return list(models)
+
+
+def check_model(entry: Any, stock: type | tuple[type, ...]) -> None:
+    if isinstance(entry, str) and not entry.strip():
+        raise ValueError('A model\'s name is blank. Give one such as "gemini-flash-latest".')
+    if not isinstance(entry, str) and not isinstance(entry, stock):
+        wanted = (stock[0] if isinstance(stock, tuple) else stock).__name__
+        raise TypeError(f"A model is a name or a {wanted}; got a {type(entry).__name__}.")
+
+
+def chosen_guard(guard: Any) -> QuotaGuard:
+    if guard is None:
+        return QuotaGuard()
+    if not isinstance(guard, QuotaGuard):
+        raise TypeError(f"guard must be a QuotaGuard(…); got a {type(guard).__name__}.")
+    return guard
+
+
+def check_settings(
+    settings: Collection[str], entries: Sequence[Any], stock_keywords: Collection[str] = ()
+) -> None:
+    """`settings` are the keywords that go to the stock models built from names."""
+    for keyword in settings:
+        if keyword in _GUARD_KEYWORDS and keyword not in stock_keywords:
+            raise TypeError(
+                f"{keyword} is an option of the guard. Write guard=QuotaGuard({keyword}=…)."
+            )
+    if settings and not any(isinstance(entry, str) for entry in entries):
+        raise TypeError(
+            f"{', '.join(settings)} would have no effect: keywords go to models given by name. "
+            "Set them on the configured models instead."
+        )

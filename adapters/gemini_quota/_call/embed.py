@@ -1,0 +1,86 @@
+"""Embedding, batch by batch. The model is never switched and no text is ever cut."""
+
+from abc import ABC
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from gemini_quota._call.call import Divide
+from gemini_quota._call.drive import arun, run
+from gemini_quota._call.exchange import Exchange
+from gemini_quota._error import QuotaError
+from gemini_quota._policy import Policy
+from gemini_quota._prompt import Turn
+from gemini_quota._route import Route
+
+Vectors = list[list[float]]
+
+MOST_TEXTS = 100
+"""In one request."""
+
+
+class EmbeddingExchange(Exchange[Vectors], ABC):
+    """One request for `texts`."""
+
+    shrinkable = False
+
+    def __init__(self, route: Route, texts: Sequence[str], *, bulk: bool) -> None:
+        self.routes = (route,)
+        self.turns = (Turn("user", tuple(texts)),)
+        # Gemini counts each text of a batch as a request.
+        self.requests = len(texts)
+        self.bulk = bulk
+
+
+class _Job:
+    def __init__(self, sizes: Iterable[int], on_progress: Callable[[int], object]) -> None:
+        self.vectors: Vectors = []
+        self._sizes = deque(sizes)
+        self._on_progress = on_progress
+
+    def __iter__(self) -> Iterator[slice]:
+        while self._sizes:
+            start = len(self.vectors)
+            yield slice(start, start + self._sizes.popleft())
+
+    @contextmanager
+    def embedding(self, batch: slice) -> Iterator[None]:
+        size = batch.stop - batch.start
+        try:
+            yield
+        except Divide:
+            self._sizes.extendleft((size // 2, size - size // 2))
+        except QuotaError as error:
+            error.partial = self.vectors
+            raise
+        else:
+            if (got := len(self.vectors) - batch.start) != size:
+                raise ValueError(f"Gemini returned {got} vectors for {size} texts.")
+            self._on_progress(size)
+
+
+def embed(
+    policy: Policy,
+    exchange_for: Callable[[slice], EmbeddingExchange],
+    sizes: Iterable[int],
+    on_progress: Callable[[int], object] = lambda _: None,
+) -> Vectors:
+    """`sizes` are those of the batches, in order. One that can never fit a limit is halved."""
+    job = _Job(sizes, on_progress)
+    for batch in job:
+        with job.embedding(batch):
+            job.vectors += run(policy, exchange_for(batch))
+    return job.vectors
+
+
+async def aembed(
+    policy: Policy,
+    exchange_for: Callable[[slice], EmbeddingExchange],
+    sizes: Iterable[int],
+    on_progress: Callable[[int], object] = lambda _: None,
+) -> Vectors:
+    job = _Job(sizes, on_progress)
+    for batch in job:
+        with job.embedding(batch):
+            job.vectors += await arun(policy, exchange_for(batch))
+    return job.vectors

@@ -1,0 +1,77 @@
+"""Settings and signatures that the next model will accept, and that cost less under pressure."""
+
+from collections.abc import Collection, Sequence
+
+from gemini_quota._options import Shrink
+from gemini_quota._prompt import Turn
+from gemini_quota._route import Route, Thinking
+
+_LEVELS = ("minimal", "low", "medium", "high", "xhigh")
+_UNCAPPED_OUTPUT = 16_384
+"""What we halve where the user has set no cap."""
+_OPEN_BUDGET = 4_096
+"""What we halve where the user lets the model choose its thinking budget."""
+_LEAST_BUDGET = 512
+
+
+def fitted_thinking(route: Route, first: Route, rejected: Collection[Thinking]) -> Thinking:
+    """The user's setting, or the nearest that this model accepts."""
+    own = route.thinking
+    choices = [own]
+    if route.levels == ():
+        choices.insert(0, Thinking())
+    elif route.levels and own.level in _LEVELS and own.level not in route.levels:
+        choices.insert(0, Thinking(_nearest(own.level, route.levels)))
+    if route is not first and own == first.thinking:
+        # It was chosen for the first model, and only we have brought it to this one.
+        choices.append(Thinking())
+    return next((choice for choice in choices[:-1] if choice not in rejected), choices[-1])
+
+
+def lowered_thinking(route: Route, thinking: Thinking, steps: int) -> Thinking:
+    """Never more than `thinking`."""
+    if route.levels == ():
+        return thinking
+    if thinking.budget is not None:
+        budget = _OPEN_BUDGET if thinking.budget < 0 else thinking.budget
+        return Thinking(budget=min(budget, max(budget >> steps, _LEAST_BUDGET)))
+    wanted = "minimal" if steps > 1 and route.levels else "low"
+    level = _nearest(wanted, route.levels) if route.levels else wanted
+    current = thinking.level or route.default_level
+    if current in _LEVELS and _LEVELS.index(current) <= _LEVELS.index(level):
+        return thinking
+    return Thinking(level)
+
+
+def lowered_cap(route: Route, steps: int, shrink: Shrink) -> int | None:
+    """`None` where the user's own cap is as low."""
+    base = min(route.max_output or _UNCAPPED_OUTPUT, _UNCAPPED_OUTPUT)
+    cap = max(base >> steps, int(shrink.min_output_tokens))
+    return None if route.max_output and route.max_output <= cap else cap
+
+
+def turns_to_resign(turns: Sequence[Turn], endpoint: str, home: str) -> frozenset[int]:
+    """Those signed by another endpoint, and the active loop's tool calls that are unsigned."""
+    positions = set()
+    in_active_loop = True
+    for position in reversed(range(len(turns))):
+        turn = turns[position]
+        in_active_loop &= turn.role != "user"
+        foreign = turn.signed and (turn.signed_at or home) != endpoint
+        if foreign or (in_active_loop and turn.calls_tools and not turn.signed):
+            positions.add(position)
+    return frozenset(positions)
+
+
+def lacks_cache(route: Route, first: Route) -> bool:
+    """A cache belongs to one model of one project. Without it the prompt is another prompt."""
+    if first.cache is None or route.cache not in (None, first.cache):
+        return False
+    return (route.cache, route.name, route.account) != (first.cache, first.name, first.account)
+
+
+def _nearest(level: str, accepted: Sequence[str]) -> str:
+    """The highest accepted level that is not above `level`, else the lowest."""
+    known = [candidate for candidate in _LEVELS if candidate in accepted] or [level]
+    lower = [candidate for candidate in known if _LEVELS.index(candidate) <= _LEVELS.index(level)]
+    return lower[-1] if lower else known[0]

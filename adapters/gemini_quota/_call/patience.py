@@ -1,0 +1,48 @@
+"""What a call is prepared to wait for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gemini_quota._diagnosis import Kind
+from gemini_quota._ledger.admission import Hold
+from gemini_quota._policy import Policy
+from gemini_quota._remedy import HOUR, REMEDIES
+
+_LONGEST_FOR_RESET = 49 * HOUR
+"""Both midnights, with room for a reset that is late."""
+_SLACK = 0.001
+
+
+@dataclass(slots=True)
+class Patience:
+    """Each method returns how long to sleep before asking again, or `None` not to wait."""
+
+    policy: Policy
+    waited: float = 0.0
+    spent: float = 0.0
+    """What of `waited` counts against `max_wait`."""
+
+    def before_next_model(self, hold: Hold, waited_here: float) -> float | None:
+        if hold.skip:
+            return None
+        left = self.policy.max_wait - self.spent
+        if self.policy.fallback_after is not None:
+            left = min(left, self.policy.fallback_after - waited_here)
+        return _sleep(hold, left)
+
+    def as_last_resort(self, hold: Hold) -> float | None:
+        probe_in_flight = hold.wait == 0
+        if REMEDIES[hold.cause.kind].passes or probe_in_flight:
+            return _sleep(hold, self.policy.max_wait - self.spent)
+        return None
+
+    def for_reset(self, hold: Hold, holds: Sequence[Hold]) -> float | None:
+        """Only when no model is out for a lesser reason."""
+        lesser = any(REMEDIES[other.cause.kind].passes for other in holds)
+        if self.policy.wait_for_reset and hold.cause.kind is Kind.DAILY_QUOTA and not lesser:
+            return _sleep(hold, _LONGEST_FOR_RESET - self.waited)
+        return None
+
+
+def _sleep(hold: Hold, left: float) -> float | None:
+    return max(min(hold.recheck, left), _SLACK) if left - hold.wait > _SLACK else None

@@ -1,0 +1,33 @@
+"""The one exception of our own."""
+
+from datetime import datetime
+from typing import Any
+
+from gemini_quota._diagnosis import Diagnosis, Kind
+
+_UNDIAGNOSED = Diagnosis(Kind.OTHER)
+
+
+class QuotaError(Exception):
+    """Nothing is left to try. The server's error, if this call met one, is the `__cause__`."""
+
+    is_retryable = False
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        diagnosis: Diagnosis = _UNDIAGNOSED,
+        attempts: int = 0,
+        retry_at: datetime | None = None,
+        partial: Any = None,
+    ) -> None:
+        super().__init__(message)
+        self.diagnosis = diagnosis
+        """Of the model that is back first."""
+        self.attempts = attempts
+        """Requests that the call sent."""
+        self.retry_at = retry_at
+        """When the first model is back, where that is known."""
+        self.partial = partial
+        """The text that a stream delivered, or the vectors of the leading texts of a batch."""

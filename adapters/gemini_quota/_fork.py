@@ -1,0 +1,18 @@
+"""A forked child inherits locks and connections, but not the threads that were using them."""
+
+import os
+from collections.abc import Callable
+
+
+def _nothing() -> None:
+    pass
+
+
+def on_fork(
+    *,
+    child: Callable[[], object],
+    before: Callable[[], object] = _nothing,
+    parent: Callable[[], object] = _nothing,
+) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=before, after_in_parent=parent, after_in_child=child)

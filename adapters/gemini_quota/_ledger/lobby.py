@@ -1,0 +1,190 @@
+"""This process's calls to one pool: who waits, in what order, and who wakes whom.
+
+Only the first call in a line asks the ledger and keeps a timer. The rest sleep until rung.
+"""
+
+import threading
+from bisect import bisect_left, insort
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+
+from gemini_quota._clock import Bell, ring
+from gemini_quota._diagnosis import Diagnosis, Kind
+from gemini_quota._ledger.admission import Hold
+from gemini_quota._ledger.state import Claim
+from gemini_quota._ledger.window import NO_LOAD, Load
+from gemini_quota._remedy import HOUR, MINUTE, STREAK
+
+_ORDER = attrgetter("order")
+_THROTTLED = Hold(Diagnosis(Kind.UNKNOWN_429), 0.0, MINUTE)
+
+
+@dataclass(slots=True, eq=False)
+class Waiter:
+    order: int
+    arrived: float
+    load: Load
+    bell: Bell
+    bulk: bool = False
+    """It waits for as long as the line moves, so its place in it does not matter."""
+
+
+@dataclass(slots=True)
+class _Line:
+    waiters: list[Waiter] = field(default_factory=list)
+    load: Load = NO_LOAD
+    hold: Hold = _THROTTLED
+    """What the first waiter was last told, at `held_at`."""
+    held_at: float = 0.0
+    sleepers: set[Waiter] = field(default_factory=set)
+    """Calls that back off on their own."""
+    closures: int = 0
+    served_at: float = 0.0
+    in_flight: int = 0
+    most_in_flight: int | None = None
+    unexplained: int = 0
+
+    @property
+    def calls(self) -> int:
+        return self.in_flight + len(self.waiters) + len(self.sleepers)
+
+    def position(self, waiter: Waiter) -> int:
+        return bisect_left(self.waiters, waiter.order, key=_ORDER)
+
+    def holds(self, waiter: Waiter) -> bool:
+        position = self.position(waiter)
+        return position < len(self.waiters) and self.waiters[position] is waiter
+
+    def ring_first(self) -> None:
+        if self.waiters:
+            ring(self.waiters[0].bell)
+
+
+class Lobby:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._lines: defaultdict[str, _Line] = defaultdict(_Line)
+        self.news = 0
+        """Counts changes, so that a call about to sleep can tell that it has missed one."""
+
+    def enter(self, model: str, waiter: Waiter, now: float) -> Hold | None:
+        """Take a slot to send in, unless others are ahead. `exit` gives it back."""
+        with self._lock:
+            line = self._lines[model]
+            if position := line.position(waiter):
+                return _projected(line, position, waiter, now)
+            if line.most_in_flight is not None and line.in_flight >= line.most_in_flight:
+                return _THROTTLED
+            line.in_flight += 1
+            return None
+
+    def exit(self, model: str, *, sent: bool) -> None:
+        with self._lock:
+            line = self._lines[model]
+            line.in_flight -= 1
+            if sent and line.most_in_flight is not None:
+                self.news += 1
+                line.ring_first()
+
+    def behind(self, model: str, waiter: Waiter) -> Claim | None:
+        with self._lock:
+            line = self._lines[model]
+            inside = line.holds(waiter)
+            if len(line.waiters) <= inside:
+                return None
+            load = line.load.plus(waiter.load.times(-1)) if inside else line.load
+            return Claim(line.waiters[inside].arrived, line.waiters[-1].arrived, load)
+
+    def queue(self, model: str, waiter: Waiter, hold: Hold, now: float, news: int) -> None:
+        """Take or keep a place in line. `news` is as it was before `hold` was asked for."""
+        with self._lock:
+            line = self._lines[model]
+            line.sleepers.discard(waiter)
+            if not line.holds(waiter):
+                insort(line.waiters, waiter, key=_ORDER)
+                line.load = line.load.plus(waiter.load)
+            if line.waiters[0] is not waiter:
+                return
+            if news != self.news:
+                ring(waiter.bell)
+            elif (hold.cause.kind, hold.limits.keys()) != (
+                line.hold.cause.kind,
+                line.hold.limits.keys(),
+            ):
+                # The others chose to wait on a forecast that no longer stands.
+                for other in line.waiters[1:]:
+                    ring(other.bell)
+            line.hold, line.held_at = hold, now
+
+    def sleep(self, model: str, waiter: Waiter, closures: int) -> None:
+        """Back off, until the model is closed for everybody."""
+        with self._lock:
+            line = self._lines[model]
+            line.sleepers.add(waiter)
+            if line.closures != closures:
+                ring(waiter.bell)
+
+    def leave(self, model: str, waiter: Waiter) -> None:
+        with self._lock:
+            line = self._lines[model]
+            line.sleepers.discard(waiter)
+            if line.holds(waiter):
+                position = line.position(waiter)
+                del line.waiters[position]
+                line.load = line.load.plus(waiter.load.times(-1))
+                if position == 0:
+                    self.news += 1
+                    line.ring_first()
+
+    def closures(self, model: str) -> int:
+        with self._lock:
+            return self._lines[model].closures
+
+    def served_at(self, model: str) -> float:
+        with self._lock:
+            return self._lines[model].served_at
+
+    def served(self, model: str, now: float) -> None:
+        with self._lock:
+            line = self._lines[model]
+            line.served_at, line.unexplained = now, 0
+            if line.most_in_flight is not None:
+                doubled = 2 * line.most_in_flight
+                line.most_in_flight = doubled if doubled < line.calls else None
+                self.news += 1
+                line.ring_first()
+
+    def unexplained(self, model: str) -> None:
+        """Count a 429 that gave no reason. A streak of them halves concurrency."""
+        with self._lock:
+            line = self._lines[model]
+            line.unexplained += 1
+            if line.unexplained % STREAK == 0:
+                line.most_in_flight = max(1, (line.most_in_flight or line.calls) // 2)
+
+    def announce(self, *, closed: str | None = None) -> None:
+        """The ledger has changed. If it has `closed` a model, nobody backs off from it any more."""
+        with self._lock:
+            self.news += 1
+            for line in self._lines.values():
+                line.ring_first()
+            if closed:
+                line = self._lines[closed]
+                line.closures += 1
+                for sleeper in line.sleepers:
+                    ring(sleeper.bell)
+
+
+def _projected(line: _Line, position: int, waiter: Waiter, now: float) -> Hold:
+    """The first waiter's hold, plus a minute for each full window of calls ahead."""
+    ahead = line.load.times(position / len(line.waiters))
+    windows = max(
+        (
+            min(position, (ahead.of(measure) + waiter.load.of(measure) - 1) // limit)
+            for measure, limit in line.hold.limits.items()
+        ),
+        default=0,
+    )
+    wait = max(0.0, line.held_at + line.hold.wait - now) + (0 if waiter.bulk else windows * MINUTE)
+    return replace(line.hold, wait=wait, recheck=HOUR)

@@ -1,0 +1,94 @@
+"""Learning a minute limit from refusals, and testing whether it still holds."""
+
+from dataclasses import dataclass, replace
+
+from gemini_quota._ledger.window import Measure, Window, after, total
+from gemini_quota._remedy import MINUTE
+
+# A test that fails costs one refusal, so this keeps refusals near one in a hundred.
+_ANSWERS_BETWEEN_TESTS = 100
+_LONGEST_BETWEEN_TESTS = 15 * MINUTE
+# Below the stated limit, a stranger holds the rest, and strangers leave.
+_BETWEEN_TESTS_WHEN_CROWDED = 2 * MINUTE
+
+MEMORY = 30 * MINUTE
+"""A limit that no refusal has confirmed for this long is forgotten."""
+
+BLUR = 2.0
+"""How far our record of when a request counted may be from the server's."""
+
+# Requests are counted exactly. Tokens are estimated.
+_CERTAINTY: dict[Measure, float] = {"requests": 1.0, "input_tokens": 0.8}
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    """One learned limit of one model."""
+
+    stated: int | None
+    assumed: int
+    """What we take on trust where we saw less."""
+    seen: int
+    """What passed in the window of the last refusal, or in a test since."""
+    window_start: float
+    refused_at: float
+    answers_to_test: int = 0
+    tests_passed: int = 0
+
+    @property
+    def limit(self) -> int:
+        return max(self.assumed, self.seen)
+
+    @property
+    def crowded(self) -> bool:
+        return self.limit < (self.stated or 0)
+
+    def test_due(self, now: float) -> bool:
+        longest = _BETWEEN_TESTS_WHEN_CROWDED if self.crowded else _LONGEST_BETWEEN_TESTS
+        return self.answers_to_test == 0 or now - self.refused_at >= longest
+
+    def may_test(self, window: Window, measure: Measure, size: int, now: float) -> bool:
+        """Whether to send past the limit. Each test that passes allows one more at a time."""
+        used = total(window, measure)
+        # The server may already have dropped these, and then a pass would prove nothing.
+        leaving = used - total(after(window, now - MINUTE + BLUR), measure)
+        return (
+            self.test_due(now)
+            and leaving <= self.limit // 20
+            and used <= self.limit + size * self.tests_passed
+        )
+
+    def never_fits(self, measure: Measure, size: int, *, doubt: float | None = None) -> bool:
+        """Whether a request is too large even for an empty window."""
+        share = _CERTAINTY[measure] if doubt is None else doubt
+        return self.stated is not None and size * share > max(self.stated, self.seen)
+
+
+def learn(
+    old: Pace | None,
+    *,
+    stated: int | None,
+    seen: int,
+    window_start: float,
+    now: float,
+    probe: bool,
+    test: bool,
+) -> Pace:
+    """The pace after a refusal. That of a probe or a test says nothing against the old limit."""
+    if old is None or old.stated != stated:
+        # The first test comes in the next window: it is how we learn that the day is spent, too.
+        return Pace(stated, stated or 0, seen, window_start, now)
+    half = (old.limit + 1) // 2
+    assumed = min(stated or half, old.limit if probe or test else half)
+    answers_to_test = old.answers_to_test if probe else _ANSWERS_BETWEEN_TESTS
+    return Pace(stated, assumed, seen, window_start, now, answers_to_test)
+
+
+def confirm(pace: Pace, *, size: int, sent: float, counted: float, on_top_of: int | None) -> Pace:
+    """The pace after an answer. A test was sent `on_top_of` a full window."""
+    if sent <= pace.refused_at:
+        return replace(pace, seen=pace.seen + size) if counted > pace.window_start else pace
+    if on_top_of is None:
+        return replace(pace, answers_to_test=max(0, pace.answers_to_test - 1))
+    seen = max(pace.seen, on_top_of + size)
+    return replace(pace, seen=seen, answers_to_test=0, tests_passed=pace.tests_passed + 1)

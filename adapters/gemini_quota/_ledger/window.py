@@ -1,0 +1,75 @@
+"""Recent traffic, in buckets, so that its size does not depend on the request rate."""
+
+import math
+from typing import Literal, NamedTuple
+
+from gemini_quota._remedy import MINUTE
+
+Measure = Literal["requests", "input_tokens"]
+MEASURES: tuple[Measure, ...] = ("requests", "input_tokens")
+
+
+class Load(NamedTuple):
+    """What traffic counts for against the two minute limits."""
+
+    requests: int
+    input_tokens: int
+
+    def of(self, measure: Measure) -> int:
+        return self.requests if measure == "requests" else self.input_tokens
+
+    def plus(self, other: "Load") -> "Load":
+        return Load(self.requests + other.requests, self.input_tokens + other.input_tokens)
+
+    def times(self, factor: float) -> "Load":
+        return Load(math.ceil(self.requests * factor), math.ceil(self.input_tokens * factor))
+
+
+NO_LOAD = Load(0, 0)
+
+
+class Bucket(NamedTuple):
+    at: float
+    """The time of its latest member, so that none is forgotten early."""
+    load: Load
+
+
+Window = tuple[Bucket, ...]
+"""Oldest first."""
+
+
+def add(window: Window, at: float, load: Load, width: float = 0.5) -> Window:
+    """A negative load takes back what was added at the same time."""
+    slot = at // width
+    end = len(window)
+    while end and window[end - 1].at // width > slot:
+        end -= 1
+    start = end
+    if end and window[end - 1].at // width == slot:
+        start -= 1
+        at, load = max(at, window[start].at), load.plus(window[start].load)
+    merged = (Bucket(at, load),) if load.requests > 0 else ()
+    return window[:start] + merged + window[end:]
+
+
+def after(window: Window, moment: float) -> Window:
+    for position, bucket in enumerate(window):
+        if bucket.at > moment:
+            return window[position:]
+    return ()
+
+
+def total(window: Window, measure: Measure) -> int:
+    return sum(bucket.load.of(measure) for bucket in window)
+
+
+def wait_for_room(window: Window, measure: Measure, size: int, limit: int, now: float) -> float:
+    """Seconds until `size` fits into the minute. What is over the limit fits an empty one."""
+    excess = total(window, measure) + size - limit
+    wait = 0.0
+    for bucket in window:
+        if excess <= 0:
+            break
+        excess -= bucket.load.of(measure)
+        wait = bucket.at + MINUTE - now
+    return wait

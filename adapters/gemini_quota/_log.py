@@ -1,0 +1,39 @@
+"""Events as log lines: a warning for each episode, not for each call that it touches."""
+
+import logging
+from collections import OrderedDict
+from contextlib import suppress
+
+from gemini_quota._events import Event
+
+logger = logging.getLogger("gemini_quota")
+
+_EPISODE_GAP = 600.0
+"""An episode ends with a recovery, or when nothing has been heard of it for this long."""
+_MOST_MODELS = 4096
+
+_episodes: OrderedDict[tuple[str, str], dict[object, tuple[float]]] = OrderedDict()
+
+
+def log_event(event: Event) -> None:
+    if event.type == "answer":
+        level = logging.DEBUG
+    elif event.type in ("refusal", "recovery"):
+        level = logging.INFO
+    else:
+        level = logging.WARNING if _begins_episode(event) else logging.DEBUG
+    if event.type == "recovery":
+        _episodes.pop((event.pool, event.model), None)
+    logger.log(level, "%s: %s", event.model, event.detail)
+
+
+def _begins_episode(event: Event) -> bool:
+    heard = _episodes.setdefault((event.pool, event.model), {})
+    if len(_episodes) > _MOST_MODELS:
+        with suppress(KeyError):
+            _episodes.popitem(last=False)
+    # setdefault is atomic and the tuple is ours alone, so of many threads only one finds its own.
+    key, now = (event.type, event.kind), (event.time.timestamp(),)
+    last = heard.setdefault(key, now)
+    heard[key] = now
+    return last is now or abs(now[0] - last[0]) > _EPISODE_GAP

@@ -1,0 +1,84 @@
+"""A guard's options, as its calls use them."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from gemini_quota._clock import Clock
+from gemini_quota._events import Event, EventType
+from gemini_quota._ledger.ledger import Ledger, ledger_for
+from gemini_quota._ledger.window import Measure
+from gemini_quota._log import log_event, logger
+from gemini_quota._options import Limits, Shrink
+from gemini_quota._route import Account, Route
+from gemini_quota._stores.store import Store
+
+Hook = Callable[[Event], object]
+
+tracked: ContextVar[tuple[list[Event], ...]] = ContextVar("gemini_quota_tracked", default=())
+
+_MOST_POOLS = 64
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Policy:
+    max_wait: float
+    fallback_after: float | None
+    wait_for_reset: bool
+    limits: Mapping[str, Limits]
+    shrink: Shrink | None
+    store: Store
+    pool: str | None
+    hooks: Sequence[Hook]
+    clock: Clock
+    recent_pools: OrderedDict[str, None] = field(default_factory=OrderedDict)
+    """The pools of the models most recently put under this guard."""
+    _failed_hooks: set[int] = field(default_factory=set)
+
+    def pool_of(self, account: Account, first: Account) -> str:
+        """`pool=` names the chain's first credential. Any other keeps its own pool."""
+        return self.pool if self.pool and account == first else account.credential
+
+    def adopt(self, first: Account) -> None:
+        """Note a chain's pool, so that a retrieval step can ask how pressed it is."""
+        pool = self.pool_of(first, first)
+        self.recent_pools.pop(pool, None)
+        self.recent_pools[pool] = None
+        if len(self.recent_pools) > _MOST_POOLS:
+            with suppress(KeyError):
+                self.recent_pools.popitem(last=False)
+
+    def ledger(self, pool: str) -> Ledger:
+        return ledger_for(self.store, self.clock, pool)
+
+    def declared(self, route: Route) -> dict[Measure, int]:
+        limits = self.limits.get(route.bucket) or self.limits.get(route.name)
+        if limits is None:
+            return {}
+        stated: dict[Measure, int | None] = {"requests": limits.rpm, "input_tokens": limits.tpm}
+        return {
+            measure: max(1, int(round(limit * limits.margin, 6)))
+            for measure, limit in stated.items()
+            if limit is not None
+        }
+
+    def steps(self, pressure: int) -> int:
+        """How many times to halve a request under this pressure."""
+        return min(pressure, int(self.shrink.max_steps)) if self.shrink else 0
+
+    def emit(self, type: EventType, **details: Any) -> None:
+        event = Event(type=type, time=datetime.fromtimestamp(self.clock.now(), UTC), **details)
+        log_event(event)
+        for events in tracked.get():
+            events.append(event)
+        for position, hook in enumerate(self.hooks):
+            try:
+                hook(event)
+            except Exception:
+                if position not in self._failed_hooks:
+                    self._failed_hooks.add(position)
+                    logger.exception("An on_event hook failed. Its later failures are not logged.")

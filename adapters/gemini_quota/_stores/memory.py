@@ -1,0 +1,61 @@
+"""The default store."""
+
+import threading
+import time
+from collections import OrderedDict
+from itertools import islice
+from typing import Any, Self
+
+from gemini_quota._fork import on_fork
+from gemini_quota._ledger.state import NEW_POOL, PoolState
+from gemini_quota._stores.store import MOST_POOLS, Change, Store, T
+
+_lock = threading.Lock()
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+on_fork(child=_renew_lock)
+
+
+class MemoryStore(Store):
+    """A ledger for the guards that are given this object, apart from the rest of the process."""
+
+    def __init__(self) -> None:
+        self._pools: OrderedDict[str, tuple[PoolState, float]] = OrderedDict()
+
+    def update(self, pool: str, change: Change[T]) -> T:
+        with _lock:
+            old, _ = self._pools.get(pool, (NEW_POOL, 0.0))
+            new, result = change(old)
+            if new is not old:
+                now = time.monotonic()
+                self._pools[pool] = (new, now + new.lifetime)
+                self._pools.move_to_end(pool)
+                while len(self._pools) > MOST_POOLS or next(iter(self._pools.values()))[1] < now:
+                    self._pools.popitem(last=False)
+            return result
+
+    def recent(self) -> list[str]:
+        with _lock:
+            return list(islice(reversed(self._pools), 8))
+
+    def snapshot(self) -> dict[str, PoolState]:
+        with _lock:
+            return {pool: state for pool, (state, _) in self._pools.items()}
+
+    def clear(self, pool: str | None = None) -> None:
+        with _lock:
+            if pool is None:
+                self._pools.clear()
+            else:
+                self._pools.pop(pool, None)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return "MemoryStore()"
