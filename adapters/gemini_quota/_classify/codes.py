@@ -7,7 +7,7 @@ from gemini_quota._classify.text import field
 # google.rpc's names and the Interactions API's, which mostly differ in case alone.
 _NAMES = {
     400: "invalid_argument failed_precondition out_of_range invalid_request bad_request "
-    "parameter_unknown",
+    "parameter_unknown missing_thought_signature",
     401: "unauthenticated unauthorized authentication",
     402: "payment_required",
     403: "permission_denied forbidden",
@@ -34,7 +34,7 @@ _REASON = (
     "Bad Request|Unauthorized|Payment Required|Forbidden|Not Found|Request Timeout|"
     "Too Many Requests|Internal Server Error|Bad Gateway|Service Unavailable|Gateway Time-?out"
 )
-STATUS_IN_PROSE = (
+_STATUS_IN_PROSE = (
     r"""(?:\b(?i:HTTP(?:/[\d.]{1,3})?|(?:error|status)(?:[ _]?code)?)["']?[:=]? ?\[?"""
     r"|\bexceptions\.\w{1,40}: "
     rf"|(?<![\w.:,-])(?=\d{{3}}:? (?:{_REASON}|[A-Z]{{3,}}_[A-Z]|UNAVAILABLE|INTERNAL))"
@@ -56,7 +56,7 @@ def read_status(body: str, code: str | None, outer: int | None) -> int | None:
     """The body outranks the status around it, which a gateway or LangChain may have chosen."""
     if number := field("code", body, r"[45]\d\d\b"):
         return int(number)
-    named = status_named(code or field("code", body, r"\d\d?\b") or "")
+    named = status_named(code or field("code", body, r"\d\d?(?=\s?[,}])") or "")
     # A name is less exact than a status of its own class: RESOURCE_EXHAUSTED comes with 402 too.
     if named and outer and (outer == 402 or min(named, outer) >= 500):
         return outer
@@ -70,5 +70,5 @@ def status_named(code: str) -> int | None:
 
 
 def status_in_prose(text: str) -> int | None:
-    found = re.findall(STATUS_IN_PROSE, text)
+    found = re.findall(_STATUS_IN_PROSE, text)
     return int(found[-1]) if found else None

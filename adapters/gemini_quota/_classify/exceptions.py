@@ -118,6 +118,5 @@ def _was_for_gemini(error: BaseException) -> bool:
     request = attribute(error, "request") or attribute(error, "request_info")
     url = attribute(request, "url") or attribute(error, "url")
     model = attribute(error, "model") or attribute(error, "model_name")
-    return points_to_gemini(
-        reply=_text(error), address=flatten(f"{url} {model}"), request=flatten(body_of(request))
-    )
+    address = flatten(f"{url} {model}")
+    return points_to_gemini(f"{address} {_text(error)}", flatten(body_of(request)))

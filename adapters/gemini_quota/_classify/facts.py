@@ -6,18 +6,21 @@ from dataclasses import dataclass
 from gemini_quota._classify.codes import read_code, read_status, status_in_prose, status_named
 from gemini_quota._classify.delay import longest_delay
 from gemini_quota._classify.reply import Reply
-from gemini_quota._classify.text import excerpt, field
+from gemini_quota._classify.text import excerpt
 from gemini_quota._classify.vendor import is_foreign
 from gemini_quota._classify.violations import Violation, read_violations
 
 ENVELOPE = r"""(?:["']error["']|\berror): ?\{"""
 # How LangChain reports an error event of the Interactions API, under a status of its own choice.
-_INTERACTION = r"Interaction '[^']{0,200}' on model '[^']{0,200}' \w{1,20}: (?:\[(\w{1,60})\] )?"
+_INTERACTION = (
+    r"Interaction '[^']{0,200}' on model '[^']{0,200}' (\w{1,20})[:.] ?(?:\[(\w{1,60})\] )?"
+)
 # Undoing the escapes left quotes inside the message, so it ends where the next field begins.
 _MESSAGE = (
     r"""\b(?:message["']?:|details =) ?(["'])(.*?)"""
     r"""(?:\1(?=,? ?(?:[}\n]|\Z)|, ?["']?[\w@]{1,40}["']?:)|\Z)"""
 )
+_PROTOBUF_DETAILS = r" \[(?:(?:links|violations|retry_delay) \{|reason: )"
 _MODEL = r"(?:[\w-]{1,40}/){0,7}([a-z][a-z\d]{1,30}-[\w.@-]{0,80}\w)"
 _MODEL_MENTIONS = (
     rf"""\bmodel["']?: ?["']?{_MODEL}""",
@@ -50,9 +53,14 @@ def read_facts(reply: Reply) -> Facts:
     status = read_status(body, code, status or status_in_prose(reply.text.lstrip()))
 
     if event := re.search(_INTERACTION, message):
-        message = message[event.end() :]
-        if event[1]:
-            body, code, status = message, event[1], status_named(event[1])
+        state, sent_code = event.groups()
+        message = message[event.end() :] or message
+        if sent_code:
+            # LangChain's 500 means only that it did not know the code.
+            status = status_named(sent_code) or (None if status == 500 else status)
+            body, code = f"{sent_code} {message}", sent_code
+        elif state == "cancelled":
+            body, code, status = message, None, None
 
     text = " ".join(body.split())
     header_lines = " ".join(re.findall(r"(?i)retry-after.{0,30}", reply.text[:start]))
@@ -64,15 +72,16 @@ def read_facts(reply: Reply) -> Facts:
         model=_model(text) or _model(reply.text),
         delay=longest_delay(f"{header_lines} {text}", reply.headers),
         violations=read_violations(text),
-        foreign=is_foreign(reply.text) and not field("status", body, r"(?-i:[A-Z_]{8,})"),
+        foreign=is_foreign(reply.text),
     )
 
 
 def _message(body: str) -> str:
     if title := re.search(r"<title>([^<]*+)", body):
         return title[1]
-    match = re.search(_MESSAGE, body, re.S)
-    return match[2] if match else body
+    if match := re.search(_MESSAGE, body, re.S):
+        return match[2]
+    return re.split(_PROTOBUF_DETAILS, body, maxsplit=1)[0]
 
 
 def _model(text: str) -> str | None:

@@ -12,6 +12,7 @@ from gemini_quota._diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Dimension, Kin
 
 HOUR = 3_600
 MAX_EVIDENCE = 240
+_MALFORMED = {"INVALID_ARGUMENT", "invalid_request"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +50,7 @@ def violates(decides: Callable[[Violation], bool]) -> Test:
             f"it names the quota {chosen.name}{figure}",
             None if general else chosen.dimension,
             chosen.limit,
-            chosen.quota_id or chosen.metric or None,
+            chosen.quota_id or chosen.metric or chosen.about,
         )
 
     return test
@@ -60,12 +61,17 @@ def without_limit(test: Test) -> Test:
     return lambda facts: (finding := test(facts)) and replace(finding, limit=None)
 
 
+def unless_invalid(test: Test) -> Test:
+    """A malformed request is quoted back, and a prompt's words must not close a pool."""
+    return lambda facts: None if facts.code in _MALFORMED else test(facts)
+
+
 def names_window(window: str) -> Test:
     def test(facts: Facts) -> Finding | None:
         if facts.violations or window_in(facts.message) != window:
             return None
         dimension = Violation(about=facts.message).dimension
-        return Finding("its message names the window", dimension)
+        return Finding("its message says which window ran out", dimension)
 
     return test
 
@@ -94,7 +100,7 @@ INVALID = {None, 400, 413, 500}
 
 RULES: tuple[tuple[Kind, Container[int | None], Test], ...] = (
     (Kind.SPEND_RATE, QUOTA, says(wordings.SPEND_RATE)),
-    (Kind.BILLING, ANY, says(wordings.BILLING)),
+    (Kind.BILLING, ANY, unless_invalid(says(wordings.BILLING))),
     (Kind.BILLING, {402}, has_status),
     (Kind.STORAGE_QUOTA, QUOTA, violates(lambda v: v.is_storage)),
     (Kind.STORAGE_QUOTA, REFUSED, says(wordings.STORAGE)),
@@ -112,6 +118,7 @@ RULES: tuple[tuple[Kind, Container[int | None], Test], ...] = (
     # A window in the message outranks the code, which is too_many_requests for nearly everything.
     (Kind.DAILY_QUOTA, {429}, names_window("day")),
     (Kind.RATE_LIMIT, {429}, names_window("min")),
+    (Kind.RATE_LIMIT, {429}, names_window("second")),
     (Kind.DAILY_QUOTA, {429}, has_code("quota_exceeded")),
     (Kind.DAILY_QUOTA, REFUSED, says(wordings.DAILY_QUOTA)),
     (Kind.RATE_LIMIT, REFUSED, says(wordings.RATE_LIMIT)),

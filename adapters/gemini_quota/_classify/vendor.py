@@ -3,22 +3,28 @@
 import re
 
 _GEMINI = r"gemini|gemma|generativelanguage|aiplatform|cloudcode-pa|ai\.(?:google\.)?dev|vertex.?ai"
-_GOOGLE_SHAPE = r"""google\.rpc\.|RESOURCE_EXHAUSTED|status["']: ?["'][A-Z_]{8,}["']"""
-_OTHERS = (
+_ASKS_FOR_GEMINI = r'"model": ?"[\w/-]{0,40}gemini'
+_GOOGLE_STATUS = r"""google\.rpc\.|RESOURCE_EXHAUSTED|status["']: ?["'][A-Z_]{8,}["']"""
+_GOOGLE_PAGE = r"\)!!1</title>"
+_OTHER_VENDORS = (
     r"openai\.com|anthropic|\bgroq\b|\bgpt-\d|\bclaude-|insufficient_quota|overloaded_error"
-    r"|ThrottlingException|api\.github\.com|\b(?!type\.|www\.|oauth2\.)\w++\.googleapis\.com"
+    r"|ThrottlingException|api\.github\.com"
 )
+_OTHER_GOOGLE_SERVICES = r"\b(?!type\.|www\.|oauth2\.)\w++\.googleapis\.com"
 
 
-def points_to_gemini(*, reply: str, address: str, request: str) -> bool:
-    """Whether the reply, the URL or the model asked for shows that the call went to Gemini."""
-    if re.search(_GEMINI, f"{address} {reply}", re.I):
+def points_to_gemini(text: str, request: str = "") -> bool:
+    """Whether a reply and its address, or the request's body, show a call to Gemini."""
+    if re.search(_GEMINI, text, re.I) or re.search(_ASKS_FOR_GEMINI, request):
         return True
-    if re.search(r'"model": ?"[\w/-]{0,40}gemini', request):
-        return True
-    return bool(re.search(_GOOGLE_SHAPE, reply)) and not is_foreign(f"{address} {reply}")
+    return bool(re.search(f"{_GOOGLE_STATUS}|{_GOOGLE_PAGE}", text)) and not is_foreign(text)
 
 
 def is_foreign(text: str) -> bool:
     """Whether the text names another service and not Gemini."""
-    return bool(re.search(_OTHERS, text, re.I)) and not re.search(_GEMINI, text, re.I)
+    if re.search(_GEMINI, text, re.I):
+        return False
+    if re.search(_OTHER_GOOGLE_SERVICES, text):
+        return True
+    # Gemini may well name another vendor, when asked for its model.
+    return bool(re.search(_OTHER_VENDORS, text, re.I)) and not re.search(_GOOGLE_STATUS, text)

@@ -12,9 +12,10 @@ MAX_VIOLATIONS = 16
 
 _COUNT = r"\d{1,15}\b"
 _WINDOW = r"(?:per[ _-]?|/)(day|min(?=ute|\b)|hour|second)|\bdaily\b"
+_BARE_ID = r"\b(?:Generate|Embed|Predict)\w{0,80}Per(?:Day|Minute)[\w-]{0,80}"
 _SENTENCES = (
     r"exceeded for metric: (?P<metric>[\w./-]{1,200})(?:, limit: (?P<limit>\d{1,15}))?"
-    r"(?:, model: [\w./-]{1,200})?(?:, description: (?P<about>[^.*]{1,200}))?",
+    r"(?:, model: [\w./-]{1,200})?(?:, description: (?P<about>[^.*'\"]{1,200}))?",
     r"exceeded for quota metric '(?P<metric>[^']{1,200})' and limit '(?P<about>[^']{1,200})'",
     r"exceeded for (?P<metric>aiplatform\.googleapis\.com/\w{1,200})",
     r"\(limit: (?P<limit>\d[\d,]{0,14}) (?P<about>[^()]{1,200})",
@@ -51,9 +52,9 @@ class Violation:
             return None
         if "token" in self.words:
             return "input_tokens"
-        if "request" in self.words:
-            return "requests"
-        return "images" if "image" in self.words else None
+        if re.search(r"images[ _]?per", self.words):
+            return "images"
+        return "requests" if "req" in self.words else None
 
 
 def window_in(text: str) -> str | None:
@@ -70,10 +71,12 @@ def read_violations(body: str) -> list[Violation]:
         twin = next((line for line in stated if _same_quota(line, detail)), None)
         if twin:
             stated.remove(twin)
-        violations.append(
-            replace(detail, limit=twin.limit) if twin and detail.limit is None else detail
-        )
+            limit = twin.limit if detail.limit is None else detail.limit
+            detail = replace(detail, about=twin.about, limit=limit)
+        violations.append(detail)
     violations += stated
+    if not violations:
+        return [Violation(name) for name in re.findall(_BARE_ID, body)[:MAX_VIOLATIONS]]
     if _all_zero(violations):
         return [replace(violation, limit=0) for violation in violations]
     return violations

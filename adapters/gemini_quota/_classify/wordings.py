@@ -29,7 +29,7 @@ PAID_ONLY = _any(
 )
 DAILY_QUOTA = _any(r"\bQUOTA_EXHAUSTED\b", r"(?:exhausted|reached) your daily .{0,40}?quota")
 IDENTICAL_PAYLOAD = r"identical (?:request )?payloads?"
-RATE_LIMIT = _any(r"""["']RATE_LIMIT_EXCEEDED["']""", r"quota will reset (?:after|in)")
+RATE_LIMIT = _any(r"\bRATE_LIMIT_EXCEEDED\b", r"quota will reset (?:after|in)")
 CAPACITY = _any(
     r"CAPACITY_EXHAUSTED",
     r"no capacity available",

@@ -1,0 +1,18 @@
+"""The `gemini-quota` command."""
+
+import click
+
+from gemini_quota._cli.explain import explain
+from gemini_quota._cli.report import report
+from gemini_quota._cli.simulate import simulate
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="gemini-quota")
+def main() -> None:
+    """Understand Gemini's quota errors and what your app did about them."""
+
+
+main.add_command(explain)
+main.add_command(report)
+main.add_command(simulate)

@@ -1,0 +1,39 @@
+"""Read the events of a JSON Lines file, one at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TextIO
+
+from gemini_quota._event_lines import decode
+from gemini_quota._events import Event
+
+MAX_LINE = 100_000
+MAX_LISTED = 10
+
+
+@dataclass(slots=True)
+class EventFile:
+    """Skips broken lines and keeps count: one line cut by a full disk should not cost the rest."""
+
+    file: TextIO
+    broken: int = 0
+    problems: dict[int, str] = field(default_factory=dict)
+    """What is wrong with the first few broken lines, by their number."""
+
+    def __iter__(self) -> Iterator[Event]:
+        pieces = iter(partial(self.file.readline, MAX_LINE), "")
+        for number, line in enumerate(pieces, 1):
+            if len(line) == MAX_LINE and not line.endswith("\n"):
+                next((piece for piece in pieces if piece.endswith("\n")), None)
+                self._skip(number, f"it is longer than {MAX_LINE:,} characters")
+            elif not line.isspace():
+                try:
+                    yield decode(line)
+                except ValueError as error:
+                    self._skip(number, str(error)[:200])
+
+    def _skip(self, number: int, problem: str) -> None:
+        self.broken += 1
+        if self.broken <= MAX_LISTED:
+            self.problems[number] = problem

@@ -1,0 +1,87 @@
+"""`gemini-quota explain`: what a pasted error means."""
+
+import time
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import TextIO
+
+import click
+
+from gemini_quota._advice import advice, cause, duration, waiting
+from gemini_quota._classify.log import last_error
+from gemini_quota._cli.terminal import TEXT_FILE, echo_json, heading, json_option, labelled
+from gemini_quota._diagnosis import Diagnosis, Kind
+from gemini_quota._midnight import TRUSTED_DELAY, daily_reset, next_midnight, pacific
+
+MAX_INPUT = 5_000_000
+
+
+@click.command()
+@click.argument("file", type=TEXT_FILE, default="-")
+@json_option
+def explain(file: TextIO, as_json: bool) -> None:
+    """Say what a Gemini error means and what to do.
+
+    FILE, or standard input, holds an error, a traceback or up to 5 million characters of a log.
+    Of several errors, the last is explained. If there is none, the exit status is 1.
+    """
+    if file.isatty():
+        click.echo("Paste the error, then press Ctrl-D (on Windows, Ctrl-Z and Enter).", err=True)
+    text = file.read(MAX_INPUT + 1)
+    if len(text) > MAX_INPUT:
+        raise click.ClickException(
+            f"The input is longer than {MAX_INPUT:,} characters. Pass the part with the error, "
+            "as in: tail -n 5000 app.log | gemini-quota explain"
+        )
+    diagnosis = last_error(text)
+    now = time.time()
+    if as_json:
+        echo_json(_as_data(diagnosis or Diagnosis(Kind.OTHER), now))
+    elif diagnosis:
+        click.echo(_as_text(diagnosis, now))
+    if diagnosis is None:
+        raise click.ClickException(
+            "No Gemini error found. Give the whole error or traceback, as UTF-8 text."
+        )
+
+
+def _as_data(diagnosis: Diagnosis, now: float) -> dict[str, object]:
+    daily = diagnosis.kind is Kind.DAILY_QUOTA
+    reset = _local(daily_reset(now, diagnosis.retry_after))
+    return {
+        **asdict(diagnosis),
+        "cause": cause(diagnosis),
+        "waiting_helps": waiting(diagnosis.kind),
+        "resets_at": reset.isoformat(timespec="seconds") if daily else None,
+        "advice": advice(diagnosis.kind),
+    }
+
+
+def _as_text(diagnosis: Diagnosis, now: float) -> str:
+    kind, delay = diagnosis.kind, diagnosis.retry_after
+    rows = [
+        ("Model", diagnosis.model),
+        ("Evidence", diagnosis.evidence[:1].upper() + diagnosis.evidence[1:] + "."),
+        ("Message", " ".join(diagnosis.message.split())),
+        ("Server's delay", None if delay is None else duration(delay)),
+        ("Waiting helps?", waiting(kind)),
+        ("Resets", _resets(delay, now) if kind is Kind.DAILY_QUOTA else None),
+        ("What to do", advice(kind)),
+    ]
+    return f"{heading(f'{kind}: {cause(diagnosis)}')}\n\n{labelled(rows)}"
+
+
+def _resets(delay: float | None, now: float) -> str:
+    def when(moment: float) -> str:
+        return f"{_local(moment):%a %H:%M %Z}, in {duration(moment - now)}"
+
+    if delay is not None and delay > TRUSTED_DELAY:
+        return f"{when(daily_reset(now, delay))}, if the error has only just happened."
+    return (
+        f"{when(next_midnight(now, pacific()))} (midnight Pacific, as documented), "
+        f"or {when(next_midnight(now, UTC))} (midnight UTC, as has been observed)."
+    )
+
+
+def _local(moment: float) -> datetime:
+    return datetime.fromtimestamp(moment, UTC).astimezone()

@@ -1,0 +1,139 @@
+"""Add up events, for each model of each pool."""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from gemini_quota._classify.violations import Violation
+from gemini_quota._diagnosis import IDENTICAL_PAYLOAD, Kind
+from gemini_quota._events import Event
+from gemini_quota._midnight import pacific
+
+MAX_POINTS = 1_000
+_LIMIT_NAMES = {"requests": "rpm", "input_tokens": "tpm"}
+
+
+class Minute(NamedTuple):
+    number: int
+    """Minutes since the epoch."""
+    requests: int
+    input_tokens: int
+    output_tokens: int
+    refusals: int
+
+    @property
+    def start(self) -> datetime:
+        return datetime.fromtimestamp(self.number * 60, UTC)
+
+
+@dataclass(slots=True)
+class Totals:
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    refusals: int = 0
+
+
+@dataclass(slots=True)
+class Usage:
+    """One model of one pool. Requests and tokens are those answered, as a quota counts them."""
+
+    pool: str
+    model: str
+    events: Counter[str] = field(default_factory=Counter)
+    refusals: Counter[str] = field(default_factory=Counter)
+    waited: float = 0.0
+    peak_rpm: int = 0
+    peak_tpm: int = 0
+    days: dict[str, Totals] = field(default_factory=dict)
+    curve: dict[int, Totals] = field(default_factory=dict)
+    """The busiest minute's figures in each of the summary's steps, by the step's number."""
+    limits_met: dict[str, tuple[datetime, int | None]] = field(default_factory=dict)
+    """When "rpm" or "tpm" last refused a request, and the figure that the server gave."""
+
+    @property
+    def suggested_limits(self) -> dict[str, int]:
+        """Only a limit that was met is known: as the server stated it, else as much as passed."""
+        peaks = {"rpm": self.peak_rpm, "tpm": self.peak_tpm}
+        limits = {name: stated or peaks[name] for name, (_, stated) in self.limits_met.items()}
+        return {name: limit for name, limit in sorted(limits.items()) if limit}
+
+    def add_event(self, event: Event) -> None:
+        self.events[event.type] += 1
+        if event.type == "answer":
+            self.waited += event.wait
+        elif event.type == "refusal":
+            self.refusals[event.kind or Kind.OTHER] += 1
+            if name := _limit_name(event):
+                latest = self.limits_met.get(name)
+                if latest is None or latest[0] <= event.time:
+                    self.limits_met[name] = event.time, event.limit
+
+    def add_minute(self, minute: Minute, step: int) -> None:
+        self.peak_rpm = max(self.peak_rpm, minute.requests)
+        self.peak_tpm = max(self.peak_tpm, minute.input_tokens)
+        day = self.days.setdefault(str(minute.start.astimezone(pacific()).date()), Totals())
+        day.requests += minute.requests
+        day.input_tokens += minute.input_tokens
+        day.output_tokens += minute.output_tokens
+        day.refusals += minute.refusals
+        point = self.curve.setdefault(step, Totals())
+        point.requests = max(point.requests, minute.requests)
+        point.input_tokens = max(point.input_tokens, minute.input_tokens)
+        point.refusals = max(point.refusals, minute.refusals)
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    start: datetime
+    end: datetime
+    """The end of the last minute with an event."""
+    step: int
+    """Minutes to a point of each curve."""
+    usages: list[Usage]
+
+
+def summarise(events: Iterable[Event]) -> Summary | None:
+    """`None` if there are no events. They may come in any order."""
+    usages: dict[tuple[str, str], tuple[int, Usage]] = {}
+
+    def rows() -> Iterator[tuple[int, ...]]:
+        for event in events:
+            key = event.pool, event.model
+            if key not in usages:
+                usages[key] = len(usages), Usage(*key)
+            index, usage = usages[key]
+            usage.add_event(event)
+            served = event.requests, event.input_tokens, event.output_tokens
+            counts = served if event.type == "answer" else (0, 0, 0)
+            yield index, int(event.time.timestamp() // 60), *counts, event.type == "refusal"
+
+    # A nameless database lives in a temporary file, so sorting by minute takes little memory.
+    with closing(sqlite3.connect("")) as database:
+        database.execute("CREATE TABLE events (usage, minute, requests, input, output, refused)")
+        database.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows())
+        if not usages:
+            return None
+        in_order = [usage for _, usage in usages.values()]
+        first, last = database.execute("SELECT min(minute), max(minute) FROM events").fetchone()
+        step = (last - first) // MAX_POINTS + 1
+        for index, *figures in database.execute(
+            "SELECT usage, minute, sum(requests), sum(input), sum(output), sum(refused) "
+            "FROM events GROUP BY usage, minute ORDER BY usage, minute"
+        ):
+            minute = Minute(*figures)
+            in_order[index].add_minute(minute, (minute.number - first) // step)
+
+    start, end = (datetime.fromtimestamp(number * 60, UTC) for number in (first, last + 1))
+    in_order.sort(key=lambda usage: (-usage.events["answer"], usage.pool, usage.model))
+    return Summary(start, end, step, in_order)
+
+
+def _limit_name(refusal: Event) -> str | None:
+    if refusal.kind is not Kind.RATE_LIMIT or refusal.quota_id == IDENTICAL_PAYLOAD:
+        return None
+    return _LIMIT_NAMES.get(Violation(refusal.quota_id or "").dimension or "")

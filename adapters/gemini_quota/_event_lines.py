@@ -1,0 +1,40 @@
+"""An event as a line of JSON: what the hook writes and the report reads."""
+
+from dataclasses import asdict, dataclass
+
+import msgspec
+
+from gemini_quota._events import Event
+
+FORMAT = 1
+_LARGEST = 10**12
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Line(Event):
+    format: int = FORMAT
+
+
+_DECODER = msgspec.json.Decoder(_Line)
+
+
+def encode(event: Event) -> bytes:
+    return msgspec.json.encode({"format": FORMAT, **asdict(event)}) + b"\n"
+
+
+def decode(line: str) -> Event:
+    """Raises `ValueError`, saying what is wrong, for a line that is not an event."""
+    try:
+        event = _DECODER.decode(line)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from error
+    if event.format != FORMAT:
+        raise ValueError(f"it has format {event.format}, and this version reads format {FORMAT}")
+    if event.time.tzinfo is None:
+        raise ValueError("its time has no UTC offset")
+    if not 1970 <= event.time.year < 3000:
+        raise ValueError(f"its time is in the year {event.time.year}")
+    figures = event.requests, event.input_tokens, event.output_tokens, event.wait, event.limit or 0
+    if min(figures) < 0 or max(figures) > _LARGEST:
+        raise ValueError("one of its figures is negative or impossibly large")
+    return event

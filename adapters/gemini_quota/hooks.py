@@ -1,0 +1,103 @@
+"""Ready-made hooks for `QuotaGuard(on_event=...)`."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from gemini_quota._event_lines import encode
+from gemini_quota._events import Event
+from gemini_quota._extras import needs_extra
+
+if TYPE_CHECKING:
+    from opentelemetry.metrics import MeterProvider
+
+__all__ = ["JsonLines", "OpenTelemetry"]
+
+_WAIT_BUCKETS = (0, 1, 2, 5, 10, 30, 60, 120, 300, 600, 3_600)
+
+
+class JsonLines:
+    """Appends each event to a file as one line of JSON, for `gemini-quota report`.
+
+    Threads and processes may share a file on a local POSIX disk, and it may be rotated at any time.
+
+    Raises:
+        OSError: If the file cannot be written.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self._append(b"")
+
+    def __call__(self, event: Event) -> None:
+        self._append(encode(event))
+
+    def __repr__(self) -> str:
+        return f"JsonLines({str(self.path)!r})"
+
+    def _append(self, data: bytes) -> None:
+        # One unbuffered write in append mode lands whole, so writers need no lock.
+        with self.path.open("ab", buffering=0) as file:
+            file.write(data)
+
+
+class OpenTelemetry:
+    """Records each event in OpenTelemetry metrics and on the current span.
+
+    | Metric | Instrument | Attributes, besides `gen_ai.request.model` |
+    |---|---|---|
+    | `gemini_quota.events` | counter | `gemini_quota.type`, `gemini_quota.kind` |
+    | `gemini_quota.tokens` | counter, of answers | `gen_ai.token.type` |
+    | `gemini_quota.wait` | histogram of the seconds that each answer waited | |
+
+    The pool is on span events only: a service with a key for each tenant has many.
+
+    Args:
+        meter_provider: The default is the global one, even if that is set later.
+    """
+
+    def __init__(self, meter_provider: "MeterProvider | None" = None) -> None:
+        with needs_extra("otel", "The OpenTelemetry hook"):
+            from opentelemetry import metrics, trace
+
+        self._meter_provider = meter_provider
+        self._current_span = trace.get_current_span
+        meter = metrics.get_meter("gemini_quota", meter_provider=meter_provider)
+        self._events = meter.create_counter(
+            "gemini_quota.events", "{event}", "Answers, refusals and what was done about them."
+        )
+        self._tokens = meter.create_counter(
+            "gemini_quota.tokens", "{token}", "Tokens of answered requests."
+        )
+        self._wait = meter.create_histogram(
+            "gemini_quota.wait",
+            "s",
+            "How long each answered call waited.",
+            explicit_bucket_boundaries_advisory=_WAIT_BUCKETS,
+        )
+
+    def __call__(self, event: Event) -> None:
+        model = {"gen_ai.request.model": event.model}
+        kind = {"gemini_quota.kind": event.kind.value} if event.kind else {}
+        self._events.add(1, {**model, "gemini_quota.type": event.type, **kind})
+        if event.type == "answer":
+            self._tokens.add(event.input_tokens, {**model, "gen_ai.token.type": "input"})
+            self._tokens.add(event.output_tokens, {**model, "gen_ai.token.type": "output"})
+            self._wait.record(event.wait, model)
+
+        span = self._current_span()
+        if span.is_recording():
+            fields = {
+                f"gemini_quota.{name}": value
+                for name, value in asdict(event).items()
+                if name not in ("type", "time", "model", "kind") and value not in (None, "")
+            }
+            span.add_event(f"gemini_quota.{event.type}", {**model, **kind, **fields})
+
+    # Instruments hold locks, which would make a guarded model impossible to copy or pickle.
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[type[Self], tuple["MeterProvider | None"]]:
+        return type(self), (self._meter_provider,)
