@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from gemini_quota import QuotaGuard
+from gemini_quota.testing import FakeGemini, VirtualClock
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -21,3 +24,19 @@ def clean_environment(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("GOOGLE_", "GEMINI_", "LANGSMITH_", "LANGCHAIN_")):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def clock():
+    return VirtualClock()
+
+
+@pytest.fixture
+def gemini(clock, clean_environment):
+    with FakeGemini(clock=clock) as gemini:
+        yield gemini
+
+
+@pytest.fixture
+def guard(clock):
+    return QuotaGuard(clock=clock)

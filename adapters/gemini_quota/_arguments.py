@@ -23,20 +23,26 @@ def chosen_models(model: Any, models: Any, stock: type) -> list[Any]:
     return entries
 
 
-def model_list(argument: str, models: Any, stock: type | tuple[type, ...]) -> list[Any]:
+def model_list(argument: str, models: Any, stock: type) -> list[Any]:
     if isinstance(models, str) or not isinstance(models, Sequence):
         raise TypeError(f'{argument} must be a list, as in {argument}=["gemini-flash-latest"].')
     for entry in models:
-        check_model(entry, stock)
+        _check_model(entry, stock)
     return list(models)
 
 
-def check_model(entry: Any, stock: type | tuple[type, ...]) -> None:
+def _check_model(entry: Any, stock: type) -> None:
     if isinstance(entry, str) and not entry.strip():
         raise ValueError('A model\'s name is blank. Give one such as "gemini-flash-latest".')
     if not isinstance(entry, str) and not isinstance(entry, stock):
-        wanted = (stock[0] if isinstance(stock, tuple) else stock).__name__
-        raise TypeError(f"A model is a name or a {wanted}; got a {type(entry).__name__}.")
+        raise TypeError(f"A model is a name or a {stock.__name__}; got a {type(entry).__name__}.")
+
+
+def chosen_embedding_model(model: Any, settings: Collection[str], stock: type) -> Any:
+    if "models" in settings or "fallbacks" in settings or isinstance(model, list | tuple):
+        raise TypeError("Give one embedding model: vectors of two models cannot share an index.")
+    _check_model(model, stock)
+    return model
 
 
 def chosen_guard(guard: Any) -> QuotaGuard:

@@ -9,7 +9,7 @@ from gemini_quota._events import Event
 logger = logging.getLogger("gemini_quota")
 
 _EPISODE_GAP = 600.0
-"""An episode ends with a recovery, or when nothing has been heard of it for this long."""
+"""An episode ends when the model is refused again after recovering, or after this long unheard."""
 _MOST_MODELS = 4096
 
 _episodes: OrderedDict[tuple[str, str], dict[object, tuple[float]]] = OrderedDict()
@@ -20,18 +20,29 @@ def log_event(event: Event) -> None:
         level = logging.DEBUG
     elif event.type in ("refusal", "recovery"):
         level = logging.INFO
+        _note_turn(event)
     else:
         level = logging.WARNING if _begins_episode(event) else logging.DEBUG
-    if event.type == "recovery":
-        _episodes.pop((event.pool, event.model), None)
     logger.log(level, "%s: %s", event.model, event.detail)
 
 
-def _begins_episode(event: Event) -> bool:
-    heard = _episodes.setdefault((event.pool, event.model), {})
+def _heard_of(event: Event) -> dict[object, tuple[float]]:
     if len(_episodes) > _MOST_MODELS:
         with suppress(KeyError):
             _episodes.popitem(last=False)
+    return _episodes.setdefault((event.pool, event.model), {})
+
+
+def _note_turn(event: Event) -> None:
+    heard = _heard_of(event)
+    if event.type == "recovery":
+        heard["recovery"] = (event.time.timestamp(),)
+    elif heard.pop("recovery", None):
+        heard.clear()
+
+
+def _begins_episode(event: Event) -> bool:
+    heard = _heard_of(event)
     # setdefault is atomic and the tuple is ours alone, so of many threads only one finds its own.
     key, now = (event.type, event.kind), (event.time.timestamp(),)
     last = heard.setdefault(key, now)

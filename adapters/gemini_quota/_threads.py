@@ -38,3 +38,11 @@ def in_background(blocks: bool, function: Callable[..., object], *args: Any) -> 
         _workers().submit(contextvars.copy_context().run, function, *args)
     else:
         function(*args)
+
+
+def outside_loop(function: Callable[..., R], *args: Any) -> R:
+    """Call a blocking function that cannot stand a running event loop, and wait for it."""
+    if not in_event_loop():
+        return function(*args)
+    with ThreadPoolExecutor(max_workers=1) as thread:
+        return thread.submit(contextvars.copy_context().run, function, *args).result()

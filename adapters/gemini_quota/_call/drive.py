@@ -7,7 +7,7 @@ from tenacity import AsyncRetrying, RetryCallState, Retrying, retry_if_result
 
 from gemini_quota._call.call import Call
 from gemini_quota._call.chooser import Pause
-from gemini_quota._call.exchange import Attempt, Exchange, Reading, T
+from gemini_quota._call.exchange import Attempt, Reading, T, Unary
 from gemini_quota._policy import Policy
 from gemini_quota._threads import in_background, in_event_loop, off_loop
 
@@ -17,7 +17,7 @@ R = TypeVar("R")
 _MOST_ATTEMPTS = 1_000
 
 
-def run(policy: Policy, exchange: Exchange[T]) -> T:
+def run(policy: Policy, exchange: Unary[T]) -> T:
     def send(attempt: Attempt) -> tuple[T, Reading]:
         answer = exchange.send(attempt)
         return answer, exchange.read(answer)
@@ -28,7 +28,7 @@ def run(policy: Policy, exchange: Exchange[T]) -> T:
     return call.annotate(answer, reading)
 
 
-async def arun(policy: Policy, exchange: Exchange[T]) -> T:
+async def arun(policy: Policy, exchange: Unary[T]) -> T:
     async def send(attempt: Attempt) -> tuple[T, Reading]:
         answer = await exchange.asend(attempt)
         return answer, exchange.read(answer)

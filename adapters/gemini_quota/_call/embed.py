@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from gemini_quota._call.call import Divide
 from gemini_quota._call.drive import arun, run
-from gemini_quota._call.exchange import Exchange
+from gemini_quota._call.exchange import Unary
 from gemini_quota._error import QuotaError
 from gemini_quota._policy import Policy
 from gemini_quota._prompt import Turn
@@ -19,17 +19,16 @@ MOST_TEXTS = 100
 """In one request."""
 
 
-class EmbeddingExchange(Exchange[Vectors], ABC):
+class EmbeddingExchange(Unary[Vectors], ABC):
     """One request for `texts`."""
 
     shrinkable = False
 
-    def __init__(self, route: Route, texts: Sequence[str], *, bulk: bool) -> None:
+    def __init__(self, route: Route, texts: Sequence[str]) -> None:
         self.routes = (route,)
         self.turns = (Turn("user", tuple(texts)),)
         # Gemini counts each text of a batch as a request.
         self.requests = len(texts)
-        self.bulk = bulk
 
 
 class _Job:

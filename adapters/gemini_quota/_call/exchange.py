@@ -1,6 +1,7 @@
 """What an integration provides for a call. It translates, and decides nothing."""
 
 from abc import ABC, abstractmethod
+from base64 import urlsafe_b64decode
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
@@ -15,8 +16,8 @@ REPORT_KEY = "gemini_quota"
 SIGNED_AT_KEY = "gemini_quota_endpoint"
 """Marks a message whose thought signatures are not from the chain's first endpoint."""
 
-PLACEHOLDER_SIGNATURE = "skip_thought_signature_validator"
-"""Accepted by every endpoint. It is URL-safe base64, so as bytes it is sent as this text."""
+PLACEHOLDER_SIGNATURE = urlsafe_b64decode("skip_thought_signature_validator")
+"""Accepted by every endpoint. The SDK encodes it again, so the server sees those words."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +49,7 @@ class Reading:
     output_tokens: int = 0
 
 
-class Exchange(ABC, Generic[T]):
+class Exchange(Generic[T]):
     """One call in a framework's terms. `T` is its answer, or a chunk of a stream."""
 
     error: ClassVar[type[QuotaError]] = QuotaError
@@ -70,13 +71,6 @@ class Exchange(ABC, Generic[T]):
     home: str | None = None
     """The endpoint that unmarked signatures are from, if not that of the first route."""
 
-    @abstractmethod
-    def send(self, attempt: Attempt) -> T:
-        """Send exactly one request."""
-
-    @abstractmethod
-    async def asend(self, attempt: Attempt) -> T: ...
-
     def read(self, answer: T) -> Reading:
         return Reading(has_content=True, finished=True)
 
@@ -85,3 +79,12 @@ class Exchange(ABC, Generic[T]):
 
     def means_cut_short(self, error: Exception) -> bool:
         return False
+
+
+class Unary(Exchange[T], ABC):
+    @abstractmethod
+    def send(self, attempt: Attempt) -> T:
+        """Send exactly one request."""
+
+    @abstractmethod
+    async def asend(self, attempt: Attempt) -> T: ...

@@ -1,6 +1,6 @@
 """Streams. Until the first content they are retried like any call; after it, never."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing, closing
 from dataclasses import replace
@@ -13,7 +13,7 @@ from gemini_quota._policy import Policy
 from gemini_quota._threads import off_loop
 
 
-class StreamExchange(Exchange[T]):
+class Streaming(Exchange[T], ABC):
     usage_adds_up: ClassVar[bool]
     """Each chunk reports its own usage, rather than the total so far."""
 
@@ -31,7 +31,7 @@ class StreamExchange(Exchange[T]):
 class _Progress(Generic[T]):
     """One attempt's stream so far."""
 
-    def __init__(self, call: Call[T], exchange: StreamExchange[T]) -> None:
+    def __init__(self, call: Call[T], exchange: Streaming[T]) -> None:
         self._call = call
         self._exchange = exchange
         self._texts: list[str] = []
@@ -71,7 +71,7 @@ class _Progress(Generic[T]):
         return chunks
 
 
-def stream(policy: Policy, exchange: StreamExchange[T]) -> Generator[T, None, None]:
+def stream(policy: Policy, exchange: Streaming[T]) -> Generator[T, None, None]:
     call = Call(policy, exchange, streaming=True)
 
     def begin(attempt: Attempt) -> tuple[tuple[Generator[T, None, None], _Progress[T]], Reading]:
@@ -100,7 +100,7 @@ def stream(policy: Policy, exchange: StreamExchange[T]) -> Generator[T, None, No
         call.finish(progress.reading)
 
 
-async def astream(policy: Policy, exchange: StreamExchange[T]) -> AsyncGenerator[T, None]:
+async def astream(policy: Policy, exchange: Streaming[T]) -> AsyncGenerator[T, None]:
     call = Call(policy, exchange, streaming=True)
 
     async def begin(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from gemini_quota._diagnosis import Diagnosis, Kind
 from gemini_quota._ledger.pace import BLUR
 from gemini_quota._ledger.state import Claim, Closure, ModelState, PoolState, unexpired
-from gemini_quota._ledger.window import MEASURES, Load, Measure, add, total, wait_for_room
+from gemini_quota._ledger.window import MEASURES, Load, Measure, add, after, total, wait_for_room
 from gemini_quota._remedy import REMEDIES, Action
 
 TRANSIT = 1.0
@@ -132,6 +132,10 @@ def _paced(
                 early |= wait > BLUR and not pace.crowded
             elif over and (not used or pace.may_test(window, measure, size, now)):
                 beyond[measure] = used
+                # A test that overtook an earlier call would get that call refused in its stead.
+                in_transit = total(after(entry.reserved, now), measure)
+                if in_transit > pace.negligible and not pace.tests_passed:
+                    holds.append(Hold(_minute_limit(measure, pace.limit), 0.0, TRANSIT))
             else:
                 limits.append(pace.limit)
         if not limits:

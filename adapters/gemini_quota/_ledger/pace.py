@@ -43,6 +43,10 @@ class Pace:
     def crowded(self) -> bool:
         return self.limit < (self.stated or 0)
 
+    @property
+    def negligible(self) -> int:
+        return self.limit // 20
+
     def test_due(self, now: float) -> bool:
         longest = _BETWEEN_TESTS_WHEN_CROWDED if self.crowded else _LONGEST_BETWEEN_TESTS
         return self.answers_to_test == 0 or now - self.refused_at >= longest
@@ -54,7 +58,7 @@ class Pace:
         leaving = used - total(after(window, now - MINUTE + BLUR), measure)
         return (
             self.test_due(now)
-            and leaving <= self.limit // 20
+            and leaving <= self.negligible
             and used <= self.limit + size * self.tests_passed
         )
 

@@ -1,0 +1,9 @@
+"""gemini-quota for LlamaIndex."""
+
+from gemini_quota._extras import needs_extra
+
+with needs_extra("llamaindex", "llama_index.llms.gemini_quota"):
+    from llama_index.llms.gemini_quota._llm import QuotaAwareLLM
+    from llama_index.llms.gemini_quota._postprocessor import QuotaAwarePostprocessor
+
+__all__ = ["QuotaAwareLLM", "QuotaAwarePostprocessor"]

@@ -1,0 +1,126 @@
+"""`QuotaAwareEmbeddings`."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from google.genai.types import EmbedContentConfig, HttpOptions, HttpRetryOptions
+from langchain_core.embeddings import Embeddings
+from langchain_google_genai import GoogleGenerativeAIEmbeddings
+from tqdm.auto import tqdm
+
+from gemini_quota import QuotaGuard
+from gemini_quota._arguments import check_settings, chosen_embedding_model, chosen_guard
+from gemini_quota._call.embed import MOST_TEXTS, EmbeddingExchange, Vectors, aembed, embed
+from gemini_quota._call.exchange import Attempt
+from gemini_quota._guard import policy_of
+from gemini_quota._route import Account, Route
+from langchain_gemini_quota._error import GoogleQuotaError
+
+Stock = GoogleGenerativeAIEmbeddings
+
+
+class QuotaAwareEmbeddings(Embeddings):
+    """Gemini's embeddings, retried batch by batch. It never changes the model or cuts a text.
+
+    When it gives up, `QuotaError.partial` holds the vectors of the leading texts.
+
+    Args:
+        model: A name, or a configured `GoogleGenerativeAIEmbeddings`, which is left unchanged.
+        guard: By default `QuotaGuard()`.
+        show_progress: Show a progress bar while embedding documents.
+        **kwargs: The keywords of `GoogleGenerativeAIEmbeddings`.
+    """
+
+    def __init__(
+        self,
+        *,
+        model: str | Stock,
+        guard: QuotaGuard | None = None,
+        show_progress: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        check_settings(kwargs, [chosen_embedding_model(model, kwargs, Stock)])
+        self.guard = chosen_guard(guard)
+        self.show_progress = show_progress
+        self._stock = Stock(model=model, **kwargs) if isinstance(model, str) else model
+        self.model = self._stock.model
+
+    def embed_documents(self, texts: list[str], **kwargs: Any) -> Vectors:
+        """Takes the stock model's keywords: `batch_size`, `task_type`, `titles` and so on."""
+        with self._job(texts, **kwargs) as job:
+            return embed(policy_of(self.guard), *job)
+
+    async def aembed_documents(self, texts: list[str], **kwargs: Any) -> Vectors:
+        with self._job(texts, **kwargs) as job:
+            return await aembed(policy_of(self.guard), *job)
+
+    def embed_query(self, text: str, **kwargs: Any) -> list[float]:
+        return embed(policy_of(self.guard), lambda _: _Query(self._stock, [text], kwargs), [1])[0]
+
+    async def aembed_query(self, text: str, **kwargs: Any) -> list[float]:
+        exchange = _Query(self._stock, [text], kwargs)
+        return (await aembed(policy_of(self.guard), lambda _: exchange, [1]))[0]
+
+    @contextmanager
+    def _job(
+        self,
+        texts: list[str],
+        batch_size: int = MOST_TEXTS,
+        titles: list[str] | None = None,
+        **kwargs: Any,
+    ) -> Iterator[tuple[Callable[[slice], EmbeddingExchange], list[int], Callable[[int], object]]]:
+        if batch_size < 1:
+            raise ValueError(f"batch_size must be at least 1; got {batch_size}.")
+
+        def exchange(batch: slice) -> EmbeddingExchange:
+            return _Documents(
+                self._stock, texts[batch], kwargs | {"titles": titles and titles[batch]}
+            )
+
+        # The stock model's own batches, so that it has none of ours to split again.
+        batches = self._stock._prepare_batches(texts, min(batch_size, MOST_TEXTS))
+        bar = tqdm(total=len(texts), desc="Embedding", unit="text", disable=not self.show_progress)
+        with bar:
+            yield exchange, [len(batch) for batch in batches], bar.update
+
+    def __repr__(self) -> str:
+        return f"QuotaAwareEmbeddings(model={self.model!r})"
+
+
+class _Documents(EmbeddingExchange):
+    error = GoogleQuotaError
+    bulk = True
+
+    def __init__(self, stock: Stock, texts: list[str], kwargs: dict[str, Any]) -> None:
+        timeout = (stock.request_options or {}).get("timeout")
+        super().__init__(Route(stock.model, Account.of(stock.client), timeout=timeout), texts)
+        self._stock, self._texts, self._kwargs = stock, texts, kwargs
+
+    def send(self, attempt: Attempt) -> Vectors:
+        return self._model(attempt).embed_documents(self._texts, **self._kwargs)
+
+    async def asend(self, attempt: Attempt) -> Vectors:
+        return await self._model(attempt).aembed_documents(self._texts, **self._kwargs)
+
+    def _model(self, attempt: Attempt) -> Stock:
+        """The stock model has no option for a timeout, so a copy builds its requests with one."""
+        copy = self._stock.model_copy()
+        copy.__dict__["_build_config"] = functools.partial(_config, self._stock, attempt.timeout)
+        return copy
+
+
+class _Query(_Documents):
+    bulk = False
+
+    def send(self, attempt: Attempt) -> Vectors:
+        return [self._model(attempt).embed_query(self._texts[0], **self._kwargs)]
+
+    async def asend(self, attempt: Attempt) -> Vectors:
+        return [await self._model(attempt).aembed_query(self._texts[0], **self._kwargs)]
+
+
+def _config(stock: Stock, timeout: float, **kwargs: Any) -> EmbedContentConfig:
+    options = HttpOptions(timeout=int(timeout * 1000), retry_options=HttpRetryOptions(attempts=1))
+    return stock._build_config(**kwargs).model_copy(update={"http_options": options})

@@ -1,0 +1,136 @@
+"""LangChain's messages, to the guard's terms and back."""
+
+from base64 import b64encode
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    FunctionMessage,
+    SystemMessage,
+    ToolMessage,
+)
+from langchain_core.outputs import ChatGeneration
+
+from gemini_quota._call.exchange import PLACEHOLDER_SIGNATURE, SIGNED_AT_KEY, Attempt, Reading
+from gemini_quota._prompt import Role, Turn
+from gemini_quota._tokens import MEDIA_TOKENS, estimate
+
+Block = str | dict[str, Any]
+
+_PLACEHOLDER = b64encode(PLACEHOLDER_SIGNATURE).decode()
+_CALL_SIGNATURES = "__gemini_function_call_thought_signatures__"
+_SIGNATURE_FIELDS = ("signature", "thought_signature")
+_THOUGHT_FIELDS = ("thinking", "reasoning")
+_CALL_BLOCKS = ("tool_call", "tool_call_chunk", "function_call", "function_call_signature")
+_ROLES: tuple[tuple[type[BaseMessage], Role], ...] = (
+    (SystemMessage, "system"),
+    (AIMessage, "model"),
+    (ToolMessage, "tool"),
+    (FunctionMessage, "tool"),
+)
+
+
+def to_turn(message: BaseMessage) -> Turn:
+    blocks = _blocks(message)
+    calls = message.tool_calls if isinstance(message, AIMessage) else []
+    signed = _CALL_SIGNATURES in message.additional_kwargs or any(map(_is_signed, blocks))
+    return Turn(
+        role=next((role for kind, role in _ROLES if isinstance(message, kind)), "user"),
+        texts=tuple(text for text in map(_text, blocks) if text is not None),
+        fixed_tokens=sum(map(_fixed_tokens, blocks)) + sum(estimate(str(call)) for call in calls),
+        calls_tools=bool(calls),
+        signed=signed,
+        signed_at=message.response_metadata.get(SIGNED_AT_KEY),
+    )
+
+
+def for_attempt(messages: Sequence[BaseMessage], attempt: Attempt) -> list[BaseMessage]:
+    """The messages to send. Those that change are copies."""
+    result = list(messages)
+    for position in attempt.resign:
+        result[position] = _resigned(result[position])
+    if attempt.cut is None:
+        return result
+    for (position, nth), text in attempt.cut.texts.items():
+        result[position] = _with_text(result[position], nth, text)
+    return [kept for position, kept in enumerate(result) if position not in attempt.cut.dropped]
+
+
+def read(generation: ChatGeneration) -> Reading:
+    message = generation.message
+    assert isinstance(message, AIMessage)
+    reason = (generation.generation_info or {}).get("finish_reason")
+    blocked = (message.response_metadata.get("prompt_feedback") or {}).get("block_reason")
+    broken_call = reason == "MALFORMED_FUNCTION_CALL"
+    calls = message.tool_calls or message.invalid_tool_calls
+    calls_tools = bool(calls or getattr(message, "tool_call_chunks", None))
+    other_content = "audio" in message.additional_kwargs or any(
+        map(_fixed_tokens, _blocks(message))
+    )
+    usage = message.usage_metadata
+    return Reading(
+        text=generation.text,
+        has_content=bool(generation.text) or calls_tools or other_content,
+        calls_tools=calls_tools or broken_call,
+        finished=bool(reason or blocked),
+        cut_short=reason == "MAX_TOKENS" or broken_call,
+        input_tokens=usage["input_tokens"] if usage else 0,
+        output_tokens=usage["output_tokens"] if usage else 0,
+    )
+
+
+def _blocks(message: BaseMessage) -> Sequence[Block]:
+    return [message.content] if isinstance(message.content, str) else message.content
+
+
+def _text(block: Block) -> str | None:
+    if isinstance(block, str):
+        return block
+    return block.get("text") if block.get("type") == "text" else None
+
+
+def _fixed_tokens(block: Block) -> int:
+    if isinstance(block, str) or block.get("type") in ("text", *_CALL_BLOCKS):
+        return 0
+    if (kind := block.get("type")) in _THOUGHT_FIELDS:
+        return estimate(str(block.get(kind) or ""))
+    return MEDIA_TOKENS
+
+
+def _with_text(message: BaseMessage, nth: int, text: str) -> BaseMessage:
+    if isinstance(message.content, str):
+        return message.model_copy(update={"content": text})
+    blocks = list(message.content)
+    position = [at for at, block in enumerate(blocks) if _text(block) is not None][nth]
+    block = blocks[position]
+    blocks[position] = text if isinstance(block, str) else block | {"text": text}
+    return message.model_copy(update={"content": blocks})
+
+
+def _is_signed(block: Block) -> bool:
+    if isinstance(block, str):
+        return False
+    return any(map(block.get, _SIGNATURE_FIELDS)) or _is_signed(block.get("extras") or "")
+
+
+def _with_placeholder(block: Block) -> Block:
+    if isinstance(block, str) or not _is_signed(block):
+        return block
+    changes: dict[str, Any] = {
+        field: _PLACEHOLDER for field in _SIGNATURE_FIELDS if block.get(field)
+    }
+    if block.get("extras"):
+        changes["extras"] = _with_placeholder(block["extras"])
+    return block | changes
+
+
+def _resigned(message: BaseMessage) -> BaseMessage:
+    changes: dict[str, Any] = {}
+    if isinstance(message.content, list):
+        changes["content"] = [_with_placeholder(block) for block in message.content]
+    if isinstance(message, AIMessage) and message.tool_calls:
+        signatures = {call["id"]: _PLACEHOLDER for call in message.tool_calls}
+        changes["additional_kwargs"] = message.additional_kwargs | {_CALL_SIGNATURES: signatures}
+    return message.model_copy(update=changes)

@@ -1,0 +1,42 @@
+"""The text model `GoogleGenerativeAI`, which is a thin layer over a chat model."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from langchain_core.callbacks import CallbackManagerForLLMRun
+from langchain_core.outputs import GenerationChunk, LLMResult
+from langchain_google_genai import GoogleGenerativeAI
+
+from langchain_gemini_quota._cache import caching_whole_answers
+from langchain_gemini_quota._chat import QuotaAwareChatModel
+
+
+class GuardedTextModel(GoogleGenerativeAI):
+    @classmethod
+    def of(cls, model: GoogleGenerativeAI, chat: QuotaAwareChatModel) -> "GuardedTextModel":
+        # Validation would build a stock client again.
+        fields = {name: getattr(model, name) for name in cls.model_fields} | {"client": chat}
+        return cls.model_construct(model.model_fields_set, **fields)
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        return {**super()._identifying_params, "models": self.client._names()}
+
+    def generate(self, *args: Any, **kwargs: Any) -> LLMResult:
+        return GoogleGenerativeAI.generate(caching_whole_answers(self), *args, **kwargs)
+
+    async def agenerate(self, *args: Any, **kwargs: Any) -> LLMResult:
+        return await GoogleGenerativeAI.agenerate(caching_whole_answers(self), *args, **kwargs)
+
+    def _stream(
+        self,
+        prompt: str,
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **kwargs: Any,
+    ) -> Iterator[GenerationChunk]:
+        # Given the run manager, both layers would report each token.
+        for chunk in super()._stream(prompt, stop, None, **kwargs):
+            if run_manager:
+                run_manager.on_llm_new_token(chunk.text, chunk=chunk)
+            yield chunk

@@ -1,0 +1,35 @@
+"""The SDK client beneath LlamaIndex's Gemini model and its embeddings."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from google.genai.types import HttpOptions
+
+
+@contextmanager
+def naming_the_key() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        if "No API key" not in str(error):
+            raise
+        raise ValueError("No Gemini API key. Set GOOGLE_API_KEY, or pass api_key=….") from error
+
+
+def timeout_of(client: Any, http_options: Any) -> float | None:
+    """The user's timeout in seconds: the request's, else the client's."""
+    milliseconds = _plain(http_options).get("timeout") or client._api_client._http_options.timeout
+    return milliseconds / 1000 if milliseconds else None
+
+
+def one_request(http_options: Any, timeout: float) -> dict[str, Any]:
+    """The user's options for a request, with a timeout and without the SDK's retries."""
+    return _plain(http_options) | {"timeout": int(timeout * 1000), "retry_options": {"attempts": 1}}
+
+
+def _plain(http_options: Any) -> dict[str, Any]:
+    if not http_options:
+        return {}
+    options = HttpOptions.model_validate(http_options)
+    return {name: value for name, value in options if value is not None}

@@ -1,0 +1,139 @@
+"""One call to a chain of stock models: a chat, or a structured prediction."""
+
+import inspect
+from collections.abc import AsyncGenerator, Generator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any
+
+from llama_index.core.base.llms.types import ChatMessage, ChatResponse, MessageRole
+from llama_index.llms.gemini_quota import _messages, _stock
+from llama_index.llms.gemini_quota._stock import Stock
+
+from gemini_quota._call.exchange import REPORT_KEY, SIGNED_AT_KEY, Attempt, Reading, T, Unary
+from gemini_quota._call.stream import Streaming
+from gemini_quota._threads import outside_loop
+
+
+class _Request(Unary[T], Streaming[T]):
+    """The stock methods below the callbacks, so that those see one call, on the wrapper."""
+
+    raises_when_cut = True
+    usage_adds_up = False
+    methods: tuple[str, str, str, str]
+    """To send and to stream, each sync and async."""
+
+    def __init__(
+        self, models: Sequence[Stock], messages: Sequence[ChatMessage], kwargs: dict[str, Any]
+    ) -> None:
+        self._models, self._messages, self._kwargs = models, list(messages), kwargs
+        overrides = _stock.overrides_of(kwargs)
+        self._configs = [_stock.config_of(model, overrides) for model in models]
+        self.routes = list(map(_stock.route_of, models, self._configs))
+        self.turns = [_messages.to_turn(message) for message in messages]
+
+    def _invoke(
+        self, method: str, model: Stock, messages: list[ChatMessage], kwargs: dict[str, Any]
+    ) -> Any:
+        return getattr(model, method)(messages, **kwargs)
+
+    def _begin(self, method: str, attempt: Attempt) -> Any:
+        config = _stock.for_attempt(self._configs[attempt.index], attempt)
+        messages = _messages.for_attempt(self._messages, attempt)
+        kwargs = self._kwargs | {"generation_config": config}
+        return self._invoke(method, self._models[attempt.index], messages, kwargs)
+
+    def _call(self, method: str, attempt: Attempt) -> Any:
+        if limiter := self._models[attempt.index].rate_limiter:
+            limiter.acquire()
+        # Its sync methods call asyncio.run, which fails in a running loop, as in a notebook.
+        return outside_loop(self._begin, method, attempt)
+
+    async def _acall(self, method: str, attempt: Attempt) -> Any:
+        if limiter := self._models[attempt.index].rate_limiter:
+            await limiter.async_acquire()
+        return await self._begin(method, attempt)
+
+    def send(self, attempt: Attempt) -> Any:
+        return self._call(self.methods[0], attempt)
+
+    async def asend(self, attempt: Attempt) -> Any:
+        return await self._acall(self.methods[1], attempt)
+
+    def open(self, attempt: Attempt) -> Generator[T, None, None]:
+        yield from self._call(self.methods[2], attempt)
+
+    async def aopen(self, attempt: Attempt) -> AsyncGenerator[T, None]:
+        async with aclosing(await self._acall(self.methods[3], attempt)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+
+class Chat(_Request[ChatResponse]):
+    methods = ("_chat", "_achat", "_stream_chat", "_astream_chat")
+
+    def read(self, answer: ChatResponse) -> Reading:
+        return _messages.read(answer)
+
+    def annotate(
+        self, answer: ChatResponse, report: dict[str, Any], signed_at: str | None
+    ) -> ChatResponse:
+        answer.additional_kwargs = answer.additional_kwargs | {REPORT_KEY: report}
+        if signed_at:
+            answer.message.additional_kwargs[SIGNED_AT_KEY] = signed_at
+        return answer
+
+    def means_cut_short(self, error: Exception) -> bool:
+        reasons = ("MAX_TOKENS", "MALFORMED_FUNCTION_CALL")
+        return isinstance(error, RuntimeError) and str(error).endswith(reasons)
+
+    def unfinished(self, last: ChatResponse | None) -> list[ChatResponse]:
+        """The stock model drops a last chunk that has no parts, and the finish reason with it."""
+        last = last or ChatResponse(message=ChatMessage(role=MessageRole.ASSISTANT))
+        return [last.model_copy(update={"delta": ""})]
+
+
+@dataclass(frozen=True)
+class _Formatted:
+    """Stands in for a prompt template whose messages are settled."""
+
+    messages: list[ChatMessage]
+
+    def format_messages(self) -> list[ChatMessage]:
+        return self.messages
+
+
+class Prediction(_Request[Any]):
+    methods = (
+        "structured_predict",
+        "astructured_predict",
+        "stream_structured_predict",
+        "astream_structured_predict",
+    )
+    structured = True
+
+    def __init__(
+        self,
+        models: Sequence[Stock],
+        messages: Sequence[ChatMessage],
+        kwargs: dict[str, Any],
+        output_cls: type,
+    ) -> None:
+        super().__init__(models, messages, kwargs)
+        self._output_cls = output_cls
+
+    def _invoke(
+        self, method: str, model: Stock, messages: list[ChatMessage], kwargs: dict[str, Any]
+    ) -> Any:
+        without_span = inspect.unwrap(getattr(type(model), method))
+        return without_span(model, self._output_cls, _Formatted(messages), kwargs)
+
+    def read(self, answer: Any) -> Reading:
+        return Reading(has_content=True)
+
+    def means_cut_short(self, error: Exception) -> bool:
+        """The stock model does not look at the finish reason here. It fails to parse the JSON."""
+        return isinstance(error, ValueError)
+
+    def unfinished(self, last: Any) -> list[Any]:
+        return []

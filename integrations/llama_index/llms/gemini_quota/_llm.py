@@ -1,0 +1,238 @@
+"""`QuotaAwareLLM`."""
+
+import inspect
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from llama_index.core.base.llms import generic_utils as convert
+from llama_index.core.base.llms.types import (
+    ChatMessage,
+    ChatResponse,
+    ChatResponseAsyncGen,
+    ChatResponseGen,
+    CompletionResponse,
+    CompletionResponseAsyncGen,
+    CompletionResponseGen,
+    LLMMetadata,
+)
+from llama_index.core.llms.callbacks import llm_chat_callback, llm_completion_callback
+from llama_index.core.llms.function_calling import FunctionCallingLLM
+from llama_index.core.llms.llm import ToolSelection
+from llama_index.core.prompts import PromptTemplate
+from llama_index.core.types import Model, PydanticProgramMode
+from llama_index.llms.gemini_quota import _stock
+from llama_index.llms.gemini_quota._exchange import Chat, Prediction
+from llama_index.llms.gemini_quota._pickling import state_of
+from llama_index.llms.gemini_quota._stock import Stock
+from pydantic import Field, PrivateAttr, field_serializer
+
+from gemini_quota import QuotaGuard
+from gemini_quota._arguments import check_settings, chosen_guard, chosen_models
+from gemini_quota._call.drive import arun, run
+from gemini_quota._call.stream import astream, stream
+from gemini_quota._guard import policy_of
+from gemini_quota._route import Account
+
+Keywords = dict[str, Any] | None
+
+# A configured model's rate limiter stays with it, and counts each of its requests.
+_ADOPTED = set(FunctionCallingLLM.model_fields) - {"rate_limiter"}
+_STOCK_SETTINGS = set(Stock.model_fields) - set(FunctionCallingLLM.model_fields)
+
+
+class QuotaAwareLLM(FunctionCallingLLM):
+    """Gemini's models, in order of preference, behind one `QuotaGuard`.
+
+    Args:
+        models: Names, or configured `GoogleGenAI` models, which are left unchanged.
+            By default Pro, Flash and Flash-Lite.
+        model: One name or model, for `models=[model]`.
+        guard: By default `QuotaGuard()`.
+        **kwargs: LlamaIndex's own options, such as `system_prompt`, and the keywords of
+            `GoogleGenAI`, for the models that are given by name.
+    """
+
+    models: list[Any]
+    guard: QuotaGuard = Field(exclude=True)
+
+    _stock: list[Stock] = PrivateAttr()
+    _settings: dict[str, Any] = PrivateAttr()
+
+    def __init__(
+        self,
+        model: str | Stock | None = None,
+        *,
+        models: Sequence[str | Stock] | None = None,
+        guard: QuotaGuard | None = None,
+        **kwargs: Any,
+    ) -> None:
+        entries = chosen_models(model, models, Stock)
+        own = {name: kwargs.pop(name) for name in type(self).model_fields if name in kwargs}
+        check_settings(kwargs, entries)
+        guard = chosen_guard(guard)
+        stock = [_stock.build(entry, kwargs) for entry in entries]
+        configured = next((entry for entry in entries if not isinstance(entry, str)), stock[0])
+        adopted = {name: getattr(configured, name) for name in _ADOPTED}
+        super().__init__(**(adopted | own), models=entries, guard=guard)
+        self._stock, self._settings = stock, kwargs
+        policy_of(guard).adopt(Account.of(stock[0]._client))
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "QuotaAwareLLM"
+
+    @property
+    def metadata(self) -> LLMMetadata:
+        """The same under pressure: given a smaller window, synthesizers would make more calls."""
+        return _stock.shared_metadata(self._stock)
+
+    # Chat and completion
+
+    def _chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
+        return run(policy_of(self.guard), Chat(self._stock, messages, kwargs))
+
+    async def _achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
+        return await arun(policy_of(self.guard), Chat(self._stock, messages, kwargs))
+
+    def _stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseGen:
+        return stream(policy_of(self.guard), Chat(self._stock, messages, kwargs))
+
+    async def _astream_chat(
+        self, messages: Sequence[ChatMessage], **kwargs: Any
+    ) -> ChatResponseAsyncGen:
+        return astream(policy_of(self.guard), Chat(self._stock, messages, kwargs))
+
+    @llm_chat_callback()
+    def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
+        return self._chat(messages, **kwargs)
+
+    @llm_chat_callback()
+    async def achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
+        return await self._achat(messages, **kwargs)
+
+    @llm_chat_callback()
+    def stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseGen:
+        return self._stream_chat(messages, **kwargs)
+
+    @llm_chat_callback()
+    async def astream_chat(
+        self, messages: Sequence[ChatMessage], **kwargs: Any
+    ) -> ChatResponseAsyncGen:
+        return await self._astream_chat(messages, **kwargs)
+
+    @llm_completion_callback()
+    def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponse:
+        return convert.chat_to_completion_decorator(self._chat)(prompt, **kwargs)
+
+    @llm_completion_callback()
+    async def acomplete(
+        self, prompt: str, formatted: bool = False, **kwargs: Any
+    ) -> CompletionResponse:
+        return await convert.achat_to_completion_decorator(self._achat)(prompt, **kwargs)
+
+    @llm_completion_callback()
+    def stream_complete(
+        self, prompt: str, formatted: bool = False, **kwargs: Any
+    ) -> CompletionResponseGen:
+        return convert.stream_chat_to_completion_decorator(self._stream_chat)(prompt, **kwargs)
+
+    @llm_completion_callback()
+    async def astream_complete(
+        self, prompt: str, formatted: bool = False, **kwargs: Any
+    ) -> CompletionResponseAsyncGen:
+        complete = convert.astream_chat_to_completion_decorator(self._astream_chat)
+        return await complete(prompt, **kwargs)
+
+    # Tools
+
+    def _prepare_chat_with_tools(
+        self,
+        tools: Sequence[Any],
+        user_msg: str | ChatMessage | None = None,
+        chat_history: list[ChatMessage] | None = None,
+        verbose: bool = False,
+        allow_parallel_tool_calls: bool = False,
+        tool_required: bool = False,
+        **kwargs: Any,
+    ) -> dict[str, Any]:
+        # The stock model appends to the history that it is given.
+        history = list(chat_history or ())
+        prepare = inspect.unwrap(Stock._prepare_chat_with_tools)
+        options = (verbose, allow_parallel_tool_calls, tool_required)
+        return dict(prepare(self._stock[0], tools, user_msg, history, *options, **kwargs))
+
+    def get_tool_calls_from_response(self, *args: Any, **kwargs: Any) -> list[ToolSelection]:
+        return list(self._stock[0].get_tool_calls_from_response(*args, **kwargs))
+
+    # Structured output. LlamaIndex's other modes are programs that call the methods above.
+
+    def structured_predict(
+        self,
+        output_cls: type[Model],
+        prompt: PromptTemplate,
+        llm_kwargs: Keywords = None,
+        **args: Any,
+    ) -> Any:
+        if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
+            return run(policy_of(self.guard), prediction)
+        return super().structured_predict(output_cls, prompt, llm_kwargs, **args)
+
+    async def astructured_predict(
+        self,
+        output_cls: type[Model],
+        prompt: PromptTemplate,
+        llm_kwargs: Keywords = None,
+        **args: Any,
+    ) -> Any:
+        if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
+            return await arun(policy_of(self.guard), prediction)
+        return await super().astructured_predict(output_cls, prompt, llm_kwargs, **args)
+
+    def stream_structured_predict(
+        self,
+        output_cls: type[Model],
+        prompt: PromptTemplate,
+        llm_kwargs: Keywords = None,
+        **args: Any,
+    ) -> Any:
+        if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
+            return stream(policy_of(self.guard), prediction)
+        return super().stream_structured_predict(output_cls, prompt, llm_kwargs, **args)
+
+    async def astream_structured_predict(
+        self,
+        output_cls: type[Model],
+        prompt: PromptTemplate,
+        llm_kwargs: Keywords = None,
+        **args: Any,
+    ) -> Any:
+        if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
+            return astream(policy_of(self.guard), prediction)
+        return await super().astream_structured_predict(output_cls, prompt, llm_kwargs, **args)
+
+    def _prediction(
+        self, output_cls: type, prompt: PromptTemplate, llm_kwargs: Keywords, args: dict[str, Any]
+    ) -> Prediction | None:
+        if self.pydantic_program_mode != PydanticProgramMode.DEFAULT:
+            return None
+        return Prediction(self._stock, prompt.format_messages(**args), llm_kwargs or {}, output_cls)
+
+    # What it says about itself
+
+    @field_serializer("models")
+    def _names(self, _: object) -> list[str]:
+        return [model.model for model in self._stock]
+
+    def __repr_args__(self) -> list[tuple[str, Any]]:
+        return [("models", self._names(None))]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return state_of(self, self._settings)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """Settings such as `model` and `temperature` read as the first model's."""
+            if name in _STOCK_SETTINGS:
+                return getattr(self._stock[0], name)
+            return super().__getattr__(name)

@@ -1,0 +1,92 @@
+"""LlamaIndex's messages, to the guard's terms and back."""
+
+from collections.abc import Sequence
+
+from llama_index.core.base.llms.types import (
+    ChatMessage,
+    ChatResponse,
+    MessageRole,
+    TextBlock,
+    ThinkingBlock,
+    ToolCallBlock,
+)
+
+from gemini_quota._call.exchange import PLACEHOLDER_SIGNATURE, SIGNED_AT_KEY, Attempt, Reading
+from gemini_quota._prompt import Role, Turn
+from gemini_quota._tokens import MEDIA_TOKENS, estimate
+
+_SIGNATURES = "thought_signatures"
+_ROLES: dict[MessageRole, Role] = {
+    MessageRole.SYSTEM: "system",
+    MessageRole.DEVELOPER: "system",
+    MessageRole.ASSISTANT: "model",
+    MessageRole.CHATBOT: "model",
+    MessageRole.MODEL: "model",
+    MessageRole.TOOL: "tool",
+    MessageRole.FUNCTION: "tool",
+}
+
+
+def to_turn(message: ChatMessage) -> Turn:
+    extras = message.additional_kwargs
+    return Turn(
+        role="tool" if extras.get("tool_call_id") else _ROLES.get(message.role, "user"),
+        texts=tuple(block.text for block in message.blocks if isinstance(block, TextBlock)),
+        fixed_tokens=sum(map(_fixed_tokens, message.blocks)),
+        calls_tools=_calls_tools(message) or bool(extras.get("tool_calls")),
+        signed=any(extras.get(_SIGNATURES) or ()),
+        signed_at=extras.get(SIGNED_AT_KEY),
+    )
+
+
+def for_attempt(messages: Sequence[ChatMessage], attempt: Attempt) -> list[ChatMessage]:
+    """The messages to send. All are copies, because the stock model changes what it is given."""
+    copies = [_copy(message) for message in messages]
+    for position in attempt.resign:
+        blocks = copies[position].blocks
+        copies[position].additional_kwargs[_SIGNATURES] = [
+            PLACEHOLDER_SIGNATURE if isinstance(block, ToolCallBlock) else None for block in blocks
+        ]
+    if attempt.cut is None:
+        return copies
+    for (position, nth), text in attempt.cut.texts.items():
+        [block for block in copies[position].blocks if isinstance(block, TextBlock)][
+            nth
+        ].text = text
+    return [kept for position, kept in enumerate(copies) if position not in attempt.cut.dropped]
+
+
+def read(response: ChatResponse) -> Reading:
+    """Of a whole answer, or of a chunk, whose message is the answer so far."""
+    raw = response.raw or {}
+    usage = raw.get("usage_metadata") or {}
+    output = (usage.get("candidates_token_count") or 0) + (usage.get("thoughts_token_count") or 0)
+    return Reading(
+        text=(response.message.content or "") if response.delta is None else response.delta,
+        has_content=bool(response.message.blocks),
+        calls_tools=_calls_tools(response.message),
+        finished=bool(raw.get("finish_reason")),
+        input_tokens=usage.get("prompt_token_count") or 0,
+        output_tokens=output,
+    )
+
+
+def _calls_tools(message: ChatMessage) -> bool:
+    return any(isinstance(block, ToolCallBlock) for block in message.blocks)
+
+
+def _fixed_tokens(block: object) -> int:
+    if isinstance(block, TextBlock):
+        return 0
+    if isinstance(block, ThinkingBlock):
+        return estimate(block.content or "")
+    if isinstance(block, ToolCallBlock):
+        return estimate(f"{block.tool_name}{block.tool_kwargs}")
+    return MEDIA_TOKENS
+
+
+def _copy(message: ChatMessage) -> ChatMessage:
+    blocks = [block.model_copy() for block in message.blocks]
+    return message.model_copy(
+        update={"blocks": blocks, "additional_kwargs": dict(message.additional_kwargs)}
+    )

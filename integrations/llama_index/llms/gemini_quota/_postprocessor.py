@@ -1,0 +1,32 @@
+"""`QuotaAwarePostprocessor`."""
+
+from llama_index.core.postprocessor.types import BaseNodePostprocessor
+from llama_index.core.schema import NodeWithScore, QueryBundle
+from pydantic import ConfigDict, Field
+
+from gemini_quota import QuotaGuard
+from gemini_quota._guard import policy_of
+from gemini_quota._retrieval import documents_to_keep
+
+
+class QuotaAwarePostprocessor(BaseNodePostprocessor):
+    """Under spend pressure, drops the lowest-scored nodes whole. Otherwise does nothing.
+
+    Args:
+        guard: The guard of the model that will read the nodes.
+    """
+
+    guard: QuotaGuard = Field(default_factory=QuotaGuard, exclude=True)
+
+    model_config = ConfigDict(extra="forbid")
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "QuotaAwarePostprocessor"
+
+    def _postprocess_nodes(
+        self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
+    ) -> list[NodeWithScore]:
+        texts = [node.get_content() for node in nodes]
+        kept = documents_to_keep(policy_of(self.guard), texts, [node.score for node in nodes])
+        return [nodes[position] for position in kept]

@@ -1,0 +1,105 @@
+"""What we need to know about `GoogleGenAI`: how to build one, and its settings, in and out."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from google.genai.types import GenerateContentConfig, ThinkingConfig
+from llama_index.core.llms import LLMMetadata
+from llama_index.core.types import PydanticProgramMode
+from llama_index.llms.gemini_quota._client import naming_the_key, one_request, timeout_of
+from llama_index.llms.google_genai import GoogleGenAI
+
+from gemini_quota._call.exchange import Attempt
+from gemini_quota._route import Account, Route, Thinking
+
+Stock = GoogleGenAI
+Config = dict[str, Any]
+
+# Asking the API would let one retired name fail a chain at start-up. Gemini's text models
+# have these limits; for any other, pass context_window and max_tokens.
+_INPUT_TOKENS = 1_048_576
+_OUTPUT_TOKENS = 65_536
+
+# The wrapper runs the other modes itself.
+_NATIVE = PydanticProgramMode.DEFAULT
+
+
+def build(entry: str | Stock, settings: Mapping[str, Any]) -> Stock:
+    """A stock model that makes no request now, and never retries."""
+    if not isinstance(entry, str):
+        return entry.model_copy(update={"max_retries": 0, "pydantic_program_mode": _NATIVE})
+    window = settings.get("context_window") or _INPUT_TOKENS + _OUTPUT_TOKENS
+    output = settings.get("max_tokens") or min(_OUTPUT_TOKENS, window // 4)
+    config = settings.get("generation_config")
+    ours = {
+        "context_window": window,
+        "max_tokens": output,
+        "max_retries": 0,
+        "generation_config": config and GenerateContentConfig.model_validate(config),
+    }
+    with naming_the_key():
+        model = Stock(entry, **{**settings, **ours})
+    own: Any = model._generation_config
+    if not config:
+        own["max_output_tokens"] = None
+    # Given a generation_config, it drops these.
+    for keyword, field in (
+        ("temperature", "temperature"),
+        ("max_tokens", "max_output_tokens"),
+        ("cached_content", "cached_content"),
+    ):
+        if own[field] is None:
+            own[field] = settings.get(keyword)
+    return model
+
+
+def shared_metadata(models: Sequence[Stock]) -> LLMMetadata:
+    """Limits within which a prompt fits every model."""
+    each = [model.metadata for model in models]
+    output = min(metadata.num_output for metadata in each)
+    prompt = min(metadata.context_window - metadata.num_output for metadata in each)
+    return LLMMetadata(
+        context_window=prompt + output,
+        num_output=output,
+        model_name=each[0].model_name,
+        is_chat_model=True,
+        is_function_calling_model=all(metadata.is_function_calling_model for metadata in each),
+    )
+
+
+def overrides_of(kwargs: Mapping[str, Any]) -> Config:
+    config = kwargs.get("generation_config") or {}
+    return config if isinstance(config, dict) else config.model_dump(exclude_unset=True)
+
+
+def config_of(model: Stock, overrides: Config) -> Config:
+    return {**(model._generation_config or {}), **overrides}
+
+
+def route_of(model: Stock, config: Config) -> Route:
+    thinking = _thinking(config)
+    return Route(
+        model=model.model,
+        account=Account.of(model._client),
+        tier=config.get("service_tier"),
+        thinking=Thinking.of(thinking.get("thinking_level"), thinking.get("thinking_budget")),
+        max_output=config.get("max_output_tokens"),
+        timeout=timeout_of(model._client, config.get("http_options")),
+        cache=config.get("cached_content"),
+    )
+
+
+def for_attempt(config: Config, attempt: Attempt) -> Config:
+    config = config | {"http_options": one_request(config.get("http_options"), attempt.timeout)}
+    if attempt.thinking is not None:
+        level, budget = attempt.thinking
+        thinking = _thinking(config) | {"thinking_level": level, "thinking_budget": budget}
+        config["thinking_config"] = {k: v for k, v in thinking.items() if v is not None} or None
+    if attempt.max_output is not None:
+        config["max_output_tokens"] = attempt.max_output
+    return config
+
+
+def _thinking(config: Config) -> Config:
+    thinking = config.get("thinking_config")
+    return ThinkingConfig.model_validate(thinking).model_dump() if thinking else {}
