@@ -15,7 +15,8 @@ class _Line(Event):
     format: int = FORMAT
 
 
-_DECODER = msgspec.json.Decoder(_Line)
+# Lax, since a file filtered through pandas has 15.0 for 15.
+_DECODER = msgspec.json.Decoder(_Line, strict=False)
 
 
 def encode(event: Event) -> bytes:
@@ -35,6 +36,6 @@ def decode(line: str) -> Event:
     if not 1970 <= event.time.year < 3000:
         raise ValueError(f"its time is in the year {event.time.year}")
     figures = event.requests, event.input_tokens, event.output_tokens, event.wait, event.limit or 0
-    if min(figures) < 0 or max(figures) > _LARGEST:
+    if not all(0 <= figure <= _LARGEST for figure in figures):
         raise ValueError("one of its figures is negative or impossibly large")
     return event

@@ -1,10 +1,10 @@
-import importlib
 import json
 from types import SimpleNamespace
 
 import httpx
 import pytest
 import requests
+from google.auth import exceptions as auth
 from google.genai.errors import ClientError, FunctionInvocationError
 from langchain_google_genai._common import GoogleGenerativeAIError
 
@@ -117,7 +117,6 @@ def test_transport_errors_are_network_bare_or_wrapped(path):
 
 
 def test_a_token_refresh_is_auth_unless_the_network_failed():
-    auth = importlib.import_module("google.auth.exceptions")
     assert classify(auth.RefreshError("Revoked")).kind is Kind.AUTH
     assert classify(caused(auth.RefreshError(), auth.TransportError())).kind is Kind.NETWORK
 

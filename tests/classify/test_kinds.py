@@ -1,6 +1,9 @@
+import re
+
 import pytest
 
 from gemini_quota import Kind, classify
+from gemini_quota._classify import wordings
 from gemini_quota._diagnosis import IDENTICAL_PAYLOAD
 from tests.classify.payloads import (
     DAY,
@@ -183,6 +186,10 @@ def test_a_minute_quota_with_an_hours_delay_is_daily_and_loses_its_figure():
 def test_the_limit_on_identical_payloads_has_its_own_id():
     diagnosis = classify(rpc(429, "Too many identical request payloads per second."))
     assert (diagnosis.kind, diagnosis.quota_id) == (Kind.RATE_LIMIT, IDENTICAL_PAYLOAD)
+
+
+def test_no_wording_has_a_capital_that_could_never_match():
+    assert not re.search(r"(?<![\\?])[A-Z]", wordings.ALL)
 
 
 def test_a_code_never_seen_falls_to_the_http_status():

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from gemini_quota import Diagnosis
 from gemini_quota._cli import main
-from gemini_quota._cli.explain import MAX_INPUT
+from gemini_quota._cli.explain import MAX_INPUT, MAX_LINES
 from tests.classify.payloads import (
     DAY,
     KEY,
@@ -107,8 +107,9 @@ def test_text_with_no_gemini_error_says_so(text):
     assert json.loads(run(text, "--json").stdout)["kind"] == "other"
 
 
-def test_input_past_the_limit_is_refused_with_the_fix():
-    result = run("x" * (MAX_INPUT + 1))
+@pytest.mark.parametrize(("unit", "limit"), [("x", MAX_INPUT), ("x\n", MAX_LINES)])
+def test_input_past_the_limit_is_refused_with_the_fix(unit, limit):
+    result = run(unit * (limit + 1))
     assert result.exit_code == 1
     assert "tail -n" in result.stderr
 

@@ -148,6 +148,10 @@ def test_a_file_saved_on_windows_reads_the_same():
     assert models(lines) == models(TRAFFIC)
 
 
+def test_whole_numbers_may_have_a_point():
+    assert models([encode(event()).replace(b":100,", b":100.0,")]) == models([event()])
+
+
 def test_memory_does_not_grow_with_the_minutes():
     def peak(count):
         tracemalloc.start()

@@ -1,4 +1,7 @@
-"""Tell Gemini's errors apart: exception or response → reply → flat text → facts → kind."""
+"""Tell Gemini's errors apart: exception or response → reply → flat text → facts → kind.
+
+Patterns are strings, which `re` compiles on first use, so importing this costs little.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

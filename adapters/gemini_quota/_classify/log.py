@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from os.path import commonprefix
 
+from gemini_quota._classify import wordings
 from gemini_quota._classify.codes import status_named
 from gemini_quota._classify.facts import ENVELOPE, read_facts
 from gemini_quota._classify.reply import read_reply
@@ -21,6 +22,7 @@ _OPENS_RECORD = re.compile(r".{0,40}?(?:\d\d:\d\d|\b(?:DEBUG|INFO|WARN|WARNING|E
 _CONTINUES_MESSAGE = re.compile(
     r"(?<!\. )(?<!\\n)(?:\* Quota exceeded|Please retry in)|(?<!_model )with base model"
 )
+_WORTH_READING = re.compile(rf"[45]\d\d\b|error|quota|limit|exhausted|{wordings.ALL}")
 _VARIABLE_WORD = re.compile(r"\b(?![45]\d\d\b)(?=[a-z]{0,8}+\d)\w++")
 
 
@@ -36,6 +38,8 @@ def last_error(log: str) -> Diagnosis | None:
         if shape in seen:
             continue
         seen.add(shape)
+        if not _WORTH_READING.search(" ".join(text.lower().split())):
+            continue
         reply = read_reply(text)
         facts = read_facts(reply)
         diagnosis = diagnose(facts)
@@ -64,7 +68,7 @@ def _entries(log: str) -> Iterator[list[str]]:
         # A body that was cut short never closes its brackets.
         in_body = depth > 0 and size < MAX_CHARS
         if lines and (
-            (opens_error and holds_error) or not (in_body or _continues(lines[-1], line, size))
+            (opens_error and holds_error) or not (in_body or _continues(lines, line, size))
         ):
             yield lines
             lines, depth, size, holds_error = [], 0, 0, False
@@ -76,12 +80,13 @@ def _entries(log: str) -> Iterator[list[str]]:
         yield lines
 
 
-def _continues(previous: str, line: str, size: int) -> bool:
+def _continues(lines: list[str], line: str, size: int) -> bool:
     if _CONTINUES_MESSAGE.search(line):
         return True
     # The error that ends a stream does not name the model, but the chunk before it does.
-    if '"modelVersion"' in previous:
+    if '"modelVersion"' in "".join(lines[-2:]):
         return size < MAX_CHARS
+    previous = lines[-1]
     wrapped = len(previous) >= _NARROWEST_WRAP and not previous.rstrip().endswith((".", "}", "]"))
     return wrapped and size < _LONGEST_PROSE and not _OPENS_RECORD.match(line)
 

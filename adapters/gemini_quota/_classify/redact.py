@@ -2,16 +2,13 @@
 
 import re
 
-_SECRET = re.compile(
-    r"""
+_SECRET = r"""(?x)
       AIza[\w-]{8,} | AQ\.[\w.-]{8,} | ya29\.[\w.-]{8,} | \bsk-[\w-]{16,}
     | (?P<label>
           (?i: \b(?:key|access_token)= | api[_-]?key["']?[ ]?[:=][ ]?["']? | \bbearer\s )
       ) [\w.~+/%=-]+
-    """,
-    re.VERBOSE,
-)
+"""
 
 
 def redact(text: str) -> str:
-    return _SECRET.sub(r"\g<label>[redacted]", text)
+    return re.sub(_SECRET, r"\g<label>[redacted]", text)

@@ -28,11 +28,12 @@ Test = Callable[[Facts], Finding | None]
 
 def says(wording: str, dimension: Dimension | None = None, quota_id: str | None = None) -> Test:
     def test(facts: Facts) -> Finding | None:
-        match = re.search(wording, facts.text, re.I)
+        match = re.search(wording, facts.text.lower())
         if not match:
             return None
         limit = match.groupdict().get("limit")
-        return Finding(f'it says "{match[0]}"', dimension, int(limit) if limit else None, quota_id)
+        phrase = facts.text[match.start() : match.end()]
+        return Finding(f'it says "{phrase}"', dimension, int(limit) if limit else None, quota_id)
 
     return test
 

@@ -15,20 +15,20 @@ MAX_DEPTH = 16
 MAX_EXCERPT = 2_000
 
 # A stream holds the model's words before its error, and they may be about anything.
-_MODEL_TEXT = re.compile(r"""(["'])text\1: ?(?:"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?)""")
-_ESCAPE = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|([nrt]))?")
-_COLOUR = re.compile(r"\x1b\[[0-?]*+[ -/]*+[@-~]")
-_BLANK = re.compile(r"(?:[^\S\n]|[\x00-\x09\x0b-\x1f\x7f-\x9f\u2500-\u257f\ud800-\udfff\ufeff])+")
-_PROTOBUF_PAIR = re.compile(r'\{\s*+key: "([\w.-]++)"\s*+value: ("[^"]*+")\s*+\}')
+_MODEL_TEXT = r"""(["'])text\1: ?(?:"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?)"""
+_ESCAPE = r"\\++(?:u([0-9a-fA-F]{4})|([nrt]))?"
+_COLOUR = r"\x1b\[[0-?]*+[ -/]*+[@-~]"
+_BLANK = r"(?:[^\S\n]|[\x00-\x09\x0b-\x1f\x7f-\x9f\u2500-\u257f\ud800-\udfff\ufeff])+"
+_PROTOBUF_PAIR = r'\{\s*+key: "([\w.-]++)"\s*+value: ("[^"]*+")\s*+\}'
 
 
 def flatten(body: object) -> str:
     if isinstance(body, bytes | bytearray | memoryview):
         body = str(body, "utf-8", "replace")
     text = _clip(body) if isinstance(body, str) else _spell_out(body)
-    text = _ESCAPE.sub(_unescape, _MODEL_TEXT.sub("", text))
-    text = _BLANK.sub(" ", without_colours(text))
-    return redact(_PROTOBUF_PAIR.sub(r'"\1": \2', text))
+    text = re.sub(_ESCAPE, _unescape, re.sub(_MODEL_TEXT, "", text))
+    text = re.sub(_BLANK, " ", without_colours(text))
+    return redact(re.sub(_PROTOBUF_PAIR, r'"\1": \2', text))
 
 
 def field(name: str, text: str, value: str = r"[\w./-]{1,200}") -> str | None:
@@ -44,7 +44,7 @@ def excerpt(text: str, length: int = MAX_EXCERPT) -> str:
 
 
 def without_colours(text: str) -> str:
-    return _COLOUR.sub("", text)
+    return re.sub(_COLOUR, "", text)
 
 
 def _clip(text: str, length: int = MAX_CHARS) -> str:

@@ -1,7 +1,8 @@
-"""The phrases that give an error away, as case-insensitive patterns.
+"""The phrases that give an error away, as patterns for lower-cased text.
 
 Each must be specific enough to stand without a status: "billing", "quota" and "capacity" all
-appear in errors of several kinds. Gaps are bounded, which keeps matching linear.
+appear in errors of several kinds. Gaps are bounded, which keeps matching linear, and
+`re.IGNORECASE` would make it several times slower.
 """
 
 
@@ -15,23 +16,23 @@ BILLING = _any(
     r"monthly (?:spend(?:ing)?|usage|billing) (?:limit|cap)",
     r"prepa(?:y|id|yment) (?:credits?|balance)",
     r"credits (?:are|have been) (?:depleted|exhausted)",
-    r"BILLING_(?:DISABLED|NOT_ACTIVE)",
+    r"billing_(?:disabled|not_active)",
     r"billing account.{0,80}?(?:disabled|closed|suspended|delinquent|past due|good standing)",
     r"requires billing to be enabled",
     r"billing (?:is not enabled|(?:is|has been) disabled)",
     r"not available in your country.{0,20}?enable billing",
     r"dunning decision",
 )
-STORAGE = _any(r"CachedContentStorage", r"file_?storage_?bytes", r"storage (?:quota|limit)")
+STORAGE = _any(r"cachedcontentstorage", r"file_?storage_?bytes", r"storage (?:quota|limit)")
 PAID_ONLY = _any(
     r"(?:doesn.t|does not) have a free (?:quota )?tier",
     r"only (?:accessible|available) (?:to|on|for) (?:billed users|paid (?:plans|tiers?))",
 )
-DAILY_QUOTA = _any(r"\bQUOTA_EXHAUSTED\b", r"(?:exhausted|reached) your daily .{0,40}?quota")
+DAILY_QUOTA = _any(r"\bquota_exhausted\b", r"(?:exhausted|reached) your daily .{0,40}?quota")
 IDENTICAL_PAYLOAD = r"identical (?:request )?payloads?"
-RATE_LIMIT = _any(r"\bRATE_LIMIT_EXCEEDED\b", r"quota will reset (?:after|in)")
+RATE_LIMIT = _any(r"\brate_limit_exceeded\b", r"quota will reset (?:after|in)")
 CAPACITY = _any(
-    r"CAPACITY_EXHAUSTED",
+    r"capacity_exhausted",
     r"no capacity available",
     r"exceeded the provisioned throughput",
     # Vertex's shared pool. The Gemini API's bare 429 reads "Resource has been exhausted".
@@ -63,7 +64,7 @@ CONTEXT_OVERFLOW = _any(
 MISSING_RESOURCE = _any(
     r"permission to access the file",
     r"cached ?content.{0,60}?(?:not found|expired)",
-    r"\b(?:files|cachedContents)/[\w-]{1,80}\W{1,3}(?:is |was )?not found",
+    r"\b(?:files|cachedcontents)/[\w-]{1,80}\W{1,3}(?:is |was )?not found",
 )
 MODEL_UNAVAILABLE = _any(
     r"model_not_found",
@@ -72,32 +73,32 @@ MODEL_UNAVAILABLE = _any(
     r"\b(?:this|the|requested) model (?:is |was |has been )?"
     r"(?:not found|no longer available|deprecated|retired|discontinued|does not exist)",
     r"\bmodel (?:is )?not found",
-    r"is not found for API version",
+    r"is not found for api version",
     r"no endpoints found for",
 )
 AUTH = _any(
-    r"API[ _]key (?:not valid|expired|not found|was reported as leaked)",
-    r"pass a valid API key",
-    r"API_KEY_(?:INVALID|EXPIRED|\w{1,30}_BLOCKED)",
-    r"CONSUMER_(?:SUSPENDED|INVALID)|SERVICE_DISABLED",
+    r"api[ _]key (?:not valid|expired|not found|was reported as leaked)",
+    r"pass a valid api key",
+    r"api_key_(?:invalid|expired|\w{1,30}_blocked)",
+    r"consumer_(?:suspended|invalid)|service_disabled",
     r"consumer .{1,120}? has been suspended",
     r"project has been denied access",
-    r"API has not been used in project",
-    r"location is not supported for the API",
+    r"api has not been used in project",
+    r"location is not supported for the api",
     r"(?:invalid|missing required) authentication credential",
     r"insufficient authentication scopes",
     r"allow unregistered callers",
-    r"API keys are not supported by this API",
-    r"google\.auth\.exceptions\.(?:DefaultCredentials|Refresh)Error",
+    r"api keys are not supported by this api",
+    r"google\.auth\.exceptions\.(?:defaultcredentials|refresh)error",
 )
 NETWORK = _any(
-    r"httpx2?\.(?:(?:Connect|Read|Write|Pool)(?:Error|Timeout)|RemoteProtocolError)",
-    r"aiohttp\.client_exceptions\.(?:Client(?:Connect|OS|Payload)|Server)\w{1,30}",
-    r"requests\.exceptions\.(?:ConnectionError|(?:Connect|Read)Timeout)",
-    r"Google(?:Connection|Timeout)Error:|google\.auth\.exceptions\.TransportError",
+    r"httpx2?\.(?:(?:connect|read|write|pool)(?:error|timeout)|remoteprotocolerror)",
+    r"aiohttp\.client_exceptions\.(?:client(?:connect|os|payload)|server)\w{1,30}",
+    r"requests\.exceptions\.(?:connectionerror|(?:connect|read)timeout)",
+    r"google(?:connection|timeout)error:|google\.auth\.exceptions\.transporterror",
     r"server disconnected without sending a response",
-    r"failed to connect to all addresses|DNS resolution failed",
-    r"TypeError: fetch failed",
+    r"failed to connect to all addresses|dns resolution failed",
+    r"typeerror: fetch failed",
 )
 OVERLOADED = _any(
     r"model is overloaded",
@@ -109,12 +110,14 @@ OVERLOADED = _any(
 )
 BAD_REQUEST = _any(
     r"request contains an invalid argument",
-    r"invalid JSON payload received",
+    r"invalid json payload received",
     r"unable to submit request because",
     r"request payload size exceeds",
     r"(?:missing a|corrupted|invalid) thought[ _]signature|thought signature is not valid",
     r"thinking[ _](?:level|budget).{0,40}?(?:not supported|invalid)|only works in thinking mode",
-    r"CachedContent.{0,80}?(?:has to be the same|can not be used)",
-    r"\bGenerateContentRequest\.\w{1,40}",
+    r"cachedcontent.{0,80}?(?:has to be the same|can not be used)",
+    r"\bgeneratecontentrequest\.\w{1,40}",
     r"function (?:call|response) turn comes immediately after",
 )
+
+ALL = _any(*(pattern for name, pattern in globals().items() if name.isupper()))

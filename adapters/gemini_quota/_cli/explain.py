@@ -14,6 +14,7 @@ from gemini_quota._diagnosis import Diagnosis, Kind
 from gemini_quota._midnight import TRUSTED_DELAY, daily_reset, next_midnight, pacific
 
 MAX_INPUT = 5_000_000
+MAX_LINES = 200_000
 
 
 @click.command()
@@ -22,16 +23,16 @@ MAX_INPUT = 5_000_000
 def explain(file: TextIO, as_json: bool) -> None:
     """Say what a Gemini error means and what to do.
 
-    FILE, or standard input, holds an error, a traceback or up to 5 million characters of a log.
+    FILE, or standard input, holds an error, a traceback or a log of up to 5 million characters.
     Of several errors, the last is explained. If there is none, the exit status is 1.
     """
     if file.isatty():
         click.echo("Paste the error, then press Ctrl-D (on Windows, Ctrl-Z and Enter).", err=True)
     text = file.read(MAX_INPUT + 1)
-    if len(text) > MAX_INPUT:
+    if len(text) > MAX_INPUT or text.count("\n") > MAX_LINES:
         raise click.ClickException(
-            f"The input is longer than {MAX_INPUT:,} characters. Pass the part with the error, "
-            "as in: tail -n 5000 app.log | gemini-quota explain"
+            f"The input is longer than {MAX_INPUT:,} characters or {MAX_LINES:,} lines. "
+            "Pass the part with the error, as in: tail -n 5000 app.log | gemini-quota explain"
         )
     diagnosis = last_error(text)
     now = time.time()
