@@ -3,6 +3,7 @@
 import click
 
 from gemini_quota._cli.explain import explain
+from gemini_quota._cli.ledger import reset, status
 from gemini_quota._cli.report import report
 from gemini_quota._cli.simulate import simulate
 
@@ -15,4 +16,6 @@ def main() -> None:
 
 main.add_command(explain)
 main.add_command(report)
+main.add_command(reset)
 main.add_command(simulate)
+main.add_command(status)

@@ -1,6 +1,7 @@
 """How the outcome of a request changes the ledger."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 
 from gemini_quota._diagnosis import Diagnosis, Kind
@@ -11,6 +12,7 @@ from gemini_quota._ledger.window import Load, Measure, add, after, total
 from gemini_quota._midnight import daily_reset
 from gemini_quota._remedy import HOUR, MINUTE, REMEDIES, STREAK, Action, backoff, server_delay
 
+_FREE_TIER = re.compile(r"free.?tier", re.IGNORECASE)
 _OUTPUT_PRICE = 6
 """An output token, in input tokens."""
 _LOWEST_SPEND_LIMIT = 2_000_000
@@ -102,7 +104,7 @@ def refused(state: PoolState, refusal: Refusal, now: float) -> tuple[PoolState, 
     cause = replace(refusal.diagnosis, message="", evidence="")
     state = abandoned(state, ticket, now)
     if cause.quota_id:
-        state = replace(state, free_tier="freetier" in cause.quota_id.lower().replace("_", ""))
+        state = replace(state, free_tier=bool(_FREE_TIER.search(cause.quota_id)))
     entry = state.current(ticket.model, now)
     ruling = Ruling(cause, REMEDIES[cause.kind].action)
 

@@ -46,4 +46,10 @@ def _sqlite(path: Path) -> Store:
 def _redis(url: str) -> Store:
     from gemini_quota._stores.redis import RedisStore
 
-    return RedisStore(url)
+    try:
+        return RedisStore(url)
+    except ValueError:
+        # Its message may quote a part of the password.
+        raise ValueError(
+            "The Redis URL is malformed. Write 'redis://:password@host:6379/0'."
+        ) from None

@@ -1,0 +1,67 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from gemini_quota import QuotaGuard
+from gemini_quota._cli import main
+from gemini_quota.testing import Failure, FakeGemini
+from langchain_gemini_quota import QuotaAwareChatModel
+from tests.names import FLASH, PRO
+
+
+def run(*arguments, **options):
+    return CliRunner().invoke(main, arguments, **options)
+
+
+@pytest.fixture
+def store(tmp_path):
+    """Two pools, in each of which Pro's day is spent and Flash has met a minute limit."""
+    url = f"sqlite:///{tmp_path}/quota.db"
+    with FakeGemini() as gemini:
+        for pool in ("batch\x1b[2J", "prod"):
+            gemini.script(Failure("daily_quota", retry_after=7_230), Failure("rate_limit"))
+            guard = QuotaGuard(store=url, pool=pool, max_wait=0)
+            QuotaAwareChatModel(guard=guard).invoke("Hello")
+    return url
+
+
+def test_status_says_what_is_closed_and_until_when(store):
+    output = run("status", "--store", store).output
+    assert "Pool prod" in output
+    assert "closed (daily_quota) until" in output
+    assert ", in 2 h" in output
+    assert "1,000 requests a minute" in output
+    assert "\x1b" not in output
+
+
+def test_status_as_json_reads_the_store_from_the_environment(store):
+    result = run("status", "--json", "--pool", "prod", env={"GEMINI_QUOTA_STORE": store})
+    models = {model["model"]: model for model in json.loads(result.output)["models"]}
+    assert (models[PRO]["state"], models[PRO]["kind"]) == ("closed", "daily_quota")
+    assert models[PRO]["reopens_at"].endswith("+00:00")
+    assert models[FLASH]["rpm"] == 1_000
+
+
+def test_reset_clears_one_pool_or_all(store):
+    assert json.loads(run("reset", "--store", store, "--pool", "prod", "--json").output) == {
+        "pools": ["prod"]
+    }
+    assert "Pool batch" in run("status", "--store", store).output
+    assert run("reset", "--store", store).output == "Reset 1 pool.\n"
+    assert "no model" in run("status", "--store", store).output
+
+
+@pytest.mark.parametrize("command", ["status", "reset"])
+def test_a_store_that_cannot_be_used_is_an_error_that_names_the_cause(command, tmp_path):
+    (tmp_path / "notes.txt").write_text("Not a database. " * 100)
+    for arguments, message in [
+        ((), "Name a store"),
+        (("--store", "quota.db"), "sqlite:///"),
+        (("--store", f"sqlite:///{tmp_path}/typo.db"), "There is no file"),
+        (("--store", f"sqlite:///{tmp_path}/notes.txt"), "not a database"),
+    ]:
+        result = run(command, *arguments)
+        assert result.exit_code != 0
+        assert message in result.output
+    assert not (tmp_path / "typo.db").exists()

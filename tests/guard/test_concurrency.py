@@ -1,0 +1,113 @@
+"""Probes, cancellation and the event loop."""
+
+import asyncio
+
+import pytest
+
+from gemini_quota import Limits, QuotaError, QuotaGuard
+from gemini_quota.testing import Failure, Reply
+from tests.frameworks import LangChain, LlamaIndex
+from tests.names import FLASH, PRO, wire
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.005)
+
+
+async def cancel(task):
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+
+
+def waits(events):
+    return sum(event.type == "wait" for event in events)
+
+
+@pytest.mark.parametrize("kind", ["rate_limit", "spend_rate", "daily_quota"])
+async def test_a_closed_model_reopens_through_one_probe(app, gemini, clock, guard, kind):
+    gemini.script(Failure(kind), Reply(silence=1))
+    llm = app([PRO])
+    with pytest.raises(QuotaError):
+        await app([PRO], max_wait=0).aask()
+    clock.advance(3_601 if kind == "daily_quota" else 70)
+    with guard.track() as events:
+        await asyncio.gather(*(llm.aask() for _ in range(6)))
+    types = [event.type for event in events if event.type != "shrink"]
+    assert types == ["wait"] * 5 + ["recovery"] + ["answer"] * 6
+
+
+async def test_a_cancelled_probe_hands_over_to_the_next_call(app, gemini, clock, guard):
+    gemini.script(Failure("daily_quota"), Reply(silence=30))
+    llm = app([PRO])
+    with pytest.raises(QuotaError):
+        await llm.aask()
+    clock.advance(3_601)
+    probe = asyncio.create_task(llm.aask())
+    await until(lambda: len(gemini.requests) == 2)
+    with guard.track() as events:
+        waiter = asyncio.create_task(llm.aask())
+        await until(lambda: waits(events))
+    await cancel(probe)
+    assert (await waiter)["waited"] == 0
+
+
+async def test_a_cancelled_request_gives_back_its_reservation(app, gemini):
+    gemini.script(Reply(silence=30))
+    llm = app([PRO], limits={PRO: Limits(rpm=1)})
+    call = asyncio.create_task(llm.aask())
+    await until(lambda: gemini.requests)
+    await cancel(call)
+    assert (await llm.aask())["waited"] == 0
+
+
+async def test_waiting_leaves_the_loop_free_and_a_cancelled_waiter_leaves_the_line(
+    framework, gemini
+):
+    guard = QuotaGuard(max_wait=7_200)
+    llm = framework(guard, [PRO])
+    gemini.script(Failure("rate_limit", retry_after=3_000.5))
+    with guard.track() as events:
+        first = asyncio.create_task(llm.aask())
+        await until(lambda: waits(events) == 1)
+        second = asyncio.create_task(llm.aask())
+        await until(lambda: waits(events) == 2)
+    await cancel(first)
+    guard.reset()
+    assert (await second)["attempts"] == 1
+    assert wire(gemini) == [(PRO, "rate_limit"), (PRO, None)]
+
+
+async def test_a_sync_call_in_the_loop_does_not_wait_for_the_tasks_that_it_blocks(
+    framework, gemini
+):
+    guard = QuotaGuard()
+    llm = framework(guard, [PRO, FLASH])
+    gemini.script(Failure("rate_limit", retry_after=1.5))
+    with guard.track() as events:
+        task = asyncio.create_task(llm.aask())
+        await until(lambda: waits(events))
+    assert llm.ask()["model"] == (await task)["model"] == PRO
+
+
+async def test_unexplained_refusals_halve_concurrency_until_a_success(app, gemini, guard):
+    llm = app([PRO])
+    gemini.script(*[Failure("unknown_429")] * 3, *[Reply(silence=1)] * 8)
+    impatient = app([PRO], max_wait=0)
+    for _ in range(3):
+        with pytest.raises(QuotaError):
+            await impatient.aask()
+    with guard.track() as throttled:
+        await asyncio.gather(*(llm.aask() for _ in range(4)))
+    with guard.track() as recovered:
+        await asyncio.gather(*(llm.aask() for _ in range(4)))
+    assert (waits(throttled), waits(recovered)) == (3, 0)
+
+
+def test_frameworks_and_guards_share_what_one_of_them_learns(gemini, clock):
+    gemini.script(Failure("daily_quota"))
+    LangChain(QuotaGuard(clock=clock)).ask()
+    LlamaIndex(QuotaGuard(clock=clock)).ask()
+    assert wire(gemini) == [(PRO, "daily_quota"), (FLASH, None), (FLASH, None)]

@@ -1,0 +1,91 @@
+"""What every store promises."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from gemini_quota import Kind, MemoryStore
+from gemini_quota._ledger.state import NEW_POOL, ModelState, PoolState
+from gemini_quota._status import describe
+from gemini_quota._stores import memory, sqlite
+from gemini_quota._stores.codec import FORMAT, decode
+from gemini_quota._stores.redis import RedisStore
+from gemini_quota._stores.sqlite import SqliteStore
+
+
+@pytest.fixture(params=["memory", "sqlite", "redis"])
+def connect(request, tmp_path):
+    """Each call gives another process's view of the same store."""
+    if request.param == "memory":
+        store = MemoryStore()
+        return lambda: store
+    if request.param == "sqlite":
+        return lambda: SqliteStore(tmp_path / "quota.db")
+    url = request.getfixturevalue("redis_server").url
+    return lambda: RedisStore(url)
+
+
+def count(state):
+    return replace(state, peak_pressure=state.peak_pressure + 1), state.peak_pressure
+
+
+def read(store, pool):
+    return store.update(pool, lambda state: (state, state))
+
+
+def test_an_unknown_pool_is_empty_and_reading_it_stores_nothing(connect):
+    assert read(connect(), "pool") == NEW_POOL
+    assert connect().snapshot() == {}
+
+
+def test_a_change_is_seen_by_everybody(connect):
+    ours, theirs = connect(), connect()
+    read(theirs, "pool")
+    ours.update("pool", count)
+    assert read(theirs, "pool").peak_pressure == 1
+
+
+def test_updates_are_atomic(connect):
+    stores = [connect(), connect(), connect()]
+    with ThreadPoolExecutor(6) as threads:
+        seen = threads.map(lambda n: stores[n % 3].update("pool", count), range(120))
+    assert sorted(seen) == list(range(120))
+
+
+def test_pools_are_apart_and_their_names_stay_text(connect):
+    names = ["a", "a*", "'; DROP TABLE gemini_quota; --", "项目 1"]
+    for name in names:
+        connect().update(name, count)
+    connect().clear("a*")
+    assert connect().snapshot() == {n: PoolState(peak_pressure=1) for n in names if n != "a*"}
+    connect().clear()
+    assert connect().snapshot() == {}
+
+
+def test_state_expires_by_itself(connect, monkeypatch):
+    monkeypatch.setattr(PoolState, "lifetime", 1)
+    connect().update("old", count)
+    time.sleep(1.1)
+    connect().update("new", lambda _: (PoolState({"model": ModelState()}), None))
+    assert "old" not in connect().snapshot()
+
+
+@pytest.mark.parametrize("connect", ["memory", "sqlite"], indirect=True)
+def test_the_number_of_pools_is_bounded(connect, monkeypatch):
+    monkeypatch.setattr(memory, "MOST_POOLS", 5)
+    monkeypatch.setattr(sqlite, "MOST_POOLS", 5)
+    store = connect()
+    for pool in range(20):
+        store.update(str(pool), count)
+    assert store.snapshot().keys() == {"15", "16", "17", "18", "19"}
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_ledger_of_each_format_still_opens(version):
+    state = decode("pool", (Path(__file__).parent / f"format-{version}.json").read_bytes())
+    flash, pro = describe("pool", state, now=1_767_614_470)
+    assert (pro.state, pro.kind, pro.pressure) == ("closed", Kind.DAILY_QUOTA, 1)
+    assert flash.rpm == 2

@@ -1,0 +1,138 @@
+"""Real processes on one store."""
+
+import itertools
+import multiprocessing
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from gemini_quota import Limits, QuotaError, QuotaGuard
+from gemini_quota._clock import Bell, Clock
+from gemini_quota._ledger.admission import Hold, Ticket
+from gemini_quota._ledger.ledger import Ledger
+from gemini_quota._ledger.lobby import Waiter
+from gemini_quota._ledger.window import Load
+from gemini_quota._stores import open_store
+from gemini_quota._stores.redis import RedisStore
+from gemini_quota.testing import Failure, FakeGemini, Quota, Reply
+from tests.frameworks import LangChain
+from tests.names import FLASH, PRO, wire
+
+ASK = """
+from langchain_gemini_quota import QuotaAwareChatModel
+print(QuotaAwareChatModel().invoke("Hello").response_metadata["gemini_quota"]["model"])
+"""
+
+
+_serials = itertools.count(1)
+
+
+def as_another_process(url):
+    """Another spelling of the URL, which gets a connection, a lobby and a memory of its own."""
+    if url.startswith("redis"):
+        return f"{url}?client_name=process{next(_serials)}"
+    return url.replace("/ledger/", "/ledger/" + "../ledger/" * next(_serials))
+
+
+def test_a_process_started_later_sends_nothing_to_a_spent_model(url, monkeypatch):
+    monkeypatch.setenv("GEMINI_QUOTA_STORE", url)
+    with FakeGemini() as gemini:
+        gemini.script(Failure("daily_quota", retry_after=7_200))
+        LangChain(QuotaGuard()).ask()
+        later = subprocess.run(
+            [sys.executable, "-c", ASK], capture_output=True, text=True, check=True
+        )
+    assert later.stdout.strip() == FLASH
+    assert wire(gemini) == [(PRO, "daily_quota"), (FLASH, None), (FLASH, None)]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_forked_workers_share_what_they_learn(url):
+    with FakeGemini() as gemini:
+        guard = QuotaGuard(store=url)
+        LangChain(guard).ask()
+        gemini.script(Failure("daily_quota", retry_after=7_200))
+        for _ in range(2):
+            worker = multiprocessing.get_context("fork").Process(
+                target=lambda: LangChain(guard).ask()
+            )
+            worker.start()
+            worker.join(60)
+            assert worker.exitcode == 0
+        assert LangChain(guard).ask()["model"] == FLASH
+    assert len(gemini.refused) == 1
+
+
+def test_four_processes_of_five_callers_hit_a_limit_once(url, gemini, clock):
+    gemini.quotas[FLASH] = Quota(rpm=20)
+    apps = [
+        LangChain(QuotaGuard(store=as_another_process(url), clock=clock), [FLASH]) for _ in "abcd"
+    ]
+    with ThreadPoolExecutor(4) as processes:
+        list(processes.map(lambda app: app.ask_all(map(str, range(15)), 5), apps))
+    assert len(gemini.answered) == 60
+    assert len(gemini.refused) <= 26
+
+
+def test_a_later_call_leaves_room_for_one_that_waits_in_another_process(url, clock):
+    ours, theirs = (Ledger(open_store(as_another_process(url), clock), clock, "pool") for _ in "ab")
+
+    def ask(ledger, tokens, arrived):
+        waiter = Waiter(1, arrived, Load(1, tokens), Bell())
+        return ledger.admit(FLASH, waiter.load, {"input_tokens": 100}, waiter)
+
+    assert isinstance(ask(ours, 50, clock.now()), Ticket)
+    assert isinstance(ask(theirs, 90, clock.now()), Hold)
+    assert isinstance(ask(ours, 20, clock.now() + 1), Hold)
+    clock.advance(9)
+    assert isinstance(ask(ours, 20, clock.now()), Ticket)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_the_probe_and_the_reservation_of_a_killed_process_expire(url, gemini, clock):
+    guard = QuotaGuard(store=url, clock=clock, limits={PRO: Limits(rpm=1)})
+    gemini.script(Failure("daily_quota"))
+    with pytest.raises(QuotaError):
+        LangChain(guard, [PRO]).ask()
+    clock.advance(3_601)
+    arrived = threading.Event()
+    gemini.reply = lambda _: arrived.set() or Reply(silence=30)
+    worker = multiprocessing.get_context("fork").Process(
+        target=lambda: LangChain(guard, [PRO]).ask()
+    )
+    worker.start()
+    assert arrived.wait(60)
+    worker.kill()
+    worker.join()
+    gemini.reply = None
+    assert 60 <= LangChain(guard, [PRO]).ask()["waited"] <= 62
+
+
+def test_a_network_failure_stays_in_its_process(url, gemini, clock):
+    ours, theirs = (LangChain(QuotaGuard(store=as_another_process(url), clock=clock)) for _ in "ab")
+    gemini.outage(PRO, kind="network")
+    ours.ask_all("ab", 1)
+    gemini.outage(PRO, seconds=0)
+    assert [ours.ask()["model"], theirs.ask()["model"]] == [FLASH, PRO]
+
+
+def test_a_call_is_one_round_trip_while_nothing_is_paced(redis_server, gemini, clock):
+    app = LangChain(QuotaGuard(store=redis_server.url, clock=clock))
+    app.ask()
+    redis_server.client.config_resetstat()
+    for _ in range(20):
+        clock.advance(0.3)
+        app.ask()
+    assert redis_server.client.info("commandstats")["cmdstat_evalsha"]["calls"] == 20
+
+
+def test_a_host_with_a_wrong_clock_keeps_the_servers_time(redis_server, monkeypatch):
+    true_time = time.time
+    monkeypatch.setattr("time.time", lambda: true_time() - 5_000)
+    ledger = Ledger(RedisStore(redis_server.url), Clock(), "pool")
+    ticket = ledger.admit(FLASH, Load(1, 1), {}, Waiter(1, 0, Load(1, 1), Bell()))
+    assert ticket.sent == pytest.approx(true_time(), abs=60)
