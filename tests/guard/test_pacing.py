@@ -135,7 +135,7 @@ async def test_waiters_go_in_arrival_order_and_a_large_one_does_not_starve(one, 
         tasks = []
         for n, size in enumerate(sizes):
             tasks.append(asyncio.create_task(llm.aask(f"{n} {'word' * size}")))
-            while len(events) <= n:
+            while len(events) <= n:  # noqa: ASYNC110
                 await asyncio.sleep(0)
         await asyncio.gather(*tasks)
     times = {int(request.text[0]): request.time for request in gemini.answered}
