@@ -10,8 +10,9 @@ from typing import Any
 
 from gemini_quota._clock import Clock
 from gemini_quota._events import Event, EventType
+from gemini_quota._ledger.admission import Ask
 from gemini_quota._ledger.ledger import Ledger, ledger_for
-from gemini_quota._ledger.window import Measure
+from gemini_quota._ledger.window import Load, Measure
 from gemini_quota._log import log_event, logger
 from gemini_quota._options import Limits, Shrink
 from gemini_quota._route import Account, Route
@@ -55,16 +56,17 @@ class Policy:
     def ledger(self, pool: str) -> Ledger:
         return ledger_for(self.store, self.clock, pool)
 
-    def declared(self, route: Route) -> dict[Measure, int]:
+    def ask(self, route: Route, load: Load) -> Ask:
         limits = self.limits.get(route.bucket) or self.limits.get(route.name)
         if limits is None:
-            return {}
+            return Ask(route.bucket, load)
         stated: dict[Measure, int | None] = {"requests": limits.rpm, "input_tokens": limits.tpm}
-        return {
+        declared = {
             measure: max(1, int(round(limit * limits.margin, 6)))
             for measure, limit in stated.items()
             if limit is not None
         }
+        return Ask(route.bucket, load, declared, limits.margin)
 
     def steps(self, pressure: int) -> int:
         """How many times to halve a request under this pressure."""

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from gemini_quota import Limits, QuotaError, QuotaGuard
+from gemini_quota._ledger import lobby
 from gemini_quota.testing import Failure, Reply
 from tests.frameworks import LangChain, LlamaIndex
 from tests.names import FLASH, PRO, wire
@@ -111,3 +112,17 @@ def test_frameworks_and_guards_share_what_one_of_them_learns(gemini, clock):
     LangChain(QuotaGuard(clock=clock)).ask()
     LlamaIndex(QuotaGuard(clock=clock)).ask()
     assert wire(gemini) == [(PRO, "daily_quota"), (FLASH, None), (FLASH, None)]
+
+
+def test_a_task_left_on_a_stopped_loop_does_not_hold_up_the_line(framework, gemini, monkeypatch):
+    monkeypatch.setattr(lobby, "_OVERSLEPT", 0.2)
+    guard = QuotaGuard(max_wait=30)
+    llm = framework(guard, [PRO])
+    gemini.script(Failure("rate_limit", retry_after=1.5))
+    loop = asyncio.new_event_loop()
+    with guard.track() as events:
+        stranded = loop.create_task(llm.aask())
+    loop.run_until_complete(until(lambda: waits(events)))
+    assert llm.ask()["attempts"] == 1
+    assert loop.run_until_complete(stranded)["attempts"] == 2
+    loop.close()

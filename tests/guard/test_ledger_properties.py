@@ -36,7 +36,7 @@ def play(steps, declared):
     state, now = NEW_POOL, START
     for serial, (delay, model, tokens, outcome) in enumerate(steps):
         now += delay
-        state, admission = admit(state, Ask(model, Load(1, tokens), declared, now, "p"), now)
+        state, admission = admit(state, Ask(model, Load(1, tokens), declared, 1, now, "p"), now)
         if not isinstance(admission, Ticket) or outcome == "lose":
             pass
         elif outcome == "answer":

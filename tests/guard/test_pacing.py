@@ -157,3 +157,9 @@ def test_a_limit_of_unknown_size_does_not_strangle_later_calls(one, gemini):
     )
     gemini.script(None, unsized, unsized)
     assert [llm.ask()["waited"] > 0 for _ in range(12)] == [False, True] + [False] * 10
+
+
+def test_a_prompt_beyond_a_declared_limit_goes_to_the_next_model_unsent(app, gemini):
+    llm = app(limits={PRO: Limits(tpm=10_000, margin=0.5)})
+    assert [llm.ask("word" * tokens)["model"] for tokens in (20_000, 9_000)] == [FLASH, PRO]
+    assert len(gemini.requests) == 2

@@ -207,13 +207,14 @@ class Call(Generic[T]):
             granted.lane.ledger.abandoned(granted.ticket)
 
     def _record(self, lane: Lane, ticket: Ticket, error: Exception, diagnosis: Diagnosis) -> Ruling:
-        lasted = lane.failed(error, diagnosis, self.policy.clock.now())
+        now = self.policy.clock.now()
+        lasted = lane.failed(error, diagnosis, now)
         if diagnosis.quota_id == IDENTICAL_PAYLOAD:
             # It concerns this payload, not the model, so other calls go on.
             lane.ledger.abandoned(ticket)
             return Ruling(diagnosis, Action.BACK_OFF)
         if diagnosis.kind is Kind.UNKNOWN_429:
-            lane.lobby.unexplained(lane.model)
+            lane.lobby.unexplained(lane.model, now)
         call = f"{lane.ledger.process}-{self._serial}"
         most_pressure = int((self.policy.shrink or Shrink()).max_steps)
         return lane.ledger.refused(

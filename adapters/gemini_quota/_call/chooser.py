@@ -118,6 +118,7 @@ class Chooser:
         if self._asleep and self._asleep.lane is not lane:
             self.leave()
         self._asleep = _Asleep(lane, now, counts)
+        self._waiter.wakes_at = now + seconds
         if hold.alone:
             lane.sleep(self._waiter)
         else:

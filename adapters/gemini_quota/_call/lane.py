@@ -31,7 +31,7 @@ class Lane:
         self.ledger = policy.ledger(policy.pool_of(route.account, first.account))
         self.lobby = self.ledger.lobby
         self.notes = notes_on(route.account.credential, route.name)
-        self._declared = policy.declared(route)
+        self._policy = policy
         self._requests = exchange.requests
         self._estimate = estimate
 
@@ -66,7 +66,7 @@ class Lane:
             return hold
         admission = None
         try:
-            admission = self.ledger.admit(self.model, self.load, self._declared, waiter)
+            admission = self.ledger.admit(self._policy.ask(self.route, self.load), waiter)
         finally:
             if not isinstance(admission, Ticket):
                 self.lobby.exit(self.model, sent=False)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from gemini_quota._diagnosis import Diagnosis, Kind
-from gemini_quota._ledger.pace import BLUR
+from gemini_quota._ledger.pace import BLUR, never_fits
 from gemini_quota._ledger.state import Claim, Closure, ModelState, PoolState, unexpired
 from gemini_quota._ledger.window import MEASURES, Load, Measure, add, after, total, wait_for_room
 from gemini_quota._remedy import REMEDIES, Action
@@ -21,6 +21,8 @@ class Ask:
     model: str
     load: Load
     declared: Mapping[Measure, int] = field(default_factory=dict)
+    """The user's limits, less their margin."""
+    margin: float = 1.0
     arrived: float = 0.0
     process: str = ""
     behind: Claim | None = None
@@ -74,9 +76,14 @@ def admit(state: PoolState, ask: Ask, now: float) -> tuple[PoolState, Admission]
     if state.calm(ask.model) and not ask.declared:
         return state, Ticket(ask.model, ask.load, now, state.pressure(now))
 
+    for measure, limit in ask.declared.items():
+        # A margin divides a batch, but does not turn away a prompt that the server would take.
+        ceiling = limit if ask.load.requests > 1 else limit / ask.margin
+        if never_fits(ask.load, measure, ceiling):
+            return state, TooLarge(_minute_limit(measure, round(ceiling)))
     entry = state.current(ask.model, now)
     for measure, pace in entry.paces.items():
-        if pace.never_fits(measure, ask.load.of(measure)):
+        if never_fits(ask.load, measure, pace.ceiling):
             return state, TooLarge(_minute_limit(measure, pace.stated))
 
     pool_closure = unexpired(state.closure, now)

@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
@@ -17,7 +17,7 @@ from gemini_quota._ledger.admission import Admission, Ask, Hold, Ticket, admit
 from gemini_quota._ledger.lobby import Lobby, Waiter
 from gemini_quota._ledger.outcomes import Answer, Refusal, Ruling
 from gemini_quota._ledger.state import NEW_POOL, PoolState
-from gemini_quota._ledger.window import Load, Measure
+from gemini_quota._ledger.window import Load
 from gemini_quota._remedy import Action
 from gemini_quota._stores.memory import MemoryStore
 from gemini_quota._stores.store import Store
@@ -46,13 +46,10 @@ class Ledger:
         self._network = MemoryStore()
         self._network_failed = False
 
-    def admit(
-        self, model: str, load: Load, declared: Mapping[Measure, int], waiter: Waiter
-    ) -> Admission:
-        ask = Ask(model, load, declared)
+    def admit(self, ask: Ask, waiter: Waiter) -> Admission:
         local: Admission | None = None
         if self._network_failed:
-            local = self._locally(lambda state, now: admit(state, Ask(model, load), now))
+            local = self._locally(lambda state, now: admit(state, Ask(ask.model, ask.load), now))
             if not isinstance(local, Ticket):
                 return local
         admission = self._admit(ask, waiter)

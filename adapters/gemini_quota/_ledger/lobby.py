@@ -1,8 +1,9 @@
 """This process's calls to one pool: who waits, in what order, and who wakes whom.
 
-Only the first call in a line asks the ledger and keeps a timer. The rest sleep until rung.
+Only the first call in a line asks the ledger. The rest sleep until rung.
 """
 
+import math
 import threading
 from bisect import bisect_left, insort
 from collections import defaultdict
@@ -19,6 +20,12 @@ from gemini_quota._remedy import HOUR, MINUTE, STREAK
 _ORDER = attrgetter("order")
 _THROTTLED = Hold(Diagnosis(Kind.UNKNOWN_429), 0.0, MINUTE)
 
+# A task whose event loop has stopped neither wakes nor leaves. So a waiter that oversleeps by
+# this much loses its place, and those behind it wake this much after their turn, to check.
+_OVERSLEPT = 10.0
+# Nor does such a task give back its slot, so a cap on concurrency lapses too.
+_CAP_LIFE = 2 * MINUTE
+
 
 @dataclass(slots=True, eq=False)
 class Waiter:
@@ -28,6 +35,7 @@ class Waiter:
     bell: Bell
     bulk: bool = False
     """It waits for as long as the line moves, so its place in it does not matter."""
+    wakes_at: float = math.inf
 
 
 @dataclass(slots=True)
@@ -44,6 +52,7 @@ class _Line:
     in_flight: int = 0
     most_in_flight: int | None = None
     unexplained: int = 0
+    capped_at: float = 0.0
 
     @property
     def calls(self) -> int:
@@ -55,6 +64,11 @@ class _Line:
     def holds(self, waiter: Waiter) -> bool:
         position = self.position(waiter)
         return position < len(self.waiters) and self.waiters[position] is waiter
+
+    def remove(self, position: int) -> None:
+        self.load = self.load.plus(self.waiters.pop(position).load.times(-1))
+        if position == 0:
+            self.ring_first()
 
     def ring_first(self) -> None:
         if self.waiters:
@@ -72,6 +86,10 @@ class Lobby:
         """Take a slot to send in, unless others are ahead. `exit` gives it back."""
         with self._lock:
             line = self._lines[model]
+            while line.position(waiter) and now > line.waiters[0].wakes_at + _OVERSLEPT:
+                line.remove(0)
+            if now > line.capped_at + _CAP_LIFE:
+                line.most_in_flight = None
             if position := line.position(waiter):
                 return _projected(line, position, waiter, now)
             if line.most_in_flight is not None and line.in_flight >= line.most_in_flight:
@@ -131,11 +149,8 @@ class Lobby:
             line.sleepers.discard(waiter)
             if line.holds(waiter):
                 position = line.position(waiter)
-                del line.waiters[position]
-                line.load = line.load.plus(waiter.load.times(-1))
-                if position == 0:
-                    self.news += 1
-                    line.ring_first()
+                self.news += position == 0
+                line.remove(position)
 
     def closures(self, model: str) -> int:
         with self._lock:
@@ -155,13 +170,14 @@ class Lobby:
                 self.news += 1
                 line.ring_first()
 
-    def unexplained(self, model: str) -> None:
+    def unexplained(self, model: str, now: float) -> None:
         """Count a 429 that gave no reason. A streak of them halves concurrency."""
         with self._lock:
             line = self._lines[model]
             line.unexplained += 1
             if line.unexplained % STREAK == 0:
                 line.most_in_flight = max(1, (line.most_in_flight or line.calls) // 2)
+                line.capped_at = now
 
     def announce(self, *, closed: str | None = None) -> None:
         """The ledger has changed. If it has `closed` a model, nobody backs off from it any more."""
@@ -187,4 +203,4 @@ def _projected(line: _Line, position: int, waiter: Waiter, now: float) -> Hold:
         default=0,
     )
     wait = max(0.0, line.held_at + line.hold.wait - now) + (0 if waiter.bulk else windows * MINUTE)
-    return replace(line.hold, wait=wait, recheck=HOUR)
+    return replace(line.hold, wait=wait, recheck=min(wait + _OVERSLEPT, HOUR))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from gemini_quota._diagnosis import Diagnosis, Kind
 from gemini_quota._ledger.admission import TRANSIT, Hold, Ticket, closed_by
-from gemini_quota._ledger.pace import confirm, learn
+from gemini_quota._ledger.pace import confirm, learn, never_fits
 from gemini_quota._ledger.state import SPEND_WINDOW, Closure, ModelState, PoolState, Streak
 from gemini_quota._ledger.window import Load, Measure, add, after, total
 from gemini_quota._midnight import daily_reset
@@ -165,8 +165,8 @@ def _over_minute_limit(
         entry = replace(entry, paces={**entry.paces, measure: pace})
     # With none of our traffic in the window, the request's own size is the likely cause,
     # and likelier still if a wait has not helped.
-    doubt = (2.0 if refusal.lasted and measure == "input_tokens" else 1.0) if idle else None
-    if pace.never_fits(measure, ticket.load.of(measure), doubt=doubt):
+    suspected = ticket.load.of(measure) * (2 if refusal.lasted and measure == "input_tokens" else 1)
+    if never_fits(ticket.load, measure, pace.ceiling) or (idle and suspected > pace.ceiling):
         return entry, Ruling(cause, Action.NEXT_MODEL, final=True, too_large=True)
     return entry, ruling
 

@@ -1,8 +1,9 @@
 """Learning a minute limit from refusals, and testing whether it still holds."""
 
+import math
 from dataclasses import dataclass, replace
 
-from gemini_quota._ledger.window import Measure, Window, after, total
+from gemini_quota._ledger.window import Load, Measure, Window, after, total
 from gemini_quota._remedy import MINUTE
 
 # A test that fails costs one refusal, so this keeps refusals near one in a hundred.
@@ -17,8 +18,7 @@ MEMORY = 30 * MINUTE
 BLUR = 2.0
 """How far our record of when a request counted may be from the server's."""
 
-# Requests are counted exactly. Tokens are estimated.
-_CERTAINTY: dict[Measure, float] = {"requests": 1.0, "input_tokens": 0.8}
+_LEAST_OF_ESTIMATE = 0.8
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,10 +62,16 @@ class Pace:
             and used <= self.limit + size * self.tests_passed
         )
 
-    def never_fits(self, measure: Measure, size: int, *, doubt: float | None = None) -> bool:
-        """Whether a request is too large even for an empty window."""
-        share = _CERTAINTY[measure] if doubt is None else doubt
-        return self.stated is not None and size * share > max(self.stated, self.seen)
+    @property
+    def ceiling(self) -> float:
+        """What even an empty window does not hold."""
+        return math.inf if self.stated is None else max(self.stated, self.seen)
+
+
+def never_fits(load: Load, measure: Measure, ceiling: float) -> bool:
+    """One prompt gets the benefit of the doubt about its size. A batch is cheap to divide."""
+    doubtful = measure == "input_tokens" and load.requests == 1
+    return load.of(measure) * (_LEAST_OF_ESTIMATE if doubtful else 1) > ceiling
 
 
 def learn(
