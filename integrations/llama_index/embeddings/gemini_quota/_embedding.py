@@ -1,44 +1,35 @@
 """`QuotaAwareEmbedding`."""
 
 import asyncio
+import inspect
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
 from itertools import takewhile
 from typing import Any
 
-from llama_index.core.base.embeddings.base import BaseEmbedding, Embedding
-from llama_index.embeddings.gemini_quota._exchange import DOCUMENT, QUERY, Batch, Stock
-from llama_index.llms.gemini_quota._client import naming_the_key
-from llama_index.llms.gemini_quota._pickling import state_of
+from llama_index.core.base.embeddings.base import BaseEmbedding
+from llama_index.embeddings.gemini_quota._exchange import Batch, Stock
+from llama_index.embeddings.gemini_quota._job import Job
+from llama_index.llms.gemini_quota._construct import construct
+from llama_index.llms.gemini_quota._pickling import Rebuilt
 from pydantic import Field, PrivateAttr
 
 from gemini_quota import QuotaError, QuotaGuard
 from gemini_quota._arguments import check_settings, chosen_embedding_model, chosen_guard
 from gemini_quota._call.embed import MOST_TEXTS, Vectors, aembed, embed
 from gemini_quota._guard import policy_of
-from gemini_quota._policy import Policy
 
-_CACHE_COLLECTION = "embeddings"
+# LlamaIndex would start every batch at once, and each would find the limit for itself.
 _WORKERS = 4
+_CACHE_COLLECTION = "embeddings"
+
+# They run the cache, the callbacks and the rate limiter. Unwrapped, a list is still one span.
+_embed_batch = inspect.unwrap(BaseEmbedding.get_text_embedding_batch)
+_aembed_batch = inspect.unwrap(BaseEmbedding.aget_text_embedding_batch)
 
 
-class _Run:
-    """One list of texts, which LlamaIndex hands us a batch at a time."""
-
-    def __init__(self, workers: int) -> None:
-        self.vectors: dict[str, Embedding] = {}
-        # LlamaIndex starts every batch at once, and each would find the limit for itself.
-        self.slots = asyncio.Semaphore(workers)
-        self.batches: list[asyncio.Future[None]] = []
-        self.failure: QuotaError | None = None
-
-
-_run: ContextVar[_Run | None] = ContextVar("gemini_quota_embedding_run", default=None)
-
-
-class QuotaAwareEmbedding(BaseEmbedding):
+class QuotaAwareEmbedding(Rebuilt, Stock):
     """Gemini's embeddings, retried batch by batch. It never changes the model or cuts a text.
 
     When it gives up, `QuotaError.partial` holds the vectors of the leading texts, and
@@ -51,118 +42,85 @@ class QuotaAwareEmbedding(BaseEmbedding):
     """
 
     guard: QuotaGuard = Field(exclude=True)
-    embedding_config: Any = None
 
-    _stock: Stock = PrivateAttr()
-    _arguments: dict[str, Any] = PrivateAttr()
+    _client_settings: dict[str, Any] = PrivateAttr()
 
     def __init__(
         self, model_name: str | Stock, *, guard: QuotaGuard | None = None, **kwargs: Any
     ) -> None:
-        own = {name: kwargs.pop(name) for name in type(self).model_fields if name in kwargs}
+        own = {name: kwargs.pop(name) for name in Stock.model_fields if name in kwargs}
         check_settings(kwargs, [chosen_embedding_model(model_name, kwargs, Stock)])
-        guard = chosen_guard(guard)
-        with naming_the_key():
-            stock = Stock(model_name, **kwargs) if isinstance(model_name, str) else model_name
-        stock = stock.model_copy(update=own)
-        fields: dict[str, Any] = {"guard": guard}
-        fields |= {name: getattr(stock, name) for name in type(self).model_fields.keys() - fields}
-        super().__init__(**fields)
-        self._stock, self._arguments = stock, kwargs | {"model_name": model_name}
+        own["guard"] = chosen_guard(guard)
+        stock = construct(Stock, model_name, kwargs) if isinstance(model_name, str) else model_name
+        BaseEmbedding.__init__(self, **(vars(stock) | own))
+        self._client, self._client_settings = stock._client, kwargs
 
     @classmethod
     def class_name(cls) -> str:
         return "QuotaAwareEmbedding"
 
-    def get_text_embedding_batch(self, texts: list[str], *args: Any, **kwargs: Any) -> Vectors:
-        with self._running(texts):
-            return super().get_text_embedding_batch(texts, *args, **kwargs)
+    def _arguments(self) -> Mapping[str, Any]:
+        return self._client_settings
+
+    # A list of texts
+
+    def get_text_embedding_batch(
+        self, texts: list[str], show_progress: bool = False, **kwargs: Any
+    ) -> Vectors:
+        job = Job(texts, self.embed_batch_size, show_progress=show_progress)
+        for position, batch in job:
+            with job.embedding(position) as vectors, self._partial_from_cache(batch):
+                vectors += _embed_batch(self, batch, **kwargs)
+        return job.result()
 
     async def aget_text_embedding_batch(
-        self, texts: list[str], *args: Any, **kwargs: Any
+        self, texts: list[str], show_progress: bool = False, **kwargs: Any
     ) -> Vectors:
-        with self._running(texts) as run:
-            try:
-                return await super().aget_text_embedding_batch(texts, *args, **kwargs)
-            except QuotaError:
-                # Other batches are in flight, and paid for.
-                await asyncio.gather(*run.batches)
-                raise
+        job = Job(texts, self.embed_batch_size, show_progress=show_progress)
 
-    def _get_text_embeddings(self, texts: list[str]) -> Vectors:
-        with self._keeping(texts) as vectors:
-            vectors += embed(*self._job(texts, DOCUMENT))
-        return vectors
+        async def work() -> None:
+            for position, batch in job:
+                with job.embedding(position) as vectors, self._partial_from_cache(batch):
+                    vectors += await _aembed_batch(self, batch, **kwargs)
 
-    async def _aget_text_embeddings(self, texts: list[str]) -> Vectors:
-        run = _run.get() or _Run(1)
-        run.batches.append(done := asyncio.get_running_loop().create_future())
-        try:
-            async with run.slots:
-                with self._keeping(texts) as vectors:
-                    vectors += await aembed(*self._job(texts, DOCUMENT))
-        finally:
-            if not done.done():
-                done.set_result(None)
-        return vectors
+        await asyncio.gather(*(work() for _ in range(self.num_workers or _WORKERS)))
+        return job.result()
 
-    def _get_text_embedding(self, text: str) -> Embedding:
-        return self._get_text_embeddings([text])[0]
+    # One batch, less what the cache holds. Every stock method ends here.
 
-    async def _aget_text_embedding(self, text: str) -> Embedding:
-        return (await self._aget_text_embeddings([text]))[0]
+    def _embed_texts(self, texts: list[str], task_type: str | None = None) -> Vectors:
+        with self._caching_partial(texts):
+            return embed(policy_of(self.guard), *self._requests(texts, task_type))
 
-    def _get_query_embedding(self, query: str) -> Embedding:
-        return embed(*self._job([query], QUERY))[0]
+    async def _aembed_texts(self, texts: list[str], task_type: str | None = None) -> Vectors:
+        with self._caching_partial(texts):
+            return await aembed(policy_of(self.guard), *self._requests(texts, task_type))
 
-    async def _aget_query_embedding(self, query: str) -> Embedding:
-        return (await aembed(*self._job([query], QUERY)))[0]
-
-    def _job(
-        self, texts: list[str], task_type: str
-    ) -> tuple[Policy, Callable[[slice], Batch], list[int]]:
+    def _requests(
+        self, texts: list[str], task_type: str | None
+    ) -> tuple[Callable[[slice], Batch], list[int]]:
         sizes = [len(texts[at : at + MOST_TEXTS]) for at in range(0, len(texts), MOST_TEXTS)]
-        return (
-            policy_of(self.guard),
-            lambda batch: Batch(self._stock, texts[batch], task_type),
-            sizes,
-        )
+        return lambda part: Batch(self, texts[part], task_type), sizes
+
+    # LlamaIndex caches whole batches only, and one that was split can fail halfway.
 
     @contextmanager
-    def _keeping(self, texts: list[str]) -> Iterator[Vectors]:
-        """Keep one batch's vectors for the run, also if only some of them were made."""
-        run = _run.get() or _Run(1)
-        if run.failure:
-            raise run.failure
-        vectors: Vectors = []
+    def _caching_partial(self, texts: list[str]) -> Iterator[None]:
         try:
-            yield vectors
+            yield
         except QuotaError as error:
-            run.failure, vectors = run.failure or error, error.partial
-            if self.embeddings_cache is not None:
-                for text, vector in zip(texts, vectors, strict=False):
+            if self.embeddings_cache:
+                for text, vector in zip(texts, error.partial, strict=False):
                     self.embeddings_cache.put(text, {str(uuid.uuid4()): vector}, _CACHE_COLLECTION)
             raise
-        finally:
-            run.vectors.update(zip(texts, vectors, strict=False))
 
     @contextmanager
-    def _running(self, texts: list[str]) -> Iterator[_Run]:
-        run = _Run(self.num_workers or _WORKERS)
-        token = _run.set(run)
+    def _partial_from_cache(self, texts: list[str]) -> Iterator[None]:
+        """The error knows only of the texts that were sent, not of cached ones between them."""
         try:
-            yield run
+            yield
         except QuotaError as error:
-            vectors = (run.vectors.get(text) or self._cached(text) for text in texts)
-            error.partial = list(takewhile(bool, vectors))
+            if self.embeddings_cache:
+                entries = (self.embeddings_cache.get(text, _CACHE_COLLECTION) for text in texts)
+                error.partial = [next(iter(entry.values())) for entry in takewhile(bool, entries)]
             raise
-        finally:
-            _run.reset(token)
-
-    def _cached(self, text: str) -> Embedding | None:
-        cache = self.embeddings_cache
-        entry = None if cache is None else cache.get(text, _CACHE_COLLECTION)
-        return next(iter(entry.values())) if entry else None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return state_of(self, self._arguments)

@@ -10,23 +10,20 @@ from gemini_quota._route import Account, Route
 
 Stock = GoogleGenAIEmbedding
 
-DOCUMENT = "RETRIEVAL_DOCUMENT"
-QUERY = "RETRIEVAL_QUERY"
-
 
 class Batch(EmbeddingExchange):
-    def __init__(self, stock: Stock, texts: list[str], task_type: str) -> None:
+    def __init__(self, stock: Stock, texts: list[str], task_type: str | None) -> None:
         self._config = EmbedContentConfig.model_validate(stock.embedding_config or {})
         timeout = timeout_of(stock._client, self._config.http_options)
         super().__init__(Route(stock.model_name, Account.of(stock._client), timeout=timeout), texts)
         self._stock, self._texts, self._task_type = stock, texts, task_type
-        self.bulk = task_type == DOCUMENT
+        self.bulk = task_type == "RETRIEVAL_DOCUMENT"
 
     def send(self, attempt: Attempt) -> Vectors:
-        return list(self._model(attempt)._embed_texts(self._texts, self._task_type))
+        return list(Stock._embed_texts(self._model(attempt), self._texts, self._task_type))
 
     async def asend(self, attempt: Attempt) -> Vectors:
-        return list(await self._model(attempt)._aembed_texts(self._texts, self._task_type))
+        return list(await Stock._aembed_texts(self._model(attempt), self._texts, self._task_type))
 
     def _model(self, attempt: Attempt) -> Stock:
         options = one_request(self._config.http_options, attempt.timeout)

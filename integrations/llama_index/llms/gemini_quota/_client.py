@@ -1,20 +1,8 @@
 """The SDK client beneath LlamaIndex's Gemini model and its embeddings."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from google.genai.types import HttpOptions
-
-
-@contextmanager
-def naming_the_key() -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        if "No API key" not in str(error):
-            raise
-        raise ValueError("No Gemini API key. Set GOOGLE_API_KEY, or pass api_key=….") from error
 
 
 def timeout_of(client: Any, http_options: Any) -> float | None:

@@ -1,8 +1,8 @@
 """One call to a chain of stock models: a chat, or a structured prediction."""
 
 import inspect
-from collections.abc import AsyncGenerator, Generator, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
+from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,10 @@ from llama_index.core.base.llms.types import ChatMessage, ChatResponse, MessageR
 from llama_index.llms.gemini_quota import _messages, _stock
 from llama_index.llms.gemini_quota._stock import Stock
 
+from gemini_quota import QuotaError
 from gemini_quota._call.exchange import REPORT_KEY, SIGNED_AT_KEY, Attempt, Reading, T, Unary
-from gemini_quota._call.stream import Streaming
+from gemini_quota._call.stream import Streaming, astream, stream
+from gemini_quota._policy import Policy
 from gemini_quota._threads import outside_loop
 
 
@@ -121,6 +123,27 @@ class Prediction(_Request[Any]):
     ) -> None:
         super().__init__(models, messages, kwargs)
         self._output_cls = output_cls
+        self._latest: Any = None
+
+    def stream(self, policy: Policy) -> Generator[Any, None, None]:
+        with self._with_partial():
+            yield from stream(policy, self)
+
+    async def astream(self, policy: Policy) -> AsyncGenerator[Any, None]:
+        with self._with_partial():
+            async with aclosing(astream(policy, self)) as objects:
+                async for latest in objects:
+                    yield latest
+
+    @contextmanager
+    def _with_partial(self) -> Iterator[None]:
+        """Each chunk is the whole object so far, so the last one is all that was delivered."""
+        try:
+            yield
+        except QuotaError as error:
+            if self._latest is not None:
+                error.partial = self._latest.model_dump_json(exclude_unset=True)
+            raise
 
     def _invoke(
         self, method: str, model: Stock, messages: list[ChatMessage], kwargs: dict[str, Any]
@@ -129,6 +152,7 @@ class Prediction(_Request[Any]):
         return without_span(model, self._output_cls, _Formatted(messages), kwargs)
 
     def read(self, answer: Any) -> Reading:
+        self._latest = answer
         return Reading(has_content=True)
 
     def means_cut_short(self, error: Exception) -> bool:

@@ -1,7 +1,7 @@
 """`QuotaAwareLLM`."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from llama_index.core.base.llms import generic_utils as convert
@@ -22,9 +22,9 @@ from llama_index.core.prompts import PromptTemplate
 from llama_index.core.types import Model, PydanticProgramMode
 from llama_index.llms.gemini_quota import _stock
 from llama_index.llms.gemini_quota._exchange import Chat, Prediction
-from llama_index.llms.gemini_quota._pickling import state_of
+from llama_index.llms.gemini_quota._pickling import Rebuilt
 from llama_index.llms.gemini_quota._stock import Stock
-from pydantic import Field, PrivateAttr, field_serializer
+from pydantic import Field, PrivateAttr, field_serializer, model_serializer
 
 from gemini_quota import QuotaGuard
 from gemini_quota._arguments import check_settings, chosen_guard, chosen_models
@@ -40,7 +40,7 @@ _ADOPTED = set(FunctionCallingLLM.model_fields) - {"rate_limiter"}
 _STOCK_SETTINGS = set(Stock.model_fields) - set(FunctionCallingLLM.model_fields)
 
 
-class QuotaAwareLLM(FunctionCallingLLM):
+class QuotaAwareLLM(Rebuilt, FunctionCallingLLM):
     """Gemini's models, in order of preference, behind one `QuotaGuard`.
 
     Args:
@@ -71,9 +71,10 @@ class QuotaAwareLLM(FunctionCallingLLM):
         check_settings(kwargs, entries)
         guard = chosen_guard(guard)
         stock = [_stock.build(entry, kwargs) for entry in entries]
-        configured = next((entry for entry in entries if not isinstance(entry, str)), stock[0])
-        adopted = {name: getattr(configured, name) for name in _ADOPTED}
-        super().__init__(**(adopted | own), models=entries, guard=guard)
+        configured = [entry for entry in entries if not isinstance(entry, str)] or stock
+        adopted = {name: getattr(configured[0], name) for name in _ADOPTED}
+        adopted["callback_manager"] = _stock.shared_callbacks(configured)
+        super().__init__(**(adopted | own | {"models": entries, "guard": guard}))
         self._stock, self._settings = stock, kwargs
         policy_of(guard).adopt(Account.of(stock[0]._client))
 
@@ -196,7 +197,7 @@ class QuotaAwareLLM(FunctionCallingLLM):
         **args: Any,
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
-            return stream(policy_of(self.guard), prediction)
+            return prediction.stream(policy_of(self.guard))
         return super().stream_structured_predict(output_cls, prompt, llm_kwargs, **args)
 
     async def astream_structured_predict(
@@ -207,7 +208,7 @@ class QuotaAwareLLM(FunctionCallingLLM):
         **args: Any,
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
-            return astream(policy_of(self.guard), prediction)
+            return prediction.astream(policy_of(self.guard))
         return await super().astream_structured_predict(output_cls, prompt, llm_kwargs, **args)
 
     def _prediction(
@@ -223,11 +224,19 @@ class QuotaAwareLLM(FunctionCallingLLM):
     def _names(self, _: object) -> list[str]:
         return [model.model for model in self._stock]
 
+    @model_serializer(mode="wrap")
+    def custom_model_dump(self, handler: Any, info: Any) -> dict[str, Any]:
+        """With the first model's settings, since an ingestion cache is keyed on the dump."""
+        settings = self._stock[0].model_dump(mode=info.mode, include=_STOCK_SETTINGS - {"model"})
+        return {**settings, **handler(self), "class_name": self.class_name()}
+
     def __repr_args__(self) -> list[tuple[str, Any]]:
         return [("models", self._names(None))]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return state_of(self, self._settings)
+    def _arguments(self) -> Mapping[str, Any]:
+        # Copies, because pickling a stock model deletes from it what cannot be pickled.
+        models = [entry if isinstance(entry, str) else entry.model_copy() for entry in self.models]
+        return {**self._settings, "models": models}
 
     if not TYPE_CHECKING:
 

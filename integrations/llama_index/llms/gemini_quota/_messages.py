@@ -31,7 +31,7 @@ def to_turn(message: ChatMessage) -> Turn:
     extras = message.additional_kwargs
     return Turn(
         role="tool" if extras.get("tool_call_id") else _ROLES.get(message.role, "user"),
-        texts=tuple(block.text for block in message.blocks if isinstance(block, TextBlock)),
+        texts=tuple(block.text for block in _text_blocks(message)),
         fixed_tokens=sum(map(_fixed_tokens, message.blocks)),
         calls_tools=_calls_tools(message) or bool(extras.get("tool_calls")),
         signed=any(extras.get(_SIGNATURES) or ()),
@@ -50,9 +50,7 @@ def for_attempt(messages: Sequence[ChatMessage], attempt: Attempt) -> list[ChatM
     if attempt.cut is None:
         return copies
     for (position, nth), text in attempt.cut.texts.items():
-        [block for block in copies[position].blocks if isinstance(block, TextBlock)][
-            nth
-        ].text = text
+        _text_blocks(copies[position])[nth].text = text
     return [kept for position, kept in enumerate(copies) if position not in attempt.cut.dropped]
 
 
@@ -69,6 +67,10 @@ def read(response: ChatResponse) -> Reading:
         input_tokens=usage.get("prompt_token_count") or 0,
         output_tokens=output,
     )
+
+
+def _text_blocks(message: ChatMessage) -> list[TextBlock]:
+    return [block for block in message.blocks if isinstance(block, TextBlock)]
 
 
 def _calls_tools(message: ChatMessage) -> bool:

@@ -1,7 +1,8 @@
 """`QuotaAwarePostprocessor`."""
 
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
-from llama_index.core.schema import NodeWithScore, QueryBundle
+from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
+from llama_index.llms.gemini_quota._pickling import Rebuilt
 from pydantic import ConfigDict, Field
 
 from gemini_quota import QuotaGuard
@@ -9,7 +10,7 @@ from gemini_quota._guard import policy_of
 from gemini_quota._retrieval import documents_to_keep
 
 
-class QuotaAwarePostprocessor(BaseNodePostprocessor):
+class QuotaAwarePostprocessor(Rebuilt, BaseNodePostprocessor):
     """Under spend pressure, drops the lowest-scored nodes whole. Otherwise does nothing.
 
     Args:
@@ -27,6 +28,6 @@ class QuotaAwarePostprocessor(BaseNodePostprocessor):
     def _postprocess_nodes(
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
-        texts = [node.get_content() for node in nodes]
+        texts = [node.get_content(MetadataMode.LLM) for node in nodes]
         kept = documents_to_keep(policy_of(self.guard), texts, [node.score for node in nodes])
         return [nodes[position] for position in kept]

@@ -1,12 +1,15 @@
 """What we need to know about `GoogleGenAI`: how to build one, and its settings, in and out."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from google.genai.types import GenerateContentConfig, ThinkingConfig
+from llama_index.core.callbacks import CallbackManager
 from llama_index.core.llms import LLMMetadata
 from llama_index.core.types import PydanticProgramMode
-from llama_index.llms.gemini_quota._client import naming_the_key, one_request, timeout_of
+from llama_index.llms.gemini_quota._client import one_request, timeout_of
+from llama_index.llms.gemini_quota._construct import construct
 from llama_index.llms.google_genai import GoogleGenAI
 
 from gemini_quota._call.exchange import Attempt
@@ -37,8 +40,7 @@ def build(entry: str | Stock, settings: Mapping[str, Any]) -> Stock:
         "max_retries": 0,
         "generation_config": config and GenerateContentConfig.model_validate(config),
     }
-    with naming_the_key():
-        model = Stock(entry, **{**settings, **ours})
+    model = construct(Stock, entry, {**settings, **ours})
     own: Any = model._generation_config
     if not config:
         own["max_output_tokens"] = None
@@ -51,6 +53,16 @@ def build(entry: str | Stock, settings: Mapping[str, Any]) -> Stock:
         if own[field] is None:
             own[field] = settings.get(keyword)
     return model
+
+
+def shared_callbacks(models: Sequence[Stock]) -> CallbackManager:
+    """The first model's manager, or a copy with the other models' handlers too."""
+    manager = models[0].callback_manager
+    handlers = {id(each): each for model in models for each in model.callback_manager.handlers}
+    if len(handlers) > len(manager.handlers):
+        manager = copy.copy(manager)
+        manager.set_handlers(list(handlers.values()))
+    return manager
 
 
 def shared_metadata(models: Sequence[Stock]) -> LLMMetadata:
