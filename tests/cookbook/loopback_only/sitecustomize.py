@@ -1,0 +1,23 @@
+"""pytest-socket does not reach a subprocess, so this does its job in each one, workers included."""
+
+import os
+import sys
+
+LOOPBACK = {"127.0.0.1", "::1", "localhost"}
+
+
+def refuse_other_hosts(event, args):
+    if event == "socket.getaddrinfo":
+        host = args[0]
+    elif event == "socket.connect" and isinstance(args[1], tuple):
+        host = args[1][0]
+    else:
+        return
+    if host not in LOOPBACK:
+        # Written down too, since the library may swallow the error.
+        with open(os.environ["OTHER_HOSTS_LOG"], "a") as log:  # noqa: PTH123
+            print(host, file=log)
+        raise OSError(f"Tests may only reach loopback, not {host}.")
+
+
+sys.addaudithook(refuse_other_hosts)
