@@ -83,7 +83,9 @@ class QuotaAwareEmbedding(Rebuilt, Stock):
                 with job.embedding(position) as vectors, self._partial_from_cache(batch):
                     vectors += await _aembed_batch(self, batch, **kwargs)
 
-        await asyncio.gather(*(work() for _ in range(self.num_workers or _WORKERS)))
+        async with asyncio.TaskGroup() as workers:
+            for _ in range(self.num_workers or _WORKERS):
+                workers.create_task(work())
         return job.result()
 
     # One batch, less what the cache holds. Every stock method ends here.
