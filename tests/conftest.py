@@ -2,6 +2,7 @@ import importlib.util
 import os
 from pathlib import Path
 
+import certifi
 import pytest
 from hypothesis import settings
 
@@ -24,6 +25,21 @@ def clean_environment(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("GOOGLE_", "GEMINI_", "LANGSMITH_", "LANGCHAIN_")):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def one_certificate(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tls") / "one.pem"
+    path.write_text(
+        "".join(Path(certifi.where()).read_text().partition("END CERTIFICATE-----")[:2])
+    )
+    return str(path)
+
+
+@pytest.fixture(autouse=True)
+def quick_clients(monkeypatch, one_certificate):
+    """Loading every root certificate is most of a client's cost, and the simulator has no TLS."""
+    monkeypatch.setenv("SSL_CERT_FILE", one_certificate)
 
 
 @pytest.fixture

@@ -17,6 +17,11 @@ pytestmark = [
 ]
 
 
+@pytest.fixture
+def quick_clients():
+    """These requests need the real root certificates."""
+
+
 def test_a_model_that_does_not_exist_falls_back(framework):
     report = framework(None, ["gemini-no-such-model", LITE, FLASH], api_key=KEY).ask("Say OK.")
     assert report["model"] in (LITE, FLASH)

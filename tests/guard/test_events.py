@@ -121,3 +121,10 @@ def test_status_shows_closures_limits_and_pressure_and_reset_clears_them(app, ge
     assert guard.status() == []
     gemini.quotas.clear()
     assert llm.ask() == {"model": PRO, "attempts": 1, "waited": 0, "shrunk": None}
+
+
+def test_a_fallback_to_another_pool_names_it(app, framework, gemini, caplog):
+    gemini.script(Failure("billing"))
+    events = []
+    app([PRO, framework.stock(PRO, api_key="other")], on_event=events.append).ask()
+    assert f"using {PRO} of pool {events[-1].pool} instead" in warnings_in(caplog)[0]

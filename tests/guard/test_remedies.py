@@ -125,8 +125,9 @@ class TestDailyQuota:
             llm.ask()
         error = raised.value
         assert f"{PRO}: the project's tier has no quota" in str(error)
-        assert f"{FLASH}: the daily quota (1 request) is used up until 00:00 UTC, in 12 h" in str(
-            error
+        assert (
+            f"{FLASH}: the daily quota (1 request) is used up until 00:00 UTC, in 12 h at the earliest"
+            in str(error)
         )
         assert (error.diagnosis.kind, error.attempts) == (Kind.DAILY_QUOTA, 1)
         assert (
@@ -156,7 +157,7 @@ class TestDailyQuota:
 
     def test_a_delay_of_hours_is_trusted(self, app, gemini, clock):
         gemini.script(Failure("daily_quota", retry_after=5 * HOUR))
-        with pytest.raises(QuotaError) as raised:
+        with pytest.raises(QuotaError, match=r"in 5 h\. ") as raised:
             app([PRO]).ask()
         assert raised.value.retry_at.timestamp() - clock.now() == pytest.approx(5 * HOUR, abs=3)
 

@@ -80,7 +80,7 @@ class Call(Generic[T]):
             self._granted = choice
         if choice is None:
             raise self.give_up()
-        self._narrator.passing_over(self._lanes[: choice.lane.index], choice.lane.model)
+        self._narrator.passing_over(self._lanes[: choice.lane.index], choice.lane)
         return None
 
     @property
@@ -184,7 +184,7 @@ class Call(Generic[T]):
         if self.exchange.requests > 1 and self._lanes[0].excuse:
             return Divide()
         if self.exchange.has_fallback:
-            self._narrator.passing_over(self._lanes, "the next fallback")
+            self._narrator.passing_over(self._lanes, None)
         return self._error("No Gemini model can take this request now.", self._lanes)
 
     def close(self) -> None:

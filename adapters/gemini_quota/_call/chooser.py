@@ -47,7 +47,7 @@ class Chooser:
         self._exchange = exchange
         self._lanes = lanes
         self._narrator = narrator
-        self._patience = Patience(policy)
+        self._patience = Patience(policy, renews=exchange.bulk)
         self._waiter = Waiter(
             next(_arrivals), self._clock.now(), lanes[0].load, Bell(), exchange.bulk
         )
@@ -138,6 +138,6 @@ class Chooser:
             if self._asleep.counts:
                 patience.spent += slept
                 lane.waited += slept
-            if self._exchange.bulk:
+            if patience.renews:
                 patience.spent = min(patience.spent, now - lane.lobby.served_at(lane.model))
         return now

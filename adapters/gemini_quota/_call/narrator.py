@@ -9,6 +9,7 @@ from gemini_quota._call.lane import Lane
 from gemini_quota._diagnosis import Diagnosis, Kind
 from gemini_quota._events import EventType
 from gemini_quota._ledger.admission import Hold
+from gemini_quota._midnight import names_reset
 from gemini_quota._policy import Policy
 from gemini_quota._remedy import REMEDIES
 
@@ -30,16 +31,18 @@ class Narrator:
         """Once for each wait, however often the call wakes during it."""
         if self._waiting_for != (waiting_for := (lane.index, hold.cause.kind)):
             self._waiting_for = waiting_for
-            how_long = f"about {duration(hold.wait)}" if hold.wait else "for its turn"
+            how_long = duration(hold.wait) if hold.wait else "for its turn"
             detail = f"{cause(hold.cause)}; waiting {how_long}."
             self._emit("wait", lane, hold.cause, detail, wait=round(hold.wait, 3))
 
-    def passing_over(self, lanes: Sequence[Lane], instead: str) -> None:
+    def passing_over(self, lanes: Sequence[Lane], instead: Lane | None) -> None:
+        """With no lane `instead`, the framework takes over."""
         self._waiting_for = None
         for lane in lanes:
             if lane.index not in self._passed_over:
                 self._passed_over.add(lane.index)
-                detail = f"{self._why(lane)}; using {instead} instead."
+                other = _named(instead, beside=lane) if instead else "the next fallback"
+                detail = f"{self._why(lane)}; using {other} instead."
                 self._emit("fallback", lane, lane.cause, detail)
 
     def shrinking(self, lane: Lane, shrunk: dict[str, Any]) -> None:
@@ -69,7 +72,7 @@ class Narrator:
 
     def failure(self, headline: str, lanes: Sequence[Lane]) -> str:
         lines = [
-            f"{lane.model}: {self._why(lane)}. "
+            f"{_named(lane, beside=lanes[0])}: {self._why(lane)}. "
             f"{lane.excuse[1] if lane.excuse else advice(lane.cause.kind)}"
             for lane in lanes
         ]
@@ -87,7 +90,8 @@ class Narrator:
         if not (lane.hold and lane.hold.wait and (back := self.back_at(lane))):
             return why
         if lane.cause.kind is Kind.DAILY_QUOTA:
-            return f"{why} until {back:%H:%M} UTC, in {duration(lane.hold.wait)}"
+            guess = "" if names_reset(lane.hold.cause.retry_after) else " at the earliest"
+            return f"{why} until {back:%H:%M} UTC, in {duration(lane.hold.wait)}{guess}"
         return f"{why}, next try in {duration(lane.hold.wait)}"
 
     def _emit(
@@ -98,3 +102,8 @@ class Narrator:
             details |= {"kind": why.kind, "status": why.status, "code": why.code}
             details |= {"quota_id": why.quota_id, "limit": why.limit}
         self._policy.emit(type, pool=lane.ledger.pool, model=lane.model, detail=detail, **details)
+
+
+def _named(lane: Lane, *, beside: Lane) -> str:
+    same_pool = lane.ledger.pool == beside.ledger.pool
+    return lane.model if same_pool else f"{lane.model} of pool {lane.ledger.pool}"

@@ -11,7 +11,7 @@ from gemini_quota._advice import advice, cause, duration, waiting
 from gemini_quota._classify.log import last_error
 from gemini_quota._cli.terminal import TEXT_FILE, echo_json, heading, json_option, labelled
 from gemini_quota._diagnosis import Diagnosis, Kind
-from gemini_quota._midnight import TRUSTED_DELAY, daily_reset, next_midnight, pacific
+from gemini_quota._midnight import daily_reset, names_reset, next_midnight, pacific
 
 MAX_INPUT = 5_000_000
 MAX_LINES = 200_000
@@ -76,7 +76,7 @@ def _resets(delay: float | None, now: float) -> str:
     def when(moment: float) -> str:
         return f"{_local(moment):%a %H:%M %Z}, in {duration(moment - now)}"
 
-    if delay is not None and delay > TRUSTED_DELAY:
+    if names_reset(delay):
         return f"{when(daily_reset(now, delay))}, if the error has only just happened."
     return (
         f"{when(next_midnight(now, pacific()))} (midnight Pacific, as documented), "
