@@ -1,11 +1,16 @@
 """`QuotaAwareChatModel`."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
-from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
+from langchain_core.language_models import (
+    BaseChatModel,
+    LangSmithParams,
+    LanguageModelInput,
+    ModelProfile,
+)
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable, RunnableSerializable, RunnableWithFallbacks
@@ -21,6 +26,7 @@ from langchain_gemini_quota._cache import caching_whole_answers
 from langchain_gemini_quota._configurable import GuardedConfigurable
 from langchain_gemini_quota._error import UnlessQuota
 from langchain_gemini_quota._exchange import ChatCall, ChatStream
+from langchain_gemini_quota._keywords import check_spelling
 from langchain_gemini_quota._stock import Stock
 from langchain_gemini_quota._tree import changed, rewrite
 
@@ -55,12 +61,16 @@ class QuotaAwareChatModel(BaseChatModel):
     ) -> None:
         entries = chosen_models(model, models, Stock)
         own = {name: kwargs.pop(name) for name in type(self).model_fields if name in kwargs}
+        if "fallbacks" in kwargs:
+            raise TypeError("List the fallbacks in models, as in models=[first, second].")
+        check_spelling(kwargs, Stock, "models", "guard")
         # The Interactions API has a `store` of its own, which is a flag.
         check_settings(kwargs, entries, ["store"] if isinstance(kwargs.get("store"), bool) else [])
         guard = chosen_guard(guard)
         stock = _stock.build(entries, kwargs)
         own.update(models=entries, guard=guard)
-        super().__init__(**_stock.options_of(stock) | own)
+        own.setdefault("profile", _stock.shared_profile(stock))
+        super().__init__(**_stock.options(own, stock))
         self._stock = stock
         policy_of(guard).adopt(_stock.account_of(stock[0]))
 
@@ -116,7 +126,11 @@ class QuotaAwareChatModel(BaseChatModel):
         self, messages: list[BaseMessage], stop: list[str] | None, kwargs: dict[str, Any]
     ) -> tuple[list[Stock], list[BaseMessage], dict[str, Any], bool, str | None]:
         kwargs = _stock.with_code_execution(kwargs | {"stop": stop})
-        return self._stock, messages, kwargs, self._has_fallback, self._home
+        first, *rest = self._stock
+        if name := kwargs.pop("model", None):
+            # Passed on, it would send every model's request to this one.
+            first = _stock.sibling(first, name)
+        return [first, *rest], messages, kwargs, self._has_fallback, self._home
 
     def _generate_with_cache(self, *args: Any, **kwargs: Any) -> ChatResult:
         return BaseChatModel._generate_with_cache(caching_whole_answers(self), *args, **kwargs)
@@ -128,19 +142,25 @@ class QuotaAwareChatModel(BaseChatModel):
     # Composition. `with_fallbacks` passes a method on to the fallbacks only if its return
     # annotation resolves at run time.
 
-    def bind_tools(self, *args: Any, **kwargs: Any) -> Runnable[LanguageModelInput, AIMessage]:
-        return self._in_place_of_stock(self._stock[0].bind_tools(*args, **kwargs))
+    def bind_tools(
+        self, tools: Sequence[Any], *args: Any, tool_choice: Any = None, **kwargs: Any
+    ) -> Runnable[LanguageModelInput, AIMessage]:
+        """As on `ChatGoogleGenerativeAI`, for every model of the chain."""
+        bound = self._stock[0].bind_tools(tools, *args, tool_choice=tool_choice, **kwargs)
+        return self._in_place_of_stock(bound)
 
     def with_structured_output(
-        self, *args: Any, **kwargs: Any
+        self, schema: Any, *args: Any, **kwargs: Any
     ) -> Runnable[LanguageModelInput, Any]:
-        return self._in_place_of_stock(self._stock[0].with_structured_output(*args, **kwargs))
+        """As on `ChatGoogleGenerativeAI`, for every model of the chain."""
+        structured = self._stock[0].with_structured_output(schema, *args, **kwargs)
+        return self._in_place_of_stock(structured)
 
     def with_fallbacks(
         self, *args: Any, **kwargs: Any
     ) -> RunnableWithFallbacks[LanguageModelInput, AIMessage]:
         """As in LangChain, after the guard's remedies. Gemini fallbacks come under this guard."""
-        from langchain_gemini_quota._wrap import Guarding
+        from langchain_gemini_quota._guarding import Guarding
 
         combined = super().with_fallbacks(*args, **kwargs)
         return Guarding(default_guard=self.guard).with_fallbacks(combined)
@@ -154,24 +174,51 @@ class QuotaAwareChatModel(BaseChatModel):
     def configurable_fields(
         self, **kwargs: Any
     ) -> RunnableSerializable[LanguageModelInput, AIMessage]:
-        """The fields of `ChatGoogleGenerativeAI`. They apply to the models given by name."""
+        """The stock model's fields, for the first model and the names that inherit from it."""
         source = self._stock[0].configurable_fields(**kwargs)
         return GuardedConfigurable(source=source, default=self, wrap=self._led_by)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A stock setting in `update` goes to every model, and `model` replaces the first."""
+        own = dict(update or {})
+        settings = {name: own.pop(name) for name in _STOCK_SETTINGS & own.keys()}
+        if "models" in own:
+            raise TypeError("For other models, make another QuotaAwareChatModel(models=[…]).")
+        copy = super().model_copy(update=own, deep=deep)
+        if not settings:
+            return copy
+        name = settings.pop("model", None)
+        first, *rest = [changed(model, **settings) for model in copy._stock]
+        return copy._led_by(_stock.sibling(first, name) if name else first, rest)
 
     def _in_place_of_stock(self, runnable: Any) -> Runnable[LanguageModelInput, Any]:
         replaced = rewrite(runnable, lambda part: self if isinstance(part, Stock) else None)
         return cast(Runnable[LanguageModelInput, Any], replaced)
 
-    def _led_by(self, first: Stock) -> Self:
-        if first is self._stock[0]:
-            return self
-        rest = zip(self.models[1:], self._stock[1:], strict=True)
-        stock = [_stock.sibling(first, m) if isinstance(m, str) else own for m, own in rest]
-        return self._with_chain([first, *self.models[1:]], [first, *stock])
+    def _led_by(self, first: Stock, rest: Sequence[Stock] | None = None) -> Self:
+        """With another first model. The names that shared the old one's settings take its own."""
+        client = self._stock[0].client
+        stock = [first]
+        for entry, model in zip(self.models[1:], rest or self._stock[1:], strict=True):
+            inherits = isinstance(entry, str) and model.client is client
+            stock.append(_stock.sibling(first, entry) if inherits else model)
+        return self._with_chain([first, *self.models[1:]], stock, _stock.shared_profile(stock))
 
-    def _with_chain(self, models: list[Any], stock: list[Stock], **fields: Any) -> Self:
-        copy = changed(self, models=models, profile=_stock.shared_profile(stock), **fields)
-        copy._stock = stock
+    def _followed_by(self, fallbacks: Sequence[str | Stock], guard: QuotaGuard) -> Self:
+        """With those of `fallbacks` that it does not have already."""
+        entries, stock = list(self.models), list(self._stock)
+        for entry in fallbacks:
+            model = _stock.sibling(stock[0], entry) if isinstance(entry, str) else entry
+            if _stock.identity(model) not in map(_stock.identity, stock):
+                entries.append(entry)
+                stock.append(model)
+        added = stock[len(self._stock) :]
+        copy = changed(self, **_stock.options({"guard": guard}, [self, *added]))
+        return copy._with_chain(entries, stock, _stock.shared_profile([self, *added]))
+
+    def _with_chain(self, entries: list[Any], stock: list[Stock], profile: ModelProfile) -> Self:
+        copy = changed(self, profile=profile)
+        copy.models, copy._stock = entries, stock
         policy_of(copy.guard).adopt(_stock.account_of(stock[0]))
         return copy
 
@@ -222,4 +269,5 @@ class QuotaAwareChatModel(BaseChatModel):
             return super().__getattr__(name)
 
 
-_STOCK_SETTINGS = {*Stock.model_fields, "thinking_level"} - set(QuotaAwareChatModel.model_fields)
+_STOCK_SETTINGS = {*Stock.model_fields, "thinking_level", "async_client"}
+_STOCK_SETTINGS -= set(QuotaAwareChatModel.model_fields)

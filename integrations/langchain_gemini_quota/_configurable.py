@@ -1,16 +1,28 @@
 """A configurable model, which exists only once a call's configuration is known."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from langchain_core.runnables import ConfigurableFieldSpec, Runnable, RunnableConfig
-from langchain_core.runnables.configurable import DynamicRunnable
+from langchain_core.runnables import (
+    ConfigurableFieldSpec,
+    Runnable,
+    RunnableConfig,
+    RunnableSerializable,
+)
+from langchain_core.runnables.configurable import (
+    DynamicRunnable,
+    RunnableConfigurableAlternatives,
+)
 from pydantic import Field
+
+from langchain_gemini_quota._tree import changed
 
 
 class GuardedConfigurable(DynamicRunnable[Any, Any]):
     """Lets `source` make its runnable, and guards that. `default` is the guarded default."""
 
+    # Untyped, since pydantic would validate it into an instance of the abstract class.
+    default: Any
     source: Any = Field(exclude=True, repr=False)
     wrap: Callable[[Any], Any] = Field(exclude=True, repr=False)
 
@@ -22,8 +34,19 @@ class GuardedConfigurable(DynamicRunnable[Any, Any]):
     def config_specs(self) -> list[ConfigurableFieldSpec]:
         return list(self.source.config_specs)
 
+    def configurable_fields(self, **kwargs: Any) -> RunnableSerializable[Any, Any]:
+        extended = self.source.configurable_fields(**kwargs)
+        return changed(self, source=extended, default=self.wrap(extended.default))
+
     def _prepare(
         self, config: RunnableConfig | None = None
     ) -> tuple[Runnable[Any, Any], RunnableConfig]:
         runnable, prepared = self.source._prepare(config)
         return self.default if runnable is self.source.default else self.wrap(runnable), prepared
+
+
+def alternatives_of(node: DynamicRunnable[Any, Any]) -> Iterable[object]:
+    """Runnables, or functions that make one."""
+    while isinstance(node, GuardedConfigurable):
+        node = node.source
+    return node.alternatives.values() if isinstance(node, RunnableConfigurableAlternatives) else ()

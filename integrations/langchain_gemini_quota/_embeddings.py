@@ -17,6 +17,7 @@ from gemini_quota._call.exchange import Attempt
 from gemini_quota._guard import policy_of
 from gemini_quota._route import Account, Route
 from langchain_gemini_quota._error import GoogleQuotaError
+from langchain_gemini_quota._keywords import check_spelling
 
 Stock = GoogleGenerativeAIEmbeddings
 
@@ -42,6 +43,7 @@ class QuotaAwareEmbeddings(Embeddings):
         **kwargs: Any,
     ) -> None:
         check_settings(kwargs, [chosen_embedding_model(model, kwargs, Stock)])
+        check_spelling(kwargs, Stock, "guard", "show_progress")
         self.guard = chosen_guard(guard)
         self.show_progress = show_progress
         self._stock = Stock(model=model, **kwargs) if isinstance(model, str) else model

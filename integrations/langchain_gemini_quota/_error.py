@@ -1,24 +1,83 @@
 """`QuotaError` as LangChain's own handlers expect it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, Self, cast
 
-from langchain_google_genai.chat_models import GoogleRateLimitError
+from langchain_core.exceptions import ModelConnectionError
+from langchain_google_genai.chat_models import (
+    GoogleAPIError,
+    GoogleModelNotFoundError,
+    GoogleRateLimitError,
+)
 
-from gemini_quota import QuotaError
+from gemini_quota import Diagnosis, Kind, QuotaError, classify
 
-RetryOn = tuple[type[BaseException], ...] | Callable[[BaseException], bool]
+Handled = tuple[type[BaseException], ...]
 
 
 class GoogleQuotaError(QuotaError, GoogleRateLimitError):
-    """Caught as either. Its remedies have been tried, so it is not retryable."""
+    """Caught as either. Its remedies have been tried, so it is not retryable.
+
+    Like `OSError`, it picks a subclass by its cause, so that a handler written for the stock
+    model's error goes on working.
+    """
+
+    def __new__(cls, *args: Any, diagnosis: Diagnosis | None = None, **_: Any) -> Self:
+        chosen = _BY_KIND.get(diagnosis.kind, cls) if diagnosis else cls
+        return cast(Self, Exception.__new__(chosen, *args))
+
+
+class _ServerError(GoogleAPIError):
+    """The SDK's error, without the response from which it would construct and pickle itself."""
+
+    def __init__(self, message: str) -> None:
+        Exception.__init__(self, message)
+        self.code, self.status, self.message = 503, "UNAVAILABLE", message
+        self.details, self.response = {}, None
+
+    def __reduce__(self) -> Any:
+        return Exception.__reduce__(self)
+
+
+class GoogleOverloadedError(GoogleQuotaError, _ServerError):
+    pass
+
+
+class GoogleRetiredError(GoogleQuotaError, GoogleModelNotFoundError):
+    pass
+
+
+class GoogleNetworkError(GoogleQuotaError, ModelConnectionError):
+    pass
+
+
+_BY_KIND: dict[Kind, type[GoogleQuotaError]] = {
+    Kind.OVERLOADED: GoogleOverloadedError,
+    Kind.MODEL_UNAVAILABLE: GoogleRetiredError,
+    Kind.NETWORK: GoogleNetworkError,
+}
+
+
+def with_network_error(handled: Handled) -> Handled:
+    """The stock model raises the errors of three HTTP libraries, and ours cannot be them all."""
+    if not issubclass(GoogleNetworkError, handled) and any(map(_is_network_error, handled)):
+        return (*handled, GoogleNetworkError)
+    return handled
+
+
+def _is_network_error(error: type[BaseException]) -> bool:
+    with suppress(TypeError):
+        return classify(error.__new__(error)).kind is Kind.NETWORK
+    return False
 
 
 @dataclass(frozen=True)
 class UnlessQuota:
     """A `with_retry` condition that leaves quota failures alone."""
 
-    retry_on: RetryOn
+    retry_on: Handled | Callable[[BaseException], bool]
 
     def __call__(self, error: BaseException) -> bool:
         if isinstance(error, QuotaError):

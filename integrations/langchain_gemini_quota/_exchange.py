@@ -43,7 +43,8 @@ class _Chat(Exchange[T]):
 
     def _arguments(self, attempt: Attempt) -> tuple[Stock, dict[str, Any]]:
         model = self._models[attempt.index]
-        messages = _messages.for_attempt(self._messages, attempt)
+        interactions = _stock.uses_interactions(model, self._kwargs)
+        messages = _messages.for_attempt(self._messages, attempt, interactions=interactions)
         return model, {"messages": messages, **_stock.keywords(model, self._kwargs, attempt)}
 
     # The stock methods that we call lie below its rate limiter, so we take our turn there.

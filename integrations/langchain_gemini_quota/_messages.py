@@ -1,6 +1,5 @@
 """LangChain's messages, to the guard's terms and back."""
 
-from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,15 +12,13 @@ from langchain_core.messages import (
 )
 from langchain_core.outputs import ChatGeneration
 
-from gemini_quota._call.exchange import PLACEHOLDER_SIGNATURE, SIGNED_AT_KEY, Attempt, Reading
+from gemini_quota._call.exchange import SIGNED_AT_KEY, Attempt, Reading
 from gemini_quota._prompt import Role, Turn
 from gemini_quota._tokens import MEDIA_TOKENS, estimate
+from langchain_gemini_quota._signatures import is_signed, resigned
 
 Block = str | dict[str, Any]
 
-_PLACEHOLDER = b64encode(PLACEHOLDER_SIGNATURE).decode()
-_CALL_SIGNATURES = "__gemini_function_call_thought_signatures__"
-_SIGNATURE_FIELDS = ("signature", "thought_signature")
 _THOUGHT_FIELDS = ("thinking", "reasoning")
 _CALL_BLOCKS = ("tool_call", "tool_call_chunk", "function_call", "function_call_signature")
 _ROLES: tuple[tuple[type[BaseMessage], Role], ...] = (
@@ -35,22 +32,23 @@ _ROLES: tuple[tuple[type[BaseMessage], Role], ...] = (
 def to_turn(message: BaseMessage) -> Turn:
     blocks = _blocks(message)
     calls = message.tool_calls if isinstance(message, AIMessage) else []
-    signed = _CALL_SIGNATURES in message.additional_kwargs or any(map(_is_signed, blocks))
     return Turn(
         role=next((role for kind, role in _ROLES if isinstance(message, kind)), "user"),
         texts=tuple(text for text in map(_text, blocks) if text is not None),
         fixed_tokens=sum(map(_fixed_tokens, blocks)) + sum(estimate(str(call)) for call in calls),
         calls_tools=bool(calls),
-        signed=signed,
+        signed=is_signed(message),
         signed_at=message.response_metadata.get(SIGNED_AT_KEY),
     )
 
 
-def for_attempt(messages: Sequence[BaseMessage], attempt: Attempt) -> list[BaseMessage]:
+def for_attempt(
+    messages: Sequence[BaseMessage], attempt: Attempt, *, interactions: bool
+) -> list[BaseMessage]:
     """The messages to send. Those that change are copies."""
     result = list(messages)
     for position in attempt.resign:
-        result[position] = _resigned(result[position])
+        result[position] = resigned(result[position], interactions=interactions)
     if attempt.cut is None:
         return result
     for (position, nth), text in attempt.cut.texts.items():
@@ -107,30 +105,3 @@ def _with_text(message: BaseMessage, nth: int, text: str) -> BaseMessage:
     block = blocks[position]
     blocks[position] = text if isinstance(block, str) else block | {"text": text}
     return message.model_copy(update={"content": blocks})
-
-
-def _is_signed(block: Block) -> bool:
-    if isinstance(block, str):
-        return False
-    return any(map(block.get, _SIGNATURE_FIELDS)) or _is_signed(block.get("extras") or "")
-
-
-def _with_placeholder(block: Block) -> Block:
-    if isinstance(block, str) or not _is_signed(block):
-        return block
-    changes: dict[str, Any] = {
-        field: _PLACEHOLDER for field in _SIGNATURE_FIELDS if block.get(field)
-    }
-    if block.get("extras"):
-        changes["extras"] = _with_placeholder(block["extras"])
-    return block | changes
-
-
-def _resigned(message: BaseMessage) -> BaseMessage:
-    changes: dict[str, Any] = {}
-    if isinstance(message.content, list):
-        changes["content"] = [_with_placeholder(block) for block in message.content]
-    if isinstance(message, AIMessage) and message.tool_calls:
-        signatures = {call["id"]: _PLACEHOLDER for call in message.tool_calls}
-        changes["additional_kwargs"] = message.additional_kwargs | {_CALL_SIGNATURES: signatures}
-    return message.model_copy(update=changes)

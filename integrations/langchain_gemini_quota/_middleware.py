@@ -8,8 +8,8 @@ from typing import Any
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 
 from gemini_quota import QuotaGuard
+from langchain_gemini_quota._guarding import Guarding
 from langchain_gemini_quota._stock import Stock
-from langchain_gemini_quota._wrap import Guarding
 
 Request = ModelRequest[Any]
 Response = ModelResponse[Any]

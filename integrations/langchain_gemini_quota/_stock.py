@@ -1,6 +1,7 @@
 """What we need to know about `ChatGoogleGenerativeAI`: its settings, in and out."""
 
 import re
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
@@ -21,7 +22,7 @@ from langchain_gemini_quota._tree import changed
 
 Stock = ChatGoogleGenerativeAI
 
-_OPTIONS = {*BaseChatModel.model_fields, "streaming"} - {"rate_limiter"}
+_OPTIONS = {*BaseChatModel.model_fields, "streaming"} - {"rate_limiter", "profile"}
 _NO_THINKING = ThinkingConfig()
 
 
@@ -48,18 +49,25 @@ def sibling(model: Stock, name: str) -> Stock:
     return changed(model, model=name, profile=profile, temperature=temperature)
 
 
-def options_of(models: Sequence[Stock]) -> dict[str, Any]:
-    """LangChain's own options, which act above the methods that we call, for the wrapper."""
-    options: dict[str, Any] = {}
-    for model in reversed(models):
-        options |= {name: model.__dict__[name] for name in _OPTIONS & model.model_fields_set}
-    listed = [model.callbacks for model in models if isinstance(model.callbacks, list)]
-    if isinstance(options.get("callbacks"), list):
-        options["callbacks"] = list({id(each): each for own in listed for each in own}.values())
-    return options | {"profile": shared_profile(models)}
+def options(own: dict[str, Any], models: Sequence[BaseChatModel]) -> dict[str, Any]:
+    """LangChain's own options act above the methods that we call, so the wrapper takes them on.
+
+    The first to set one decides it, but callbacks add up.
+    """
+    sources = [own, *map(_options_set, models)]
+    merged = dict(ChainMap(*sources))
+    if isinstance(merged.get("callbacks"), list):
+        lists = [given for source in sources if isinstance(given := source.get("callbacks"), list)]
+        merged["callbacks"] = list({id(each): each for given in lists for each in given}.values())
+    return merged
 
 
-def shared_profile(models: Sequence[Stock]) -> ModelProfile:
+def _options_set(model: BaseChatModel) -> dict[str, Any]:
+    values = {name: model.__dict__[name] for name in _OPTIONS & model.model_fields_set}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def shared_profile(models: Sequence[BaseChatModel]) -> ModelProfile:
     """The first model's profile, with only the abilities and limits that all of them have."""
     shared: dict[str, Any] = dict(models[0].profile or {})
     for key, own in shared.items():
@@ -71,6 +79,12 @@ def shared_profile(models: Sequence[Stock]) -> ModelProfile:
 
 def account_of(model: Stock) -> Account:
     return Account.of(model.client)
+
+
+def identity(model: Stock) -> object:
+    """The same for two models that draw on one quota."""
+    route = route_of(model, {})
+    return route.bucket, route.account
 
 
 def route_of(model: Stock, kwargs: Mapping[str, Any]) -> Route:
@@ -100,6 +114,11 @@ def wants_json(model: Stock, kwargs: Mapping[str, Any]) -> bool:
     config = kwargs.get("generation_config") or {}
     mime_type = config.get("response_mime_type") or _setting(model, kwargs, "response_mime_type")
     return bool(mime_type == "application/json" or kwargs.get("response_format"))
+
+
+def uses_interactions(model: Stock, kwargs: Mapping[str, Any]) -> bool:
+    decide = getattr(model, "_use_interactions_api", None)  # Older releases have no such API.
+    return bool(decide and decide(kwargs))
 
 
 def with_code_execution(kwargs: dict[str, Any]) -> dict[str, Any]:

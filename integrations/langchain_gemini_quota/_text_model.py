@@ -12,6 +12,11 @@ from langchain_gemini_quota._chat import QuotaAwareChatModel
 
 
 class GuardedTextModel(GoogleGenerativeAI):
+    def __init__(self, *, client: QuotaAwareChatModel, **fields: Any) -> None:
+        """For `configurable_fields`, which builds a model again from the fields of the old one."""
+        super().__init__(**fields)
+        self.client = client._led_by(self.client)
+
     @classmethod
     def of(cls, model: GoogleGenerativeAI, chat: QuotaAwareChatModel) -> "GuardedTextModel":
         # Validation would build a stock client again.

@@ -1,13 +1,16 @@
 """Finding the Gemini models that rewriting cannot reach, so as to say so."""
 
+import dis
 import functools
+import inspect
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from langchain_core.documents import Document
+from langchain_core.runnables import Runnable
 from langchain_google_genai import (
     ChatGoogleGenerativeAI,
     GoogleGenerativeAI,
@@ -17,48 +20,90 @@ from langchain_google_genai import (
 from langchain_gemini_quota._chat import QuotaAwareChatModel
 from langchain_gemini_quota._configurable import GuardedConfigurable
 from langchain_gemini_quota._embeddings import QuotaAwareEmbeddings
+from langchain_gemini_quota._guarding import Guarding
 from langchain_gemini_quota._text_model import GuardedTextModel
 
+Names = frozenset[str] | None
+"""The attributes that the code which holds an object mentions. `None` where no code does."""
+
 _STOCK = (ChatGoogleGenerativeAI, GoogleGenerativeAI, GoogleGenerativeAIEmbeddings)
-_GUARDED = (QuotaAwareChatModel, QuotaAwareEmbeddings, GuardedTextModel)
-_OPAQUE = (str, bytes, int, float, type, ModuleType, Document)
-_MOST_OBJECTS = 50_000
+_GUARDED = (QuotaAwareChatModel, QuotaAwareEmbeddings, GuardedTextModel, Guarding)
+_OPAQUE = (str, bytes, int, float, type, Document)
+_MOST_OBJECTS = 20_000
 _MOST_ITEMS = 200
 
 
 def unguarded_models(root: object) -> list[str]:
-    """The stock models that `root` refers to, through closures and attributes too. Best effort."""
-    names: dict[str, None] = {}
-    seen: dict[int, object] = {}
-    queue = deque([root])
+    """The stock models that `root` may call, through closures and attributes too. Best effort."""
+    found: dict[str, None] = {}
+    seen: dict[tuple[int, Names], object] = {}
+    queue: deque[tuple[object, Names]] = deque([(root, None)])
     while queue and len(seen) < _MOST_OBJECTS:
-        node = queue.popleft()
+        node, names = queue.popleft()
         # Not isinstance, which would wake a lazy proxy by asking for its class.
         kind = type(node)
-        if id(node) in seen or issubclass(kind, _OPAQUE + _GUARDED):
+        if (id(node), names) in seen or issubclass(kind, _OPAQUE + _GUARDED):
             continue
-        seen[id(node)] = node
+        seen[id(node), names] = node
         if issubclass(kind, _STOCK):
-            names[f"{kind.__name__}({vars(node)['model']!r})"] = None
+            found[f"{kind.__name__}({vars(node)['model']!r})"] = None
         else:
             with suppress(Exception):  # Such as a proxy that is unbound, or a dict in flux.
-                queue.extend(_references(node))
-    return list(names)
+                queue.extend(_references(node, names))
+    return list(found)
 
 
-def _references(node: Any) -> Iterable[object]:
-    if isinstance(node, GuardedConfigurable):
-        return [node.default]
-    if isinstance(node, FunctionType):
+def _references(node: Any, names: Names) -> Iterator[tuple[object, Names]]:
+    if type(node) is MethodType:
+        yield node.__func__, None
+        yield node.__self__, _mentions(inspect.unwrap(node.__func__).__code__)[1]
+    elif type(node) is FunctionType:
+        variables, attributes = _mentions(node.__code__)
         cells = [cell.cell_contents for cell in node.__closure__ or ()]
-        named = map(node.__globals__.get, node.__code__.co_names)
-        return [*cells, *named, node.__defaults__, node.__kwdefaults__]
-    if isinstance(node, MethodType):
-        return [node.__self__, node.__func__]
-    if isinstance(node, functools.partial):
-        return [node.func, node.args, node.keywords]
-    if isinstance(node, dict):
+        named = map(node.__globals__.get, variables)
+        for part in (*cells, *named, node.__defaults__, node.__kwdefaults__):
+            yield _used(part, attributes)
+    else:
+        yield from (_used(part, names) for part in _parts(node, names))
+
+
+def _used(part: object, names: Names) -> tuple[object, Names]:
+    """Whoever uses a runnable or a function may reach all of it."""
+    return part, None if issubclass(type(part), Runnable | FunctionType) else names
+
+
+def _parts(node: Any, names: Names) -> Iterable[object]:
+    kind = type(node)
+    if issubclass(kind, GuardedConfigurable):
+        return [node.default]
+    if issubclass(kind, functools.partial):
+        return [node.func, *node.args, *node.keywords.values()]
+    if issubclass(kind, dict):
         return list(node.values())[:_MOST_ITEMS]
-    if isinstance(node, list | tuple):
-        return node[:_MOST_ITEMS]
-    return list(vars(node).values())
+    if issubclass(kind, list | tuple):
+        return list(node[:_MOST_ITEMS])
+    if names is None:
+        return [] if kind is ModuleType else list(vars(node).values())
+    # An application's object may hold a model that this code never touches.
+    return [_attribute(node, name) for name in (*names, "__call__")]
+
+
+def _attribute(node: object, name: str) -> object:
+    """Without running any of the object's code."""
+    value = inspect.getattr_static(node, name, None)
+    function: Any = value.fget if type(value) is property else value
+    is_method = type(function) is FunctionType and name not in vars(node)
+    return MethodType(function, node) if is_method else value
+
+
+@functools.lru_cache(maxsize=1024)
+def _mentions(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """The global variables and the attributes that `code` reads, its inner functions included."""
+    loads = [(each.opname, each.argval) for each in dis.get_instructions(code)]
+    variables = {name for op, name in loads if op in ("LOAD_GLOBAL", "LOAD_NAME")}
+    attributes = {name for op, name in loads if op in ("LOAD_ATTR", "LOAD_METHOD")}
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            variables |= _mentions(inner)[0]
+            attributes |= _mentions(inner)[1]
+    return frozenset(variables), frozenset(attributes)

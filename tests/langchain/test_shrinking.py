@@ -1,0 +1,155 @@
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langchain_core.prompts import ChatPromptTemplate
+
+from gemini_quota.testing import Failure, Reply
+from tests.langchain.parts import (
+    CALLS_ADD,
+    IMAGE,
+    WAYS,
+    City,
+    add,
+    ask,
+    cap_of,
+    press,
+    report,
+    thinking_of,
+    with_results,
+)
+from tests.names import PRO, long_prompt, wire
+
+OMITTED = "[... text omitted ...]"
+CAP = 8_192
+LONG_ANSWER = "word " * CAP
+
+
+@pytest.fixture
+def pressed(gemini, chat, api):
+    llm = chat(**api)
+    press(gemini, llm)
+    return llm
+
+
+@pytest.mark.parametrize("how", WAYS)
+async def test_spend_limit_brings_a_smaller_request_to_the_same_model(gemini, chat, api, how):
+    gemini.script(Failure("spend_rate"))
+    message = await ask(chat(**api), how, long_prompt())
+    full, smaller = gemini.requests
+    assert wire(gemini) == [(PRO, "spend_rate"), (PRO, None)]
+    assert smaller.input_tokens < 0.6 * full.input_tokens
+    assert (thinking_of(smaller), cap_of(smaller)) == ("low", CAP)
+    assert report(message)["shrunk"].keys() == {"input_tokens", "thinking", "max_output_tokens"}
+
+
+def test_block_content_loses_only_the_middle_of_its_text(gemini, pressed):
+    blocks = [IMAGE, {"type": "text", "text": long_prompt()}, "And briefly."]
+    message = HumanMessage(blocks)
+    before = message.model_copy(deep=True)
+    pressed.invoke([message])
+    (request,) = gemini.requests
+    assert OMITTED in request.texts[0]
+    assert request.text.endswith("Which paragraph matters?\nAnd briefly.")
+    assert IMAGE["base64"] in str(request.body)
+    assert message == before
+
+
+def test_old_tool_loop_goes_whole_and_the_active_one_stays(gemini, pressed):
+    llm = pressed.bind_tools([add])
+    gemini.script(CALLS_ADD, CALLS_ADD)
+    old, active = with_results(llm.invoke("Hello")), with_results(llm.invoke("Hello"))
+    old[0] = HumanMessage(long_prompt(600))
+    active[-1].content = result = long_prompt(100)
+    llm.invoke([SystemMessage("Be brief."), *old, AIMessage("Three."), *active])
+    assert gemini.refused == []
+    system, question, sent_result = gemini.requests[-1].texts
+    assert (system, question) == ("Be brief.", "Hello")
+    assert len(sent_result) >= len(result)
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [("system", "Use only this context.\n\n{context}"), ("human", "{question}")],
+        [("human", "Use only this context.\n\n{context}\n\nQuestion: {question}\nAnswer:")],
+        [("human", "Use only this context.\nQuestion: {question}\nContext: {context}\nAnswer:")],
+    ],
+    ids=["in the system message", "question last", "question first"],
+)
+@pytest.mark.parametrize(
+    "context", [long_prompt(), "配额每天重置" * 3_000 + "<|endoftext|>"], ids=["prose", "chinese"]
+)
+def test_rag_prompt_keeps_its_instructions_and_question(gemini, chat, messages, context):
+    gemini.script(Failure("spend_rate"))
+    chain = ChatPromptTemplate(messages) | chat()
+    chain.invoke({"context": context, "question": "When is the reset?"})
+    full, smaller = gemini.requests
+    assert smaller.input_tokens < 0.65 * full.input_tokens
+    for kept in "Use only this context.", "When is the reset?", OMITTED:
+        assert kept in smaller.text
+
+
+@pytest.mark.parametrize("how", WAYS)
+async def test_text_that_our_cap_cut_short_is_marked(gemini, pressed, how):
+    gemini.script(LONG_ANSWER)
+    assert report(await ask(pressed, how))["shrunk"]["truncated"] is True
+    assert len(gemini.requests) == 1
+
+
+@pytest.mark.parametrize("how", WAYS)
+async def test_empty_answer_is_asked_for_again_without_our_cap(gemini, pressed, how):
+    gemini.script(*[Reply("Found it.", thinking_tokens=CAP)] * 2)
+    message = await ask(pressed, how)
+    assert (message.text, message.response_metadata["finish_reason"]) == ("Found it.", "STOP")
+    assert [cap_of(request) for request in gemini.requests] == [CAP, None]
+
+
+@pytest.mark.parametrize("preamble", ["", "Adding."], ids=["alone", "after text"])
+def test_cut_tool_call_is_asked_for_again_without_our_cap(gemini, pressed, preamble):
+    gemini.script(*[Reply(preamble, tool_calls=[("add", {"a": LONG_ANSWER})])] * 2)
+    assert pressed.bind_tools([add]).invoke("Hello").tool_calls
+    assert [cap_of(request) for request in gemini.requests] == [CAP, None]
+
+
+def test_cut_structured_output_is_asked_for_again_without_our_cap(gemini, pressed):
+    city = City(name=LONG_ANSWER, population=1)
+    gemini.script(*[city.model_dump_json()] * 2)
+    assert pressed.with_structured_output(City).invoke("Hello") == city
+    assert [cap_of(request) for request in gemini.requests] == [CAP, None]
+
+
+def test_stream_that_could_not_be_asked_for_again_is_not_capped(gemini, pressed):
+    list(pressed.with_structured_output(City).stream("Hello"))
+    list(pressed.bind_tools([add]).stream("Hello"))
+    assert [cap_of(request) for request in gemini.requests] == [None, None]
+
+
+def test_users_own_cap_is_neither_raised_nor_blamed_on_us(gemini, pressed):
+    gemini.script(LONG_ANSWER)
+    message = pressed.invoke("Hello", max_output_tokens=1_000)
+    assert [cap_of(request) for request in gemini.requests] == [1_000]
+    assert "truncated" not in report(message)["shrunk"]
+
+
+@pytest.mark.parametrize(
+    "per_call",
+    [
+        {"thinking_level": "high", "max_output_tokens": 6_000},
+        {
+            "generation_config": {
+                "thinking_config": {"thinking_level": "high"},
+                "max_output_tokens": 6_000,
+            }
+        },
+    ],
+)
+def test_per_call_settings_are_lowered_too(gemini, pressed, per_call):
+    pressed.invoke("Hello", **per_call)
+    assert [(thinking_of(request), cap_of(request)) for request in gemini.requests] == [
+        ("low", 3_000)
+    ]
+
+
+def test_thought_summaries_survive_lower_thinking(gemini, pressed):
+    message = pressed.invoke("Hello", include_thoughts=True)
+    assert "reasoning" in [block["type"] for block in message.content_blocks]
+    assert thinking_of(gemini.requests[0]) == "low"
