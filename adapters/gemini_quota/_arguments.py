@@ -1,7 +1,8 @@
 """Checks on the arguments that every wrapper takes."""
 
 import inspect
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 from gemini_quota._guard import QuotaGuard
@@ -67,3 +68,12 @@ def check_settings(
             f"{', '.join(settings)} would have no effect: keywords go to models given by name. "
             "Set them on the configured models instead."
         )
+
+
+def check_spelling(keywords: Iterable[str], stock: Any, *also_known: str) -> None:
+    """A stock model, which is a pydantic model, would accept a misspelt keyword and ignore it."""
+    fields = stock.model_fields
+    known = {*also_known, *fields, *(field.alias for field in fields.values() if field.alias)}
+    for keyword in keywords:
+        if keyword not in known and (close := get_close_matches(keyword, known, 1, cutoff=0.8)):
+            raise TypeError(f"{stock.__name__} has no keyword {keyword}. Did you mean {close[0]}?")

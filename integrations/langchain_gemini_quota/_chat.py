@@ -17,7 +17,7 @@ from langchain_core.runnables import Runnable, RunnableSerializable, RunnableWit
 from pydantic import Field, PrivateAttr, field_serializer
 
 from gemini_quota import QuotaGuard
-from gemini_quota._arguments import check_settings, chosen_guard, chosen_models
+from gemini_quota._arguments import check_settings, check_spelling, chosen_guard, chosen_models
 from gemini_quota._call.drive import arun, run
 from gemini_quota._call.stream import astream, stream
 from gemini_quota._guard import policy_of
@@ -26,7 +26,6 @@ from langchain_gemini_quota._cache import caching_whole_answers
 from langchain_gemini_quota._configurable import GuardedConfigurable
 from langchain_gemini_quota._error import UnlessQuota
 from langchain_gemini_quota._exchange import ChatCall, ChatStream
-from langchain_gemini_quota._keywords import check_spelling
 from langchain_gemini_quota._stock import Stock
 from langchain_gemini_quota._tree import changed, rewrite
 

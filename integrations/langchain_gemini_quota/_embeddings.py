@@ -11,13 +11,17 @@ from langchain_google_genai import GoogleGenerativeAIEmbeddings
 from tqdm.auto import tqdm
 
 from gemini_quota import QuotaGuard
-from gemini_quota._arguments import check_settings, chosen_embedding_model, chosen_guard
+from gemini_quota._arguments import (
+    check_settings,
+    check_spelling,
+    chosen_embedding_model,
+    chosen_guard,
+)
 from gemini_quota._call.embed import MOST_TEXTS, EmbeddingExchange, Vectors, aembed, embed
 from gemini_quota._call.exchange import Attempt
 from gemini_quota._guard import policy_of
 from gemini_quota._route import Account, Route
 from langchain_gemini_quota._error import GoogleQuotaError
-from langchain_gemini_quota._keywords import check_spelling
 
 Stock = GoogleGenerativeAIEmbeddings
 

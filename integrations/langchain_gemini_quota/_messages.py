@@ -71,7 +71,6 @@ def read(generation: ChatGeneration) -> Reading:
     return Reading(
         text=generation.text,
         has_content=bool(generation.text) or calls_tools or other_content,
-        calls_tools=calls_tools or broken_call,
         finished=bool(reason or blocked),
         cut_short=reason == "MAX_TOKENS" or broken_call,
         input_tokens=usage["input_tokens"] if usage else 0,

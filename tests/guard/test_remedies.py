@@ -125,10 +125,8 @@ class TestDailyQuota:
             llm.ask()
         error = raised.value
         assert f"{PRO}: the project's tier has no quota" in str(error)
-        assert (
-            f"{FLASH}: the daily quota (1 request) is used up until 00:00 UTC, in 12 h at the earliest"
-            in str(error)
-        )
+        assert f"{FLASH}: the daily quota (1 request) is used up until 00:00 UTC" in str(error)
+        assert "in 12 h at the earliest. Add a fallback model" in str(error)
         assert (error.diagnosis.kind, error.attempts) == (Kind.DAILY_QUOTA, 1)
         assert (
             timedelta(0) < error.retry_at - datetime(2026, 1, 6, tzinfo=UTC) < timedelta(seconds=3)

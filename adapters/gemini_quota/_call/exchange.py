@@ -42,7 +42,6 @@ class Reading:
     text: str = ""
     has_content: bool = False
     """Text, thoughts, media or a tool call: anything that a reader could have used."""
-    calls_tools: bool = False
     finished: bool = False
     cut_short: bool = False
     input_tokens: int = 0

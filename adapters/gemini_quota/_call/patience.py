@@ -19,7 +19,7 @@ class Patience:
 
     policy: Policy
     renews: bool
-    """Progress by others gives it back its `max_wait`, so any wait within that is worth starting."""
+    """Progress by others restores its `max_wait`, so any wait within that is worth starting."""
     waited: float = 0.0
     spent: float = 0.0
     """What of `waited` counts against `max_wait`."""

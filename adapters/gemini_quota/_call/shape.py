@@ -75,7 +75,8 @@ class Shaper:
     def asks_again(self, shape: Shape, reading: Reading) -> bool:
         """Whether our cap has made this answer useless. If so, the cap is not used again."""
         exchange = self._exchange
-        useless = not reading.text or reading.calls_tools or exchange.structured
+        # A tool call that the cap cut off leaves no trace in the answer.
+        useless = not reading.text or exchange.may_call_tools or exchange.structured
         if shape.attempt.max_output is None or not (reading.cut_short and useless):
             return False
         self._may_cap = False

@@ -51,7 +51,6 @@ class _Progress(Generic[T]):
         self.reading = Reading(
             text=old.text or new.text,
             has_content=old.has_content or new.has_content,
-            calls_tools=old.calls_tools or new.calls_tools,
             finished=old.finished or new.finished,
             cut_short=old.cut_short or new.cut_short,
             input_tokens=combine((old.input_tokens, new.input_tokens)),

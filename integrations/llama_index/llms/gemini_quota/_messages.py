@@ -62,7 +62,6 @@ def read(response: ChatResponse) -> Reading:
     return Reading(
         text=(response.message.content or "") if response.delta is None else response.delta,
         has_content=bool(response.message.blocks),
-        calls_tools=_calls_tools(response.message),
         finished=bool(raw.get("finish_reason")),
         input_tokens=usage.get("prompt_token_count") or 0,
         output_tokens=output,
