@@ -7,9 +7,9 @@ import logging
 import os
 import random
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 from statistics import mean
 
@@ -34,7 +34,7 @@ STEPS = (1, 2)
 MODEL = "gemini-flash-latest"
 
 # rank_bm25 gives real weight to a word that is in every passage, unless it is left out.
-RETRIEVERS = {"BM25": (), "BM25 without stop words": ("what", "was", "the", "of", "in")}
+STOP_WORDS = {"what", "was", "the", "of", "in"}
 
 # Each word of a name is shared with other firms, and each topic goes by three phrases.
 FIRMS = [
@@ -68,6 +68,8 @@ class Case:
     answer: str
     """The one passage that answers it."""
     retrieved: list[tuple[str, float]]
+    same_wording: bool
+    """The question names its topic as the answer's sentence does, which BM25 depends on."""
 
     @property
     def rank(self) -> int | None:
@@ -91,20 +93,38 @@ def passage(rng: random.Random, firm: str, year: int, topic: Sequence[str]) -> s
     return " ".join(sentences)
 
 
-def workload(stop_words: Collection[str]) -> list[Case]:
-    def words(text: str) -> list[str]:
-        return [word for word in re.findall(r"\w+", text.lower()) if word not in stop_words]
+def all_words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.lower())
 
+
+def content_words(text: str) -> list[str]:
+    return [word for word in all_words(text) if word not in STOP_WORDS]
+
+
+def words_and_pairs(text: str) -> list[str]:
+    words = content_words(text)
+    return words + [" ".join(pair) for pair in pairwise(words)]
+
+
+RETRIEVERS = {
+    "BM25": all_words,
+    "BM25 without stop words": content_words,
+    "BM25 without stop words, with word pairs": words_and_pairs,
+}
+
+
+def workload(words: Callable[[str], list[str]]) -> list[Case]:
     rng = random.Random(SEED)
     corpus = {fact: passage(rng, *fact) for fact in product(FIRMS, YEARS, TOPICS)}
     texts = list(corpus.values())
     index = BM25Okapi([words(text) for text in texts])
     cases = []
     for firm, year, topic in rng.sample(list(corpus), QUESTIONS):
-        question = f"What was the {rng.choice(topic)} of {firm} in {year}?"
+        subject, answer = f"the {rng.choice(topic)} of {firm}", corpus[firm, year, topic]
+        question = f"What was {subject} in {year}?"
         scored = zip(texts, map(float, index.get_scores(words(question))), strict=True)
         best = sorted(scored, key=lambda hit: -hit[1])[:TOP_K]
-        cases.append(Case(question, corpus[firm, year, topic], best))
+        cases.append(Case(question, answer, best, f"{subject} was" in answer))
     return cases
 
 
@@ -206,6 +226,7 @@ def scores(cases: Sequence[Case], sent: Sequence[Request]) -> tuple[str, ...]:
     return (
         f"{mean(request.input_tokens for request in sent):,.0f}",
         f"{mean(case.answer in request.text for case, request in pairs):.1%}",
+        f"{mean(case.answer in request.text for case, request in pairs if case.same_wording):.1%}",
         f"{mean(case.question in request.text for case, request in pairs):.0%}",
         f"{mean(MARKER in request.text for request in sent):.0%}",
     )
@@ -218,10 +239,12 @@ def table(header: Sequence[str], body: Sequence[Sequence[object]]) -> str:
 
 def ranks(cases: Sequence[Case]) -> str:
     bands = {"1": (1, 1), "2-5": (2, 5), "6-10": (6, 10), "11-20": (11, 20), "21-40": (21, TOP_K)}
-    found = [case.rank for case in cases if case.rank]
-    counts = [sum(low <= rank <= high for rank in found) for low, high in bands.values()]
-    header = ["Rank of the answer", *bands, "Not retrieved"]
-    return table(header, [["Questions", *counts, len(cases) - len(found)]])
+    body = []
+    for name, same in (("Same wording", True), ("Other wording", False)):
+        group = [case.rank or 0 for case in cases if case.same_wording is same]
+        counts = [sum(low <= rank <= high for rank in group) for low, high in bands.values()]
+        body.append([name, *counts, group.count(0)])
+    return table(["Rank of the answer", *bands, "Not retrieved"], body)
 
 
 def main() -> None:
@@ -231,9 +254,10 @@ def main() -> None:
     os.environ["TIKTOKEN_CACHE_DIR"] = str(vocabulary)
     _tokens._load()
 
-    header = ["Framework", "Step", "Method", "Tokens", "Answer kept", "Question kept", "Middle cut"]
-    for retriever, stop_words in RETRIEVERS.items():
-        cases = workload(stop_words)
+    kept = ["Answer kept", "Of same wording", "Question kept"]
+    header = ["Framework", "Step", "Method", "Tokens", *kept, "Middle cut"]
+    for retriever, words in RETRIEVERS.items():
+        cases = workload(words)
         retrieved = [case for case in cases if case.rank]
         body = [row for framework in (LangChain, LlamaIndex) for row in rows(framework, retrieved)]
         print(retriever, ranks(cases), table(header, body), "", sep="\n", flush=True)
