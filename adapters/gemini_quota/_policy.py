@@ -1,5 +1,6 @@
 """A guard's options, as its calls use them."""
 
+import logging
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -71,6 +72,11 @@ class Policy:
     def steps(self, pressure: int) -> int:
         """How many times to halve a request under this pressure."""
         return min(pressure, int(self.shrink.max_steps)) if self.shrink else 0
+
+    @property
+    def hears_answers(self) -> bool:
+        """Whether the one event of a call that goes well is worth making."""
+        return bool(self.hooks or tracked.get() or logger.isEnabledFor(logging.DEBUG))
 
     def emit(self, type: EventType, **details: Any) -> None:
         event = Event(type=type, time=datetime.fromtimestamp(self.clock.now(), UTC), **details)

@@ -1,14 +1,17 @@
 """A call's state machine. It decides everything, and neither sends nor sleeps."""
 
+import functools
 import itertools
 import random
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic
 
 from gemini_quota._call.chooser import Chooser, Granted, Pause
 from gemini_quota._call.exchange import Attempt, Exchange, Reading, T
 from gemini_quota._call.lane import Lane
+from gemini_quota._call.lazy import LazyList
 from gemini_quota._call.narrator import Narrator
 from gemini_quota._call.shape import Shape, Shaper
 from gemini_quota._classify import classify
@@ -56,9 +59,8 @@ class Call(Generic[T]):
         self.attempts = 0
         self._serial = next(_serials)
         self._estimate = size(exchange.turns)
-        self._lanes = [
-            Lane(policy, exchange, index, self._estimate) for index in range(len(exchange.routes))
-        ]
+        lane = functools.partial(Lane, policy, exchange, self._estimate)
+        self._lanes = LazyList(len(exchange.routes), lane)
         self._narrator = Narrator(policy)
         self.chooser = Chooser(policy, exchange, self._lanes, self._narrator)
         self._shaper = Shaper(exchange, policy.shrink, streaming=streaming)
@@ -236,7 +238,9 @@ class Call(Generic[T]):
             seconds = backoff(lane.failures, cause.retry_after, _jitter())
             lane.back_off(self.policy.clock.now() + seconds)
 
-    def _error(self, headline: str, lanes: list[Lane], partial: str | None = None) -> QuotaError:
+    def _error(
+        self, headline: str, lanes: Sequence[Lane], partial: str | None = None
+    ) -> QuotaError:
         tried = [lane for lane in lanes if lane.cause.kind is not Kind.OTHER] or lanes
         returning = [(back, lane) for lane in tried if (back := self._narrator.back_at(lane))]
         retry_at, first_back = min(returning, key=lambda pair: pair[0], default=(None, tried[-1]))

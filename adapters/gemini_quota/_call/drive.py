@@ -1,4 +1,7 @@
-"""The retry loop, for a thread and for a task."""
+"""The retry loop, for a thread and for a task.
+
+The first turn is taken before tenacity is set up, which a call that goes well never needs.
+"""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn, TypeVar
@@ -60,7 +63,9 @@ def retry(call: Call[Any], send: Callable[[Attempt], tuple[R, Reading]]) -> tupl
         call.chooser.go_first()
     with clock.running():
         try:
-            outcome = Retrying(sleep=sleep, **_rules(call))(turn)
+            if isinstance(outcome := turn(), Pause):
+                sleep(outcome.seconds)
+                outcome = Retrying(sleep=sleep, **_rules(call))(turn)
         finally:
             call.close()
     assert not isinstance(outcome, Pause)
@@ -89,10 +94,13 @@ async def aretry(
 
     with clock.running():
         try:
-            outcome: tuple[R, Reading] = await AsyncRetrying(sleep=sleep, **_rules(call))(turn)
+            if isinstance(outcome := await turn(), Pause):
+                await sleep(outcome.seconds)
+                outcome = await AsyncRetrying(sleep=sleep, **_rules(call))(turn)
         except BaseException:
             in_background(shared, call.close)
             raise
+    assert not isinstance(outcome, Pause)
     return outcome
 
 

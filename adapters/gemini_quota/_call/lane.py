@@ -23,7 +23,7 @@ _TOO_LARGE = (
 
 
 class Lane:
-    def __init__(self, policy: Policy, exchange: Exchange[Any], index: int, estimate: int) -> None:
+    def __init__(self, policy: Policy, exchange: Exchange[Any], estimate: int, index: int) -> None:
         route, first = exchange.routes[index], exchange.routes[0]
         self.index = index
         self.route = route

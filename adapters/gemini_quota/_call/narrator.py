@@ -67,6 +67,8 @@ class Narrator:
         self._emit("recovery", lane, ended, "answering again.")
 
     def answered(self, lane: Lane, input_tokens: int, output_tokens: int, waited: float) -> None:
+        if not self._policy.hears_answers:
+            return
         usage = {"input_tokens": input_tokens, "output_tokens": output_tokens}
         self._emit("answer", lane, None, "answered.", wait=round(waited, 3), **usage)
 

@@ -58,14 +58,14 @@ class Ledger:
         return admission
 
     def _admit(self, ask: Ask, waiter: Waiter) -> Admission:
+        report = self._batch_due() or not self._seen.calm(ask.model)
         if not self._store.shared:
-            return self._update(lambda state, now: admit(state, ask, now))
+            return self._update(lambda state, now: admit(state, ask, now), report=report)
         skew, behind = self._store.skew, self.lobby.behind(ask.model, waiter)
         if behind:
             first, last = behind.first_arrival + skew, behind.last_arrival + skew
             behind = replace(behind, first_arrival=first, last_arrival=last)
         ask = replace(ask, arrived=waiter.arrived + skew, process=self.process, behind=behind)
-        report = self._batch_due() or not self._seen.calm(ask.model)
         admission = self._update(lambda state, now: admit(state, ask, now), report=report)
         if self._unreported and not self._seen.calm(ask.model):
             self.read()
@@ -141,7 +141,7 @@ class Ledger:
 
         def apply(state: PoolState) -> tuple[PoolState, T]:
             now = self.now()
-            for answer in answers:
+            for answer in outcomes.merged(answers):
                 state, _ = outcomes.answered(state, answer, now)
             state, result = change(state, now)
             self._seen = state

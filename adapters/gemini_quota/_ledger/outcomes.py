@@ -2,13 +2,16 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import groupby
 
 from gemini_quota._diagnosis import Diagnosis, Kind
 from gemini_quota._ledger.admission import TRANSIT, Hold, Ticket, closed_by
 from gemini_quota._ledger.pace import confirm, learn, never_fits
 from gemini_quota._ledger.state import SPEND_WINDOW, Closure, ModelState, PoolState, Streak
-from gemini_quota._ledger.window import Load, Measure, add, after, total
+from gemini_quota._ledger.window import WIDTH, Load, Measure, add, after, total
 from gemini_quota._midnight import daily_reset
 from gemini_quota._remedy import HOUR, MINUTE, REMEDIES, STREAK, Action, backoff, server_delay
 
@@ -50,6 +53,22 @@ class Ruling:
     too_large: bool = False
     hold: Hold | None = None
     """What the closure that it caused tells the next caller."""
+
+
+def merged(answers: Iterable[Answer]) -> list[Answer]:
+    """Runs of unpaced answers that would share a bucket, each as one."""
+    result = []
+    for _, run in groupby(answers, key=_bucket):
+        *earlier, last = run
+        load = reduce(Load.plus, (answer.load for answer in earlier), last.load)
+        output = sum((answer.output_tokens for answer in earlier), last.output_tokens)
+        result.append(Answer(last.ticket, last.at, load, output))
+    return result
+
+
+def _bucket(answer: Answer) -> object:
+    ticket = answer.ticket
+    return ticket.model, ticket.sent // WIDTH, answer.at // WIDTH, answer.load.requests > 0
 
 
 def answered(state: PoolState, answer: Answer, now: float) -> tuple[PoolState, Diagnosis | None]:

@@ -8,6 +8,9 @@ from gemini_quota._remedy import MINUTE
 Measure = Literal["requests", "input_tokens"]
 MEASURES: tuple[Measure, ...] = ("requests", "input_tokens")
 
+WIDTH = 0.5
+"""Of a bucket, in seconds."""
+
 
 class Load(NamedTuple):
     """What traffic counts for against the two minute limits."""
@@ -38,7 +41,7 @@ Window = tuple[Bucket, ...]
 """Oldest first."""
 
 
-def add(window: Window, at: float, load: Load, width: float = 0.5) -> Window:
+def add(window: Window, at: float, load: Load, width: float = WIDTH) -> Window:
     """A negative load takes back what was added at the same time."""
     slot = at // width
     end = len(window)

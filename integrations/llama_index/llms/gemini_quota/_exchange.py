@@ -12,6 +12,7 @@ from llama_index.llms.gemini_quota._stock import Stock
 
 from gemini_quota import QuotaError
 from gemini_quota._call.exchange import REPORT_KEY, SIGNED_AT_KEY, Attempt, Reading, T, Unary
+from gemini_quota._call.lazy import LazyList
 from gemini_quota._call.stream import Streaming, astream, stream
 from gemini_quota._policy import Policy
 from gemini_quota._threads import outside_loop
@@ -30,8 +31,8 @@ class _Request(Unary[T], Streaming[T]):
     ) -> None:
         self._models, self._messages, self._kwargs = models, list(messages), kwargs
         overrides = _stock.overrides_of(kwargs)
-        self._configs = [_stock.config_of(model, overrides) for model in models]
-        self.routes = list(map(_stock.route_of, models, self._configs))
+        configs = self._configs = [_stock.config_of(model, overrides) for model in models]
+        self.routes = LazyList(len(models), lambda at: _stock.route_of(models[at], configs[at]))
         self.turns = [_messages.to_turn(message) for message in messages]
 
     def _invoke(
