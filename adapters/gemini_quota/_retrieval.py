@@ -11,8 +11,8 @@ from gemini_quota._tokens import estimate
 def documents_to_keep(
     policy: Policy, texts: Sequence[str], scores: Sequence[float | None]
 ) -> Sequence[int]:
-    """Positions in `texts`: all of them, unless a pool of this guard's is under pressure."""
-    pressure, pool = max(_pressures(policy), default=(0, ""))
+    """Positions in `texts`: all of them, unless this guard's pools are under pressure."""
+    pressure, pool = _pressure(policy)
     if not (policy.shrink and (steps := policy.steps(pressure))):
         return range(len(texts))
     kept = keep_best(texts, scores, steps=steps, shrink=policy.shrink)
@@ -30,8 +30,12 @@ def documents_to_keep(
     return kept
 
 
-def _pressures(policy: Policy) -> list[tuple[int, str]]:
-    """A guard that no model was given to goes by its pool's name, else by all that it can see."""
-    pools = list(policy.recent_pools) or ([policy.pool] if policy.pool else policy.store.recent())
-    ledgers = [policy.ledger(pool) for pool in pools]
-    return [(ledger.read().pressure(ledger.now()), ledger.pool) for ledger in ledgers]
+def _pressure(policy: Policy) -> tuple[int, str]:
+    """With its pool. We cannot tell whose question this is, and one tenant must not cost another.
+
+    A guard that no model was given to goes by its pool's name, else by the pools used lately.
+    """
+    own = list(policy.recent_pools) or ([policy.pool] if policy.pool else [])
+    ledgers = [policy.ledger(pool) for pool in own or policy.store.recent()]
+    pressures = [(ledger.read().pressure(ledger.now()), ledger.pool) for ledger in ledgers]
+    return min(pressures) if own else max(pressures, default=(0, ""))

@@ -27,7 +27,7 @@ def store(tmp_path):
 
 
 def test_status_says_what_is_closed_and_until_when(store):
-    output = run("status", "--store", store).output
+    output = " ".join(run("status", "--store", store).output.split())
     assert "Pool prod" in output
     assert "closed (daily_quota) until" in output
     assert ", in 2 h" in output

@@ -55,13 +55,13 @@ async def test_a_cancelled_probe_hands_over_to_the_next_call(app, gemini, clock,
     assert (await waiter)["waited"] == 0
 
 
-async def test_a_cancelled_request_gives_back_its_reservation(app, gemini):
+async def test_a_cancelled_request_still_counts_for_the_minute_in_which_it_was_sent(app, gemini):
     gemini.script(Reply(silence=30))
     llm = app([PRO], limits={PRO: Limits(rpm=1)})
     call = asyncio.create_task(llm.aask())
     await until(lambda: gemini.requests)
     await cancel(call)
-    assert (await llm.aask())["waited"] == 0
+    assert (await llm.aask())["waited"] == 61
 
 
 async def test_waiting_leaves_the_loop_free_and_a_cancelled_waiter_leaves_the_line(
@@ -126,3 +126,34 @@ def test_a_task_left_on_a_stopped_loop_does_not_hold_up_the_line(framework, gemi
     assert llm.ask()["attempts"] == 1
     assert loop.run_until_complete(stranded)["attempts"] == 2
     loop.close()
+
+
+@pytest.mark.parametrize("kind", ["network", "overloaded"])
+def test_a_probe_that_proves_nothing_hands_over_at_once(app, gemini, clock, kind):
+    llm = app()
+    gemini.outage(PRO, seconds=30, kind=kind)
+    llm.ask_all("ab", 1)
+    clock.advance(31)
+    gemini.script(Failure("bad_request"))
+    with pytest.raises(Exception, match="INVALID_ARGUMENT"):
+        llm.ask()
+    assert llm.ask()["model"] == PRO
+
+
+@pytest.mark.parametrize(
+    ("other", "prompt", "model"),
+    [({}, "Hello", PRO), ({"limits": {PRO: Limits(rpm=1, tpm=500)}}, "word" * 5_000, FLASH)],
+    ids=["another guard's margin", "a prompt that can never fit"],
+)
+async def test_a_queue_holds_up_no_call_that_has_no_business_in_it(
+    framework, gemini, other, prompt, model
+):
+    guard = QuotaGuard(limits={PRO: Limits(rpm=1, tpm=500)})
+    batch = framework(guard, [PRO])
+    await batch.aask()
+    with guard.track() as events:
+        queued = asyncio.create_task(batch.aask())
+        await until(lambda: waits(events))
+    report = await framework(QuotaGuard(**other), [PRO, FLASH]).aask(prompt)
+    assert (report["model"], report["waited"]) == (model, 0)
+    await cancel(queued)

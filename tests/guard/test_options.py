@@ -2,9 +2,12 @@ import copy
 import pickle
 
 import pytest
+from langchain_core.documents import Document
 
 from gemini_quota import Limits, MemoryStore, QuotaGuard, Shrink
 from gemini_quota.testing import Failure
+from langchain_gemini_quota import QuotaAwareCompressor
+from tests.frameworks import LangChain
 from tests.names import FLASH, LITE, PRO, long_prompt
 
 
@@ -106,3 +109,13 @@ def test_a_guard_can_be_copied_and_pickled_and_hides_its_stores_password():
     assert repr(pickle.loads(pickle.dumps(guard))) == repr(guard)
     assert "max_wait=7" in repr(guard)
     assert "hunter2" not in repr(guard)
+
+
+def test_one_tenants_pressure_drops_no_documents_of_another(gemini, guard):
+    documents = [Document(f"{n} {long_prompt(40)}") for n in range(8)]
+    compressor = QuotaAwareCompressor(guard=guard)
+    gemini.script(Failure("spend_rate"))
+    LangChain(guard).ask()
+    assert len(compressor.compress_documents(documents, "Why?")) == 4
+    LangChain(guard, api_key="tenant")
+    assert len(compressor.compress_documents(documents, "Why?")) == 8

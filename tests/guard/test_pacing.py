@@ -163,3 +163,13 @@ def test_a_prompt_beyond_a_declared_limit_goes_to_the_next_model_unsent(app, gem
     llm = app(limits={PRO: Limits(tpm=10_000, margin=0.5)})
     assert [llm.ask("word" * tokens)["model"] for tokens in (20_000, 9_000)] == [FLASH, PRO]
     assert len(gemini.requests) == 2
+
+
+def test_a_limit_of_unknown_size_is_soon_tested_again(one, gemini, clock):
+    llm = one()
+    body = {"error": {"message": "Quota exceeded: requests per minute"}}
+    for _ in range(2):
+        gemini.script(None, Failure(status=429, body=body))
+        llm.ask_all("ab", 1)
+        clock.advance(70)
+    assert sum(llm.ask()["waited"] for _ in range(15)) < 130

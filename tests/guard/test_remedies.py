@@ -88,6 +88,13 @@ class TestRateLimit:
         assert [report["model"] for report in reports] == [FLASH, FLASH, PRO]
         assert (len(gemini.refused), clock.elapsed) == (1, 0)
 
+    def test_a_large_request_that_fits_waits_while_a_stranger_fills_the_window(self, app, gemini):
+        full = (
+            "Quota exceeded for metric: input_token_count per minute, limit: 30000. Retry in 9.5s."
+        )
+        gemini.script(*[error_body(full)] * 3)
+        assert app().ask(long_prompt())["model"] == PRO
+
     def test_a_repeated_payload_waits_and_never_falls_back(self, app, gemini):
         repeated = error_body("The QPS limit for identical request payloads has been exceeded.")
         gemini.script(repeated, None, repeated)
@@ -282,6 +289,29 @@ class TestOutages:
         assert llm.ask()["model"] == PRO
 
 
+@pytest.mark.parametrize(("clean_ones", "next_model"), [(0, FLASH), (1, PRO)])
+def test_streams_that_break_off_three_times_in_a_row_are_an_outage(
+    app, gemini, clean_ones, next_model
+):
+    llm = app()
+    for _ in range(3):
+        for _ in range(clean_ones):
+            llm.stream("Hello")
+        gemini.script(Reply("Once upon a time", then=Failure("overloaded")))
+        with pytest.raises(QuotaError):
+            llm.stream("Hello")
+    assert llm.ask()["model"] == next_model
+
+
+def test_a_400_that_our_setting_did_not_cause_teaches_nothing(app, gemini):
+    error = {"code": 400, "message": "Bad schema for thinking_aloud", "status": "INVALID_ARGUMENT"}
+    gemini.script(Failure("spend_rate"), *[Failure(status=400, body={"error": error})] * 2)
+    llm = app()
+    with pytest.raises(Exception, match="Bad schema"):
+        llm.ask()
+    assert "thinking" in llm.ask()["shrunk"]
+
+
 def test_silence_is_an_outage(app, framework, gemini):
     gemini.script(Reply(silence=30))
     assert app(settings=framework.timeout(1)).ask()["attempts"] >= 2
@@ -313,6 +343,12 @@ class TestUnknown429:
             clock.advance(10.001)
             assert llm.ask()["waited"] == 0
         assert gaps(gemini.refused[first - 1 :]) == pytest.approx([60, 120, 240], abs=1)
+
+    def test_two_that_are_far_apart_are_not_one_that_lasted(self, app, gemini, clock):
+        gemini.script(Failure("unknown_429"), None, Failure("unknown_429"))
+        app(fallback_after=1).ask()
+        clock.advance(90)
+        assert app().ask()["model"] == PRO
 
     def test_it_is_a_spend_limit_where_the_traffic_explains_it(self, app, gemini):
         gemini.spend = Spend(tokens=2_100_000, window=100, explicit=False)

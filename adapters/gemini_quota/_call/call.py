@@ -57,6 +57,7 @@ class Call(Generic[T]):
         self.policy = policy
         self.exchange = exchange
         self.attempts = 0
+        self._streaming = streaming
         self._serial = next(_serials)
         self._estimate = size(exchange.turns)
         lane = functools.partial(Lane, policy, exchange, self._estimate)
@@ -66,10 +67,12 @@ class Call(Generic[T]):
         self._shaper = Shaper(exchange, policy.shrink, streaming=streaming)
         self._granted: Granted | None = None
         self._flight: _Flight
+        self._sending = False
         # A cancelled task closes its call while a worker thread may still be admitting it.
         self._lock = threading.Lock()
         self._closed = False
-        policy.adopt(exchange.routes[0].account)
+        if exchange.shrinkable:
+            policy.adopt(exchange.routes[0].account)
 
     def admit(self) -> Pause | None:
         """`None` when a request may be sent."""
@@ -79,7 +82,7 @@ class Call(Generic[T]):
             choice = self.chooser.choose()
             if isinstance(choice, Pause):
                 return choice
-            self._granted = choice
+            self._granted, self._sending = choice, False
         if choice is None:
             raise self.give_up()
         self._narrator.passing_over(self._lanes[: choice.lane.index], choice.lane)
@@ -101,6 +104,7 @@ class Call(Generic[T]):
         self._narrator.shrinking(granted.lane, shape.shrunk)
         self._flight = _Flight(granted.lane, granted.ticket, shape)
         self.attempts += 1
+        self._sending = True
         return shape.attempt
 
     def answered(self, reading: Reading) -> Pause | None:
@@ -110,8 +114,11 @@ class Call(Generic[T]):
         flight.counted = replace(reading, input_tokens=reading.input_tokens or flight.tokens)
         if self._land():
             load = Load(flight.ticket.load.requests, flight.counted.input_tokens)
-            lane.lobby.served(lane.model, self.policy.clock.now())
-            if ended := lane.ledger.answered(flight.ticket, load, reading.output_tokens):
+            lane.lobby.served(lane.line, self.policy.clock.now())
+            whole = reading.finished or not self._streaming
+            if ended := lane.ledger.answered(
+                flight.ticket, load, reading.output_tokens, whole=whole
+            ):
                 self._narrator.recovered(lane, ended)
         if self._shaper.asks_again(flight.shape, reading):
             self.finish(reading)
@@ -129,11 +136,12 @@ class Call(Generic[T]):
         lane, counted = flight.lane, flight.counted
         assert counted is not None
         tokens = reading.input_tokens or counted.input_tokens
-        more = (tokens - counted.input_tokens, reading.output_tokens - counted.output_tokens)
-        if any(more):
-            lane.ledger.settle(flight.ticket, *more)
-        whole = not (flight.shape.attempt.cut or lane.route.cache)
-        if whole and not any(turn.fixed_tokens for turn in self.exchange.turns):
+        if self._streaming:
+            more = Load(0, tokens - counted.input_tokens)
+            output = reading.output_tokens - counted.output_tokens
+            lane.ledger.answered(flight.ticket, more, output, whole=reading.finished)
+        as_estimated = not (flight.shape.attempt.cut or lane.route.cache)
+        if as_estimated and not any(turn.fixed_tokens for turn in self.exchange.turns):
             lane.notes.calibrate(self._estimate, reading.input_tokens)
         self._narrator.answered(lane, tokens, reading.output_tokens, self.chooser.waited)
 
@@ -161,7 +169,7 @@ class Call(Generic[T]):
         if diagnosis.kind is not Kind.OTHER:
             self._narrator.refused(lane, diagnosis, flight.tokens)
         if REMEDIES[diagnosis.kind].action is Action.RAISE:
-            self._abandon()
+            self._abandon(counted=False)
             if self._shaper.withdraws(lane, flight.shape, diagnosis):
                 return AGAIN
             raise error
@@ -176,7 +184,7 @@ class Call(Generic[T]):
         if REMEDIES[diagnosis.kind].action is Action.RAISE:
             return error
         self._narrator.refused(lane, diagnosis, self._flight.tokens)
-        ticket = Ticket(lane.model, self._flight.ticket.load, lane.ledger.now())
+        ticket = Ticket(lane.model, self._flight.ticket.load, self._flight.ticket.sent)
         lane.held(self._record(lane, ticket, error, diagnosis).hold, diagnosis)
         headline = "The stream broke off. What it had delivered is in .partial."
         return self._error(headline, [lane], partial)
@@ -194,7 +202,7 @@ class Call(Generic[T]):
         with self._lock:
             self._closed = True
             self.chooser.leave()
-        self._abandon()
+        self._abandon(counted=self._sending)
 
     def _land(self) -> Granted | None:
         """End the request in flight. Only one of `close` and its outcome gets to."""
@@ -204,9 +212,11 @@ class Call(Generic[T]):
             granted.lane.release()
         return granted
 
-    def _abandon(self) -> None:
+    def _abandon(self, *, counted: bool) -> None:
+        """A request that the server may have `counted` keeps its place in the minute."""
         if granted := self._land():
-            granted.lane.ledger.abandoned(granted.ticket)
+            ticket = replace(granted.ticket, reserved=False) if counted else granted.ticket
+            granted.lane.ledger.abandoned(ticket)
 
     def _record(self, lane: Lane, ticket: Ticket, error: Exception, diagnosis: Diagnosis) -> Ruling:
         now = self.policy.clock.now()
@@ -216,7 +226,7 @@ class Call(Generic[T]):
             lane.ledger.abandoned(ticket)
             return Ruling(diagnosis, Action.BACK_OFF)
         if diagnosis.kind is Kind.UNKNOWN_429:
-            lane.lobby.unexplained(lane.model, now)
+            lane.lobby.unexplained(lane.line, now)
         call = f"{lane.ledger.process}-{self._serial}"
         most_pressure = int((self.policy.shrink or Shrink()).max_steps)
         return lane.ledger.refused(

@@ -98,7 +98,7 @@ class Chooser:
     def leave(self) -> None:
         if self._asleep:
             lane, self._asleep = self._asleep.lane, None
-            lane.lobby.leave(lane.model, self._waiter)
+            lane.lobby.leave(lane.line, self._waiter)
 
     def _last_resort(self, held: list[tuple[Lane, Hold, int]]) -> Pause | None:
         held.sort(key=lambda entry: entry[1].wait)
@@ -122,7 +122,7 @@ class Chooser:
         if hold.alone:
             lane.sleep(self._waiter)
         else:
-            lane.lobby.queue(lane.model, self._waiter, hold, now, news)
+            lane.lobby.queue(lane.line, self._waiter, hold, now, news)
         self._narrator.waiting(lane, hold)
         return Pause(seconds)
 
@@ -139,5 +139,5 @@ class Chooser:
                 patience.spent += slept
                 lane.waited += slept
             if patience.renews:
-                patience.spent = min(patience.spent, now - lane.lobby.served_at(lane.model))
+                patience.spent = min(patience.spent, now - lane.lobby.served_at(lane.line))
         return now

@@ -34,6 +34,7 @@ class Lane:
         self._policy = policy
         self._requests = exchange.requests
         self._estimate = estimate
+        self.line = policy.ask(route, self.load).line
 
         self.cause = Diagnosis(Kind.OTHER)
         """Why it has not answered, as far as we last heard."""
@@ -62,18 +63,19 @@ class Lane:
         """A ticket comes with a slot in the lobby, which `release` gives back."""
         if self.backing_off(now):
             return Hold(self.cause, self._not_before - now, self._not_before - now, alone=True)
-        if hold := self.lobby.enter(self.model, waiter, now):
-            return hold
+        ask = self._policy.ask(self.route, self.load)
+        if hold := self.lobby.enter(self.line, waiter, now):
+            return self.ledger.too_large(ask) or hold
         admission = None
         try:
-            admission = self.ledger.admit(self._policy.ask(self.route, self.load), waiter)
+            admission = self.ledger.admit(ask, waiter)
         finally:
             if not isinstance(admission, Ticket):
-                self.lobby.exit(self.model, sent=False)
+                self.lobby.exit(self.line, sent=False)
         return admission
 
     def release(self) -> None:
-        self.lobby.exit(self.model, sent=True)
+        self.lobby.exit(self.line, sent=True)
 
     def held(self, hold: Hold | None, cause: Diagnosis) -> None:
         self.hold = hold
@@ -87,7 +89,7 @@ class Lane:
             self._failing, self._failing_since, self.failures = REMEDIES[diagnosis.kind], now, 0
         self.failures += 1
         self.error, self.cause, self.hold = error, diagnosis, None
-        self._closures = self.lobby.closures(self.model)
+        self._closures = self.lobby.closures(self.line)
         return now - self._failing_since
 
     def too_large(self, cause: Diagnosis) -> None:
@@ -98,7 +100,7 @@ class Lane:
         self._not_before = until
 
     def backing_off(self, now: float) -> bool:
-        return now < self._not_before and self._closures == self.lobby.closures(self.model)
+        return now < self._not_before and self._closures == self.lobby.closures(self.line)
 
     def sleep(self, waiter: Waiter) -> None:
-        self.lobby.sleep(self.model, waiter, self._closures)
+        self.lobby.sleep(self.line, waiter, self._closures)

@@ -1,6 +1,7 @@
 """The form that each request of a call takes, and the account of what it lost."""
 
 import re
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ from gemini_quota._trim import plan_cut
 DEFAULT_TIMEOUT = 300.0
 """Overload also shows as silence."""
 
-_NAMES_THINKING = re.compile(r"thinking|budget", re.IGNORECASE)
+_NAMES_THINKING = re.compile(r"thinking", re.IGNORECASE)
 _NAMES_CAP = re.compile(r"max.?output.?tokens", re.IGNORECASE)
 
 
@@ -35,6 +36,7 @@ class Shaper:
         self._exchange = exchange
         self._shrink = shrink if exchange.shrinkable else None
         self._cuts: dict[int, Cut | None] = {}
+        self._lessons = ExitStack()
         # A stream cannot be asked for again once it has begun, so it is capped only where
         # whatever it has delivered by then is of use.
         self._may_cap = not streaming or not (
@@ -86,17 +88,19 @@ class Shaper:
         """Whether the server rejected a setting of ours. If so, it is not sent there again."""
         if diagnosis.kind is not Kind.BAD_REQUEST:
             return False
-        route, notes = lane.route, lane.notes
+        route, notes, first = lane.route, lane.notes, self._exchange.routes[0]
         if shape.attempt.max_output and _NAMES_CAP.search(diagnosis.message):
             notes.rejects_cap = True
+            self._lessons.callback(setattr, notes, "rejects_cap", False)
             return True
-        if not _NAMES_THINKING.search(diagnosis.message):
-            return False
-        rejected = notes.rejected_thinking | {shape.thinking}
-        if fit.fitted_thinking(route, self._exchange.routes[0], rejected) == shape.thinking:
-            return False
-        notes.rejected_thinking.add(shape.thinking)
-        return True
+        instead = fit.fitted_thinking(route, first, notes.rejected_thinking | {shape.thinking})
+        if _NAMES_THINKING.search(diagnosis.message) and instead != shape.thinking:
+            notes.rejected_thinking.add(shape.thinking)
+            self._lessons.callback(notes.rejected_thinking.discard, shape.thinking)
+            return True
+        # It is rejected without our settings too, so they were not the cause. Unlearn that.
+        self._lessons.close()
+        return False
 
     def _cut(self, tokens: int, steps: int, shrink: Shrink) -> Cut | None:
         """Planned once for each step, so that a retry sends what the last attempt sent."""

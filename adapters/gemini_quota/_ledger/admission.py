@@ -28,6 +28,14 @@ class Ask:
     behind: Claim | None = None
     """The calls that wait behind this one in its process."""
 
+    @property
+    def line(self) -> "LineName":
+        """Guards that declare different limits queue apart, so that a margin leaves room."""
+        return self.model, tuple(self.declared.values())
+
+
+LineName = tuple[str, tuple[int, ...]]
+
 
 @dataclass(frozen=True, slots=True)
 class Ticket:
@@ -43,6 +51,8 @@ class Ticket:
     """For each learned limit that it exceeds, what the window already held."""
     early: bool = False
     """The server's delay is over although our own window is still full."""
+    network_probe: float | None = None
+    """When this process's own ledger of network failures let it through."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,15 +86,9 @@ def admit(state: PoolState, ask: Ask, now: float) -> tuple[PoolState, Admission]
     if state.calm(ask.model) and not ask.declared:
         return state, Ticket(ask.model, ask.load, now, state.pressure(now))
 
-    for measure, limit in ask.declared.items():
-        # A margin divides a batch, but does not turn away a prompt that the server would take.
-        ceiling = limit if ask.load.requests > 1 else limit / ask.margin
-        if never_fits(ask.load, measure, ceiling):
-            return state, TooLarge(_minute_limit(measure, round(ceiling)))
     entry = state.current(ask.model, now)
-    for measure, pace in entry.paces.items():
-        if never_fits(ask.load, measure, pace.ceiling):
-            return state, TooLarge(_minute_limit(measure, pace.stated))
+    if verdict := too_large(entry, ask):
+        return state, verdict
 
     pool_closure = unexpired(state.closure, now)
     closures = [closure for closure in (pool_closure, entry.closure) if closure]
@@ -109,6 +113,17 @@ def admit(state: PoolState, ask: Ask, now: float) -> tuple[PoolState, Admission]
     state = replace(state, closure=pool_closure and replace(pool_closure, probed_at=now))
     ticket = Ticket(ask.model, ask.load, now, state.pressure(now), reserved, probe, beyond, early)
     return state.with_model(ask.model, entry), ticket
+
+
+def too_large(entry: ModelState, ask: Ask) -> TooLarge | None:
+    # A margin divides a batch, but does not turn away a prompt that the server would take.
+    margin = 1.0 if ask.load.requests > 1 else ask.margin
+    declared = [(measure, limit / margin) for measure, limit in ask.declared.items()]
+    learned = [(measure, pace.ceiling) for measure, pace in entry.paces.items()]
+    for measure, ceiling in declared + learned:
+        if never_fits(ask.load, measure, ceiling):
+            return TooLarge(_minute_limit(measure, round(ceiling)))
+    return None
 
 
 def closed_by(closure: Closure, now: float) -> Hold | None:

@@ -13,11 +13,11 @@ from gemini_quota._clock import Clock
 from gemini_quota._diagnosis import Diagnosis, Kind
 from gemini_quota._fork import on_fork
 from gemini_quota._ledger import outcomes
-from gemini_quota._ledger.admission import Admission, Ask, Hold, Ticket, admit
+from gemini_quota._ledger.admission import Admission, Ask, Hold, Ticket, TooLarge, admit, too_large
 from gemini_quota._ledger.lobby import Lobby, Waiter
 from gemini_quota._ledger.outcomes import Answer, Refusal, Ruling
 from gemini_quota._ledger.state import NEW_POOL, PoolState
-from gemini_quota._ledger.window import Load
+from gemini_quota._ledger.window import NO_LOAD, Load
 from gemini_quota._remedy import Action
 from gemini_quota._stores.memory import MemoryStore
 from gemini_quota._stores.store import Store
@@ -47,25 +47,31 @@ class Ledger:
         self._network_failed = False
 
     def admit(self, ask: Ask, waiter: Waiter) -> Admission:
-        local: Admission | None = None
-        if self._network_failed:
-            local = self._locally(lambda state, now: admit(state, Ask(ask.model, ask.load), now))
-            if not isinstance(local, Ticket):
-                return local
+        if not self._network_failed:
+            return self._admit(ask, waiter)
+        local = self._locally(lambda state, now: admit(state, Ask(ask.model, ask.load), now))
+        if not isinstance(local, Ticket):
+            return local
         admission = self._admit(ask, waiter)
-        if isinstance(local, Ticket) and not isinstance(admission, Ticket):
-            self._locally(lambda state, now: (outcomes.abandoned(state, local, now), None))
+        if isinstance(admission, Ticket):
+            return replace(admission, network_probe=local.sent)
+        self._release_network(ask.model, local.sent)
         return admission
+
+    def too_large(self, ask: Ask) -> TooLarge | None:
+        """By what we last heard, so that a request need not queue to learn it."""
+        return too_large(self._seen.current(ask.model, self.now()), ask)
 
     def _admit(self, ask: Ask, waiter: Waiter) -> Admission:
         report = self._batch_due() or not self._seen.calm(ask.model)
         if not self._store.shared:
             return self._update(lambda state, now: admit(state, ask, now), report=report)
-        skew, behind = self._store.skew, self.lobby.behind(ask.model, waiter)
+        skew, behind = self._store.skew, self.lobby.behind(ask.line, waiter)
         if behind:
             first, last = behind.first_arrival + skew, behind.last_arrival + skew
             behind = replace(behind, first_arrival=first, last_arrival=last)
-        ask = replace(ask, arrived=waiter.arrived + skew, process=self.process, behind=behind)
+        process = f"{self.process}{ask.line[1] or ''}"
+        ask = replace(ask, arrived=waiter.arrived + skew, process=process, behind=behind)
         admission = self._update(lambda state, now: admit(state, ask, now), report=report)
         if self._unreported and not self._seen.calm(ask.model):
             self.read()
@@ -75,23 +81,22 @@ class Ledger:
             return replace(admission, recheck=min(admission.recheck, poll))
         return admission
 
-    def answered(self, ticket: Ticket, load: Load, output_tokens: int) -> Diagnosis | None:
+    def answered(
+        self, ticket: Ticket, load: Load, output_tokens: int, *, whole: bool
+    ) -> Diagnosis | None:
         """Returns the cause of the closure that this answer ended, if any."""
-        answer = Answer(ticket, self.now(), load, output_tokens)
+        answer = Answer(ticket, self.now(), load, output_tokens, whole)
         ended = None
         if self._network_failed:
             ended = self._locally(lambda state, now: outcomes.answered(state, answer, now))
             self._network_failed = not self._locally(lambda state, _: (state, _all_calm(state)))
-        if self.defers(ticket):
+        # Nobody waits for the rest of a stream, so that too can go with the next change.
+        if self.defers(ticket) or not load.requests:
             self._unreported.append(answer)
             return ended
         ended = self._update(lambda state, now: outcomes.answered(state, answer, now)) or ended
         self.lobby.announce()
         return ended
-
-    def settle(self, ticket: Ticket, input_tokens: int, output_tokens: int) -> None:
-        """What a stream used beyond its first chunk. It goes to the store with the next change."""
-        self._unreported.append(Answer(ticket, self.now(), Load(0, input_tokens), output_tokens))
 
     def defers(self, ticket: Ticket) -> bool:
         """Whether an answer to this ticket can be recorded without the store."""
@@ -103,6 +108,7 @@ class Ledger:
             self._network_failed = True
             ruling = self._locally(lambda state, now: outcomes.refused(state, refusal, now))
         else:
+            self._release_network(refusal.ticket.model, refusal.ticket.network_probe)
             ruling = self._update(lambda state, now: outcomes.refused(state, refusal, now))
         closed = ruling.action is Action.NEXT_MODEL and not ruling.too_large
         self.lobby.announce(closed=refusal.ticket.model if closed else None)
@@ -110,6 +116,7 @@ class Ledger:
 
     def abandoned(self, ticket: Ticket) -> None:
         if not self.defers(ticket):
+            self._release_network(ticket.model, ticket.network_probe)
             self._update(lambda state, now: (outcomes.abandoned(state, ticket, now), None))
             self.lobby.announce()
 
@@ -148,6 +155,11 @@ class Ledger:
             return state, result
 
         return self._store.update(self.pool, apply)
+
+    def _release_network(self, model: str, probed_at: float | None) -> None:
+        if probed_at is not None:
+            probe = Ticket(model, NO_LOAD, probed_at)
+            self._locally(lambda state, now: (outcomes.abandoned(state, probe, now), None))
 
     def _locally(self, change: Callable[[PoolState, float], tuple[PoolState, T]]) -> T:
         return self._network.update(self.pool, lambda state: change(state, self.now()))

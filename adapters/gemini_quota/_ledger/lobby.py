@@ -12,7 +12,7 @@ from operator import attrgetter
 
 from gemini_quota._clock import Bell, ring
 from gemini_quota._diagnosis import Diagnosis, Kind
-from gemini_quota._ledger.admission import Hold
+from gemini_quota._ledger.admission import Hold, LineName
 from gemini_quota._ledger.state import Claim
 from gemini_quota._ledger.window import NO_LOAD, Load
 from gemini_quota._remedy import HOUR, MINUTE, STREAK
@@ -78,14 +78,14 @@ class _Line:
 class Lobby:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._lines: defaultdict[str, _Line] = defaultdict(_Line)
+        self._lines: defaultdict[LineName, _Line] = defaultdict(_Line)
         self.news = 0
         """Counts changes, so that a call about to sleep can tell that it has missed one."""
 
-    def enter(self, model: str, waiter: Waiter, now: float) -> Hold | None:
+    def enter(self, name: LineName, waiter: Waiter, now: float) -> Hold | None:
         """Take a slot to send in, unless others are ahead. `exit` gives it back."""
         with self._lock:
-            line = self._lines[model]
+            line = self._lines[name]
             while line.position(waiter) and now > line.waiters[0].wakes_at + _OVERSLEPT:
                 line.remove(0)
             if now > line.capped_at + _CAP_LIFE:
@@ -97,27 +97,27 @@ class Lobby:
             line.in_flight += 1
             return None
 
-    def exit(self, model: str, *, sent: bool) -> None:
+    def exit(self, name: LineName, *, sent: bool) -> None:
         with self._lock:
-            line = self._lines[model]
+            line = self._lines[name]
             line.in_flight -= 1
             if sent and line.most_in_flight is not None:
                 self.news += 1
                 line.ring_first()
 
-    def behind(self, model: str, waiter: Waiter) -> Claim | None:
+    def behind(self, name: LineName, waiter: Waiter) -> Claim | None:
         with self._lock:
-            line = self._lines[model]
+            line = self._lines[name]
             inside = line.holds(waiter)
             if len(line.waiters) <= inside:
                 return None
             load = line.load.plus(waiter.load.times(-1)) if inside else line.load
             return Claim(line.waiters[inside].arrived, line.waiters[-1].arrived, load)
 
-    def queue(self, model: str, waiter: Waiter, hold: Hold, now: float, news: int) -> None:
+    def queue(self, name: LineName, waiter: Waiter, hold: Hold, now: float, news: int) -> None:
         """Take or keep a place in line. `news` is as it was before `hold` was asked for."""
         with self._lock:
-            line = self._lines[model]
+            line = self._lines[name]
             line.sleepers.discard(waiter)
             if not line.holds(waiter):
                 insort(line.waiters, waiter, key=_ORDER)
@@ -135,34 +135,34 @@ class Lobby:
                     ring(other.bell)
             line.hold, line.held_at = hold, now
 
-    def sleep(self, model: str, waiter: Waiter, closures: int) -> None:
+    def sleep(self, name: LineName, waiter: Waiter, closures: int) -> None:
         """Back off, until the model is closed for everybody."""
         with self._lock:
-            line = self._lines[model]
+            line = self._lines[name]
             line.sleepers.add(waiter)
             if line.closures != closures:
                 ring(waiter.bell)
 
-    def leave(self, model: str, waiter: Waiter) -> None:
+    def leave(self, name: LineName, waiter: Waiter) -> None:
         with self._lock:
-            line = self._lines[model]
+            line = self._lines[name]
             line.sleepers.discard(waiter)
             if line.holds(waiter):
                 position = line.position(waiter)
                 self.news += position == 0
                 line.remove(position)
 
-    def closures(self, model: str) -> int:
+    def closures(self, name: LineName) -> int:
         with self._lock:
-            return self._lines[model].closures
+            return self._lines[name].closures
 
-    def served_at(self, model: str) -> float:
+    def served_at(self, name: LineName) -> float:
         with self._lock:
-            return self._lines[model].served_at
+            return self._lines[name].served_at
 
-    def served(self, model: str, now: float) -> None:
+    def served(self, name: LineName, now: float) -> None:
         with self._lock:
-            line = self._lines[model]
+            line = self._lines[name]
             line.served_at, line.unexplained = now, 0
             if line.most_in_flight is not None:
                 doubled = 2 * line.most_in_flight
@@ -170,10 +170,10 @@ class Lobby:
                 self.news += 1
                 line.ring_first()
 
-    def unexplained(self, model: str, now: float) -> None:
+    def unexplained(self, name: LineName, now: float) -> None:
         """Count a 429 that gave no reason. A streak of them halves concurrency."""
         with self._lock:
-            line = self._lines[model]
+            line = self._lines[name]
             line.unexplained += 1
             if line.unexplained % STREAK == 0:
                 line.most_in_flight = max(1, (line.most_in_flight or line.calls) // 2)
@@ -183,13 +183,12 @@ class Lobby:
         """The ledger has changed. If it has `closed` a model, nobody backs off from it any more."""
         with self._lock:
             self.news += 1
-            for line in self._lines.values():
+            for (model, _), line in self._lines.items():
                 line.ring_first()
-            if closed:
-                line = self._lines[closed]
-                line.closures += 1
-                for sleeper in line.sleepers:
-                    ring(sleeper.bell)
+                if model == closed:
+                    line.closures += 1
+                    for sleeper in line.sleepers:
+                        ring(sleeper.bell)
 
 
 def _projected(line: _Line, position: int, waiter: Waiter, now: float) -> Hold:

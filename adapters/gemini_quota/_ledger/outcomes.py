@@ -29,6 +29,8 @@ class Answer:
     load: Load
     """As the server reported it. For the rest of a stream: no request, and the difference."""
     output_tokens: int = 0
+    whole: bool = True
+    """A stream that has only begun may yet fail, so it ends no streak of failures."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,13 +64,14 @@ def merged(answers: Iterable[Answer]) -> list[Answer]:
         *earlier, last = run
         load = reduce(Load.plus, (answer.load for answer in earlier), last.load)
         output = sum((answer.output_tokens for answer in earlier), last.output_tokens)
-        result.append(Answer(last.ticket, last.at, load, output))
+        result.append(replace(last, load=load, output_tokens=output))
     return result
 
 
 def _bucket(answer: Answer) -> object:
     ticket = answer.ticket
-    return ticket.model, ticket.sent // WIDTH, answer.at // WIDTH, answer.load.requests > 0
+    times = ticket.sent // WIDTH, answer.at // WIDTH
+    return ticket.model, times, answer.load.requests > 0, answer.whole
 
 
 def answered(state: PoolState, answer: Answer, now: float) -> tuple[PoolState, Diagnosis | None]:
@@ -79,6 +82,8 @@ def answered(state: PoolState, answer: Answer, now: float) -> tuple[PoolState, D
     spent = add(after(state.spent, now - SPEND_WINDOW), answer.at, Load(1, cost), MINUTE)
     state = replace(state, spent=spent)
     entry = state.current(ticket.model, now)
+    if answer.whole and entry.streak and entry.streak.latest <= answer.at:
+        entry = replace(entry, streak=None)
     if not answer.load.requests:
         passed = add(entry.passed, counted, answer.load)
         return state.with_model(ticket.model, replace(entry, passed=passed)), None
@@ -104,7 +109,6 @@ def answered(state: PoolState, answer: Answer, now: float) -> tuple[PoolState, D
         _released(entry, ticket),
         passed=add(entry.passed, counted, answer.load),
         paces=paces,
-        streak=entry.streak if entry.streak and entry.streak.latest > answer.at else None,
     )
     return state.with_model(ticket.model, entry), ended
 
@@ -182,10 +186,9 @@ def _over_minute_limit(
             test=measure in ticket.beyond,
         )
         entry = replace(entry, paces={**entry.paces, measure: pace})
-    # With none of our traffic in the window, the request's own size is the likely cause,
-    # and likelier still if a wait has not helped.
-    suspected = ticket.load.of(measure) * (2 if refusal.lasted and measure == "input_tokens" else 1)
-    if never_fits(ticket.load, measure, pace.ceiling) or (idle and suspected > pace.ceiling):
+    # With none of our traffic in the window, its size gets no benefit of the doubt.
+    alone_over = idle and ticket.load.of(measure) > pace.ceiling
+    if alone_over or never_fits(ticket.load, measure, pace.ceiling):
         return entry, Ruling(cause, Action.NEXT_MODEL, final=True, too_large=True)
     return entry, ruling
 
@@ -209,7 +212,7 @@ def _judge_streak(
         shared = streak.length >= STREAK and streak.only_call is None
         return Ruling(cause, Action.NEXT_MODEL) if known or shared else ruling
 
-    served_nobody = known or now - streak.began >= MINUTE
+    served_nobody = known or (streak.length >= STREAK and now - streak.began >= MINUTE)
     outlasted = served_nobody or refusal.lasted >= MINUTE
     if (outlasted or _spend_limited(state)) and _could_have_overspent(state, now):
         return Ruling(replace(cause, kind=Kind.SPEND_RATE), Action.WAIT)

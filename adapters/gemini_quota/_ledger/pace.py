@@ -9,8 +9,8 @@ from gemini_quota._remedy import MINUTE
 # A test that fails costs one refusal, so this keeps refusals near one in a hundred.
 _ANSWERS_BETWEEN_TESTS = 100
 _LONGEST_BETWEEN_TESTS = 15 * MINUTE
-# Below the stated limit, a stranger holds the rest, and strangers leave.
-_BETWEEN_TESTS_WHEN_CROWDED = 2 * MINUTE
+# Below the stated limit, or with none stated, a stranger may hold the rest, and strangers leave.
+_BETWEEN_TESTS_WHEN_UNSURE = 2 * MINUTE
 
 MEMORY = 30 * MINUTE
 """A limit that no refusal has confirmed for this long is forgotten."""
@@ -48,7 +48,8 @@ class Pace:
         return self.limit // 20
 
     def test_due(self, now: float) -> bool:
-        longest = _BETWEEN_TESTS_WHEN_CROWDED if self.crowded else _LONGEST_BETWEEN_TESTS
+        unsure = self.crowded or self.stated is None
+        longest = _BETWEEN_TESTS_WHEN_UNSURE if unsure else _LONGEST_BETWEEN_TESTS
         return self.answers_to_test == 0 or now - self.refused_at >= longest
 
     def may_test(self, window: Window, measure: Measure, size: int, now: float) -> bool:
