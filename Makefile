@@ -6,6 +6,11 @@ UV := .venv-uv/bin/uv
 BOTH := .venv
 NEWEST := .venv-langchain
 
+# The benchmark's peers. Their settings in benchmarks/contenders were chosen for these versions.
+PEERS := .venv-pydantic-ai/.ready .venv-litellm/.ready
+.venv-pydantic-ai/.ready: PACKAGES := 'pydantic-ai-slim[google]==2.82.*'
+.venv-litellm/.ready: PACKAGES := 'litellm==1.114.*' redis
+
 .PHONY: demo test lint bench clean
 
 demo: $(BOTH)/.ready
@@ -20,6 +25,10 @@ lint: $(BOTH)/.ready
 	$(BOTH)/bin/ruff format --check .
 	$(BOTH)/bin/mypy
 
+bench: $(BOTH)/.ready $(NEWEST)/.ready $(PEERS)
+	$(BOTH)/bin/python -m benchmarks
+	$(BOTH)/bin/python -m benchmarks.trimming
+
 clean:
 	rm -rf .venv*
 
@@ -29,10 +38,15 @@ $(UV):
 
 $(BOTH)/.ready: pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing --python .venv-uv/bin/python $(BOTH)
-	$(UV) pip install --quiet --python $(BOTH) --group test --group lint -e '.[langchain,llamaindex,otel,plot,redis]'
+	$(UV) pip install --quiet --compile-bytecode --python $(BOTH) --group test --group lint -e '.[langchain,llamaindex,otel,plot,redis]'
 	@touch $@
 
 $(NEWEST)/.ready: pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing --python .venv-uv/bin/python $(NEWEST)
-	$(UV) pip install --quiet --python $(NEWEST) --group test -e '.[langchain]' 'langchain-google-genai>=4.6'
+	$(UV) pip install --quiet --compile-bytecode --python $(NEWEST) --group test -e '.[langchain]' 'langchain-google-genai>=4.6'
+	@touch $@
+
+$(PEERS): | $(UV)
+	$(UV) venv --quiet --allow-existing --python .venv-uv/bin/python $(@D)
+	$(UV) pip install --quiet --compile-bytecode --python $(@D) $(PACKAGES)
 	@touch $@

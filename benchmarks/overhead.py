@@ -1,0 +1,101 @@
+"""What a call costs when nothing is refused."""
+
+from collections import defaultdict
+from contextlib import AsyncExitStack
+from itertools import product
+from statistics import median
+
+from redis.asyncio import Redis
+
+from benchmarks.callers import SHORT
+from benchmarks.contenders import LITELLM_QUEUE, OURS_LANGCHAIN, PAIRS, PEERS, Contender
+from benchmarks.page import table, verdict
+from benchmarks.process import output, worker
+from benchmarks.redis_server import redis_server
+from benchmarks.workloads import FLASH
+from gemini_quota.testing import FakeGemini
+
+_SIZES = {SHORT: "short", 100_000: "100k tokens"}
+_PEERS = [peer for peer in PEERS if peer is not LITELLM_QUEUE]
+_ROUNDS = 10
+_CALLS_A_ROUND = 20
+_MOST_ADDED = 0.10
+
+Times = dict[tuple[Contender, int, bool], float]
+"""The median seconds of a call, by contender, prompt size and whether the call is sync."""
+
+
+async def measure() -> str:
+    times = await _time_calls()
+    others = table(["", "Measured", "Target", ""], [await _round_trips(), await _import_time()])
+    return "\n\n".join([_against_stock(times), _against_peers(times), others])
+
+
+async def _time_calls() -> Times:
+    samples = defaultdict(list)
+    async with AsyncExitStack() as stack:
+        gemini = stack.enter_context(FakeGemini())
+        workers = {
+            group: await stack.enter_async_context(worker(group, [FLASH], gemini))
+            for group in (*PAIRS.values(), *zip(_PEERS))
+        }
+        for _, tokens, (group, process) in product(range(_ROUNDS), _SIZES, workers.items()):
+            await process.do("write_prompts", numbers=list(range(_CALLS_A_ROUND)), tokens=tokens)
+            for sync in (True, False) if group in PAIRS.values() else (False,):
+                seconds = await process.do("time_calls", sync=sync)
+                for contender, own in zip(group, seconds, strict=True):
+                    samples[contender, tokens, sync] += own
+            # A log of long prompts would fill the memory.
+            gemini.requests.clear()
+    return {case: median(seconds) for case, seconds in samples.items()}
+
+
+def _against_stock(times: Times) -> str:
+    rows = []
+    for (framework, pair), sync, tokens in product(PAIRS.items(), (True, False), _SIZES):
+        stock, ours = (times[contender, tokens, sync] for contender in pair)
+        added = ours / stock - 1
+        call = f"{framework}, {'sync' if sync else 'async'}, {_SIZES[tokens]}"
+        met = verdict({"time": added <= _MOST_ADDED})
+        rows.append([call, _ms(stock), _ms(ours), f"{added:+.1%}", met])
+    return table(["Call", "Stock", "gemini-quota", "Added", f"≤ {_MOST_ADDED:.0%}"], rows)
+
+
+def _against_peers(times: Times) -> str:
+    rows = [
+        [contender.label, *(_ms(times[contender, tokens, False]) for tokens in _SIZES)]
+        for contender in (*(ours for _, ours in PAIRS.values()), *_PEERS)
+    ]
+    return table(["Async call", *map(str.capitalize, _SIZES.values())], rows)
+
+
+async def _round_trips(calls: int = 300, most: float = 1.2) -> list[str]:
+    async with AsyncExitStack() as stack:
+        gemini = stack.enter_context(FakeGemini())
+        url, _ = await stack.enter_async_context(redis_server())
+        redis = await stack.enter_async_context(Redis.from_url(url))
+        process = await stack.enter_async_context(worker([OURS_LANGCHAIN], [FLASH], gemini, url))
+        await process.do("write_prompts", numbers=list(range(calls)))
+        await redis.config_resetstat()
+        await process.do("work_through", callers=1)
+        # The server replies once in each round trip, and one reply was to the reset.
+        trips = ((await redis.info("stats"))["total_writes_processed"] - 1) / calls
+    met = verdict({"round trips": trips <= most})
+    return ["Redis round trips a call, nothing paced", f"{trips:.2f}", f"≤ {most}", met]
+
+
+async def _import_time(most: float = 0.1) -> list[str]:
+    code = (
+        "from time import perf_counter as t; start = t(); import gemini_quota; print(t() - start)"
+    )
+    seconds = median([float(await output(OURS_LANGCHAIN.venv, code)) for _ in range(9)])
+    return [
+        "`import gemini_quota`",
+        _ms(seconds),
+        f"< {most * 1000:g} ms",
+        verdict({"time": seconds < most}),
+    ]
+
+
+def _ms(seconds: float) -> str:
+    return f"{seconds * 1000:.2f} ms"

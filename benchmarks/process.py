@@ -1,0 +1,87 @@
+"""Starting a worker in a contender's environment, and giving it jobs."""
+
+import asyncio
+import json
+from asyncio.subprocess import PIPE, Process
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import llama_index.core
+
+from benchmarks.callers import DEADLINE
+from benchmarks.contenders import Contender
+from gemini_quota.testing import FakeGemini
+
+ROOT = Path(__file__).parent.parent
+
+# A worker inherits nothing, so no real key, proxy or tracing switch reaches it.
+ENVIRONMENT = {
+    "TIKTOKEN_CACHE_DIR": str(Path(llama_index.core.__file__).parent / "_static/tiktoken_cache"),
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    # Otherwise LiteLLM reads a .env file.
+    "LITELLM_MODE": "PRODUCTION",
+}
+
+
+class Worker:
+    def __init__(self, process: Process) -> None:
+        self._process = process
+
+    async def do(self, job: str, **arguments: Any) -> Any:
+        """Run a method of `benchmarks.worker.Jobs`."""
+        jobs, results = self._process.stdin, self._process.stdout
+        assert jobs and results
+        jobs.write(json.dumps([job, arguments]).encode() + b"\n")
+        if not (line := await asyncio.wait_for(results.readline(), DEADLINE + 30)):
+            raise RuntimeError(f"A worker died in {job}. Its traceback is above.")
+        return json.loads(line)
+
+
+@asynccontextmanager
+async def worker(
+    contenders: Sequence[Contender], models: Sequence[str], gemini: FakeGemini, store: str = ""
+) -> AsyncIterator[Worker]:
+    """A process in which these contenders, all of one environment, are built and warm."""
+    environment = ENVIRONMENT | {
+        "GOOGLE_GEMINI_BASE_URL": gemini.url,
+        "GOOGLE_API_KEY": gemini.api_key,
+        **({"GEMINI_QUOTA_STORE": store} if store else {}),
+    }
+    command = [python(contenders[0].venv), "-m", "benchmarks.worker"]
+    process = await asyncio.create_subprocess_exec(
+        *command, stdin=PIPE, stdout=PIPE, cwd=ROOT, env=environment
+    )
+    try:
+        started = Worker(process)
+        for contender in contenders:
+            await started.do("build", contender=contender, models=models)
+        yield started
+    finally:
+        await kill(process)
+
+
+async def kill(process: Process) -> None:
+    with suppress(ProcessLookupError):
+        process.kill()
+    await process.wait()
+
+
+def python(venv: str) -> Path:
+    return ROOT / venv / "bin/python"
+
+
+async def output(venv: str, code: str) -> str:
+    """What a fresh interpreter prints."""
+    process = await asyncio.create_subprocess_exec(
+        python(venv), "-c", code, stdout=PIPE, env=ENVIRONMENT
+    )
+    try:
+        printed, _ = await asyncio.wait_for(process.communicate(), 60)
+    finally:
+        await kill(process)
+    return printed.decode().strip()

@@ -1,0 +1,102 @@
+"""One workload, run in real time by one or more processes against a simulator of their own."""
+
+import asyncio
+import sys
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from benchmarks.contenders import LITELLM_QUEUE, Contender
+from benchmarks.process import Worker, worker
+from benchmarks.redis_server import redis_server
+from benchmarks.workloads import LATENCY, Workload
+from gemini_quota._clock import Clock
+from gemini_quota.testing import FakeGemini
+
+_NOON = datetime(2026, 1, 5, 12, tzinfo=UTC).timestamp()
+
+turn = asyncio.Lock()
+"""Held while processes start, which takes a whole core, and through a race's first burst."""
+_FIRST_BURST = 1.0
+# A brief race that lasts longer than this is asleep, and has no more need of the machine.
+_ALONE = 15.0
+
+
+@dataclass(frozen=True)
+class Result:
+    answers: int
+    lost: int
+    refused: int
+    seconds: float
+    answered_by: Counter[str]
+    shrunk: int
+
+
+class _Stopwatch(Clock):
+    """Real time that begins on a whole minute, long enough after the warm-up to forget it."""
+
+    _started: float | None = None
+
+    def start(self) -> None:
+        self._started = time.monotonic()
+
+    def now(self) -> float:
+        return _NOON + (-3_600 if self._started is None else time.monotonic() - self._started)
+
+
+async def race(
+    workload: Workload,
+    processes: Sequence[Contender],
+    store: str = "",
+    meanwhile: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0),
+) -> Result:
+    """Start as many races as you like: they begin in turn, and none begins during a brief one."""
+    clock = _Stopwatch()
+    async with AsyncExitStack() as stack:
+        async with turn:
+            gemini = stack.enter_context(FakeGemini(clock=clock, latency=LATENCY))
+            workers = []
+            for position, contender in enumerate(processes):
+                if contender is LITELLM_QUEUE:
+                    url, _ = await stack.enter_async_context(redis_server())
+                    contender = contender._replace(options=(("redis", url),))
+                starting = worker([contender], workload.models, gemini, store)
+                workers.append(ready := await stack.enter_async_context(starting))
+                share = list(range(position, workload.prompts, len(processes)))
+                await ready.do("write_prompts", numbers=share, tokens=workload.tokens)
+            _impose(workload, gemini)
+            running = asyncio.create_task(_run(workload, workers, gemini, clock))
+            await asyncio.wait([running], timeout=_ALONE if workload.brief else _FIRST_BURST)
+        result, _ = await asyncio.gather(running, meanwhile())
+    print(
+        f"{workload.name}, {store.partition(':')[0] or processes[0].label}: "
+        f"{result.lost} lost, {result.refused} refused, {result.seconds:.2f} s",
+        file=sys.stderr,
+    )
+    return result
+
+
+def _impose(workload: Workload, gemini: FakeGemini) -> None:
+    gemini.requests.clear()
+    gemini.quotas, gemini.spend = workload.quotas, workload.spend
+    if workload.down:
+        gemini.outage(workload.down)
+
+
+async def _run(
+    workload: Workload, workers: list[Worker], gemini: FakeGemini, clock: _Stopwatch
+) -> Result:
+    callers = workload.callers // len(workers)
+    clock.start()
+    answers = sum(await asyncio.gather(*(w.do("work_through", callers=callers) for w in workers)))
+    return Result(
+        answers=answers,
+        lost=workload.prompts - answers,
+        refused=len(gemini.refused),
+        seconds=clock.now() - _NOON,
+        answered_by=Counter(request.model for request in gemini.answered),
+        shrunk=sum(request.input_tokens < workload.tokens for request in gemini.answered),
+    )

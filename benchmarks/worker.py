@@ -1,0 +1,94 @@
+"""A contender's process. It reads a job from each line of input, and writes a line of result.
+
+It runs in the peers' environments too, so it imports nothing beyond the standard library.
+"""
+
+import asyncio
+import gc
+import json
+import logging
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from typing import Any
+
+from benchmarks.callers import SHORT, prompt, work_through
+from benchmarks.contenders import Client, Contender
+
+# No workload uses this model, so a call to it teaches nobody anything about those that do.
+WARM_UP_MODEL = "gemini-warm-up"
+
+
+class Jobs:
+    def __init__(self, loop: asyncio.Runner) -> None:
+        self._loop = loop
+        self._clients: list[Client] = []
+        self._prompts: list[str] = []
+
+    def build(self, contender: list[Any], models: list[str]) -> None:
+        _, module, _, options = Contender(*contender)
+        build = import_module(f"benchmarks.contenders.{module}").build
+        # Every contender leaves some of its imports until its first call.
+        self._loop.run(build([WARM_UP_MODEL]).acall(prompt(0)))
+        self._clients.append(build(models, **dict(options)))
+        gc.collect()
+
+    def write_prompts(self, numbers: list[int], tokens: int = SHORT) -> None:
+        self._prompts = [prompt(number, tokens) for number in numbers]
+
+    def work_through(self, callers: int) -> int:
+        [client] = self._clients
+        return self._loop.run(work_through(client, self._prompts, callers))
+
+    def time_calls(self, sync: bool) -> list[list[float]]:
+        """For each client, the seconds that each prompt took. The clients alternate."""
+        samples: list[list[float]] = [[] for _ in self._clients]
+        turns = list(zip(self._clients, samples, strict=True))
+        for text in self._prompts:
+            for client, own in turns:
+                own.append(_time(client, text) if sync else self._loop.run(_atime(client, text)))
+            turns.reverse()
+        return samples
+
+    def time_threads(self, threads: int) -> list[float]:
+        """For each client, the seconds that all the prompts took, divided by their number."""
+        seconds = []
+        for client in self._clients:
+            with ThreadPoolExecutor(threads) as pool:
+                start = time.perf_counter()
+                list(pool.map(client.call, self._prompts))
+                seconds.append((time.perf_counter() - start) / len(self._prompts))
+        return seconds
+
+    def resident_bytes(self) -> int:
+        return 1024 * int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())]))
+
+
+def _time(client: Client, text: str) -> float:
+    start = time.perf_counter()
+    client.call(text)
+    return time.perf_counter() - start
+
+
+async def _atime(client: Client, text: str) -> float:
+    start = time.perf_counter()
+    await client.acall(text)
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    # Some contenders print, and each would pay a different price for its logging.
+    results, sys.stdout = sys.stdout, sys.stderr
+    logging.disable()
+    with asyncio.Runner() as loop:
+        jobs = Jobs(loop)
+        for line in sys.stdin:
+            job, arguments = json.loads(line)
+            print(json.dumps(getattr(jobs, job)(**arguments)), file=results, flush=True)
+
+
+if __name__ == "__main__":
+    main()
