@@ -27,7 +27,7 @@ Times = dict[tuple[Contender, int, bool], float]
 
 async def measure() -> str:
     times = await _time_calls()
-    others = table(["", "Measured", "Target", ""], [await _round_trips(), await _import_time()])
+    others = table(["", "Measured", "Target", ""], [await _round_trips(), *await _imports()])
     return "\n\n".join([_against_stock(times), _against_peers(times), others])
 
 
@@ -84,17 +84,19 @@ async def _round_trips(calls: int = 300, most: float = 1.2) -> list[str]:
     return ["Redis round trips a call, nothing paced", f"{trips:.2f}", f"≤ {most}", met]
 
 
-async def _import_time(most: float = 0.1) -> list[str]:
-    code = (
-        "from time import perf_counter as t; start = t(); import gemini_quota; print(t() - start)"
-    )
-    seconds = median([float(await output(OURS_LANGCHAIN.venv, code)) for _ in range(9)])
+async def _imports(most: float = 0.1) -> list[list[str]]:
+    """The package loads each name on first use, so the guard's import is shown too."""
+    package, guard = "import gemini_quota", "from gemini_quota import QuotaGuard"
+    seconds = await _import_time(package)
     return [
-        "`import gemini_quota`",
-        _ms(seconds),
-        f"< {most * 1000:g} ms",
-        verdict({"time": seconds < most}),
+        [f"`{package}`", _ms(seconds), f"< {most * 1000:g} ms", verdict({"time": seconds < most})],
+        [f"`{guard}`", _ms(await _import_time(guard)), "", ""],
     ]
+
+
+async def _import_time(statement: str) -> float:
+    code = f"from time import perf_counter as t; start = t(); {statement}; print(t() - start)"
+    return median([float(await output(OURS_LANGCHAIN.venv, code)) for _ in range(9)])
 
 
 def _ms(seconds: float) -> str:
