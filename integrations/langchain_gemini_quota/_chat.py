@@ -263,10 +263,14 @@ class QuotaAwareChatModel(BaseChatModel):
 
         def __getattr__(self, name: str) -> Any:
             """Settings such as `model` and `temperature` read as the first model's."""
+            # pydantic's own way to a private attribute is slow, and each call takes it six times.
+            if name in _PRIVATE and name in (private := self.__pydantic_private__ or ()):
+                return private[name]
             if name in _STOCK_SETTINGS:
                 return getattr(self._stock[0], name)
             return super().__getattr__(name)
 
 
+_PRIVATE = frozenset(QuotaAwareChatModel.__private_attributes__)
 _STOCK_SETTINGS = {*Stock.model_fields, "thinking_level", "async_client"}
 _STOCK_SETTINGS -= set(QuotaAwareChatModel.model_fields)

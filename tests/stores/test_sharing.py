@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gemini_quota import Limits, QuotaError, QuotaGuard
-from gemini_quota._clock import Bell, Clock
+from gemini_quota._clock import Clock
 from gemini_quota._ledger.admission import Ask, Hold, Ticket
 from gemini_quota._ledger.ledger import Ledger
 from gemini_quota._ledger.lobby import Waiter
@@ -82,7 +82,7 @@ def test_a_later_call_leaves_room_for_one_that_waits_in_another_process(url, clo
     ours, theirs = (Ledger(open_store(as_another_process(url), clock), clock, "pool") for _ in "ab")
 
     def ask(ledger, tokens, arrived):
-        waiter = Waiter(1, arrived, Load(1, tokens), Bell())
+        waiter = Waiter(1, arrived, Load(1, tokens))
         return ledger.admit(Ask(FLASH, waiter.load, {"input_tokens": 100}), waiter)
 
     assert isinstance(ask(ours, 50, clock.now()), Ticket)
@@ -134,5 +134,5 @@ def test_a_host_with_a_wrong_clock_keeps_the_servers_time(redis_server, monkeypa
     true_time = time.time
     monkeypatch.setattr("time.time", lambda: true_time() - 5_000)
     ledger = Ledger(RedisStore(redis_server.url), Clock(), "pool")
-    ticket = ledger.admit(Ask(FLASH, Load(1, 1)), Waiter(1, 0, Load(1, 1), Bell()))
+    ticket = ledger.admit(Ask(FLASH, Load(1, 1)), Waiter(1, 0, Load(1, 1)))
     assert ticket.sent == pytest.approx(true_time(), abs=60)

@@ -41,8 +41,8 @@ class _Flight:
     lane: Lane
     ticket: Ticket
     shape: Shape
-    counted: Reading | None = None
-    """The usage that the ledger has been told of."""
+    counted: tuple[int, int] = (0, 0)
+    """The input and output tokens that the ledger has been told of."""
 
     @property
     def tokens(self) -> int:
@@ -111,9 +111,10 @@ class Call(Generic[T]):
         """The server has begun to answer. `None` if the answer is the call's."""
         flight = self._flight
         lane = flight.lane
-        flight.counted = replace(reading, input_tokens=reading.input_tokens or flight.tokens)
+        tokens = reading.input_tokens or flight.tokens
+        flight.counted = tokens, reading.output_tokens
         if self._land():
-            load = Load(flight.ticket.load.requests, flight.counted.input_tokens)
+            load = Load(flight.ticket.load.requests, tokens)
             lane.lobby.served(lane.line, self.policy.clock.now())
             whole = reading.finished or not self._streaming
             if ended := lane.ledger.answered(
@@ -133,12 +134,11 @@ class Call(Generic[T]):
     def finish(self, reading: Reading) -> None:
         """The answer is over. Settle what it used."""
         flight = self._flight
-        lane, counted = flight.lane, flight.counted
-        assert counted is not None
-        tokens = reading.input_tokens or counted.input_tokens
+        lane, (counted_input, counted_output) = flight.lane, flight.counted
+        tokens = reading.input_tokens or counted_input
         if self._streaming:
-            more = Load(0, tokens - counted.input_tokens)
-            output = reading.output_tokens - counted.output_tokens
+            more = Load(0, tokens - counted_input)
+            output = reading.output_tokens - counted_output
             lane.ledger.answered(flight.ticket, more, output, whole=reading.finished)
         as_estimated = not (flight.shape.attempt.cut or lane.route.cache)
         if as_estimated and not any(turn.fixed_tokens for turn in self.exchange.turns):

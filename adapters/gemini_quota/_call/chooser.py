@@ -48,9 +48,7 @@ class Chooser:
         self._lanes = lanes
         self._narrator = narrator
         self._patience = Patience(policy, renews=exchange.bulk)
-        self._waiter = Waiter(
-            next(_arrivals), self._clock.now(), lanes[0].load, Bell(), exchange.bulk
-        )
+        self._waiter = Waiter(next(_arrivals), self._clock.now(), lanes[0].load, exchange.bulk)
         self._asleep: _Asleep | None = None
 
     @property
@@ -115,7 +113,9 @@ class Chooser:
         self, lane: Lane, hold: Hold, seconds: float, news: int, *, counts: bool = True
     ) -> Pause:
         now = self._clock.now()
-        if self._asleep and self._asleep.lane is not lane:
+        if not self._asleep:
+            self._waiter.bell = Bell()
+        elif self._asleep.lane is not lane:
             self.leave()
         self._asleep = _Asleep(lane, now, counts)
         self._waiter.wakes_at = now + seconds

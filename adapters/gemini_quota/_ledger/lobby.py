@@ -32,10 +32,11 @@ class Waiter:
     order: int
     arrived: float
     load: Load
-    bell: Bell
     bulk: bool = False
     """It waits for as long as the line moves, so its place in it does not matter."""
     wakes_at: float = math.inf
+    bell: Bell = field(init=False)
+    """Made when it first has to wait."""
 
 
 @dataclass(slots=True)
