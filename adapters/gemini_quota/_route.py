@@ -1,5 +1,6 @@
 """One model of a chain: where its requests go, and how its user has set it up."""
 
+import functools
 import hashlib
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -68,5 +69,6 @@ def _name(value: object) -> str:
     return str(getattr(value, "value", value)).lower()
 
 
+@functools.lru_cache(maxsize=256)
 def _fingerprint(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]

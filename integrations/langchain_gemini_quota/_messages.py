@@ -1,5 +1,6 @@
 """LangChain's messages, to the guard's terms and back."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,7 +24,6 @@ _THOUGHT_FIELDS = ("thinking", "reasoning")
 _CALL_BLOCKS = ("tool_call", "tool_call_chunk", "function_call", "function_call_signature")
 _ROLES: tuple[tuple[type[BaseMessage], Role], ...] = (
     (SystemMessage, "system"),
-    (AIMessage, "model"),
     (ToolMessage, "tool"),
     (FunctionMessage, "tool"),
 )
@@ -31,12 +31,15 @@ _ROLES: tuple[tuple[type[BaseMessage], Role], ...] = (
 
 def to_turn(message: BaseMessage) -> Turn:
     blocks = _blocks(message)
-    calls = message.tool_calls if isinstance(message, AIMessage) else []
+    texts = tuple(text for text in map(_text, blocks) if text is not None)
+    fixed_tokens = sum(map(_fixed_tokens, blocks))
+    if not isinstance(message, AIMessage):
+        return Turn(_role(type(message)), texts, fixed_tokens)
     return Turn(
-        role=next((role for kind, role in _ROLES if isinstance(message, kind)), "user"),
-        texts=tuple(text for text in map(_text, blocks) if text is not None),
-        fixed_tokens=sum(map(_fixed_tokens, blocks)) + sum(estimate(str(call)) for call in calls),
-        calls_tools=bool(calls),
+        role="model",
+        texts=texts,
+        fixed_tokens=fixed_tokens + sum(estimate(str(call)) for call in message.tool_calls),
+        calls_tools=bool(message.tool_calls),
         signed=is_signed(message),
         signed_at=message.response_metadata.get(SIGNED_AT_KEY),
     )
@@ -63,7 +66,7 @@ def read(generation: ChatGeneration) -> Reading:
     blocked = (message.response_metadata.get("prompt_feedback") or {}).get("block_reason")
     broken_call = reason == "MALFORMED_FUNCTION_CALL"
     calls = message.tool_calls or message.invalid_tool_calls
-    calls_tools = bool(calls or getattr(message, "tool_call_chunks", None))
+    calls_tools = bool(calls or vars(message).get("tool_call_chunks"))
     other_content = "audio" in message.additional_kwargs or any(
         map(_fixed_tokens, _blocks(message))
     )
@@ -76,6 +79,11 @@ def read(generation: ChatGeneration) -> Reading:
         input_tokens=usage["input_tokens"] if usage else 0,
         output_tokens=usage["output_tokens"] if usage else 0,
     )
+
+
+@functools.lru_cache(maxsize=64)
+def _role(message_type: type) -> Role:
+    return next((role for kind, role in _ROLES if issubclass(message_type, kind)), "user")
 
 
 def _blocks(message: BaseMessage) -> Sequence[Block]:

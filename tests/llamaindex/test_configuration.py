@@ -120,6 +120,17 @@ async def test_a_configured_models_own_retries_are_off(gemini, clock, method):
     assert caught.value.attempts == 1
 
 
+@pytest.mark.parametrize("options", [{}, {"retry_options": {"attempts": 5, "initial_delay": 0.01}}])
+def test_the_sdk_does_not_retry_whatever_a_call_asks_for(gemini, clock, options):
+    llm = QuotaAwareLLM(PRO, guard=QuotaGuard(max_wait=0, clock=clock))
+    gemini.outage(PRO)
+
+    with pytest.raises(QuotaError):
+        llm.complete("Hello", generation_config={"http_options": options})
+
+    assert wire(gemini) == [(PRO, "overloaded")]
+
+
 @pytest.mark.parametrize("method", ["chat", "astream_chat", "structured_predict"])
 async def test_a_configured_models_rate_limiter_counts_its_own_requests(gemini, guard, method):
     pro, flash = (stock(name, rate_limiter=CountingLimiter()) for name in (PRO, FLASH))

@@ -26,6 +26,6 @@ class Batch(EmbeddingExchange):
         return list(await Stock._aembed_texts(self._model(attempt), self._texts, self._task_type))
 
     def _model(self, attempt: Attempt) -> Stock:
-        options = one_request(self._config.http_options, attempt.timeout)
+        options = one_request(self._stock._client, self._config.http_options, attempt.timeout)
         config = dict(self._config) | {"http_options": options}
         return self._stock.model_copy(update={"retries": 1, "embedding_config": config})

@@ -11,9 +11,13 @@ def timeout_of(client: Any, http_options: Any) -> float | None:
     return milliseconds / 1000 if milliseconds else None
 
 
-def one_request(http_options: Any, timeout: float) -> dict[str, Any]:
+def one_request(client: Any, http_options: Any, timeout: float) -> dict[str, Any]:
     """The user's options for a request, with a timeout and without the SDK's retries."""
-    return _plain(http_options) | {"timeout": int(timeout * 1000), "retry_options": {"attempts": 1}}
+    options = _plain(http_options) | {"timeout": int(timeout * 1000)}
+    # The SDK retries only if asked to, and a request's own retry options are slow to apply.
+    if "retry_options" in options or client._api_client._http_options.retry_options:
+        options["retry_options"] = {"attempts": 1}
+    return options
 
 
 def _plain(http_options: Any) -> dict[str, Any]:

@@ -41,10 +41,11 @@ class _Request(Unary[T], Streaming[T]):
         return getattr(model, method)(messages, **kwargs)
 
     def _begin(self, method: str, attempt: Attempt) -> Any:
-        config = _stock.for_attempt(self._configs[attempt.index], attempt)
+        model = self._models[attempt.index]
+        config = _stock.for_attempt(model, self._configs[attempt.index], attempt)
         messages = _messages.for_attempt(self._messages, attempt)
         kwargs = self._kwargs | {"generation_config": config}
-        return self._invoke(method, self._models[attempt.index], messages, kwargs)
+        return self._invoke(method, model, messages, kwargs)
 
     def _call(self, method: str, attempt: Attempt) -> Any:
         if limiter := self._models[attempt.index].rate_limiter:

@@ -101,8 +101,9 @@ def route_of(model: Stock, config: Config) -> Route:
     )
 
 
-def for_attempt(config: Config, attempt: Attempt) -> Config:
-    config = config | {"http_options": one_request(config.get("http_options"), attempt.timeout)}
+def for_attempt(model: Stock, config: Config, attempt: Attempt) -> Config:
+    options = one_request(model._client, config.get("http_options"), attempt.timeout)
+    config = config | {"http_options": options}
     if attempt.thinking is not None:
         level, budget = attempt.thinking
         thinking = _thinking(config) | {"thinking_level": level, "thinking_budget": budget}
