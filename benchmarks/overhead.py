@@ -17,7 +17,7 @@ from gemini_quota.testing import FakeGemini
 
 _SIZES = {SHORT: "short", 100_000: "100k tokens"}
 _PEERS = [peer for peer in PEERS if peer is not LITELLM_QUEUE]
-_ROUNDS = 10
+_ROUNDS = 25
 _CALLS_A_ROUND = 20
 _MOST_ADDED = 0.10
 
