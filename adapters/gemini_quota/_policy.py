@@ -58,8 +58,8 @@ class Policy:
         return ledger_for(self.store, self.clock, pool)
 
     def ask(self, route: Route, load: Load) -> Ask:
-        limits = self.limits.get(route.bucket) or self.limits.get(route.name)
-        if limits is None:
+        limits = self.limits and (self.limits.get(route.bucket) or self.limits.get(route.name))
+        if not limits:
             return Ask(route.bucket, load)
         stated: dict[Measure, int | None] = {"requests": limits.rpm, "input_tokens": limits.tpm}
         declared = {

@@ -7,7 +7,7 @@ from typing import Literal
 Role = Literal["system", "user", "model", "tool"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Turn:
     """One message."""
 

@@ -30,13 +30,11 @@ class Account(NamedTuple):
     def of(cls, client: Any) -> "Account":
         """From a `google.genai.Client`, which has resolved the arguments and the environment."""
         api = client._api_client
-        url = (api._http_options.base_url or "").rstrip("/")
         identity = f"{api.project}/{api.location}" if api.vertexai and api.project else api.api_key
-        endpoint = f"{'vertex' if api.vertexai else 'gemini'} {url}"
-        return cls(_fingerprint(endpoint), _fingerprint(f"{endpoint} {identity}"))
+        return _account(bool(api.vertexai), api._http_options.base_url or "", identity)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Route:
     model: str
     account: Account
@@ -57,8 +55,9 @@ class Route:
     @property
     def bucket(self) -> str:
         """What its quota is counted under. Service tiers count separately."""
-        tier = _name(self.tier or "standard")
-        return self.name if tier in ("standard", "unspecified") else f"{self.name}@{tier}"
+        if self.tier and (tier := _name(self.tier)) not in ("standard", "unspecified"):
+            return f"{self.name}@{tier}"
+        return self.name
 
 
 def model_name(model: str) -> str:
@@ -70,5 +69,10 @@ def _name(value: object) -> str:
 
 
 @functools.lru_cache(maxsize=256)
+def _account(vertex: bool, url: str, identity: str | None) -> Account:
+    endpoint = f"{'vertex' if vertex else 'gemini'} {url.rstrip('/')}"
+    return Account(_fingerprint(endpoint), _fingerprint(f"{endpoint} {identity}"))
+
+
 def _fingerprint(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -40,7 +40,6 @@ class _Chat(Exchange[T]):
         self.turns = [_messages.to_turn(message) for message in messages]
         self.structured = _stock.wants_json(models[0], kwargs)
         self.may_call_tools = bool(kwargs.get("tools") or kwargs.get("functions"))
-        self.shows_thoughts = bool(_stock.thinking_of(models[0], kwargs).include_thoughts)
 
     def _arguments(self, attempt: Attempt) -> tuple[Stock, dict[str, Any]]:
         model = self._models[attempt.index]
@@ -84,6 +83,11 @@ class ChatCall(_Chat[ChatResult], Unary[ChatResult]):
 class ChatStream(_Chat[ChatGenerationChunk], Streaming[ChatGenerationChunk]):
     usage_adds_up = True
 
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        thinking = _stock.thinking_of(self._models[0], self._kwargs)
+        self.shows_thoughts = bool(thinking.include_thoughts)
+
     def open(self, attempt: Attempt) -> Generator[ChatGenerationChunk, None, None]:
         model, arguments = self._ready(attempt)
         yield from model._stream(**arguments)
@@ -111,5 +115,8 @@ class ChatStream(_Chat[ChatGenerationChunk], Streaming[ChatGenerationChunk]):
 
 def _annotate(generation: ChatGeneration, report: dict[str, Any], signed_at: str | None) -> None:
     """LangChain copies a generation's info into its message's `response_metadata`."""
-    marks = {REPORT_KEY: report} | ({SIGNED_AT_KEY: signed_at} if signed_at else {})
-    generation.generation_info = (generation.generation_info or {}) | marks
+    if generation.generation_info is None:
+        generation.generation_info = {}
+    generation.generation_info[REPORT_KEY] = report
+    if signed_at:
+        generation.generation_info[SIGNED_AT_KEY] = signed_at

@@ -24,6 +24,7 @@ Stock = ChatGoogleGenerativeAI
 
 _OPTIONS = {*BaseChatModel.model_fields, "streaming"} - {"rate_limiter", "profile"}
 _NO_THINKING = ThinkingConfig()
+_USES_INTERACTIONS = getattr(Stock, "_use_interactions_api", None)  # Not in older releases.
 
 
 def build(entries: Sequence[str | Stock], settings: Mapping[str, Any]) -> list[Stock]:
@@ -117,8 +118,7 @@ def wants_json(model: Stock, kwargs: Mapping[str, Any]) -> bool:
 
 
 def uses_interactions(model: Stock, kwargs: Mapping[str, Any]) -> bool:
-    decide = getattr(model, "_use_interactions_api", None)  # Older releases have no such API.
-    return bool(decide and decide(kwargs))
+    return bool(_USES_INTERACTIONS and _USES_INTERACTIONS(model, kwargs))
 
 
 def with_code_execution(kwargs: dict[str, Any]) -> dict[str, Any]:

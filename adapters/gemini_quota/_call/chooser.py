@@ -26,7 +26,7 @@ class Pause:
     seconds: float
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Granted:
     lane: Lane
     ticket: Ticket

@@ -20,7 +20,7 @@ PLACEHOLDER_SIGNATURE = urlsafe_b64decode("skip_thought_signature_validator")
 """Accepted by every endpoint. The SDK encodes it again, so the server sees those words."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Attempt:
     """How to send one request."""
 
@@ -35,7 +35,7 @@ class Attempt:
     """The turns that need the placeholder signature."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reading:
     """What the guard needs to know of an answer, or of a chunk of one."""
 

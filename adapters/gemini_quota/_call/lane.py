@@ -1,5 +1,6 @@
 """One call's dealings with one model."""
 
+from dataclasses import replace
 from typing import Any
 
 from gemini_quota._call.exchange import Exchange
@@ -12,6 +13,7 @@ from gemini_quota._ledger.window import Load
 from gemini_quota._policy import Policy
 from gemini_quota._remedy import REMEDIES, Remedy
 
+_NO_CAUSE = Diagnosis(Kind.OTHER)
 _NO_CACHE = (
     "it cannot use the request's cached content, which belongs to another model",
     "Give it a cache of its own.",
@@ -31,12 +33,12 @@ class Lane:
         self.ledger = policy.ledger(policy.pool_of(route.account, first.account))
         self.lobby = self.ledger.lobby
         self.notes = notes_on(route.account.credential, route.name)
-        self._policy = policy
         self._requests = exchange.requests
         self._estimate = estimate
-        self.line = policy.ask(route, self.load).line
+        self._ask = policy.ask(route, self.load)
+        self.line = self._ask.line
 
-        self.cause = Diagnosis(Kind.OTHER)
+        self.cause = _NO_CAUSE
         """Why it has not answered, as far as we last heard."""
         self.hold: Hold | None = None
         self.error: Exception | None = None
@@ -63,7 +65,9 @@ class Lane:
         """A ticket comes with a slot in the lobby, which `release` gives back."""
         if self.backing_off(now):
             return Hold(self.cause, self._not_before - now, self._not_before - now, alone=True)
-        ask = self._policy.ask(self.route, self.load)
+        ask = self._ask
+        if ask.load.input_tokens != self.tokens:  # Answers since have corrected the estimate.
+            ask = self._ask = replace(ask, load=self.load)
         if hold := self.lobby.enter(self.line, waiter, now):
             return self.ledger.too_large(ask) or hold
         admission = None

@@ -1,6 +1,6 @@
 """Most calls never get past their first model, so nothing is prepared for the others in advance."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -14,6 +14,9 @@ class LazyList(Sequence[T]):
 
     def __len__(self) -> int:
         return len(self._positions)
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self.__getitem__, self._positions)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):

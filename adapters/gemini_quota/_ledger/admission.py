@@ -16,7 +16,7 @@ _MOST_CLAIMS = 32
 _CLAIM_LIFE = 8.0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Ask:
     model: str
     load: Load
@@ -37,7 +37,7 @@ class Ask:
 LineName = tuple[str, tuple[int, ...]]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Ticket:
     """Leave to send one request. It goes back to the ledger with the outcome."""
 

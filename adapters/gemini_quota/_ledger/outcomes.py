@@ -22,7 +22,7 @@ _LOWEST_SPEND_LIMIT = 2_000_000
 """In input tokens: about $10."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Answer:
     ticket: Ticket
     at: float
