@@ -155,8 +155,10 @@ def _paced(
             elif over and (not used or pace.may_test(window, measure, size, now)):
                 beyond[measure] = used
                 # A test that overtook an earlier call would get that call refused in its stead.
+                # Steady traffic always has a few on their way, but it soon has room for them too.
                 in_transit = total(after(entry.reserved, now), measure)
-                if in_transit > pace.negligible and not pace.tests_passed:
+                room_soon = wait_for_room(window, measure, size, pace.limit, now) <= BLUR
+                if in_transit > (pace.negligible if room_soon else 0) and not pace.tests_passed:
                     holds.append(Hold(_minute_limit(measure, pace.limit), 0.0, TRANSIT))
             else:
                 limits.append(pace.limit)
