@@ -78,6 +78,32 @@ def test_four_processes_of_five_callers_hit_a_limit_once(url, gemini, clock):
     assert len(gemini.refused) <= 26
 
 
+@pytest.mark.parametrize("sliding", [False, True])
+def test_processes_that_lose_their_store_do_not_take_each_others_turns(
+    redis_server, gemini, clock, sliding
+):
+    gemini.quotas[FLASH] = Quota(rpm=20, sliding=sliding)
+    gemini.reply = lambda _: redis_server.kill() if len(gemini.answered) == 19 else None
+    urls = [as_another_process(redis_server.url) for _ in "abcd"]
+    apps = [LangChain(QuotaGuard(store=url, clock=clock), [FLASH]) for url in urls]
+    with ThreadPoolExecutor(4) as processes:
+        shares = list(processes.map(lambda app: app.ask_all(map(str, range(25)), 5), apps))
+    assert len(gemini.answered) == 100
+    assert max(report["waited"] for share in shares for report in share) < 70
+
+
+@pytest.mark.parametrize(("killed", "waited"), [(False, 0), (True, 3)])
+def test_new_calls_stand_back_only_without_a_store_and_only_once(
+    redis_server, gemini, clock, killed, waited
+):
+    app = LangChain(QuotaGuard(store=redis_server.url, clock=clock), [FLASH])
+    if killed:
+        redis_server.kill()
+    gemini.script(Failure("rate_limit", retry_after=30))
+    app.ask()
+    assert [app.ask()["waited"], app.ask()["waited"]] == [waited, 0]
+
+
 def test_a_later_call_leaves_room_for_one_that_waits_in_another_process(url, clock):
     ours, theirs = (Ledger(open_store(as_another_process(url), clock), clock, "pool") for _ in "ab")
 

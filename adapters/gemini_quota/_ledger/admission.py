@@ -27,6 +27,8 @@ class Ask:
     process: str = ""
     behind: Claim | None = None
     """The calls that wait behind this one in its process."""
+    not_before: float = 0.0
+    """Until then it leaves the minute to calls that it cannot see."""
 
     @property
     def line(self) -> "LineName":
@@ -96,6 +98,8 @@ def admit(state: PoolState, ask: Ask, now: float) -> tuple[PoolState, Admission]
     # The server has named this moment, which outranks our own count of its window.
     probe = entry.closure is not None and entry.closure.cause.kind is Kind.RATE_LIMIT
     paced, beyond, early = _paced(entry, ask, now, probe=probe)
+    if (wait := ask.not_before - now) > 0:
+        paced.append(Hold(Diagnosis(Kind.RATE_LIMIT), wait, wait))
     if holds or paced:
         hold = max(holds or paced, key=lambda hold: hold.wait)
         if hold.cause.kind is Kind.RATE_LIMIT:

@@ -14,6 +14,7 @@ from gemini_quota._diagnosis import Diagnosis, Kind
 from gemini_quota._fork import on_fork
 from gemini_quota._ledger import outcomes
 from gemini_quota._ledger.admission import Admission, Ask, Hold, Ticket, TooLarge, admit, too_large
+from gemini_quota._ledger.head_start import HeadStart
 from gemini_quota._ledger.lobby import Lobby, Waiter
 from gemini_quota._ledger.outcomes import Answer, Refusal, Ruling
 from gemini_quota._ledger.state import NEW_POOL, PoolState
@@ -42,6 +43,7 @@ class Ledger:
         self._clock = clock
         self._seen = NEW_POOL
         self._unreported: deque[Answer] = deque()
+        self._head_start = HeadStart()
         # A broken network says nothing about the next host's, so it has a ledger of its own.
         self._network = MemoryStore()
         self._network_failed = False
@@ -72,7 +74,11 @@ class Ledger:
             behind = replace(behind, first_arrival=first, last_arrival=last)
         process = f"{self.process}{ask.line[1] or ''}"
         ask = replace(ask, arrived=waiter.arrived + skew, process=process, behind=behind)
+        if self._store.cut_off:
+            ask = replace(ask, not_before=self._head_start.not_before(ask.model, ask.arrived))
         admission = self._update(lambda state, now: admit(state, ask, now), report=report)
+        if isinstance(admission, Ticket):
+            self._head_start.admitted(admission, ask.arrived)
         if self._unreported and not self._seen.calm(ask.model):
             self.read()
         if isinstance(admission, Hold):

@@ -48,6 +48,10 @@ class SharedStore(Store):
     @abstractmethod
     def _disconnect(self) -> None: ...
 
+    @property
+    def cut_off(self) -> bool:
+        return self._down_until is not None
+
     def update(self, pool: str, change: Change[T]) -> T:
         if not self._down():
             with suppress(StoreError), self._connection(on_failure=self._went_down):

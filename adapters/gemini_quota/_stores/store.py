@@ -22,6 +22,11 @@ class Store(ABC):
     skew = 0.0
     """How far the store's clock is ahead of ours."""
 
+    @property
+    def cut_off(self) -> bool:
+        """It is shared, but this process is going on from its own copy."""
+        return False
+
     @abstractmethod
     def update(self, pool: str, change: Change[T]) -> T:
         """Apply `change` atomically. It may run more than once, and this never fails."""
