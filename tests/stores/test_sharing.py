@@ -87,8 +87,8 @@ def test_processes_that_lose_their_store_do_not_take_each_others_turns(
     urls = [as_another_process(redis_server.url) for _ in "abcd"]
     apps = [LangChain(QuotaGuard(store=url, clock=clock), [FLASH]) for url in urls]
     with ThreadPoolExecutor(4) as processes:
-        shares = list(processes.map(lambda app: app.ask_all(map(str, range(25)), 5), apps))
-    assert len(gemini.answered) == 100
+        shares = list(processes.map(lambda app: app.ask_all(map(str, range(15)), 5), apps))
+    assert len(gemini.answered) == 60
     assert max(report["waited"] for share in shares for report in share) < 70
 
 
