@@ -1,9 +1,8 @@
 """The form that each request of a call takes, and the account of what it lost."""
 
 import re
-from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from gemini_quota._call import fit
@@ -37,7 +36,7 @@ class Shaper:
         self._exchange = exchange
         self._shrink = shrink if exchange.shrinkable else None
         self._cuts: dict[int, Cut | None] = {}
-        self._unlearn: list[Callable[[], None]] = []
+        self._lessons = ExitStack()
         # A stream cannot be asked for again once it has begun, so it is capped only where
         # whatever it has delivered by then is of use.
         self._may_cap = not streaming or not (
@@ -92,16 +91,15 @@ class Shaper:
         route, notes, first = lane.route, lane.notes, self._exchange.routes[0]
         if shape.attempt.max_output and _NAMES_CAP.search(diagnosis.message):
             notes.rejects_cap = True
-            self._unlearn.append(partial(setattr, notes, "rejects_cap", False))
+            self._lessons.callback(setattr, notes, "rejects_cap", False)
             return True
         instead = fit.fitted_thinking(route, first, notes.rejected_thinking | {shape.thinking})
         if _NAMES_THINKING.search(diagnosis.message) and instead != shape.thinking:
             notes.rejected_thinking.add(shape.thinking)
-            self._unlearn.append(partial(notes.rejected_thinking.discard, shape.thinking))
+            self._lessons.callback(notes.rejected_thinking.discard, shape.thinking)
             return True
         # It is rejected without our settings too, so they were not the cause. Unlearn that.
-        while self._unlearn:
-            self._unlearn.pop()()
+        self._lessons.close()
         return False
 
     def _cut(self, tokens: int, steps: int, shrink: Shrink) -> Cut | None:
