@@ -11,12 +11,9 @@ END_TOKENS = 256
 # Retrievers put the best passage first, so the head gets the rest.
 _TAIL_SHARE = 1 / 4
 
-_BOUNDARIES = (
-    re.compile(r"\n[ \t\r]*\n"),
-    re.compile(r"\n"),
-    re.compile(r"(?<=[.!?])\s|(?<=[\u3002\uff01\uff1f])"),  # CJK stops take no space after them.
-    re.compile(r"\s"),
-)
+PARAGRAPH_END = re.compile(r"\n[ \t\r]*\n")
+SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=[\u3002\uff01\uff1f])")  # No space follows a CJK stop.
+_BOUNDARIES = (PARAGRAPH_END, re.compile(r"\n"), SENTENCE_END, re.compile(r"\s"))
 _QUESTION_LABELS = ("\nQuery:", "\nQuestion:")
 _EARLIER_ANSWER = re.compile(r"\n *(?:Original|Existing) Answer:")
 # Templates put a closing instruction just before the label.

@@ -5,8 +5,9 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, zip_longest
 
+from gemini_quota._matching import match_scores
 from gemini_quota._options import Shrink
 from gemini_quota._prompt import Turn
 from gemini_quota._tokens import best_count
@@ -19,11 +20,17 @@ _PHRASES_KEPT = 3
 
 
 def keep_best(
-    texts: Sequence[str], scores: Sequence[float | None], *, steps: int, shrink: Shrink
+    texts: Sequence[str],
+    scores: Sequence[float | None],
+    *,
+    steps: int,
+    shrink: Shrink,
+    query: str | None = None,
 ) -> list[int]:
     """The positions of the best texts that fit the target size, in their original order.
 
     Higher scores are better. Unless every text has one, earlier texts are. The best always stays.
+    Given a `query`, a text also ranks as high as its match with it does.
     """
     ranked = list(range(len(texts)))
     if not (steps and shrink.documents):
@@ -31,6 +38,8 @@ def keep_best(
     known = [score for score in scores if score is not None and not math.isnan(score)]
     if len(known) == len(texts):
         ranked.sort(key=known.__getitem__, reverse=True)
+    if query:
+        ranked = _taking_turns(ranked, match_scores(query, texts))
 
     sizes = list(map(best_count(), texts))
     total = sum(sizes)
@@ -38,6 +47,16 @@ def keep_best(
     while total > target and len(ranked) > 1:
         total -= sizes[ranked.pop()]
     return sorted(ranked)
+
+
+def _taking_turns(ranked: Sequence[int], matches: Sequence[float]) -> list[int]:
+    """The retriever's first, the best match, the retriever's second, and so on.
+
+    Matching words is the weaker judge of prose, so it gets a share of the room and no veto.
+    """
+    matching = sorted((at for at in ranked if matches[at]), key=matches.__getitem__, reverse=True)
+    turns = chain.from_iterable(zip_longest(ranked, matching))
+    return [at for at in dict.fromkeys(turns) if at is not None]
 
 
 def _phrases(text: str) -> Iterator[int]:

@@ -9,13 +9,13 @@ from gemini_quota._tokens import estimate
 
 
 def documents_to_keep(
-    policy: Policy, texts: Sequence[str], scores: Sequence[float | None]
+    policy: Policy, texts: Sequence[str], scores: Sequence[float | None], query: str | None
 ) -> Sequence[int]:
     """Positions in `texts`: all of them, unless this guard's pools are under pressure."""
     pressure, pool = _pressure(policy)
     if not (policy.shrink and (steps := policy.steps(pressure))):
         return range(len(texts))
-    kept = keep_best(texts, scores, steps=steps, shrink=policy.shrink)
+    kept = keep_best(texts, scores, steps=steps, shrink=policy.shrink, query=query)
     if dropped := [texts[position] for position in sorted(set(range(len(texts))) - set(kept))]:
         sent = [texts[position] for position in kept]
         REDUCTIONS.remember(sent, dropped, steps)

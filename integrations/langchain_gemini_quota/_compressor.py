@@ -18,9 +18,11 @@ class QuotaAwareCompressor(BaseDocumentCompressor):
 
     Args:
         guard: The guard of the model that will read the documents.
+        match_query: Also favour documents in which one sentence matches the query's words.
     """
 
     guard: QuotaGuard = Field(default_factory=QuotaGuard, exclude=True)
+    match_query: bool = False
 
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
 
@@ -29,5 +31,6 @@ class QuotaAwareCompressor(BaseDocumentCompressor):
     ) -> list[Document]:
         texts = [document.page_content for document in documents]
         scores = [document.metadata.get("relevance_score") for document in documents]
-        kept = documents_to_keep(policy_of(self.guard), texts, scores)
+        asked = query if self.match_query else None
+        kept = documents_to_keep(policy_of(self.guard), texts, scores, asked)
         return [documents[position] for position in kept]

@@ -64,6 +64,23 @@ def test_rerankers_scores_outrank_the_order(gemini, chat, rag, documents):
     assert shown == documents[-len(shown) :] != documents
 
 
+@pytest.mark.parametrize("match_query", [False, True])
+def test_a_low_ranked_match_stays_on_request(gemini, chat, guard, documents, match_query):
+    documents[-1].page_content += " The ferry leaves at noon."
+    compressor = QuotaAwareCompressor(guard=guard, match_query=match_query)
+    question = "When is the ferry?"
+    assert compressor.compress_documents(documents, question) == documents
+
+    press(gemini, chat())
+    shown = compressor.compress_documents(documents, question)
+    chain = quota_aware(create_stuff_documents_chain(stock(), PROMPT), guard=guard)
+    chain.invoke({"context": shown, "input": question})
+
+    assert (documents[-1] in shown) is match_query
+    assert len(shown) in (9, 10)
+    assert shown == sent(gemini.requests[0], documents)
+
+
 def test_everything_passes_again_once_the_pressure_has(gemini, chat, clock, rag, documents):
     press(gemini, chat())
     rag.invoke(QUESTION)

@@ -111,9 +111,11 @@ def test_a_guard_that_cannot_be_pickled_is_not_swapped_for_the_default(gemini, w
     assert component.guard is guard
 
 
-def test_a_postprocessor_keeps_its_guard_in_a_pickle():
-    postprocessor = QuotaAwarePostprocessor(guard=QuotaGuard(pool="prod"))
-    assert "pool='prod'" in repr(unpickled(postprocessor).guard)
+def test_a_postprocessor_keeps_its_guard_and_options_in_a_pickle():
+    postprocessor = QuotaAwarePostprocessor(guard=QuotaGuard(pool="prod"), match_query=True)
+    copy = unpickled(postprocessor)
+    assert "pool='prod'" in repr(copy.guard)
+    assert copy.match_query
 
 
 def test_an_ingestion_cache_tells_settings_apart_but_not_guards(gemini):

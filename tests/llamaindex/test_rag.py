@@ -186,6 +186,22 @@ def test_the_postprocessor_weighs_the_metadata_that_the_model_reads(gemini, guar
     assert kept == nodes[-len(kept) :]
 
 
+@pytest.mark.parametrize("match_query", [False, True])
+@pytest.mark.parametrize("query", ["When is the ferry?", None])
+def test_a_low_scored_match_stays_on_request(gemini, guard, llm, match_query, query):
+    salt = next(SALTS)
+    nodes = [NodeWithScore(node=TextNode(text=passage(n, salt)), score=n) for n in range(20)]
+    nodes[0].node.text += " The ferry leaves at noon."
+    postprocessor = QuotaAwarePostprocessor(guard=guard, match_query=match_query)
+    press(gemini, llm)
+
+    kept = postprocessor.postprocess_nodes(nodes, query_str=query)
+
+    assert (nodes[0] in kept) is bool(match_query and query)
+    assert 8 <= len(kept) <= 10
+    assert kept[-1] == nodes[-1]
+
+
 def test_the_postprocessor_drops_nothing_where_documents_must_stay_whole(gemini, clock, index):
     guard = QuotaGuard(shrink=Shrink(documents=False), clock=clock)
     llm, helpers = QuotaAwareLLM(PRO, guard=guard), [QuotaAwarePostprocessor(guard=guard)]

@@ -45,6 +45,56 @@ class TestKeepBest:
             assert sizes[runner_up] > room
 
 
+def stating(sentence, at):
+    return [f"{text} {sentence}" if n == at else text for n, text in enumerate(DOCUMENTS)]
+
+
+def kept_for(query, texts, scores=None):
+    scores = scores or [None] * len(texts)
+    return keep_best(texts, scores, steps=1, shrink=Shrink(), query=query)
+
+
+class TestMatchingTheQuery:
+    @pytest.mark.parametrize(
+        ("query", "sentence"),
+        [
+            ("When does the ferry leave?", "The FERRY will leave at noon."),
+            ("渡轮什么时候出发", "今天的渡轮中午出发。"),
+            ("フェリーはいつ出ますか", "フェリーは正午に出ます。"),
+            ("Когда паром?", "Паром в полдень."),
+            ("Which café?", "The cafe\u0301 by the quay."),
+            ("Which office?", "The o\ufb03ce, as a PDF spells it."),
+        ],
+    )
+    def test_a_match_takes_the_place_of_the_runner_up(self, query, sentence):
+        assert kept_for(query, stating(sentence, at=4)) == [0, 4]
+
+    @pytest.mark.parametrize("end", [". ", "?\n", "\n\n", "\r\n\r\n", "。"])
+    def test_one_sentence_outweighs_more_words_that_are_scattered(self, end):
+        texts = stating("The night\nferry is late.", at=4)
+        texts[2] += " " + end.join(["night", "ferry", "timetable"])
+        assert kept_for("night ferry timetable", texts) == [0, 4]
+
+    def test_a_rare_word_outweighs_common_ones(self):
+        texts = [text + " It is the end." * 20 for text in DOCUMENTS[:4]]
+        assert kept_for("is it ferry", [*texts, DOCUMENTS[4] + " Ferry."]) == [0, 4]
+
+    @pytest.mark.parametrize("query", ["", "?!", "Wann fährt sie?", "Passage begins"])
+    def test_the_scores_decide_where_the_query_tells_nothing_apart(self, query):
+        assert kept_for(query, DOCUMENTS, [0.1, 0.8, -3, 0.9, 0]) == [1, 3]
+
+    def test_the_retrievers_best_stays_where_only_one_fits(self):
+        texts = [passage("first", 9_000), passage("second", 9_000) + " Ferry."]
+        assert kept_for("ferry", texts) == [0]
+
+    @given(st.lists(st.text("ab .\n", max_size=12), max_size=12), st.text("ab ", max_size=6))
+    def test_the_retriever_fills_at_least_half_of_the_places(self, endings, query):
+        kept = kept_for(query, ["word " * 1_000 + ending for ending in endings])
+        assert kept == sorted(set(kept))
+        assert bool(kept) == bool(endings)
+        assert set(range(math.ceil(len(kept) / 2))) <= set(kept)
+
+
 def prompt(documents):
     return [Turn("system", ("Context: " + "\n\n".join(documents),)), Turn("user", ("Why?",))]
 

@@ -15,9 +15,11 @@ class QuotaAwarePostprocessor(Rebuilt, BaseNodePostprocessor):
 
     Args:
         guard: The guard of the model that will read the nodes.
+        match_query: Also favour nodes in which one sentence matches the query's words.
     """
 
     guard: QuotaGuard = Field(default_factory=QuotaGuard, exclude=True)
+    match_query: bool = False
 
     model_config = ConfigDict(extra="forbid")
 
@@ -29,5 +31,7 @@ class QuotaAwarePostprocessor(Rebuilt, BaseNodePostprocessor):
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
         texts = [node.get_content(MetadataMode.LLM) for node in nodes]
-        kept = documents_to_keep(policy_of(self.guard), texts, [node.score for node in nodes])
+        scores = [node.score for node in nodes]
+        asked = query_bundle.query_str if self.match_query and query_bundle else None
+        kept = documents_to_keep(policy_of(self.guard), texts, scores, asked)
         return [nodes[position] for position in kept]
