@@ -9,6 +9,7 @@ import random
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise, product
 from pathlib import Path
 from statistics import mean
@@ -134,14 +135,15 @@ class LangChain:
     def __init__(self, guard: QuotaGuard) -> None:
         llm = QuotaAwareChatModel(model=MODEL, guard=guard)
         self.send = llm.invoke
-        self._compressor = QuotaAwareCompressor(guard=guard)
+        self._guard = guard
         system = "Answer from the context. If it does not say, say so.\n\n{context}"
         self._chain = ChatPromptTemplate([("system", system), ("human", "{question}")]) | llm
 
-    def ask(self, case: Case, *, by_rank: bool) -> None:
+    def ask(self, case: Case, *, by_rank: bool = False, match_query: bool = False) -> None:
         documents = [Document(text) for text, _ in case.retrieved]
         if by_rank:
-            documents = self._compressor.compress_documents(documents, case.question)
+            compressor = QuotaAwareCompressor(guard=self._guard, match_query=match_query)
+            documents = compressor.compress_documents(documents, case.question)
         context = "\n\n".join(document.page_content for document in documents)
         self._chain.invoke({"context": context, "question": case.question})
 
@@ -161,10 +163,11 @@ class LlamaIndex:
     def __init__(self, guard: QuotaGuard) -> None:
         self._llm = QuotaAwareLLM(MODEL, guard=guard)
         self.send = self._llm.complete
-        self._postprocessor = QuotaAwarePostprocessor(guard=guard)
+        self._guard = guard
 
-    def ask(self, case: Case, *, by_rank: bool) -> None:
-        helpers = [self._postprocessor] if by_rank else []
+    def ask(self, case: Case, *, by_rank: bool = False, match_query: bool = False) -> None:
+        postprocessor = QuotaAwarePostprocessor(guard=self._guard, match_query=match_query)
+        helpers = [postprocessor] if by_rank else []
         engine = RetrieverQueryEngine.from_args(
             Retrieved(case), self._llm, node_postprocessors=helpers
         )
@@ -198,11 +201,9 @@ def prompts(
 
 
 def rows(framework: type[App], cases: Sequence[Case]) -> Iterator[tuple[object, ...]]:
-    def plainly(app: App, case: Case) -> None:
-        app.ask(case, by_rank=False)
-
-    def by_rank(app: App, case: Case) -> None:
-        app.ask(case, by_rank=True)
+    plainly = framework.ask
+    by_rank = partial(framework.ask, by_rank=True)
+    by_rank_and_query = partial(by_rank, match_query=True)
 
     whole = prompts(framework, cases, 0, plainly)
     yield framework.__name__, 0, "Whole", *scores(cases, whole)
@@ -214,6 +215,7 @@ def rows(framework: type[App], cases: Sequence[Case]) -> Iterator[tuple[object, 
             app.send(text[: len(text) >> steps])
 
         for method, sent in (
+            ("By rank, match_query", prompts(framework, cases, steps, by_rank_and_query)),
             ("By rank", prompts(framework, cases, steps, by_rank)),
             ("Default cut", prompts(framework, cases, steps, plainly)),
             ("Tail off", prompts(framework, cases, steps, tail_off, shrink=False)),
