@@ -228,7 +228,6 @@ def scores(cases: Sequence[Case], sent: Sequence[Request]) -> tuple[str, ...]:
     return (
         f"{mean(request.input_tokens for request in sent):,.0f}",
         f"{mean(case.answer in request.text for case, request in pairs):.1%}",
-        f"{mean(case.answer in request.text for case, request in pairs if case.same_wording):.1%}",
         f"{mean(case.question in request.text for case, request in pairs):.0%}",
         f"{mean(MARKER in request.text for request in sent):.0%}",
     )
@@ -256,8 +255,7 @@ def main() -> None:
     os.environ["TIKTOKEN_CACHE_DIR"] = str(vocabulary)
     _tokens._load()
 
-    kept = ["Answer kept", "Of same wording", "Question kept"]
-    header = ["Framework", "Step", "Method", "Tokens", *kept, "Middle cut"]
+    header = ["Framework", "Step", "Method", "Tokens", "Answer kept", "Question kept", "Middle cut"]
     for retriever, words in RETRIEVERS.items():
         cases = workload(words)
         retrieved = [case for case in cases if case.rank]
