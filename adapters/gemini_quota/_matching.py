@@ -10,7 +10,7 @@ from gemini_quota._abridge import PARAGRAPH_END, SENTENCE_END
 
 _STATEMENT_END = re.compile(f"{PARAGRAPH_END.pattern}|{SENTENCE_END.pattern}")
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
+WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 
 
 def match_scores(query: str, texts: Sequence[str]) -> list[float]:
@@ -31,4 +31,4 @@ def match_scores(query: str, texts: Sequence[str]) -> list[float]:
 
 
 def _words(text: str) -> set[str]:
-    return set(_WORD.findall(unicodedata.normalize("NFKC", text).casefold()))
+    return set(WORD.findall(unicodedata.normalize("NFKC", text).casefold()))

@@ -1,20 +1,17 @@
 """Embeddings: hashed bags of words, so that texts which share words are near each other."""
 
 import math
-import re
 import zlib
 from collections import Counter
 from dataclasses import dataclass
 
+from gemini_quota._matching import WORD
 from gemini_quota.testing._errors import bad_request
 from gemini_quota.testing._request import Json, Request, member
 from gemini_quota.testing._tokens import count_tokens
 
 _DIMENSIONS = 3_072
 _LARGEST_BATCH = 100
-
-# Chinese and Japanese have no spaces, so there a character is a word.
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +62,7 @@ def whole(request: Request, passages: list[Passage]) -> Json:
 
 def _vector(passage: Passage) -> list[float]:
     # A text without words still needs a direction, or cosine similarity divides by zero.
-    words = _WORD.findall(passage.text.casefold()) or [""]
+    words = WORD.findall(passage.text.casefold()) or [""]
     counts = Counter(zlib.crc32(word.encode()) % passage.dimensions for word in words)
     vector = [0.0] * passage.dimensions
     for index, count in counts.items():
