@@ -38,12 +38,12 @@ def keep_best(
     known = [score for score in scores if score is not None and not math.isnan(score)]
     if len(known) == len(texts):
         ranked.sort(key=known.__getitem__, reverse=True)
-    if query:
-        ranked = _taking_turns(ranked, match_scores(query, texts))
 
     sizes = list(map(best_count(), texts))
     total = sum(sizes)
     target = target_size(total, steps, shrink)
+    if query and total > target:
+        ranked = _taking_turns(ranked, match_scores(query, texts))
     while total > target and len(ranked) > 1:
         total -= sizes[ranked.pop()]
     return sorted(ranked)
