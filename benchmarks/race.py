@@ -13,7 +13,7 @@ from benchmarks.contenders import LITELLM_QUEUE, Contender
 from benchmarks.process import Worker, worker
 from benchmarks.redis_server import redis_server
 from benchmarks.workloads import LATENCY, Workload
-from gemini_quota._clock import Clock
+from gemini_quota._runtime.clock import Clock
 from gemini_quota.testing import FakeGemini
 
 _NOON = datetime(2026, 1, 5, 12, tzinfo=UTC).timestamp()

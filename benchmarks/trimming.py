@@ -23,8 +23,9 @@ from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 from llama_index.llms.gemini_quota import QuotaAwareLLM, QuotaAwarePostprocessor
 from rank_bm25 import BM25Okapi
 
-from gemini_quota import QuotaGuard, _tokens
-from gemini_quota._abridge import MARKER
+from gemini_quota import QuotaGuard
+from gemini_quota._shrink import tokens as _tokens
+from gemini_quota._shrink.abridge import MARKER
 from gemini_quota.testing import FakeGemini, Request, Spend, VirtualClock
 from langchain_gemini_quota import QuotaAwareChatModel, QuotaAwareCompressor
 

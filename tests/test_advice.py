@@ -1,7 +1,7 @@
 import pytest
 
 from gemini_quota import Diagnosis, Kind
-from gemini_quota._advice import advice, cause, duration, waiting
+from gemini_quota._report.advice import advice, cause, duration, waiting
 
 
 @pytest.mark.parametrize("kind", Kind)

@@ -13,7 +13,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 
 from gemini_quota import Event, Kind
-from gemini_quota._event_lines import decode
+from gemini_quota._report.event_lines import decode
 from gemini_quota.hooks import JsonLines, OpenTelemetry
 
 NOON = datetime(2026, 1, 5, 12, tzinfo=UTC)

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from gemini_quota._classify import classify
-    from gemini_quota._diagnosis import Diagnosis, Kind
-    from gemini_quota._error import QuotaError
-    from gemini_quota._events import Event
     from gemini_quota._guard import QuotaGuard
-    from gemini_quota._options import Limits, Shrink
-    from gemini_quota._status import ModelStatus
+    from gemini_quota._pool.status import ModelStatus
     from gemini_quota._stores.memory import MemoryStore
+    from gemini_quota._values.diagnosis import Diagnosis, Kind
+    from gemini_quota._values.error import QuotaError
+    from gemini_quota._values.events import Event
+    from gemini_quota._values.options import Limits, Shrink
 
 __all__ = [
     "Diagnosis",
@@ -28,15 +28,15 @@ __all__ = [
 
 # Loaded on first use, so that a user of `classify` or of the simulator does not pay for the guard.
 _MODULES = {
-    "Diagnosis": "_diagnosis",
-    "Event": "_events",
-    "Kind": "_diagnosis",
-    "Limits": "_options",
+    "Diagnosis": "_values.diagnosis",
+    "Event": "_values.events",
+    "Kind": "_values.diagnosis",
+    "Limits": "_values.options",
     "MemoryStore": "_stores.memory",
-    "ModelStatus": "_status",
-    "QuotaError": "_error",
+    "ModelStatus": "_pool.status",
+    "QuotaError": "_values.error",
     "QuotaGuard": "_guard",
-    "Shrink": "_options",
+    "Shrink": "_values.options",
     "classify": "_classify",
 }
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
-from gemini_quota._clock import WALL_CLOCK, Clock
-from gemini_quota._events import Event
-from gemini_quota._options import Limits, Shrink, require_number
-from gemini_quota._policy import Hook, Policy, tracked
-from gemini_quota._route import model_name
-from gemini_quota._status import ModelStatus, describe
+from gemini_quota._call.policy import Hook, Policy, tracked
+from gemini_quota._pool.status import ModelStatus, describe
+from gemini_quota._runtime.clock import WALL_CLOCK, Clock
 from gemini_quota._stores import open_store
 from gemini_quota._stores.memory import MemoryStore
+from gemini_quota._values.events import Event
+from gemini_quota._values.options import Limits, Shrink, require_number
+from gemini_quota._values.route import model_name
 
 
 class QuotaGuard:

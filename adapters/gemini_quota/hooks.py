@@ -5,9 +5,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from gemini_quota._event_lines import encode
-from gemini_quota._events import Event
-from gemini_quota._extras import needs_extra
+from gemini_quota._report.event_lines import encode
+from gemini_quota._runtime.extras import needs_extra
+from gemini_quota._values.events import Event
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider

@@ -3,8 +3,8 @@ from gemini_quota import QuotaGuard
 from gemini_quota._call.drive import arun, run
 from gemini_quota._call.exchange import Attempt, Unary
 from gemini_quota._guard import policy_of
-from gemini_quota._prompt import Turn
-from gemini_quota._route import Account, Route
+from gemini_quota._values.prompt import Turn
+from gemini_quota._values.route import Account, Route
 
 
 class _Canned(Unary[str]):

@@ -7,7 +7,7 @@ from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.outputs import ChatGeneration, Generation
 
-from gemini_quota._call.exchange import REPORT_KEY
+from gemini_quota._integration import REPORT_KEY
 
 Model = TypeVar("Model", bound=BaseLanguageModel[Any])
 

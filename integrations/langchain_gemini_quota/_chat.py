@@ -17,10 +17,17 @@ from langchain_core.runnables import Runnable, RunnableSerializable, RunnableWit
 from pydantic import Field, PrivateAttr, field_serializer
 
 from gemini_quota import QuotaGuard
-from gemini_quota._arguments import check_settings, check_spelling, chosen_guard, chosen_models
-from gemini_quota._call.drive import arun, run
-from gemini_quota._call.stream import astream, stream
-from gemini_quota._guard import policy_of
+from gemini_quota._integration import (
+    adopt,
+    arun,
+    astream,
+    check_settings,
+    check_spelling,
+    chosen_guard,
+    chosen_models,
+    run,
+    stream,
+)
 from langchain_gemini_quota import _stock
 from langchain_gemini_quota._cache import caching_whole_answers
 from langchain_gemini_quota._configurable import GuardedConfigurable
@@ -71,7 +78,7 @@ class QuotaAwareChatModel(BaseChatModel):
         own.setdefault("profile", _stock.shared_profile(stock))
         super().__init__(**_stock.options(own, stock))
         self._stock = stock
-        policy_of(guard).adopt(_stock.account_of(stock[0]))
+        adopt(guard, _stock.account_of(stock[0]))
 
     # One call
 
@@ -82,7 +89,7 @@ class QuotaAwareChatModel(BaseChatModel):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        return run(policy_of(self.guard), ChatCall(*self._call(messages, stop, kwargs)))
+        return run(self.guard, ChatCall(*self._call(messages, stop, kwargs)))
 
     async def _agenerate(
         self,
@@ -91,7 +98,7 @@ class QuotaAwareChatModel(BaseChatModel):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        return await arun(policy_of(self.guard), ChatCall(*self._call(messages, stop, kwargs)))
+        return await arun(self.guard, ChatCall(*self._call(messages, stop, kwargs)))
 
     def _stream(
         self,
@@ -101,7 +108,7 @@ class QuotaAwareChatModel(BaseChatModel):
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
         exchange = ChatStream(*self._call(messages, stop, kwargs))
-        with closing(stream(policy_of(self.guard), exchange)) as chunks:
+        with closing(stream(self.guard, exchange)) as chunks:
             for chunk in chunks:
                 if run_manager:
                     run_manager.on_llm_new_token(chunk.text, chunk=chunk)
@@ -115,7 +122,7 @@ class QuotaAwareChatModel(BaseChatModel):
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
         exchange = ChatStream(*self._call(messages, stop, kwargs))
-        async with aclosing(astream(policy_of(self.guard), exchange)) as chunks:
+        async with aclosing(astream(self.guard, exchange)) as chunks:
             async for chunk in chunks:
                 if run_manager:
                     await run_manager.on_llm_new_token(chunk.text, chunk=chunk)
@@ -218,7 +225,7 @@ class QuotaAwareChatModel(BaseChatModel):
     def _with_chain(self, entries: list[Any], stock: list[Stock], profile: ModelProfile) -> Self:
         copy = changed(self, profile=profile)
         copy.models, copy._stock = entries, stock
-        policy_of(copy.guard).adopt(_stock.account_of(stock[0]))
+        adopt(copy.guard, _stock.account_of(stock[0]))
         return copy
 
     # What it says about itself

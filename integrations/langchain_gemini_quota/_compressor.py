@@ -7,8 +7,7 @@ from langchain_core.documents import BaseDocumentCompressor, Document
 from pydantic import ConfigDict, Field
 
 from gemini_quota import QuotaGuard
-from gemini_quota._guard import policy_of
-from gemini_quota._retrieval import documents_to_keep
+from gemini_quota._integration import documents_to_keep
 
 
 class QuotaAwareCompressor(BaseDocumentCompressor):
@@ -32,5 +31,5 @@ class QuotaAwareCompressor(BaseDocumentCompressor):
         texts = [document.page_content for document in documents]
         scores = [document.metadata.get("relevance_score") for document in documents]
         asked = query if self.match_query else None
-        kept = documents_to_keep(policy_of(self.guard), texts, scores, asked)
+        kept = documents_to_keep(self.guard, texts, scores, asked)
         return [documents[position] for position in kept]

@@ -11,16 +11,20 @@ from langchain_google_genai import GoogleGenerativeAIEmbeddings
 from tqdm.auto import tqdm
 
 from gemini_quota import QuotaGuard
-from gemini_quota._arguments import (
+from gemini_quota._integration import (
+    MOST_TEXTS,
+    Account,
+    Attempt,
+    EmbeddingExchange,
+    Route,
+    Vectors,
+    aembed,
     check_settings,
     check_spelling,
     chosen_embedding_model,
     chosen_guard,
+    embed,
 )
-from gemini_quota._call.embed import MOST_TEXTS, EmbeddingExchange, Vectors, aembed, embed
-from gemini_quota._call.exchange import Attempt
-from gemini_quota._guard import policy_of
-from gemini_quota._route import Account, Route
 from langchain_gemini_quota._error import GoogleQuotaError
 
 Stock = GoogleGenerativeAIEmbeddings
@@ -56,18 +60,18 @@ class QuotaAwareEmbeddings(Embeddings):
     def embed_documents(self, texts: list[str], **kwargs: Any) -> Vectors:
         """Takes the stock model's keywords: `batch_size`, `task_type`, `titles` and so on."""
         with self._job(texts, **kwargs) as job:
-            return embed(policy_of(self.guard), *job)
+            return embed(self.guard, *job)
 
     async def aembed_documents(self, texts: list[str], **kwargs: Any) -> Vectors:
         with self._job(texts, **kwargs) as job:
-            return await aembed(policy_of(self.guard), *job)
+            return await aembed(self.guard, *job)
 
     def embed_query(self, text: str, **kwargs: Any) -> list[float]:
-        return embed(policy_of(self.guard), lambda _: _Query(self._stock, [text], kwargs), [1])[0]
+        return embed(self.guard, lambda _: _Query(self._stock, [text], kwargs), [1])[0]
 
     async def aembed_query(self, text: str, **kwargs: Any) -> list[float]:
         exchange = _Query(self._stock, [text], kwargs)
-        return (await aembed(policy_of(self.guard), lambda _: exchange, [1]))[0]
+        return (await aembed(self.guard, lambda _: exchange, [1]))[0]
 
     @contextmanager
     def _job(

@@ -7,17 +7,16 @@ from typing import Any, cast
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 
-from gemini_quota._call.exchange import (
+from gemini_quota._integration import (
     REPORT_KEY,
     SIGNED_AT_KEY,
     Attempt,
     Exchange,
     Reading,
+    Streaming,
     T,
     Unary,
 )
-from gemini_quota._call.lazy import LazyList
-from gemini_quota._call.stream import Streaming
 from langchain_gemini_quota import _messages, _stock
 from langchain_gemini_quota._error import GoogleQuotaError
 from langchain_gemini_quota._stock import Stock
@@ -36,7 +35,7 @@ class _Chat(Exchange[T]):
     ) -> None:
         self._models, self._messages, self._kwargs = models, messages, kwargs
         self.has_fallback, self.home = has_fallback, home
-        self.routes = LazyList(len(models), lambda index: _stock.route_of(models[index], kwargs))
+        self.routes = [_stock.route_of(model, kwargs) for model in models]
         self.turns = [_messages.to_turn(message) for message in messages]
         self.structured = _stock.wants_json(models[0], kwargs)
         self.may_call_tools = bool(kwargs.get("tools") or kwargs.get("functions"))

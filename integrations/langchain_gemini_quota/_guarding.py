@@ -12,7 +12,7 @@ from langchain_core.runnables.retry import RunnableRetry
 from langchain_google_genai import GoogleGenerativeAI, GoogleGenerativeAIEmbeddings
 
 from gemini_quota import QuotaGuard
-from gemini_quota._arguments import chosen_guard, model_list
+from gemini_quota._integration import chosen_guard, model_list
 from langchain_gemini_quota import _stock
 from langchain_gemini_quota._chat import QuotaAwareChatModel
 from langchain_gemini_quota._configurable import GuardedConfigurable, alternatives_of

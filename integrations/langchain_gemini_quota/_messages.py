@@ -13,9 +13,15 @@ from langchain_core.messages import (
 )
 from langchain_core.outputs import ChatGeneration
 
-from gemini_quota._call.exchange import SIGNED_AT_KEY, Attempt, Reading
-from gemini_quota._prompt import Role, Turn
-from gemini_quota._tokens import MEDIA_TOKENS, estimate
+from gemini_quota._integration import (
+    MEDIA_TOKENS,
+    SIGNED_AT_KEY,
+    Attempt,
+    Reading,
+    Role,
+    Turn,
+    estimate,
+)
 from langchain_gemini_quota._signatures import is_signed, resigned
 
 Block = str | dict[str, Any]

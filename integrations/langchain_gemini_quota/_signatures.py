@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_google_genai._compat import _classify_model_provider
 
-from gemini_quota._call.exchange import PLACEHOLDER_SIGNATURE
+from gemini_quota._integration import PLACEHOLDER_SIGNATURE
 
 _OF_CALLS = "__gemini_function_call_thought_signatures__"
 _FIELDS = ("signature", "thought_signature")

@@ -16,8 +16,7 @@ from langchain_core.language_models import BaseChatModel, ModelProfile
 from langchain_google_genai import ChatGoogleGenerativeAI
 from langchain_google_genai.chat_models import _get_default_model_profile
 
-from gemini_quota._call.exchange import Attempt
-from gemini_quota._route import Account, Route, Thinking
+from gemini_quota._integration import Account, Attempt, Route, Thinking
 from langchain_gemini_quota._tree import changed
 
 Stock = ChatGoogleGenerativeAI

@@ -4,7 +4,7 @@ import pytest
 
 from gemini_quota import Kind, classify
 from gemini_quota._classify import wordings
-from gemini_quota._diagnosis import IDENTICAL_PAYLOAD
+from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD
 from tests.classify.payloads import (
     DAY,
     MINUTE,

@@ -11,7 +11,7 @@ from gemini_quota import Event, Kind
 from gemini_quota._cli import main
 from gemini_quota._cli.event_file import MAX_LINE, MAX_LISTED
 from gemini_quota._cli.summary import summarise
-from gemini_quota._event_lines import encode
+from gemini_quota._report.event_lines import encode
 from tests.classify.payloads import DAY, MINUTE, TOKENS_MINUTE
 
 NOON = datetime(2026, 1, 5, 12, tzinfo=UTC)

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from gemini_quota import Limits, QuotaError, QuotaGuard
-from gemini_quota._ledger import lobby
+from gemini_quota._pool import wait_queue as lobby
 from gemini_quota.testing import Failure, Reply
 from tests.frameworks import LangChain, LlamaIndex
 from tests.names import FLASH, PRO, wire

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from gemini_quota import Diagnosis, Kind
 from gemini_quota._ledger.admission import Ask, Hold, Ticket, admit
 from gemini_quota._ledger.outcomes import Answer, Refusal, abandoned, answered, refused
+from gemini_quota._ledger.remedy import HOUR, REMEDIES, Action
 from gemini_quota._ledger.state import NEW_POOL
 from gemini_quota._ledger.window import Load
-from gemini_quota._remedy import HOUR, REMEDIES, Action
 from gemini_quota._stores.codec import decode, encode
 
 START = 1_767_614_400.0

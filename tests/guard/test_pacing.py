@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from gemini_quota import Limits, QuotaError, QuotaGuard
-from gemini_quota._tokens import estimate
+from gemini_quota._shrink.tokens import estimate
 from gemini_quota.testing import Failure, Quota, Spend
 from tests.frameworks import LangChain
 from tests.names import FLASH, LITE, PRO, long_prompt

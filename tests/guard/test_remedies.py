@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from gemini_quota import Kind, QuotaError, QuotaGuard, classify
-from gemini_quota._remedy import REMEDIES
+from gemini_quota._ledger.remedy import REMEDIES
 from gemini_quota.testing import Failure, FakeGemini, Quota, Reply, Spend, VirtualClock
 from tests.names import FLASH, LITE, PRO, long_prompt, wire
 

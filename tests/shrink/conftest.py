@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from gemini_quota import _tokens
+from gemini_quota._shrink import tokens as _tokens
 
 
 @pytest.fixture(scope="session")

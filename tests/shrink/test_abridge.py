@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gemini_quota._abridge import MARKER, abridge
-from gemini_quota._tokens import best_count
+from gemini_quota._shrink.abridge import MARKER, abridge
+from gemini_quota._shrink.tokens import best_count
 from tests.shrink.corpus import chinese, context, passage
 
 pytestmark = pytest.mark.usefixtures("either_counter")

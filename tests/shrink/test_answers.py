@@ -5,8 +5,8 @@ from statistics import mean
 import pytest
 
 from benchmarks.trimming import RETRIEVERS, workload
-from gemini_quota._options import Shrink
-from gemini_quota._ranking import keep_best
+from gemini_quota._shrink.ranking import keep_best
+from gemini_quota._values.options import Shrink
 
 
 def answer_stays(case):

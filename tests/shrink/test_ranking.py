@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gemini_quota._options import Shrink
-from gemini_quota._prompt import Turn
-from gemini_quota._ranking import Reductions, keep_best
-from gemini_quota._tokens import best_count
+from gemini_quota._shrink.ranking import Reductions, keep_best
+from gemini_quota._shrink.tokens import best_count
+from gemini_quota._values.options import Shrink
+from gemini_quota._values.prompt import Turn
 from tests.shrink.corpus import chinese, passage
 
 DOCUMENTS = [passage(n, 2_000) for n in range(5)]

@@ -7,9 +7,16 @@ import threading
 import pytest
 from tiktoken_ext import openai_public
 
-from gemini_quota import _tokens
-from gemini_quota._prompt import Turn
-from gemini_quota._tokens import MEDIA_TOKENS, Scale, best_count, estimate, load_tokenizer, size
+from gemini_quota._shrink import tokens as _tokens
+from gemini_quota._shrink.tokens import (
+    MEDIA_TOKENS,
+    Scale,
+    best_count,
+    estimate,
+    load_tokenizer,
+    size,
+)
+from gemini_quota._values.prompt import Turn
 from tests.shrink.corpus import chinese, context
 
 
@@ -99,5 +106,5 @@ class TestLoading:
 
 
 def test_importing_does_not_import_tiktoken():
-    code = "import sys, gemini_quota._ranking; print('tiktoken' in sys.modules)"
+    code = "import sys, gemini_quota._shrink.ranking; print('tiktoken' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gemini_quota._abridge import MARKER
-from gemini_quota._options import Shrink
-from gemini_quota._prompt import Turn
-from gemini_quota._tokens import size
-from gemini_quota._trim import plan_cut
+from gemini_quota._shrink.abridge import MARKER
+from gemini_quota._shrink.tokens import size
+from gemini_quota._shrink.trim import plan_cut
+from gemini_quota._values.options import Shrink
+from gemini_quota._values.prompt import Turn
 from tests.shrink.corpus import chinese, context, passage
 
 pytestmark = pytest.mark.usefixtures("either_counter")

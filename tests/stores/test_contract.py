@@ -9,7 +9,7 @@ import pytest
 
 from gemini_quota import Kind, MemoryStore
 from gemini_quota._ledger.state import NEW_POOL, ModelState, PoolState
-from gemini_quota._status import describe
+from gemini_quota._pool.status import describe
 from gemini_quota._stores import memory, sqlite
 from gemini_quota._stores.codec import FORMAT, decode
 from gemini_quota._stores.redis import RedisStore

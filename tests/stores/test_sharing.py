@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gemini_quota import Limits, QuotaError, QuotaGuard
-from gemini_quota._clock import Clock
 from gemini_quota._ledger.admission import Ask, Hold, Ticket
-from gemini_quota._ledger.ledger import Ledger
-from gemini_quota._ledger.lobby import Waiter
 from gemini_quota._ledger.window import Load
+from gemini_quota._pool.pool import Ledger
+from gemini_quota._pool.wait_queue import Waiter
+from gemini_quota._runtime.clock import Clock
 from gemini_quota._stores import open_store
 from gemini_quota._stores.redis import RedisStore
 from gemini_quota.testing import Failure, FakeGemini, Quota, Reply

@@ -13,17 +13,17 @@ from gemini_quota._call.exchange import Attempt, Exchange, Reading, T
 from gemini_quota._call.lane import Lane
 from gemini_quota._call.lazy import LazyList
 from gemini_quota._call.narrator import Narrator
+from gemini_quota._call.policy import Policy
 from gemini_quota._call.shape import Shape, Shaper
 from gemini_quota._classify import classify
-from gemini_quota._diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Kind
-from gemini_quota._error import QuotaError
 from gemini_quota._ledger.admission import Ticket
 from gemini_quota._ledger.outcomes import Refusal, Ruling
+from gemini_quota._ledger.remedy import OUTAGE_RETRIES, REMEDIES, Action, backoff
 from gemini_quota._ledger.window import Load
-from gemini_quota._options import Shrink
-from gemini_quota._policy import Policy
-from gemini_quota._remedy import OUTAGE_RETRIES, REMEDIES, Action, backoff
-from gemini_quota._tokens import load_tokenizer, size
+from gemini_quota._shrink.tokens import load_tokenizer, size
+from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Kind
+from gemini_quota._values.error import QuotaError
+from gemini_quota._values.options import Shrink
 
 AGAIN = Pause(0.0)
 

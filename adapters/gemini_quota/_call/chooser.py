@@ -9,12 +9,12 @@ from gemini_quota._call.exchange import Exchange
 from gemini_quota._call.lane import Lane
 from gemini_quota._call.narrator import Narrator
 from gemini_quota._call.patience import Patience
-from gemini_quota._clock import Bell
-from gemini_quota._diagnosis import IDENTICAL_PAYLOAD
+from gemini_quota._call.policy import Policy
 from gemini_quota._ledger.admission import Hold, Ticket, TooLarge
-from gemini_quota._ledger.lobby import Waiter
-from gemini_quota._policy import Policy
-from gemini_quota._remedy import REMEDIES
+from gemini_quota._ledger.remedy import REMEDIES
+from gemini_quota._pool.wait_queue import Waiter
+from gemini_quota._runtime.clock import Bell
+from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD
 
 _arrivals = itertools.count(1)
 

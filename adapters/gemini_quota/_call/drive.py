@@ -11,8 +11,8 @@ from tenacity import AsyncRetrying, RetryCallState, Retrying, retry_if_result
 from gemini_quota._call.call import Call
 from gemini_quota._call.chooser import Pause
 from gemini_quota._call.exchange import Attempt, Reading, T, Unary
-from gemini_quota._policy import Policy
-from gemini_quota._threads import in_background, in_event_loop, off_loop
+from gemini_quota._call.policy import Policy
+from gemini_quota._runtime.threads import in_background, in_event_loop, off_loop
 
 R = TypeVar("R")
 

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from gemini_quota._call.call import Divide
 from gemini_quota._call.drive import arun, run
 from gemini_quota._call.exchange import Unary
-from gemini_quota._error import QuotaError
-from gemini_quota._policy import Policy
-from gemini_quota._prompt import Turn
-from gemini_quota._route import Route
+from gemini_quota._call.policy import Policy
+from gemini_quota._values.error import QuotaError
+from gemini_quota._values.prompt import Turn
+from gemini_quota._values.route import Route
 
 Vectors = list[list[float]]
 

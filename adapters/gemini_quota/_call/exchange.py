@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
-from gemini_quota._error import QuotaError
-from gemini_quota._prompt import Cut, Turn
-from gemini_quota._route import Route, Thinking
+from gemini_quota._values.error import QuotaError
+from gemini_quota._values.prompt import Cut, Turn
+from gemini_quota._values.route import Route, Thinking
 
 T = TypeVar("T")
 

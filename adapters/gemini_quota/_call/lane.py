@@ -4,14 +4,14 @@ from dataclasses import replace
 from typing import Any
 
 from gemini_quota._call.exchange import Exchange
-from gemini_quota._call.fit import lacks_cache
 from gemini_quota._call.notes import notes_on
-from gemini_quota._diagnosis import Diagnosis, Kind
+from gemini_quota._call.policy import Policy
 from gemini_quota._ledger.admission import Admission, Hold, Ticket
-from gemini_quota._ledger.lobby import Waiter
+from gemini_quota._ledger.remedy import REMEDIES, Remedy
 from gemini_quota._ledger.window import Load
-from gemini_quota._policy import Policy
-from gemini_quota._remedy import REMEDIES, Remedy
+from gemini_quota._pool.wait_queue import Waiter
+from gemini_quota._shrink.settings import lacks_cache
+from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 _NO_CAUSE = Diagnosis(Kind.OTHER)
 _NO_CACHE = (

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from gemini_quota._advice import advice, cause, duration
 from gemini_quota._call.lane import Lane
-from gemini_quota._diagnosis import Diagnosis, Kind
-from gemini_quota._events import EventType
+from gemini_quota._call.policy import Policy
 from gemini_quota._ledger.admission import Hold
-from gemini_quota._midnight import names_reset
-from gemini_quota._policy import Policy
-from gemini_quota._remedy import REMEDIES
+from gemini_quota._ledger.midnight import names_reset
+from gemini_quota._ledger.remedy import REMEDIES
+from gemini_quota._report.advice import advice, cause, duration
+from gemini_quota._values.diagnosis import Diagnosis, Kind
+from gemini_quota._values.events import EventType
 
 _SETTINGS = {
     "input_tokens": "input tokens",

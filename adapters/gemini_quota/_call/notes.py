@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass, field
 
-from gemini_quota._route import Thinking
+from gemini_quota._values.route import Thinking
 
 # Below this, a request's fixed overhead swamps the ratio.
 _TELLING_SIZE = 500

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from gemini_quota._diagnosis import Kind
+from gemini_quota._call.policy import Policy
 from gemini_quota._ledger.admission import Hold
-from gemini_quota._policy import Policy
-from gemini_quota._remedy import HOUR, REMEDIES
+from gemini_quota._ledger.remedy import HOUR, REMEDIES
+from gemini_quota._values.diagnosis import Kind
 
 _LONGEST_FOR_RESET = 49 * HOUR
 """Both midnights, with room for a reset that is late."""

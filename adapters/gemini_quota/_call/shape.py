@@ -5,15 +5,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from gemini_quota._call import fit
 from gemini_quota._call.exchange import Attempt, Exchange, Reading
 from gemini_quota._call.lane import Lane
-from gemini_quota._diagnosis import Diagnosis, Kind
-from gemini_quota._options import Shrink
-from gemini_quota._prompt import Cut
-from gemini_quota._ranking import REDUCTIONS
-from gemini_quota._route import Thinking
-from gemini_quota._trim import plan_cut
+from gemini_quota._shrink import settings as fit
+from gemini_quota._shrink.ranking import REDUCTIONS
+from gemini_quota._shrink.trim import plan_cut
+from gemini_quota._values.diagnosis import Diagnosis, Kind
+from gemini_quota._values.options import Shrink
+from gemini_quota._values.prompt import Cut
+from gemini_quota._values.route import Thinking
 
 DEFAULT_TIMEOUT = 300.0
 """Overload also shows as silence."""

@@ -9,8 +9,8 @@ from typing import ClassVar, Generic
 from gemini_quota._call.call import Call
 from gemini_quota._call.drive import aretry, retry
 from gemini_quota._call.exchange import Attempt, Exchange, Reading, T
-from gemini_quota._policy import Policy
-from gemini_quota._threads import off_loop
+from gemini_quota._call.policy import Policy
+from gemini_quota._runtime.threads import off_loop
 
 
 class Streaming(Exchange[T], ABC):

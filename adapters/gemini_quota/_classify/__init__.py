@@ -10,7 +10,7 @@ from gemini_quota._classify.exceptions import causes, client_failure, reply_in
 from gemini_quota._classify.facts import read_facts
 from gemini_quota._classify.reply import Reply, attribute, read_reply
 from gemini_quota._classify.rules import diagnose
-from gemini_quota._diagnosis import Diagnosis, Kind
+from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 __all__ = ["classify"]
 

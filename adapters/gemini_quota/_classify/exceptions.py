@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from gemini_quota._classify.reply import Reply, attribute, body_of, status_of
 from gemini_quota._classify.text import excerpt, flatten
 from gemini_quota._classify.vendor import points_to_gemini
-from gemini_quota._diagnosis import Diagnosis, Kind
+from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 MAX_CAUSES = 16
 

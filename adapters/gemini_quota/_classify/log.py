@@ -12,7 +12,7 @@ from gemini_quota._classify.reply import read_reply
 from gemini_quota._classify.rules import diagnose
 from gemini_quota._classify.text import MAX_CHARS, without_colours
 from gemini_quota._classify.vendor import points_to_gemini
-from gemini_quota._diagnosis import Diagnosis, Kind
+from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 _NARROWEST_WRAP = 40
 _LONGEST_PROSE = 2_000

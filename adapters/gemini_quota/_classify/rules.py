@@ -8,7 +8,7 @@ from gemini_quota._classify import wordings
 from gemini_quota._classify.facts import Facts
 from gemini_quota._classify.text import excerpt
 from gemini_quota._classify.violations import Violation, window_in
-from gemini_quota._diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Dimension, Kind
+from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Dimension, Kind
 
 HOUR = 3_600
 MAX_EVIDENCE = 240

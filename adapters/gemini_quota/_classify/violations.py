@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from gemini_quota._classify.text import field
-from gemini_quota._diagnosis import Dimension
+from gemini_quota._values.diagnosis import Dimension
 
 MAX_VIOLATIONS = 16
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TextIO
 
-from gemini_quota._event_lines import decode
-from gemini_quota._events import Event
+from gemini_quota._report.event_lines import decode
+from gemini_quota._values.events import Event
 
 MAX_LINE = 100_000
 MAX_LISTED = 10

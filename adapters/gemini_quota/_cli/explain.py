@@ -7,11 +7,11 @@ from typing import TextIO
 
 import click
 
-from gemini_quota._advice import advice, cause, duration, waiting
 from gemini_quota._classify.log import last_error
 from gemini_quota._cli.terminal import TEXT_FILE, echo_json, heading, json_option, labelled
-from gemini_quota._diagnosis import Diagnosis, Kind
-from gemini_quota._midnight import daily_reset, names_reset, next_midnight, pacific
+from gemini_quota._ledger.midnight import daily_reset, names_reset, next_midnight, pacific
+from gemini_quota._report.advice import advice, cause, duration, waiting
+from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 MAX_INPUT = 5_000_000
 MAX_LINES = 200_000

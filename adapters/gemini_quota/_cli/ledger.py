@@ -8,10 +8,10 @@ from itertools import groupby
 
 import click
 
-from gemini_quota._advice import duration
 from gemini_quota._cli.terminal import echo_json, heading, json_option, labelled
 from gemini_quota._guard import QuotaGuard, policy_of
-from gemini_quota._status import ModelStatus
+from gemini_quota._pool.status import ModelStatus
+from gemini_quota._report.advice import duration
 from gemini_quota._stores import ENVIRONMENT_VARIABLE
 from gemini_quota._stores.sqlite import SqliteStore
 from gemini_quota._stores.store import StoreError

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gemini_quota._cli.summary import Summary, Totals, Usage
 from gemini_quota._cli.terminal import printable
-from gemini_quota._extras import needs_extra
+from gemini_quota._runtime.extras import needs_extra
 
 with needs_extra("plot", "--plot"):
     import matplotlib as mpl

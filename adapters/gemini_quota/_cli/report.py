@@ -7,7 +7,6 @@ from typing import TextIO
 
 import click
 
-from gemini_quota._advice import duration
 from gemini_quota._cli.event_file import EventFile
 from gemini_quota._cli.summary import Summary, Usage, summarise
 from gemini_quota._cli.terminal import (
@@ -19,6 +18,7 @@ from gemini_quota._cli.terminal import (
     printable,
     table,
 )
+from gemini_quota._report.advice import duration
 
 
 @click.command()

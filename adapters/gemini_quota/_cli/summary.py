@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from gemini_quota._classify.violations import Violation
-from gemini_quota._diagnosis import IDENTICAL_PAYLOAD, Kind
-from gemini_quota._events import Event
-from gemini_quota._midnight import pacific
+from gemini_quota._ledger.midnight import pacific
+from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Kind
+from gemini_quota._values.events import Event
 
 MAX_POINTS = 1_000
 _LIMIT_NAMES = {"requests": "rpm", "input_tokens": "tpm"}

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from gemini_quota._diagnosis import Diagnosis, Kind
 from gemini_quota._ledger.pace import BLUR, never_fits
+from gemini_quota._ledger.remedy import REMEDIES, Action
 from gemini_quota._ledger.state import Claim, Closure, ModelState, PoolState, unexpired
 from gemini_quota._ledger.window import MEASURES, Load, Measure, add, after, total, wait_for_room
-from gemini_quota._remedy import REMEDIES, Action
+from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 TRANSIT = 1.0
 """The server is taken to have counted a request within this long of its sending."""

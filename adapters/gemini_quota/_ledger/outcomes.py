@@ -7,13 +7,21 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import groupby
 
-from gemini_quota._diagnosis import Diagnosis, Kind
 from gemini_quota._ledger.admission import TRANSIT, Hold, Ticket, closed_by
+from gemini_quota._ledger.midnight import daily_reset
 from gemini_quota._ledger.pace import confirm, learn, never_fits
+from gemini_quota._ledger.remedy import (
+    HOUR,
+    MINUTE,
+    REMEDIES,
+    STREAK,
+    Action,
+    backoff,
+    server_delay,
+)
 from gemini_quota._ledger.state import SPEND_WINDOW, Closure, ModelState, PoolState, Streak
 from gemini_quota._ledger.window import WIDTH, Load, Measure, add, after, total
-from gemini_quota._midnight import daily_reset
-from gemini_quota._remedy import HOUR, MINUTE, REMEDIES, STREAK, Action, backoff, server_delay
+from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 _FREE_TIER = re.compile(r"free.?tier", re.IGNORECASE)
 _OUTPUT_PRICE = 6

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
+from gemini_quota._ledger.remedy import MINUTE
 from gemini_quota._ledger.window import Load, Measure, Window, after, total
-from gemini_quota._remedy import MINUTE
 
 # A test that fails costs one refusal, so this keeps refusals near one in a hundred.
 _ANSWERS_BETWEEN_TESTS = 100

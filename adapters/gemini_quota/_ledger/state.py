@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from gemini_quota._diagnosis import Diagnosis, Kind
 from gemini_quota._ledger.pace import MEMORY, Pace
+from gemini_quota._ledger.remedy import HOUR, MINUTE
 from gemini_quota._ledger.window import Load, Measure, Window, after
-from gemini_quota._remedy import HOUR, MINUTE
+from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 SPEND_WINDOW = 10 * MINUTE
 _STREAK_MEMORY = 2 * MINUTE

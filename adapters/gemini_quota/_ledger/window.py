@@ -3,7 +3,7 @@
 import math
 from typing import Literal, NamedTuple
 
-from gemini_quota._remedy import MINUTE
+from gemini_quota._ledger.remedy import MINUTE
 
 Measure = Literal["requests", "input_tokens"]
 MEASURES: tuple[Measure, ...] = ("requests", "input_tokens")

@@ -4,7 +4,7 @@ import functools
 import os
 from pathlib import Path
 
-from gemini_quota._clock import Clock
+from gemini_quota._runtime.clock import Clock
 from gemini_quota._stores.memory import MemoryStore
 from gemini_quota._stores.store import Store
 

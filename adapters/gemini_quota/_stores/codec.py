@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import msgspec
 
 from gemini_quota._ledger.state import NEW_POOL, PoolState
-from gemini_quota._log import logger
+from gemini_quota._report.log import logger
 from gemini_quota._stores.store import StoreError
 
 FORMAT = 1

@@ -6,8 +6,8 @@ from collections import OrderedDict
 from itertools import islice
 from typing import Any, Self
 
-from gemini_quota._fork import on_fork
 from gemini_quota._ledger.state import NEW_POOL, PoolState
+from gemini_quota._runtime.fork import on_fork
 from gemini_quota._stores.store import MOST_POOLS, Change, Store, T
 
 _lock = threading.Lock()

@@ -5,7 +5,7 @@ import time
 from typing import Any
 from urllib.parse import urlsplit
 
-from gemini_quota._extras import needs_extra
+from gemini_quota._runtime.extras import needs_extra
 from gemini_quota._stores.shared import TIMEOUT, SharedStore
 
 with needs_extra("redis", "A Redis store"):

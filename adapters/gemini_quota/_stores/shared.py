@@ -6,9 +6,9 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from gemini_quota._fork import on_fork
 from gemini_quota._ledger.state import PoolState
-from gemini_quota._log import logger
+from gemini_quota._report.log import logger
+from gemini_quota._runtime.fork import on_fork
 from gemini_quota._stores.codec import ABSENT, decode, encode
 from gemini_quota._stores.memory import MemoryStore
 from gemini_quota._stores.store import Change, Store, StoreError, T

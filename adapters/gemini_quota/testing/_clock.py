@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-from gemini_quota._clock import Bell, Clock, ring
+from gemini_quota._runtime.clock import Bell, Clock, ring
 
 _START = datetime(2026, 1, 5, 12, tzinfo=UTC)
 

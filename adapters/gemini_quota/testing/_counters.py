@@ -3,8 +3,8 @@
 from collections import defaultdict, deque
 from dataclasses import dataclass
 
-from gemini_quota._diagnosis import Kind
-from gemini_quota._midnight import next_midnight, pacific
+from gemini_quota._ledger.midnight import next_midnight, pacific
+from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing._failures import typical_error
 from gemini_quota.testing._quotas import Quota, Spend
 from gemini_quota.testing._request import EMBEDDING, Request

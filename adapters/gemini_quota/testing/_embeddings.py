@@ -5,7 +5,7 @@ import zlib
 from collections import Counter
 from dataclasses import dataclass
 
-from gemini_quota._matching import WORD
+from gemini_quota._shrink.matching import WORD
 from gemini_quota.testing._errors import bad_request
 from gemini_quota.testing._request import Json, Request, member
 from gemini_quota.testing._tokens import count_tokens

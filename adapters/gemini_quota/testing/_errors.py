@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from gemini_quota._diagnosis import Kind
+from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing._request import Json, Request
 from gemini_quota.testing._response import Response, encode
 

@@ -1,6 +1,6 @@
 """A typical error of each kind."""
 
-from gemini_quota._diagnosis import Kind
+from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing._errors import ApiError, api_error
 from gemini_quota.testing._request import Request
 from gemini_quota.testing._script import Failure

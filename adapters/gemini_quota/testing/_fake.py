@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Self
 
-from gemini_quota._clock import WALL_CLOCK, Clock
-from gemini_quota._diagnosis import Kind
-from gemini_quota._options import require_number
+from gemini_quota._runtime.clock import WALL_CLOCK, Clock
+from gemini_quota._values.diagnosis import Kind
+from gemini_quota._values.options import require_number
 from gemini_quota.testing import _environment
 from gemini_quota.testing._gate import Gate, Outage
 from gemini_quota.testing._quotas import Quota, Spend

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from gemini_quota._clock import Clock
+from gemini_quota._runtime.clock import Clock
 from gemini_quota.testing._counters import Counters
 from gemini_quota.testing._errors import ApiError, bad_request
 from gemini_quota.testing._failures import scripted_error

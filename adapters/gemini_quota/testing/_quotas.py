@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gemini_quota._options import require_number
+from gemini_quota._values.options import require_number
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

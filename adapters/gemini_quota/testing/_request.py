@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
-from gemini_quota._diagnosis import Kind
+from gemini_quota._values.diagnosis import Kind
 
 Json = dict[str, Any]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from gemini_quota._diagnosis import Kind
+from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing._answer import THINKING_TOKENS
 from gemini_quota.testing._endpoint import Endpoint
 from gemini_quota.testing._errors import api_error, bad_request

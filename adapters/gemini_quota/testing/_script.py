@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from gemini_quota._diagnosis import Kind
-from gemini_quota._options import require_number
+from gemini_quota._values.diagnosis import Kind
+from gemini_quota._values.options import require_number
 
 ToolCall = tuple[str, Mapping[str, Any]]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from gemini_quota._diagnosis import Kind
+from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing import _embeddings, _generate_content, _interactions, _rules
 from gemini_quota.testing._answer import compose
 from gemini_quota.testing._endpoint import Cache, Endpoint

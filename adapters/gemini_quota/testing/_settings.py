@@ -4,7 +4,7 @@ from collections import UserDict
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass
 
-from gemini_quota._options import require_number
+from gemini_quota._values.options import require_number
 from gemini_quota.testing._quotas import Quota, Spend
 from gemini_quota.testing._request import Request, model_name
 from gemini_quota.testing._script import Step

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from gemini_quota._diagnosis import Kind
-from gemini_quota._midnight import next_midnight, pacific
+from gemini_quota._ledger.midnight import next_midnight, pacific
+from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing._errors import RPC, ApiError, api_error
 from gemini_quota.testing._request import EMBEDDING, Json, Request
 

@@ -16,9 +16,15 @@ from llama_index.llms.gemini_quota._pickling import Rebuilt
 from pydantic import Field, PrivateAttr
 
 from gemini_quota import QuotaError, QuotaGuard
-from gemini_quota._arguments import check_settings, chosen_embedding_model, chosen_guard
-from gemini_quota._call.embed import MOST_TEXTS, Vectors, aembed, embed
-from gemini_quota._guard import policy_of
+from gemini_quota._integration import (
+    MOST_TEXTS,
+    Vectors,
+    aembed,
+    check_settings,
+    chosen_embedding_model,
+    chosen_guard,
+    embed,
+)
 
 # LlamaIndex would start every batch at once, and each would find the limit for itself.
 _WORKERS = 4
@@ -92,11 +98,11 @@ class QuotaAwareEmbedding(Rebuilt, Stock):
 
     def _embed_texts(self, texts: list[str], task_type: str | None = None) -> Vectors:
         with self._caching_partial(texts):
-            return embed(policy_of(self.guard), *self._requests(texts, task_type))
+            return embed(self.guard, *self._requests(texts, task_type))
 
     async def _aembed_texts(self, texts: list[str], task_type: str | None = None) -> Vectors:
         with self._caching_partial(texts):
-            return await aembed(policy_of(self.guard), *self._requests(texts, task_type))
+            return await aembed(self.guard, *self._requests(texts, task_type))
 
     def _requests(
         self, texts: list[str], task_type: str | None

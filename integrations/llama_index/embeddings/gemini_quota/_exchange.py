@@ -4,9 +4,7 @@ from google.genai.types import EmbedContentConfig
 from llama_index.embeddings.google_genai import GoogleGenAIEmbedding
 from llama_index.llms.gemini_quota._client import one_request, timeout_of
 
-from gemini_quota._call.embed import EmbeddingExchange, Vectors
-from gemini_quota._call.exchange import Attempt
-from gemini_quota._route import Account, Route
+from gemini_quota._integration import Account, Attempt, EmbeddingExchange, Route, Vectors
 
 Stock = GoogleGenAIEmbedding
 

@@ -7,7 +7,7 @@ from itertools import count, takewhile
 from tqdm.auto import tqdm
 
 from gemini_quota import QuotaError
-from gemini_quota._call.embed import Vectors
+from gemini_quota._integration import Vectors
 
 
 class Job:

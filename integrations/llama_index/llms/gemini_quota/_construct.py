@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from llama_index.core.schema import BaseComponent
 
-from gemini_quota._arguments import check_spelling
+from gemini_quota._integration import check_spelling
 
 Component = TypeVar("Component", bound=BaseComponent)
 

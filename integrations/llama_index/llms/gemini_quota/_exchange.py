@@ -10,12 +10,19 @@ from llama_index.core.base.llms.types import ChatMessage, ChatResponse, MessageR
 from llama_index.llms.gemini_quota import _messages, _stock
 from llama_index.llms.gemini_quota._stock import Stock
 
-from gemini_quota import QuotaError
-from gemini_quota._call.exchange import REPORT_KEY, SIGNED_AT_KEY, Attempt, Reading, T, Unary
-from gemini_quota._call.lazy import LazyList
-from gemini_quota._call.stream import Streaming, astream, stream
-from gemini_quota._policy import Policy
-from gemini_quota._threads import outside_loop
+from gemini_quota import QuotaError, QuotaGuard
+from gemini_quota._integration import (
+    REPORT_KEY,
+    SIGNED_AT_KEY,
+    Attempt,
+    Reading,
+    Streaming,
+    T,
+    Unary,
+    astream,
+    outside_loop,
+    stream,
+)
 
 
 class _Request(Unary[T], Streaming[T]):
@@ -32,7 +39,7 @@ class _Request(Unary[T], Streaming[T]):
         self._models, self._messages, self._kwargs = models, list(messages), kwargs
         overrides = _stock.overrides_of(kwargs)
         configs = self._configs = [_stock.config_of(model, overrides) for model in models]
-        self.routes = LazyList(len(models), lambda at: _stock.route_of(models[at], configs[at]))
+        self.routes = list(map(_stock.route_of, models, configs))
         self.turns = [_messages.to_turn(message) for message in messages]
 
     def _invoke(
@@ -127,13 +134,13 @@ class Prediction(_Request[Any]):
         self._output_cls = output_cls
         self._latest: Any = None
 
-    def stream(self, policy: Policy) -> Generator[Any, None, None]:
+    def stream(self, guard: QuotaGuard) -> Generator[Any, None, None]:
         with self._with_partial():
-            yield from stream(policy, self)
+            yield from stream(guard, self)
 
-    async def astream(self, policy: Policy) -> AsyncGenerator[Any, None]:
+    async def astream(self, guard: QuotaGuard) -> AsyncGenerator[Any, None]:
         with self._with_partial():
-            async with aclosing(astream(policy, self)) as objects:
+            async with aclosing(astream(guard, self)) as objects:
                 async for latest in objects:
                     yield latest
 

@@ -27,11 +27,17 @@ from llama_index.llms.gemini_quota._stock import Stock
 from pydantic import Field, PrivateAttr, field_serializer, model_serializer
 
 from gemini_quota import QuotaGuard
-from gemini_quota._arguments import check_settings, chosen_guard, chosen_models
-from gemini_quota._call.drive import arun, run
-from gemini_quota._call.stream import astream, stream
-from gemini_quota._guard import policy_of
-from gemini_quota._route import Account
+from gemini_quota._integration import (
+    Account,
+    adopt,
+    arun,
+    astream,
+    check_settings,
+    chosen_guard,
+    chosen_models,
+    run,
+    stream,
+)
 
 Keywords = dict[str, Any] | None
 
@@ -76,7 +82,7 @@ class QuotaAwareLLM(Rebuilt, FunctionCallingLLM):
         adopted["callback_manager"] = _stock.shared_callbacks(configured)
         super().__init__(**(adopted | own | {"models": entries, "guard": guard}))
         self._stock, self._settings = stock, kwargs
-        policy_of(guard).adopt(Account.of(stock[0]._client))
+        adopt(guard, Account.of(stock[0]._client))
 
     @classmethod
     def class_name(cls) -> str:
@@ -90,18 +96,18 @@ class QuotaAwareLLM(Rebuilt, FunctionCallingLLM):
     # Chat and completion
 
     def _chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        return run(policy_of(self.guard), Chat(self._stock, messages, kwargs))
+        return run(self.guard, Chat(self._stock, messages, kwargs))
 
     async def _achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        return await arun(policy_of(self.guard), Chat(self._stock, messages, kwargs))
+        return await arun(self.guard, Chat(self._stock, messages, kwargs))
 
     def _stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseGen:
-        return stream(policy_of(self.guard), Chat(self._stock, messages, kwargs))
+        return stream(self.guard, Chat(self._stock, messages, kwargs))
 
     async def _astream_chat(
         self, messages: Sequence[ChatMessage], **kwargs: Any
     ) -> ChatResponseAsyncGen:
-        return astream(policy_of(self.guard), Chat(self._stock, messages, kwargs))
+        return astream(self.guard, Chat(self._stock, messages, kwargs))
 
     @llm_chat_callback()
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
@@ -175,7 +181,7 @@ class QuotaAwareLLM(Rebuilt, FunctionCallingLLM):
         **args: Any,
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
-            return run(policy_of(self.guard), prediction)
+            return run(self.guard, prediction)
         return super().structured_predict(output_cls, prompt, llm_kwargs, **args)
 
     async def astructured_predict(
@@ -186,7 +192,7 @@ class QuotaAwareLLM(Rebuilt, FunctionCallingLLM):
         **args: Any,
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
-            return await arun(policy_of(self.guard), prediction)
+            return await arun(self.guard, prediction)
         return await super().astructured_predict(output_cls, prompt, llm_kwargs, **args)
 
     def stream_structured_predict(
@@ -197,7 +203,7 @@ class QuotaAwareLLM(Rebuilt, FunctionCallingLLM):
         **args: Any,
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
-            return prediction.stream(policy_of(self.guard))
+            return prediction.stream(self.guard)
         return super().stream_structured_predict(output_cls, prompt, llm_kwargs, **args)
 
     async def astream_structured_predict(
@@ -208,7 +214,7 @@ class QuotaAwareLLM(Rebuilt, FunctionCallingLLM):
         **args: Any,
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
-            return prediction.astream(policy_of(self.guard))
+            return prediction.astream(self.guard)
         return await super().astream_structured_predict(output_cls, prompt, llm_kwargs, **args)
 
     def _prediction(

@@ -11,9 +11,16 @@ from llama_index.core.base.llms.types import (
     ToolCallBlock,
 )
 
-from gemini_quota._call.exchange import PLACEHOLDER_SIGNATURE, SIGNED_AT_KEY, Attempt, Reading
-from gemini_quota._prompt import Role, Turn
-from gemini_quota._tokens import MEDIA_TOKENS, estimate
+from gemini_quota._integration import (
+    MEDIA_TOKENS,
+    PLACEHOLDER_SIGNATURE,
+    SIGNED_AT_KEY,
+    Attempt,
+    Reading,
+    Role,
+    Turn,
+    estimate,
+)
 
 _SIGNATURES = "thought_signatures"
 _ROLES: dict[MessageRole, Role] = {

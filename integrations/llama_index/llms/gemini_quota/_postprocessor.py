@@ -6,8 +6,7 @@ from llama_index.llms.gemini_quota._pickling import Rebuilt
 from pydantic import ConfigDict, Field
 
 from gemini_quota import QuotaGuard
-from gemini_quota._guard import policy_of
-from gemini_quota._retrieval import documents_to_keep
+from gemini_quota._integration import documents_to_keep
 
 
 class QuotaAwarePostprocessor(Rebuilt, BaseNodePostprocessor):
@@ -33,5 +32,5 @@ class QuotaAwarePostprocessor(Rebuilt, BaseNodePostprocessor):
         texts = [node.get_content(MetadataMode.LLM) for node in nodes]
         scores = [node.score for node in nodes]
         asked = query_bundle.query_str if self.match_query and query_bundle else None
-        kept = documents_to_keep(policy_of(self.guard), texts, scores, asked)
+        kept = documents_to_keep(self.guard, texts, scores, asked)
         return [nodes[position] for position in kept]

@@ -12,8 +12,7 @@ from llama_index.llms.gemini_quota._client import one_request, timeout_of
 from llama_index.llms.gemini_quota._construct import construct
 from llama_index.llms.google_genai import GoogleGenAI
 
-from gemini_quota._call.exchange import Attempt
-from gemini_quota._route import Account, Route, Thinking
+from gemini_quota._integration import Account, Attempt, Route, Thinking
 
 Stock = GoogleGenAI
 Config = dict[str, Any]

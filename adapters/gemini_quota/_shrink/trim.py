@@ -5,10 +5,10 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
-from gemini_quota._abridge import END_TOKENS, abridge
-from gemini_quota._options import Shrink
-from gemini_quota._prompt import Cut, Turn
-from gemini_quota._tokens import Scale
+from gemini_quota._shrink.abridge import END_TOKENS, abridge
+from gemini_quota._shrink.tokens import Scale
+from gemini_quota._values.options import Shrink
+from gemini_quota._values.prompt import Cut, Turn
 
 Place = tuple[int, int]
 """A turn's position, and a text's position in that turn."""

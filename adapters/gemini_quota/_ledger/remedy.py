@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal
 
-from gemini_quota._diagnosis import Kind
+from gemini_quota._values.diagnosis import Kind
 
 MINUTE = 60.0
 HOUR = 3600.0

@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from gemini_quota._abridge import PARAGRAPH_END, SENTENCE_END
+from gemini_quota._shrink.abridge import PARAGRAPH_END, SENTENCE_END
 
 _STATEMENT_END = re.compile(f"{PARAGRAPH_END.pattern}|{SENTENCE_END.pattern}")
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from gemini_quota._guard import QuotaGuard
-from gemini_quota._route import DEFAULT_MODELS
+from gemini_quota._values.route import DEFAULT_MODELS
 
 _GUARD_KEYWORDS = frozenset(inspect.signature(QuotaGuard).parameters)
 

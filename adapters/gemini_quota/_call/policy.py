@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from gemini_quota._clock import Clock
-from gemini_quota._events import Event, EventType
 from gemini_quota._ledger.admission import Ask
-from gemini_quota._ledger.ledger import Ledger, ledger_for
 from gemini_quota._ledger.window import Load, Measure
-from gemini_quota._log import log_event, logger
-from gemini_quota._options import Limits, Shrink
-from gemini_quota._route import Account, Route
+from gemini_quota._pool.pool import Ledger, ledger_for
+from gemini_quota._report.log import log_event, logger
+from gemini_quota._runtime.clock import Clock
 from gemini_quota._stores.store import Store
+from gemini_quota._values.events import Event, EventType
+from gemini_quota._values.options import Limits, Shrink
+from gemini_quota._values.route import Account, Route
 
 Hook = Callable[[Event], object]
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
-from gemini_quota._matching import match_scores
-from gemini_quota._options import Shrink
-from gemini_quota._prompt import Turn
-from gemini_quota._tokens import best_count
-from gemini_quota._trim import target_size
+from gemini_quota._shrink.matching import match_scores
+from gemini_quota._shrink.tokens import best_count
+from gemini_quota._shrink.trim import target_size
+from gemini_quota._values.options import Shrink
+from gemini_quota._values.prompt import Turn
 
 # Bounded, so that text without spaces has words too.
 _WORD = re.compile(r"\w{1,8}")

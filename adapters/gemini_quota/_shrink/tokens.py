@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 
-from gemini_quota._prompt import Turn
+from gemini_quota._values.prompt import Turn
 
 logger = logging.getLogger("gemini_quota")
 

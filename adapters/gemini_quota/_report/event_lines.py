@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 
 import msgspec
 
-from gemini_quota._events import Event
+from gemini_quota._values.events import Event
 
 FORMAT = 1
 _LARGEST = 10**12

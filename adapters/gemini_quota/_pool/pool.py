@@ -9,19 +9,19 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from gemini_quota._clock import Clock
-from gemini_quota._diagnosis import Diagnosis, Kind
-from gemini_quota._fork import on_fork
 from gemini_quota._ledger import outcomes
 from gemini_quota._ledger.admission import Admission, Ask, Hold, Ticket, TooLarge, admit, too_large
-from gemini_quota._ledger.head_start import HeadStart
-from gemini_quota._ledger.lobby import Lobby, Waiter
 from gemini_quota._ledger.outcomes import Answer, Refusal, Ruling
+from gemini_quota._ledger.remedy import Action
 from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._ledger.window import NO_LOAD, Load
-from gemini_quota._remedy import Action
+from gemini_quota._pool.head_start import HeadStart
+from gemini_quota._pool.wait_queue import Lobby, Waiter
+from gemini_quota._runtime.clock import Clock
+from gemini_quota._runtime.fork import on_fork
 from gemini_quota._stores.memory import MemoryStore
 from gemini_quota._stores.store import Store
+from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 T = TypeVar("T")
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
-from gemini_quota._options import Shrink
-from gemini_quota._prompt import Turn
-from gemini_quota._route import Route, Thinking
+from gemini_quota._values.options import Shrink
+from gemini_quota._values.prompt import Turn
+from gemini_quota._values.route import Route, Thinking
 
 _LEVELS = ("minimal", "low", "medium", "high", "xhigh")
 _UNCAPPED_OUTPUT = 16_384

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gemini_quota._diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Kind
+from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Kind
 
 
 class _Wording(NamedTuple):

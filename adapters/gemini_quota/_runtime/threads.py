@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from gemini_quota._fork import on_fork
+from gemini_quota._runtime.fork import on_fork
 
 R = TypeVar("R")
 

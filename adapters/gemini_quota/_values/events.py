@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from gemini_quota._diagnosis import Kind
+from gemini_quota._values.diagnosis import Kind
 
 EventType = Literal["answer", "refusal", "wait", "fallback", "shrink", "recovery"]
 

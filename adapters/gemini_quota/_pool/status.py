@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-from gemini_quota._diagnosis import Kind
 from gemini_quota._ledger.state import PoolState, unexpired
 from gemini_quota._ledger.window import Measure
+from gemini_quota._values.diagnosis import Kind
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from gemini_quota._diagnosis import Diagnosis, Kind
+from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 _UNDIAGNOSED = Diagnosis(Kind.OTHER)
 

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 
-from gemini_quota._diagnosis import Kind
-from gemini_quota._policy import Policy
-from gemini_quota._ranking import REDUCTIONS, keep_best
-from gemini_quota._tokens import estimate
+from gemini_quota._call.policy import Policy
+from gemini_quota._guard import QuotaGuard, policy_of
+from gemini_quota._shrink.ranking import REDUCTIONS, keep_best
+from gemini_quota._shrink.tokens import estimate
+from gemini_quota._values.diagnosis import Kind
 
 
 def documents_to_keep(
-    policy: Policy, texts: Sequence[str], scores: Sequence[float | None], query: str | None
+    guard: QuotaGuard, texts: Sequence[str], scores: Sequence[float | None], query: str | None
 ) -> Sequence[int]:
     """Positions in `texts`: all of them, unless this guard's pools are under pressure."""
+    policy = policy_of(guard)
     pressure, pool = _pressure(policy)
     if not (policy.shrink and (steps := policy.steps(pressure))):
         return range(len(texts))

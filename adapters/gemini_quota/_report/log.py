@@ -4,7 +4,7 @@ import logging
 from collections import OrderedDict
 from contextlib import suppress
 
-from gemini_quota._events import Event
+from gemini_quota._values.events import Event
 
 logger = logging.getLogger("gemini_quota")
 

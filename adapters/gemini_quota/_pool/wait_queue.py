@@ -10,12 +10,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
-from gemini_quota._clock import Bell, ring
-from gemini_quota._diagnosis import Diagnosis, Kind
 from gemini_quota._ledger.admission import Hold, LineName
+from gemini_quota._ledger.remedy import HOUR, MINUTE, STREAK
 from gemini_quota._ledger.state import Claim
 from gemini_quota._ledger.window import NO_LOAD, Load
-from gemini_quota._remedy import HOUR, MINUTE, STREAK
+from gemini_quota._runtime.clock import Bell, ring
+from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 _ORDER = attrgetter("order")
 _THROTTLED = Hold(Diagnosis(Kind.UNKNOWN_429), 0.0, MINUTE)

@@ -1,0 +1,1 @@
+"""What people read: sentences, log lines and event lines."""

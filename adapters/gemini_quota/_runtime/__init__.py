@@ -1,0 +1,1 @@
+"""The process: its clock, threads, forks and optional packages."""

@@ -1,0 +1,1 @@
+"""What a request loses under spend pressure. Plans only; nothing here sends."""
