@@ -33,9 +33,10 @@ def documents_to_keep(
 
 
 def _pressure(policy: Policy) -> tuple[int, str]:
-    """With its pool. We cannot tell whose question this is, and one tenant must not cost another.
+    """The lowest pressure among the guard's pools, and that pool's name.
 
-    A guard that no model was given to goes by its pool's name, else by the pools used lately.
+    The lowest, because we cannot tell which pool will answer. A guard that no model uses and that
+    names no pool takes the highest among the pools that its store has seen lately.
     """
     own = list(policy.recent_pools) or ([policy.pool] if policy.pool else [])
     ledgers = [policy.ledger(pool) for pool in own or policy.store.recent()]

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
@@ -16,7 +16,6 @@ from gemini_quota._values.prompt import Turn
 # Bounded, so that text without spaces has words too.
 _WORD = re.compile(r"\w{1,8}")
 _PHRASE_WORDS = 6
-_PHRASES_KEPT = 3
 
 
 def keep_best(
@@ -43,16 +42,16 @@ def keep_best(
     total = sum(sizes)
     target = target_size(total, steps, shrink)
     if query and total > target:
-        ranked = _taking_turns(ranked, match_scores(query, texts))
+        ranked = _alternating(ranked, match_scores(query, texts))
     while total > target and len(ranked) > 1:
         total -= sizes[ranked.pop()]
     return sorted(ranked)
 
 
-def _taking_turns(ranked: Sequence[int], matches: Sequence[float]) -> list[int]:
+def _alternating(ranked: Sequence[int], matches: Sequence[float]) -> list[int]:
     """The retriever's first, the best match, the retriever's second, and so on.
 
-    Matching words is the weaker judge of prose, so it gets a share of the room and no veto.
+    Matching words ranks prose worse than a retriever does, so it gets at most half the places.
     """
     matching = sorted((at for at in ranked if matches[at]), key=matches.__getitem__, reverse=True)
     turns = chain.from_iterable(zip_longest(ranked, matching))
@@ -65,43 +64,27 @@ def _phrases(text: str) -> Iterator[int]:
     return map(hash, zip(*(words[n:] for n in range(_PHRASE_WORDS)), strict=False))
 
 
-@dataclass(frozen=True, slots=True)
-class _Fingerprint:
-    """A few phrases that set a document apart from those retrieved with it."""
-
-    phrases: tuple[int, ...]
-    length: int
-
-    def found_in(self, phrases: set[int]) -> bool:
-        # A majority, since a synthesizer may split a document and a question may quote one.
-        return 2 * len(phrases.intersection(self.phrases)) > len(self.phrases)
-
-
-def _fingerprints(texts: set[str]) -> dict[str, _Fingerprint]:
-    """Boilerplate and the overlap between chunks identify nothing, so they are left out."""
-    phrases = {text: list(dict.fromkeys(_phrases(text))) for text in texts}
+def _own_phrases(texts: set[str]) -> dict[str, int]:
+    """For each text, a phrase from its middle that none of the others has, if there is one."""
+    phrases = {text: dict.fromkeys(_phrases(text)) for text in texts}
     holders = Counter(chain.from_iterable(phrases.values()))
-    fingerprints = {}
-    for text in texts:
-        if own := [phrase for phrase in phrases[text] if holders[phrase] == 1]:
-            spread = {own[len(own) * (n + 1) // (_PHRASES_KEPT + 1)] for n in range(_PHRASES_KEPT)}
-            fingerprints[text] = _Fingerprint(tuple(spread), len(text))
-    return fingerprints
+    own = {text: [phrase for phrase in phrases[text] if holders[phrase] == 1] for text in texts}
+    return {text: found[len(found) // 2] for text, found in own.items() if found}
 
 
 @dataclass(frozen=True, slots=True)
 class _Reduction:
-    kept: tuple[_Fingerprint, ...]
-    dropped: tuple[_Fingerprint, ...]
+    kept: Mapping[int, int]
+    """The length of each kept document, by its phrase."""
+    dropped: frozenset[int]
     steps: int
 
     def produced(self, phrases: set[int], longest_text: int) -> bool:
-        found = [document.length for document in self.kept if document.found_in(phrases)]
+        found = [length for phrase, length in self.kept.items() if phrase in phrases]
         # Refine and tree_summarize send a few documents at a time, but then little else. One
         # popular document among many others is a different retrieval.
-        return (len(found) == len(self.kept) or 2 * sum(found) > longest_text) and not any(
-            document.found_in(phrases) for document in self.dropped
-        )
+        built_from_kept = len(found) == len(self.kept) or 2 * sum(found) > longest_text
+        return built_from_kept and phrases.isdisjoint(self.dropped)
 
 
 class Reductions:
@@ -117,16 +100,14 @@ class Reductions:
 
     def remember(self, kept: Sequence[str], dropped: Sequence[str], steps: int) -> None:
         """Record that `steps` of pressure left `kept` of a retrieval, without `dropped`."""
-        if not dropped:
-            return
-        known = _fingerprints({*kept, *dropped})
-        present = tuple(known[text] for text in known.keys() & kept)
-        absent = tuple(known[text] for text in known.keys() - kept)
+        own = _own_phrases({*kept, *dropped})
+        present = {own[text]: len(text) for text in own.keys() & kept}
+        absent = frozenset(own[text] for text in own.keys() - kept)
         if present and absent:  # Otherwise the whole retrieval would look the same.
             self._recent.append(_Reduction(present, absent, steps))
 
     def steps_taken(self, turns: Sequence[Turn]) -> int:
-        """The steps of pressure that this prompt's documents have already paid for."""
+        """The steps of pressure for which this prompt has already lost documents."""
         if not (recent := self._recent.copy()):
             return 0
         texts = [text for turn in turns for text in turn.texts]
