@@ -43,6 +43,9 @@ class _Stopwatch(Clock):
     def start(self) -> None:
         self._started = time.monotonic()
 
+    def monotonic(self) -> float:
+        return self.now()
+
     def now(self) -> float:
         return _NOON + (-3_600 if self._started is None else time.monotonic() - self._started)
 

@@ -8,7 +8,8 @@ PUBLIC = {
     "gemini_quota": "Diagnosis Event Kind Limits MemoryStore ModelStatus QuotaError QuotaGuard "
     "Shrink classify",
     "gemini_quota.hooks": "JsonLines OpenTelemetry",
-    "gemini_quota.testing": "Failure FakeGemini Quota Reply Request Spend VirtualClock",
+    "gemini_quota.testing": "Conditions Failure FakeGemini Quota Reply Request Spend "
+    "VirtualClock VirtualLoop",
     "langchain_gemini_quota": "QuotaAwareChatModel QuotaAwareCompressor QuotaAwareEmbeddings "
     "QuotaMiddleware quota_aware",
     "llama_index.embeddings.gemini_quota": "QuotaAwareEmbedding",

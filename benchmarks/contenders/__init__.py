@@ -1,6 +1,6 @@
 """Who is measured. Each has a module here, whose `build` runs in the contender's environment."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, NamedTuple
 
 
@@ -10,6 +10,7 @@ class Client(NamedTuple):
     call: Callable[[str], Any]
     acall: Callable[[str], Awaitable[Any]]
     text: Callable[[Any], str] = lambda answer: answer.text
+    astream: Callable[[str], AsyncIterator[Any]] | None = None
 
 
 class Contender(NamedTuple):

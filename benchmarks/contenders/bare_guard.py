@@ -1,17 +1,84 @@
+"""The guard with no framework and no HTTP, so that nearly all of a call's cost is its own."""
+
+from collections.abc import AsyncGenerator, Generator
+from contextlib import closing
+from typing import Any
+
 from benchmarks.contenders import Client
 from gemini_quota import QuotaGuard
-from gemini_quota._call.drive import arun, run
-from gemini_quota._call.exchange import Attempt, Unary
-from gemini_quota._guard import policy_of
-from gemini_quota._values.prompt import Turn
-from gemini_quota._values.route import Account, Route
+from gemini_quota import _integration as door
+from gemini_quota._integration import Account, Attempt, Reading, Route, Streaming, Turn, Unary
+from gemini_quota._runtime.clock import Bell
+from gemini_quota.testing import FakeGemini
+from gemini_quota.testing._direct import play
+
+Answer = dict[str, Any]
+
+
+class _Direct(Unary[Answer], Streaming[Answer]):
+    """Asks a simulator without a socket. It never cuts its prompt."""
+
+    usage_adds_up = False
+    shrinkable = False
+
+    def __init__(self, gemini: FakeGemini, routes: list[Route], prompt: str) -> None:
+        self.routes, self.turns = routes, [Turn("user", (prompt,))]
+        self._gemini, self._clock, self._prompt = gemini, gemini._gate.clock, prompt
+
+    def send(self, attempt: Attempt) -> Answer:
+        [answer] = self.open(attempt, stream=False)
+        return answer
+
+    async def asend(self, attempt: Attempt) -> Answer:
+        [answer] = [answer async for answer in self.aopen(attempt, stream=False)]
+        return answer
+
+    def open(self, attempt: Attempt, stream: bool = True) -> Generator[Answer, None, None]:
+        with closing(self._play(attempt, stream)) as steps:
+            for step in steps:
+                if isinstance(step, dict):
+                    yield step
+                else:
+                    self._clock.sleep(step, Bell())
+
+    async def aopen(self, attempt: Attempt, stream: bool = True) -> AsyncGenerator[Answer, None]:
+        with closing(self._play(attempt, stream)) as steps:
+            for step in steps:
+                if isinstance(step, dict):
+                    yield step
+                else:
+                    await self._clock.asleep(step, Bell())
+
+    def unfinished(self, last: Answer | None) -> list[Answer]:
+        raise ConnectionResetError
+
+    def read(self, answer: Answer) -> Reading:
+        usage, reason = answer["usageMetadata"], answer["candidates"][0].get("finishReason")
+        return Reading(
+            text=_text(answer),
+            has_content=bool(_text(answer)),
+            finished=reason is not None,
+            cut_short=reason == "MAX_TOKENS",
+            input_tokens=usage["promptTokenCount"],
+            output_tokens=usage["totalTokenCount"] - usage["promptTokenCount"],
+        )
+
+    def _play(self, attempt: Attempt, stream: bool) -> Any:
+        level, budget = attempt.thinking or (None, None)
+        body = {
+            "contents": [{"role": "user", "parts": [{"text": self._prompt}]}],
+            "generation_config": {
+                "thinking_config": {"thinking_level": level, "thinking_budget": budget},
+                "max_output_tokens": attempt.max_output,
+            },
+        }
+        model = self.routes[attempt.index].name
+        return play(self._gemini, model, body, stream=stream, timeout=attempt.timeout)
 
 
 class _Canned(Unary[str]):
-    """A call with no framework and no server, so that all of its cost is the guard's."""
-
-    def __init__(self, routes: list[Route], text: str) -> None:
-        self.routes, self.turns = routes, [Turn("user", (text,))]
+    def __init__(self, routes: list[Route], prompt: str) -> None:
+        self.routes, self.turns = routes, [Turn("user", (prompt,))]
 
     def send(self, attempt: Attempt) -> str:
         return "An answer."
@@ -20,11 +87,26 @@ class _Canned(Unary[str]):
         return self.send(attempt)
 
 
-def build(models: list[str], guard: QuotaGuard | None = None) -> Client:
-    policy = policy_of(guard or QuotaGuard())
-    routes = [Route(model, Account("endpoint", "credential")) for model in models]
+def build(
+    models: list[str], guard: QuotaGuard | None = None, gemini: FakeGemini | None = None
+) -> Client:
+    """Without a simulator, every request is answered at once."""
+    guard = guard or QuotaGuard()
+    account = Account("endpoint", gemini.api_key if gemini else "credential")
+    routes = [Route(model, account) for model in models]
+    if gemini is None:
+        return Client(
+            lambda prompt: door.run(guard, _Canned(routes, prompt)),
+            lambda prompt: door.arun(guard, _Canned(routes, prompt)),
+            str,
+        )
     return Client(
-        lambda text: run(policy, _Canned(routes, text)),
-        lambda text: arun(policy, _Canned(routes, text)),
-        str,
+        lambda prompt: door.run(guard, _Direct(gemini, routes, prompt)),
+        lambda prompt: door.arun(guard, _Direct(gemini, routes, prompt)),
+        _text,
+        lambda prompt: door.astream(guard, _Direct(gemini, routes, prompt)),
     )
+
+
+def _text(answer: Answer) -> str:
+    return "".join(part["text"] for part in answer["candidates"][0]["content"].get("parts", ()))

@@ -3,19 +3,14 @@ import os
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
 from google import genai
 
-from gemini_quota import testing
-from gemini_quota.testing import Failure, FakeGemini, Quota, Reply, Spend
+from gemini_quota.testing import Conditions, Failure, FakeGemini, Quota, Reply, Spend
 from tests.simulator.calls import PRO, ask, stream
-
-
-def test_public_names():
-    names = {"FakeGemini", "VirtualClock", "Quota", "Spend", "Reply", "Failure", "Request"}
-    assert set(testing.__all__) == names
 
 
 def test_import_loads_no_sdk_or_framework():
@@ -62,6 +57,13 @@ def test_stopping_ends_a_held_stream_quietly(capfd):
     assert "Traceback" not in capfd.readouterr().err
 
 
+def test_reply_function_that_blocks_holds_up_no_other_request(gemini, client):
+    both = threading.Barrier(2, timeout=30)
+    gemini.reply = lambda request: str(both.wait())
+    with ThreadPoolExecutor() as pool:
+        assert set(pool.map(lambda _: ask(client).text, range(2))) == {"0", "1"}
+
+
 def test_busy_port_is_named(gemini):
     port = urlsplit(gemini.url).port
     with pytest.raises(OSError, match=f"Cannot listen on port {port}"), FakeGemini(port=port):
@@ -74,6 +76,11 @@ def test_busy_port_is_named(gemini):
         (lambda: Quota(rpm=-1), "rpm must be"),
         (lambda: Quota(stated_rpm=5), "needs rpm"),
         (lambda: Spend(window=0), "window must be"),
+        (lambda: Conditions(overloaded=30), "a share from 0 to 1"),
+        (lambda: Conditions(hang=0.6, stall=0.6), "at most 1"),
+        (lambda: Conditions(tokens_per_second=0), "tokens_per_second must be"),
+        (lambda: FakeGemini(conditions=Conditions()), "conditions looks like"),
+        (lambda: FakeGemini(conditions={PRO: 0.3}), r"Conditions\(overloaded=0.3\)"),
         (lambda: Failure(), "either a kind"),
         (lambda: Failure("ratelimit"), "Use: rate_limit"),
         (lambda: Failure(status=429, retry_after=1), "needs a kind"),

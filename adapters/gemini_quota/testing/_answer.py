@@ -2,18 +2,21 @@
 
 import json
 import math
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gemini_quota.testing._conditions import HANG, Draw
 from gemini_quota.testing._prompt import Prompt, as_text
 from gemini_quota.testing._request import Json, member
+from gemini_quota.testing._response import Frame
 from gemini_quota.testing._schema import example
 from gemini_quota.testing._script import Reply, ToolCall
 from gemini_quota.testing._tokens import OUTPUT_LIMIT, count_tokens, truncate
 
 THINKING_TOKENS = {"minimal": 0, "low": 300, "medium": 1_000, "high": 2_400}
 _STREAM_PIECES = 3
+_TOKENS_A_PIECE = 40
+_FILLER = " It goes on."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,25 +28,28 @@ class Answer:
     thinking_tokens: int
     output_tokens: int
     cached_tokens: int
-    hold: threading.Event | None
+    hold: Frame | None
+    """What a stream waits for after its first text."""
+    pieces: Sequence[str]
+    """The text as a stream delivers it."""
+    seconds: float
+    """From the request to the answer's end."""
+    gap: float
+    """Seconds between two pieces."""
 
-    @property
-    def pieces(self) -> list[str]:
-        """The text as a stream delivers it."""
-        size = math.ceil(len(self.text) / _STREAM_PIECES) or 1
-        return [self.text[start : start + size] for start in range(0, len(self.text), size)]
 
-
-def compose(model: str, prompt: Prompt, reply: Reply, cached_tokens: int) -> Answer:
+def compose(
+    model: str, prompt: Prompt, reply: Reply, cached_tokens: int, draw: Draw | None
+) -> Answer:
     if reply.text is None and not reply.tool_calls and not reply.then:
-        text, tool_calls = _default(model, prompt)
+        text, tool_calls = _default(model, prompt, draw)
     else:
         text, tool_calls = reply.text or "", reply.tool_calls
     for stop in filter(None, prompt.stop_sequences):
         text = text.partition(stop)[0]
 
     finish_reason = reply.finish_reason
-    thinking = _thinking(prompt) if reply.thinking_tokens is None else reply.thinking_tokens
+    thinking = _thinking(prompt, draw) if reply.thinking_tokens is None else reply.thinking_tokens
     output = count_tokens(text) + sum(
         count_tokens(name + as_text(dict(arguments))) for name, arguments in tool_calls
     )
@@ -54,6 +60,13 @@ def compose(model: str, prompt: Prompt, reply: Reply, cached_tokens: int) -> Ans
         output = cap - thinking
         text, tool_calls, finish_reason = truncate(text, output), (), "MAX_TOKENS"
 
+    pieces, seconds, gap = _split(text, _STREAM_PIECES), 0.0, 0.0
+    if draw:
+        pieces = _split(text, max(_STREAM_PIECES, output // _TOKENS_A_PIECE))
+        speed = draw.conditions.tokens_per_second
+        seconds = draw.conditions.startup + (thinking + output) / speed
+        gap = output / speed / (len(pieces) or 1)
+
     fails_at_once = reply.then and not (text or tool_calls)
     return Answer(
         thoughts=reply.thoughts if prompt.wants_thoughts and thinking and not fails_at_once else "",
@@ -63,11 +76,19 @@ def compose(model: str, prompt: Prompt, reply: Reply, cached_tokens: int) -> Ans
         thinking_tokens=thinking,
         output_tokens=output,
         cached_tokens=cached_tokens,
-        hold=reply.hold,
+        hold=HANG if draw and draw.stalls else reply.hold,
+        pieces=pieces,
+        seconds=seconds,
+        gap=gap,
     )
 
 
-def _default(model: str, prompt: Prompt) -> tuple[str, Sequence[ToolCall]]:
+def _split(text: str, pieces: int) -> list[str]:
+    size = math.ceil(len(text) / pieces) or 1
+    return [text[start : start + size] for start in range(0, len(text), size)]
+
+
+def _default(model: str, prompt: Prompt, draw: Draw | None) -> tuple[str, Sequence[ToolCall]]:
     if prompt.forced_tools is not None:
         for tool in prompt.tools:
             if not prompt.forced_tools or tool["name"] in prompt.forced_tools:
@@ -76,6 +97,8 @@ def _default(model: str, prompt: Prompt) -> tuple[str, Sequence[ToolCall]]:
         value = example(prompt.schema)
         return json.dumps(value) if prompt.wants_json else as_text(value), ()
     text = f"A simulated answer from {model}."
+    if draw:
+        text = (text + _FILLER * draw.answer_tokens)[: max(len(text), 4 * draw.answer_tokens)]
     return json.dumps({"answer": text}) if prompt.wants_json else text, ()
 
 
@@ -84,7 +107,9 @@ def _arguments(tool: Json) -> Json:
     return dict(example({"type": "object", **schema}))
 
 
-def _thinking(prompt: Prompt) -> int:
+def _thinking(prompt: Prompt, draw: Draw | None) -> int:
     unbounded = THINKING_TOKENS[prompt.thinking_level or "high"]
+    if draw:
+        unbounded = draw.thinking_tokens * unbounded // THINKING_TOKENS["high"]
     budget = prompt.thinking_budget
     return unbounded if budget is None or budget < 0 else min(budget, unbounded)

@@ -2,14 +2,14 @@
 
 import asyncio
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from time import monotonic as real_time
 
 from gemini_quota._runtime.clock import Bell, Clock, ring
 
-_START = datetime(2026, 1, 5, 12, tzinfo=UTC)
+START = datetime(2026, 1, 5, 12, tzinfo=UTC)
 
 # When a call has just begun or ended, others are probably about to begin. They get this much
 # real time to arrive before the clock jumps.
@@ -22,11 +22,12 @@ class VirtualClock(Clock):
     Give the same instance to `QuotaGuard` and `FakeGemini`. It serves threads and tasks alike.
     """
 
-    def __init__(self, start: datetime = _START) -> None:
+    def __init__(self, start: datetime = START) -> None:
         self._start = self._now = start.timestamp()
         self._changed = threading.Condition()
         self._alarms: dict[Bell, float] = {}
         self._calls = 0
+        self._held = 0
         self._settled_at = 0.0
         self._ticking = False
 
@@ -37,6 +38,9 @@ class VirtualClock(Clock):
 
     def now(self) -> float:
         return self._now
+
+    def monotonic(self) -> float:
+        return self.elapsed
 
     def advance(self, seconds: float) -> None:
         """Move time on by hand."""
@@ -61,17 +65,27 @@ class VirtualClock(Clock):
         finally:
             self._count_call(-1)
 
+    async def _hold_request(self, seconds: float, bell: Bell) -> None:
+        """The simulator's sleep, which counts as that of the call that waits for it."""
+        with self._changed:
+            self._held += 1
+        try:
+            await self.asleep(seconds, bell)
+        finally:
+            with self._changed:
+                self._held -= 1
+
     def _count_call(self, change: int) -> None:
         with self._changed:
             self._calls += change
-            self._settled_at = time.monotonic() + _GRACE
+            self._settled_at = real_time() + _GRACE
             self._changed.notify()
 
     @contextmanager
     def _alarm(self, seconds: float, bell: Bell) -> Iterator[None]:
         with self._changed:
             self._alarms[bell] = self._now + seconds
-            self._changed.notify()
+            self._alarms_changed()
             if not self._ticking:
                 self._ticking = True
                 threading.Thread(target=self._tick, name="virtual-clock", daemon=True).start()
@@ -80,14 +94,20 @@ class VirtualClock(Clock):
         finally:
             with self._changed:
                 del self._alarms[bell]
-                self._changed.notify()
+                self._alarms_changed()
+
+    def _alarms_changed(self) -> None:
+        # The client of a held request may not be asleep: it may be reading a chunk, or hanging up.
+        if self._held:
+            self._settled_at = real_time() + _GRACE
+        self._changed.notify()
 
     def _tick(self) -> None:
         with self._changed:
             while self._alarms:
                 if len(self._alarms) < self._calls or any(bell.done() for bell in self._alarms):
                     self._changed.wait()
-                elif (unsettled := self._settled_at - time.monotonic()) > 0:
+                elif (unsettled := self._settled_at - real_time()) > 0:
                     self._changed.wait(unsettled)
                 else:
                     self._move_to(min(self._alarms.values()))

@@ -69,17 +69,21 @@ class Counters:
 
     def admit(self, request: Request, now: float, quota: Quota, spend: Spend | None) -> Charges:
         """Count the request, or raise the error that refuses it."""
-        requests = len(request.texts) if request.method in EMBEDDING else 1
-        self._check_quota(request, requests, now, quota, paid=spend is not None)
+        self._check_quota(request, _requests(request), now, quota, paid=spend is not None)
         if spend and self._spent.total(now) >= spend.tokens:
             raise typical_error(request, Kind.SPEND_RATE if spend.explicit else Kind.UNKNOWN_429)
+        tokens = request.input_tokens
+        spent = self._spent.add(tokens, now, _spend_end(now, spend))
+        return [*self.charge(request, now, quota), (self._spent, spent, tokens)]
 
+    def charge(self, request: Request, now: float, quota: Quota) -> Charges:
+        """Count the request against its model's quota, whether or not it fits."""
+        requests = _requests(request)
         minute_end = now + 60 if quota.sliding else (now // 60 + 1) * 60
         usage = [
             (self._windows[request.model, Limit.RPM], requests, minute_end),
             (self._windows[request.model, Limit.TPM], request.input_tokens, minute_end),
             (self._windows[request.model, Limit.RPD], requests, next_midnight(now, pacific())),
-            (self._spent, request.input_tokens, _spend_end(now, spend)),
         ]
         return [(window, window.add(amount, now, end), amount) for window, amount, end in usage]
 
@@ -105,6 +109,10 @@ class Counters:
                 # Neither a spent day nor Vertex gives the true wait.
                 delay = None if limit is Limit.RPD or request.vertex else wait
                 raise quota_error(request, [Violation(limit, stated)], delay, paid=paid)
+
+
+def _requests(request: Request) -> int:
+    return len(request.texts) if request.method in EMBEDDING else 1
 
 
 def _spend_end(now: float, spend: Spend | None) -> float:

@@ -10,12 +10,13 @@ from gemini_quota._runtime.clock import WALL_CLOCK, Clock
 from gemini_quota._values.diagnosis import Kind
 from gemini_quota._values.options import require_number
 from gemini_quota.testing import _environment
+from gemini_quota.testing._conditions import Conditions
 from gemini_quota.testing._gate import Gate, Outage
 from gemini_quota.testing._quotas import Quota, Spend
-from gemini_quota.testing._request import EMBEDDING, GENERATING, Request, model_name, read_request
+from gemini_quota.testing._request import METERED, Request, model_name, read_request
 from gemini_quota.testing._response import Response
 from gemini_quota.testing._script import Failure, Step
-from gemini_quota.testing._server import Server
+from gemini_quota.testing._server import Server, unblocking
 from gemini_quota.testing._service import Service
 from gemini_quota.testing._settings import Settings
 
@@ -31,6 +32,9 @@ class FakeGemini(Settings):
         clock: A `VirtualClock` shared with the guard, so that waiting takes no real time.
         latency: Real seconds before each answer.
         reply: Decides the answer to a request that passed the limits and has no script.
+        conditions: Speed and reliability by model name, or under "*". Without them a model
+            answers at once and never fails by chance.
+        seed: For the chances in `conditions`.
         port: 0 takes any free port.
     """
 
@@ -42,15 +46,17 @@ class FakeGemini(Settings):
         clock: Clock | None = None,
         latency: float = 0.0,
         reply: Callable[[Request], Step] | None = None,
+        conditions: dict[str, Conditions] | None = None,
+        seed: int = 0,
         port: int = 0,
     ) -> None:
         if not (isinstance(port, int) and 0 <= port <= 65_535):
             raise ValueError(f"port is a number up to 65535, or 0 for any free one; got {port!r}.")
-        super().__init__(quotas or {}, spend, latency, reply)
+        super().__init__(quotas or {}, spend, latency, reply, conditions or {})
         self.api_key = f"fake-{secrets.token_hex(16)}"
         self.requests: list[Request] = []
         """Everything received, in order of arrival."""
-        self._gate = Gate(self, clock or WALL_CLOCK)
+        self._gate = Gate(self, clock or WALL_CLOCK, seed)
         self._service = Service(self._gate)
         self._port = port
         self._server: Server | None = None
@@ -59,7 +65,7 @@ class FakeGemini(Settings):
     def __enter__(self) -> Self:
         if self._server:
             raise RuntimeError("This FakeGemini is already running. Make another one to nest.")
-        self._server = Server(self._port, self._receive)
+        self._server = Server(self._port, self._receive, self._gate.clock)
         self._exit.callback(self._server.stop)
         self._exit.enter_context(
             _environment.applied(_environment.variables(self.url, self.api_key))
@@ -79,8 +85,8 @@ class FakeGemini(Settings):
     @property
     def answered(self) -> list[Request]:
         """The requests that got an answer or embeddings."""
-        metered = GENERATING | EMBEDDING
-        return [r for r in self.requests if r.status and not r.refused and r.method in metered]
+        decided = (r for r in self.requests if r.status and r.method in METERED)
+        return [request for request in decided if not (request.refused or request.hung)]
 
     @property
     def refused(self) -> list[Request]:
@@ -104,8 +110,13 @@ class FakeGemini(Settings):
         """Answer 404 for this model from now on."""
         self._gate.retired.add(model_name(model))
 
-    def _receive(self, verb: str, target: str, headers: Mapping[str, str], body: bytes) -> Response:
-        return self._serve(read_request(verb, target, headers, body, self._gate.clock.now()))
+    async def _receive(
+        self, verb: str, target: str, headers: Mapping[str, str], body: bytes
+    ) -> Response:
+        request = read_request(verb, target, headers, body, self._gate.clock.now())
+        return (
+            await unblocking(lambda: self._serve(request)) if self.reply else self._serve(request)
+        )
 
     def _serve(self, request: Request) -> Response:
         self.requests.append(request)

@@ -70,11 +70,12 @@ def stream(request: Request, answer: Answer, endpoint: Endpoint) -> list[Frame]:
         groups.append([])
 
     response_id = endpoint.new_id()
-    frames: list[Frame] = [
-        b"data: %b\r\n\r\n"
-        % encode(_chunk(request, answer, parts, response_id, last=parts is groups[-1]))
-        for parts in groups
-    ]
+    frames: list[Frame] = []
+    for index, parts in enumerate(groups):
+        if len(thoughts) < index < len(thoughts) + len(answer.pieces):
+            frames.append(answer.gap)
+        chunk = _chunk(request, answer, parts, response_id, last=parts is groups[-1])
+        frames.append(b"data: %b\r\n\r\n" % encode(chunk))
     if answer.hold:
         frames.insert(len(thoughts) + 1, answer.hold)
     return frames

@@ -87,7 +87,9 @@ def stream(request: Request, answer: Answer, endpoint: Endpoint) -> list[Frame]:
     for index, step in enumerate(_steps(answer, endpoint)):
         empty = {**step, "arguments": {}} if "arguments" in step else {"type": step["type"]}
         frames.append(_event("step.start", index=index, step=empty))
-        for delta in _deltas(step, answer):
+        for position, delta in enumerate(_deltas(step, answer)):
+            if position and step["type"] == "model_output":
+                frames.append(answer.gap)
             frames.append(_event("step.delta", index=index, delta=delta))
             if hold and step["type"] != "thought":
                 frames.append(hold)

@@ -13,6 +13,7 @@ Json = dict[str, Any]
 
 GENERATING = frozenset({"generateContent", "streamGenerateContent", "interactions"})
 EMBEDDING = frozenset({"batchEmbedContents", "embedContent", "predict"})
+METERED = GENERATING | EMBEDDING
 
 _MODEL_PATH = re.compile(r"/models/(?P<model>[^/:]+)(?::(?P<method>\w+))?$")
 _PROJECT_PATH = re.compile(r"/projects/([^/]+)/")
@@ -44,6 +45,8 @@ class Request:
     """The error's kind. An answer has none, and neither has a body scripted verbatim."""
     refused: bool = False
     """Whether it ended in an error, even one inside an HTTP 200."""
+    hung: bool = False
+    """Whether its answer never began, or never ended."""
 
     @property
     def text(self) -> str:

@@ -2,11 +2,11 @@
 
 import json
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-# Bytes are written; an event is waited for.
-Frame = bytes | threading.Event
+# Bytes are written, an event is waited for, and a number is seconds of silence on the clock.
+Frame = bytes | threading.Event | float
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +19,11 @@ class Response:
     broken: bool = False
     """Drop the connection after the frames, instead of ending the stream."""
     delay: float = 0.0
+    """Real seconds before the first byte."""
+    wait: float = 0.0
+    """Seconds on the clock before the first byte."""
+    release: Callable[[], None] = lambda: None
+    """To call once the response has been written, or its client has gone."""
 
 
 def encode(body: object) -> bytes:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing import _embeddings, _generate_content, _interactions, _rules
 from gemini_quota.testing._answer import compose
+from gemini_quota.testing._conditions import HANG, Draw
 from gemini_quota.testing._endpoint import Cache, Endpoint
 from gemini_quota.testing._errors import ApiError, api_error, bad_request
 from gemini_quota.testing._failures import typical_error
@@ -30,8 +31,7 @@ class Service:
             with _malformed_as_400(request):
                 response = self._route(request)
         except ApiError as error:
-            request.kind, request.refused = error.kind, True
-            response = error.response()
+            response = replace(error.response(), wait=self._gate.fail(request, error))
         request.status = response.status
         return response
 
@@ -54,21 +54,39 @@ class Service:
         stored = _rules.stored_tokens(request, prompt, endpoint)
         request.input_tokens += stored
         _rules.check(request, prompt, endpoint)
-        with self._gate.admit(request) as reply:
-            answer = compose(request.model, prompt, reply, stored if prompt.cache else 0)
-            if not reply.then:
-                request.output_tokens = answer.output_tokens + answer.thinking_tokens
+        with self._gate.admit(request) as (reply, draw):
+            answer = compose(request.model, prompt, reply, stored if prompt.cache else 0, draw)
             if request.stream:
-                return self._stream(request, reply, api.stream(request, answer, endpoint))
-            return self._whole(request, reply, api.whole(request, answer, endpoint))
+                response = self._stream(request, reply, api.stream(request, answer, endpoint))
+                wait = answer.seconds - answer.gap * max(len(answer.pieces) - 1, 0)
+            else:
+                response = self._whole(request, reply, api.whole(request, answer, endpoint))
+                wait = answer.seconds
+            response = self._timed(request, response, wait, draw)
+            if not (reply.then or request.hung):
+                request.output_tokens = answer.output_tokens + answer.thinking_tokens
+            return response
 
     def _embed(self, request: Request) -> Response:
         passages = _embeddings.read(request)
         request.texts = [passage.text for passage in passages]
         request.input_tokens = sum(map(count_tokens, request.texts))
         _embeddings.check(request, passages)
-        with self._gate.admit(request) as reply:
-            return self._whole(request, reply, _embeddings.whole(request, passages))
+        with self._gate.admit(request) as (reply, draw):
+            response = self._whole(request, reply, _embeddings.whole(request, passages))
+            return self._timed(request, response, draw.conditions.startup if draw else 0.0, draw)
+
+    def _timed(
+        self, request: Request, response: Response, wait: float, draw: Draw | None
+    ) -> Response:
+        if draw and draw.stalls and response.stream:
+            request.hung = True
+            frames = response.frames[: response.frames.index(HANG) + 1]
+            response = replace(response, frames=frames, broken=True)
+        elif draw and (draw.hangs or draw.stalls):
+            request.hung = True
+            response, wait = Response(None), HANG
+        return replace(response, wait=wait, release=lambda: self._gate.release(request))
 
     def _whole(self, request: Request, reply: Reply, body: Json) -> Response:
         error = self._late_error(request, reply)
@@ -90,7 +108,7 @@ class Service:
         if reply.then is None:
             return None
         error = self._gate.error(request, reply.then)
-        request.kind, request.refused = error.kind, True
+        self._gate.fail(request, error)
         return error
 
 

@@ -1,0 +1,105 @@
+"""How a model behaves in production: slowly, unevenly, and not always."""
+
+import random
+from dataclasses import dataclass
+
+from gemini_quota._values.diagnosis import Kind
+from gemini_quota._values.options import require_number
+
+HANG = 3_600.0
+"""Seconds that a request hangs before its connection is dropped."""
+
+_SHARES = ("overloaded", "bare_429", "hang", "stall", "slow")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Conditions:
+    """One model's speed and reliability. The defaults never fail: median 5.6 s, p95 13 s."""
+
+    startup: float = 0.6
+    """Seconds before the model begins to think."""
+    tokens_per_second: float = 150
+    thinking_tokens: float = 620
+    """The mean, where the request leaves thinking alone."""
+    answer_tokens: float = 250
+    """The mean length of the default answer."""
+    spread: float = 0.7
+    """The sigma of both lengths, which are log-normal. 0 makes all answers alike."""
+    overloaded: float = 0
+    """The share of requests that get a 503."""
+    bare_429: float = 0
+    """The share that get a 429 which names no quota."""
+    concurrency: int | None = None
+    """Requests served at once. The rest get a bare 429."""
+    hang: float = 0
+    """The share of answers that never begin."""
+    stall: float = 0
+    """The share that never end. A stream stops after its first text."""
+    slow: float = 0
+    """The share that think for `slow_by` seconds longer."""
+    slow_by: float = 100
+    failures_count: bool = False
+    """Whether errors other than 429 use up quota."""
+
+    def __post_init__(self) -> None:
+        for name in ("startup", "thinking_tokens", "answer_tokens", "spread", "slow_by"):
+            require_number(name, getattr(self, name), least=0, example=1)
+        require_number("tokens_per_second", self.tokens_per_second, least=1, example=150)
+        if self.concurrency is not None:
+            require_number("concurrency", self.concurrency, least=0, example=30)
+        for name in _SHARES:
+            require_number(name, share := getattr(self, name), least=0, example=0.3)
+            if share > 1:
+                raise ValueError(f"{name} is a share from 0 to 1, such as 0.3; got {share!r}.")
+        if self.overloaded + self.bare_429 > 1 or self.hang + self.stall > 1:
+            raise ValueError("overloaded + bare_429, and hang + stall, must each be at most 1.")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Draw:
+    """What chance has decided for one answer."""
+
+    conditions: Conditions
+    thinking_tokens: int
+    answer_tokens: int
+    hangs: bool
+    stalls: bool
+
+
+class Chance:
+    """One model's random numbers.
+
+    Failures and answers draw from separate sequences, so that clients which retry differently
+    still get the same answers.
+    """
+
+    def __init__(self, seed: int, model: str) -> None:
+        self._failures, self._delays, self._answers = (
+            random.Random(f"{seed} {model} {use}") for use in ("failures", "delays", "answers")
+        )
+
+    def failure(self, conditions: Conditions) -> Kind | None:
+        roll = self._failures.random()
+        if roll < conditions.overloaded:
+            return Kind.OVERLOADED
+        return Kind.UNKNOWN_429 if roll < conditions.overloaded + conditions.bare_429 else None
+
+    def error_delay(self, status: int | None) -> float:
+        return self._delays.uniform(0.5, 2.5) if status and status >= 500 else 0.2
+
+    def answer(self, conditions: Conditions) -> Draw:
+        dice, sigma = self._answers, conditions.spread
+        thinking, answer = (
+            mean * dice.lognormvariate(-(sigma**2) / 2, sigma)
+            for mean in (conditions.thinking_tokens, conditions.answer_tokens)
+        )
+        if dice.random() < conditions.slow:
+            thinking += conditions.slow_by * conditions.tokens_per_second
+        roll = dice.random()
+        return Draw(
+            conditions=conditions,
+            thinking_tokens=round(thinking),
+            answer_tokens=round(answer),
+            hangs=roll < conditions.hang,
+            stalls=conditions.hang <= roll < conditions.hang + conditions.stall,
+        )

@@ -1,0 +1,55 @@
+"""A way in without a socket, for driving the guard alone at thousands of calls a second."""
+
+import json
+from collections.abc import Iterator
+
+from gemini_quota.testing._fake import FakeGemini
+from gemini_quota.testing._request import Json, Request
+
+
+def play(
+    gemini: FakeGemini, model: str, body: Json, *, stream: bool, timeout: float
+) -> Iterator[float | Json]:
+    """Yields each answer or chunk, and the seconds that the caller must sleep in between.
+
+    Raises what the SDK would. `timeout` bounds each silence. The simulator need not be running.
+    """
+    method = "streamGenerateContent" if stream else "generateContent"
+    request = Request(
+        time=gemini._gate.clock.now(),
+        model=model,
+        method=method,
+        path=f"/v1beta/models/{model}:{method}",
+        body=body,
+        headers={},
+        key=gemini.api_key,
+    )
+    response = gemini._serve(request)
+    try:
+        for frame in (response.delay + response.wait, *response.frames):
+            if isinstance(frame, bytes):
+                if frame and response.status:
+                    yield _read(frame, response.status)
+            elif not isinstance(frame, int | float):
+                raise TypeError("Reply(hold=) needs a client with a socket.")
+            elif frame:
+                yield min(frame, timeout)
+                if frame > timeout:
+                    raise TimeoutError
+        if response.status is None or response.broken:
+            raise ConnectionResetError
+    finally:
+        response.release()
+
+
+def _read(frame: bytes, status: int) -> Json:
+    try:
+        message: Json = json.loads(frame.removeprefix(b"data: "))
+    except ValueError:
+        message = {"message": frame.decode()}
+    if status == 200 and "error" not in message:
+        return message
+    from google.genai import errors
+
+    code = message["error"]["code"] if status == 200 else status
+    raise (errors.ServerError if code >= 500 else errors.ClientError)(code, message)
