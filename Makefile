@@ -24,6 +24,7 @@ lint: $(BOTH)/.ready
 	$(BOTH)/bin/ruff check .
 	$(BOTH)/bin/ruff format --check .
 	$(BOTH)/bin/mypy
+	$(BOTH)/bin/lint-imports
 
 bench: $(BOTH)/.ready $(NEWEST)/.ready $(PEERS)
 	$(BOTH)/bin/python -m benchmarks

@@ -15,7 +15,8 @@ from langchain_core.runnables.configurable import (
 )
 from pydantic import Field
 
-from langchain_gemini_quota._tree import changed
+from langchain_gemini_quota._private import prepare
+from langchain_gemini_quota._tree import copy_with
 
 
 class GuardedConfigurable(DynamicRunnable[Any, Any]):
@@ -36,12 +37,12 @@ class GuardedConfigurable(DynamicRunnable[Any, Any]):
 
     def configurable_fields(self, **kwargs: Any) -> RunnableSerializable[Any, Any]:
         extended = self.source.configurable_fields(**kwargs)
-        return changed(self, source=extended, default=self.wrap(extended.default))
+        return copy_with(self, source=extended, default=self.wrap(extended.default))
 
     def _prepare(
         self, config: RunnableConfig | None = None
     ) -> tuple[Runnable[Any, Any], RunnableConfig]:
-        runnable, prepared = self.source._prepare(config)
+        runnable, prepared = prepare(self.source, config)
         return self.default if runnable is self.source.default else self.wrap(runnable), prepared
 
 

@@ -1,11 +1,9 @@
 """`QuotaAwareEmbeddings`."""
 
-import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from google.genai.types import EmbedContentConfig, HttpOptions, HttpRetryOptions
 from langchain_core.embeddings import Embeddings
 from langchain_google_genai import GoogleGenerativeAIEmbeddings
 from tqdm.auto import tqdm
@@ -13,10 +11,8 @@ from tqdm.auto import tqdm
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import (
     MOST_TEXTS,
-    Account,
     Attempt,
     EmbeddingExchange,
-    Route,
     Vectors,
     aembed,
     check_settings,
@@ -24,8 +20,11 @@ from gemini_quota._integration import (
     chosen_embedding_model,
     chosen_guard,
     embed,
+    one_request,
+    route_of,
 )
 from langchain_gemini_quota._error import GoogleQuotaError
+from langchain_gemini_quota._private import batch_sizes, with_http_options
 
 Stock = GoogleGenerativeAIEmbeddings
 
@@ -90,10 +89,10 @@ class QuotaAwareEmbeddings(Embeddings):
             )
 
         # The stock model's own batches, so that it has none of ours to split again.
-        batches = self._stock._prepare_batches(texts, min(batch_size, MOST_TEXTS))
+        sizes = batch_sizes(self._stock, texts, min(batch_size, MOST_TEXTS))
         bar = tqdm(total=len(texts), desc="Embedding", unit="text", disable=not self.show_progress)
         with bar:
-            yield exchange, [len(batch) for batch in batches], bar.update
+            yield exchange, sizes, bar.update
 
     def __repr__(self) -> str:
         return f"QuotaAwareEmbeddings(model={self.model!r})"
@@ -105,7 +104,7 @@ class _Documents(EmbeddingExchange):
 
     def __init__(self, stock: Stock, texts: list[str], kwargs: dict[str, Any]) -> None:
         timeout = (stock.request_options or {}).get("timeout")
-        super().__init__(Route(stock.model, Account.of(stock.client), timeout=timeout), texts)
+        super().__init__(route_of(stock.client, stock.model, {}, timeout), texts)
         self._stock, self._texts, self._kwargs = stock, texts, kwargs
 
     def send(self, attempt: Attempt) -> Vectors:
@@ -115,10 +114,8 @@ class _Documents(EmbeddingExchange):
         return await self._model(attempt).aembed_documents(self._texts, **self._kwargs)
 
     def _model(self, attempt: Attempt) -> Stock:
-        """The stock model has no option for a timeout, so a copy builds its requests with one."""
-        copy = self._stock.model_copy()
-        copy.__dict__["_build_config"] = functools.partial(_config, self._stock, attempt.timeout)
-        return copy
+        options = one_request(self._stock.client, {}, attempt.timeout)
+        return with_http_options(self._stock, options)
 
 
 class _Query(_Documents):
@@ -129,8 +126,3 @@ class _Query(_Documents):
 
     async def asend(self, attempt: Attempt) -> Vectors:
         return [await self._model(attempt).aembed_query(self._texts[0], **self._kwargs)]
-
-
-def _config(stock: Stock, timeout: float, **kwargs: Any) -> EmbedContentConfig:
-    options = HttpOptions(timeout=int(timeout * 1000), retry_options=HttpRetryOptions(attempts=1))
-    return stock._build_config(**kwargs).model_copy(update={"http_options": options})

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Generator, Sequence
 from contextlib import aclosing
-from typing import Any, cast
+from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
@@ -11,15 +11,17 @@ from gemini_quota._integration import (
     REPORT_KEY,
     SIGNED_AT_KEY,
     Attempt,
+    CallType,
     Exchange,
     Reading,
     Streaming,
     T,
     Unary,
+    one_request,
 )
-from langchain_gemini_quota import _messages, _stock
+from langchain_gemini_quota import _messages, _private, _stock
+from langchain_gemini_quota._chain import ModelChain
 from langchain_gemini_quota._error import GoogleQuotaError
-from langchain_gemini_quota._stock import Stock
 
 
 class _Chat(Exchange[T]):
@@ -27,46 +29,51 @@ class _Chat(Exchange[T]):
 
     def __init__(
         self,
-        models: Sequence[Stock],
+        chain: ModelChain,
         messages: Sequence[BaseMessage],
+        stop: list[str] | None,
         kwargs: dict[str, Any],
-        has_fallback: bool,
-        home: str | None,
     ) -> None:
+        kwargs = _stock.with_code_execution(kwargs | {"stop": stop})
+        models = list(chain._stock)
+        if name := kwargs.pop("model", None):
+            # Passed on, it would send every model's request to this one.
+            models[0] = _stock.renamed(models[0], name)
         self._models, self._messages, self._kwargs = models, messages, kwargs
-        self.has_fallback, self.home = has_fallback, home
-        self.routes = [_stock.route_of(model, kwargs) for model in models]
+        self.has_fallback, self.home = chain._has_fallback, chain._signing_endpoint
+        self.routes = [_stock.route_for(model, kwargs) for model in models]
         self.turns = [_messages.to_turn(message) for message in messages]
         self.structured = _stock.wants_json(models[0], kwargs)
         self.may_call_tools = bool(kwargs.get("tools") or kwargs.get("functions"))
+        self.shows_thoughts = bool(_stock.thinking_of(models[0], kwargs).include_thoughts)
 
-    def _arguments(self, attempt: Attempt) -> tuple[Stock, dict[str, Any]]:
+    def _begin(self, attempt: Attempt, call_type: CallType, *, sync: bool) -> Any:
         model = self._models[attempt.index]
-        interactions = _stock.uses_interactions(model, self._kwargs)
+        interactions = _private.uses_interactions(model, self._kwargs)
         messages = _messages.for_attempt(self._messages, attempt, interactions=interactions)
-        return model, {"messages": messages, **_stock.keywords(model, self._kwargs, attempt)}
+        kwargs = _stock.keywords(model, self._kwargs, attempt)
+        kwargs["http_options"] = one_request(model.client, kwargs, attempt.timeout, call_type)
+        return _private.sender(model, call_type, sync=sync)(messages, **kwargs)
 
-    # The stock methods that we call lie below its rate limiter, so we take our turn there.
+    # The stock methods that we call do not ask the model's rate limiter, so we do.
 
-    def _ready(self, attempt: Attempt) -> tuple[Stock, dict[str, Any]]:
+    def _call(self, attempt: Attempt, call_type: CallType) -> Any:
         if limiter := self._models[attempt.index].rate_limiter:
             limiter.acquire()
-        return self._arguments(attempt)
+        return self._begin(attempt, call_type, sync=True)
 
-    async def _aready(self, attempt: Attempt) -> tuple[Stock, dict[str, Any]]:
+    async def _acall(self, attempt: Attempt, call_type: CallType) -> Any:
         if limiter := self._models[attempt.index].rate_limiter:
             await limiter.aacquire()
-        return self._arguments(attempt)
+        return self._begin(attempt, call_type, sync=False)
 
 
 class ChatCall(_Chat[ChatResult], Unary[ChatResult]):
-    def send(self, attempt: Attempt) -> ChatResult:
-        model, arguments = self._ready(attempt)
-        return model._generate(**arguments)
+    def send(self, attempt: Attempt) -> Any:
+        return self._call(attempt, "unary")
 
-    async def asend(self, attempt: Attempt) -> ChatResult:
-        model, arguments = await self._aready(attempt)
-        return await model._agenerate(**arguments)
+    async def asend(self, attempt: Attempt) -> Any:
+        return await (await self._acall(attempt, "unary"))
 
     def read(self, answer: ChatResult) -> Reading:
         return _messages.read(answer.generations[0])
@@ -82,19 +89,11 @@ class ChatCall(_Chat[ChatResult], Unary[ChatResult]):
 class ChatStream(_Chat[ChatGenerationChunk], Streaming[ChatGenerationChunk]):
     usage_adds_up = True
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        thinking = _stock.thinking_of(self._models[0], self._kwargs)
-        self.shows_thoughts = bool(thinking.include_thoughts)
-
     def open(self, attempt: Attempt) -> Generator[ChatGenerationChunk, None, None]:
-        model, arguments = self._ready(attempt)
-        yield from model._stream(**arguments)
+        yield from self._call(attempt, "stream")
 
     async def aopen(self, attempt: Attempt) -> AsyncGenerator[ChatGenerationChunk, None]:
-        model, arguments = await self._aready(attempt)
-        chunks = cast(AsyncGenerator[ChatGenerationChunk, None], model._astream(**arguments))
-        async with aclosing(chunks):
+        async with aclosing(await self._acall(attempt, "async_stream")) as chunks:
             async for chunk in chunks:
                 yield chunk
 
@@ -114,8 +113,6 @@ class ChatStream(_Chat[ChatGenerationChunk], Streaming[ChatGenerationChunk]):
 
 def _annotate(generation: ChatGeneration, report: dict[str, Any], signed_at: str | None) -> None:
     """LangChain copies a generation's info into its message's `response_metadata`."""
-    if generation.generation_info is None:
-        generation.generation_info = {}
-    generation.generation_info[REPORT_KEY] = report
+    generation.generation_info = (generation.generation_info or {}) | {REPORT_KEY: report}
     if signed_at:
         generation.generation_info[SIGNED_AT_KEY] = signed_at

@@ -1,6 +1,5 @@
 """LangChain's messages, to the guard's terms and back."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,17 +21,12 @@ from gemini_quota._integration import (
     Turn,
     estimate,
 )
-from langchain_gemini_quota._signatures import is_signed, resigned
+from langchain_gemini_quota._signatures import is_signed, with_placeholders
 
 Block = str | dict[str, Any]
 
 _THOUGHT_FIELDS = ("thinking", "reasoning")
 _CALL_BLOCKS = ("tool_call", "tool_call_chunk", "function_call", "function_call_signature")
-_ROLES: tuple[tuple[type[BaseMessage], Role], ...] = (
-    (SystemMessage, "system"),
-    (ToolMessage, "tool"),
-    (FunctionMessage, "tool"),
-)
 
 
 def to_turn(message: BaseMessage) -> Turn:
@@ -40,7 +34,7 @@ def to_turn(message: BaseMessage) -> Turn:
     texts = tuple(text for text in map(_text, blocks) if text is not None)
     fixed_tokens = sum(map(_fixed_tokens, blocks))
     if not isinstance(message, AIMessage):
-        return Turn(_role(type(message)), texts, fixed_tokens)
+        return Turn(_role(message), texts, fixed_tokens)
     return Turn(
         role="model",
         texts=texts,
@@ -57,7 +51,7 @@ def for_attempt(
     """The messages to send. Those that change are copies."""
     result = list(messages)
     for position in attempt.resign:
-        result[position] = resigned(result[position], interactions=interactions)
+        result[position] = with_placeholders(result[position], interactions=interactions)
     if attempt.cut is None:
         return result
     for (position, nth), text in attempt.cut.texts.items():
@@ -87,9 +81,10 @@ def read(generation: ChatGeneration) -> Reading:
     )
 
 
-@functools.lru_cache(maxsize=64)
-def _role(message_type: type) -> Role:
-    return next((role for kind, role in _ROLES if issubclass(message_type, kind)), "user")
+def _role(message: BaseMessage) -> Role:
+    if isinstance(message, SystemMessage):
+        return "system"
+    return "tool" if isinstance(message, ToolMessage | FunctionMessage) else "user"
 
 
 def _blocks(message: BaseMessage) -> Sequence[Block]:

@@ -8,7 +8,8 @@ from typing import Any
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 
 from gemini_quota import QuotaGuard
-from langchain_gemini_quota._guarding import Guarding
+from langchain_gemini_quota._chat import QuotaAwareChatModel
+from langchain_gemini_quota._installer import GuardInstaller
 from langchain_gemini_quota._stock import Stock
 
 Request = ModelRequest[Any]
@@ -25,7 +26,7 @@ class QuotaMiddleware(AgentMiddleware[Any, Any, Any]):
         self, *, fallbacks: Sequence[str | Stock] = (), guard: QuotaGuard | None = None
     ) -> None:
         super().__init__()
-        self._guarding = Guarding.of(fallbacks, guard)
+        self._installer = GuardInstaller.of(QuotaAwareChatModel, fallbacks, guard)
 
     def wrap_model_call(self, request: Request, handler: Callable[[Request], Response]) -> Response:
         return handler(self._guarded(request))
@@ -36,9 +37,9 @@ class QuotaMiddleware(AgentMiddleware[Any, Any, Any]):
         return await handler(self._guarded(request))
 
     def _guarded(self, request: Request) -> Request:
-        guarding = replace(self._guarding, reached=[])
-        model = guarding(request.model)
-        if not guarding.reached:
+        installer = replace(self._installer, reached=[])
+        model = installer(request.model)
+        if not installer.reached:
             warnings.warn(
                 f"QuotaMiddleware leaves {type(model).__name__} unguarded: "
                 "it guards ChatGoogleGenerativeAI only.",

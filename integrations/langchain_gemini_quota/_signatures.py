@@ -4,11 +4,11 @@ from base64 import b64encode, urlsafe_b64encode
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_google_genai._compat import _classify_model_provider
 
 from gemini_quota._integration import PLACEHOLDER_SIGNATURE
+from langchain_gemini_quota._private import CALL_SIGNATURES_KEY
 
-_OF_CALLS = "__gemini_function_call_thought_signatures__"
+_GEMINI_PROVIDERS = (None, "google_genai", "google_vertexai")
 _FIELDS = ("signature", "thought_signature")
 
 
@@ -17,10 +17,11 @@ def is_signed(message: BaseMessage) -> bool:
     if _is_foreign(message):
         return False
     blocks = message.content if isinstance(message.content, list) else ()
-    return bool(message.additional_kwargs.get(_OF_CALLS)) or any(map(_has_signature, blocks))
+    of_calls = message.additional_kwargs.get(CALL_SIGNATURES_KEY)
+    return bool(of_calls) or any(map(_has_signature, blocks))
 
 
-def resigned(message: BaseMessage, *, interactions: bool) -> BaseMessage:
+def with_placeholders(message: BaseMessage, *, interactions: bool) -> BaseMessage:
     """A copy with the placeholder for each signature, and on each tool call."""
     # The stock model decodes a signature for generateContent, and reads it as words for the other.
     placeholder = (urlsafe_b64encode if interactions else b64encode)(PLACEHOLDER_SIGNATURE).decode()
@@ -33,12 +34,12 @@ def resigned(message: BaseMessage, *, interactions: bool) -> BaseMessage:
         changes["content"] = [_with(placeholder, block) for block in message.content]
     if calls:
         signatures = {call["id"]: placeholder for call in calls}
-        changes["additional_kwargs"] = message.additional_kwargs | {_OF_CALLS: signatures}
+        changes["additional_kwargs"] = message.additional_kwargs | {CALL_SIGNATURES_KEY: signatures}
     return message.model_copy(update=changes)
 
 
 def _is_foreign(message: BaseMessage) -> bool:
-    return _classify_model_provider(message.response_metadata.get("model_provider")) == "foreign"
+    return message.response_metadata.get("model_provider") not in _GEMINI_PROVIDERS
 
 
 def _has_signature(block: Any) -> bool:

@@ -1,29 +1,21 @@
 """What we need to know about `ChatGoogleGenerativeAI`: its settings, in and out."""
 
-import re
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from google.genai.types import (
-    HttpOptions,
-    HttpRetryOptions,
-    ThinkingConfig,
-    Tool,
-    ToolCodeExecution,
-)
+from google.genai.types import ThinkingConfig, Tool, ToolCodeExecution
 from langchain_core.language_models import BaseChatModel, ModelProfile
 from langchain_google_genai import ChatGoogleGenerativeAI
-from langchain_google_genai.chat_models import _get_default_model_profile
 
-from gemini_quota._integration import Account, Attempt, Route, Thinking
-from langchain_gemini_quota._tree import changed
+from gemini_quota._integration import Attempt, Route, route_of
+from langchain_gemini_quota import _private
+from langchain_gemini_quota._tree import copy_with
 
 Stock = ChatGoogleGenerativeAI
 
 _OPTIONS = {*BaseChatModel.model_fields, "streaming"} - {"rate_limiter", "profile"}
-_NO_THINKING = ThinkingConfig()
-_USES_INTERACTIONS = getattr(Stock, "_use_interactions_api", None)  # Not in older releases.
+_ROUTE_SETTINGS = ("cached_content", "http_options", "max_output_tokens", "service_tier")
 
 
 def build(entries: Sequence[str | Stock], settings: Mapping[str, Any]) -> list[Stock]:
@@ -38,15 +30,16 @@ def build(entries: Sequence[str | Stock], settings: Mapping[str, Any]) -> list[S
             template = Stock(**{"temperature": None, **settings}, model=entry)
             models.append(template)
         else:
-            models.append(sibling(template, entry))
+            models.append(renamed(template, entry))
     return models
 
 
-def sibling(model: Stock, name: str) -> Stock:
+def renamed(model: Stock, name: str) -> Stock:
     """Another model with the same settings and credentials."""
-    profile = _get_default_model_profile(re.sub(r"-\d{3}$", "", name.rpartition("/")[2]))
     temperature = model.temperature if "temperature" in model.model_fields_set else None
-    return changed(model, model=name, profile=profile, temperature=temperature)
+    return copy_with(
+        model, model=name, profile=_private.default_profile(name), temperature=temperature
+    )
 
 
 def options(own: dict[str, Any], models: Sequence[BaseChatModel]) -> dict[str, Any]:
@@ -77,47 +70,39 @@ def shared_profile(models: Sequence[BaseChatModel]) -> ModelProfile:
     return cast(ModelProfile, shared)
 
 
-def account_of(model: Stock) -> Account:
-    return Account.of(model.client)
-
-
 def identity(model: Stock) -> object:
     """The same for two models that draw on one quota."""
-    route = route_of(model, {})
+    route = route_for(model, {})
     return route.bucket, route.account
 
 
-def route_of(model: Stock, kwargs: Mapping[str, Any]) -> Route:
-    profile, config = model.profile or {}, kwargs.get("generation_config") or {}
-    thinking = thinking_of(model, kwargs)
-    levels = profile.get("reasoning_effort_levels") or None
-    return Route(
-        model=model.model,
-        account=account_of(model),
-        tier=_setting(model, kwargs, "service_tier") or model.model_kwargs.get("service_tier"),
-        thinking=Thinking.of(thinking.thinking_level, thinking.thinking_budget),
-        levels=() if profile.get("reasoning_output") is False else levels and tuple(levels),
+def route_for(model: Stock, kwargs: Mapping[str, Any]) -> Route:
+    profile, overrides = model.profile or {}, kwargs.get("generation_config") or {}
+    config = {name: _setting(model, kwargs, name) for name in _ROUTE_SETTINGS}
+    config["service_tier"] = config["service_tier"] or model.model_kwargs.get("service_tier")
+    config["max_output_tokens"] = overrides.get("max_output_tokens") or config["max_output_tokens"]
+    config["thinking_config"] = thinking_of(model, kwargs)
+    timeout = _setting(model, kwargs, "timeout") or (model.client_args or {}).get("timeout")
+    levels = tuple(profile.get("reasoning_effort_levels") or ()) or None
+    return route_of(
+        model.client,
+        model.model,
+        config,
+        getattr(timeout, "read", timeout),  # httpx also takes a timeout for each phase.
+        levels=() if profile.get("reasoning_output") is False else levels,
         default_level=profile.get("reasoning_effort_default"),
-        max_output=config.get("max_output_tokens") or _setting(model, kwargs, "max_output_tokens"),
-        timeout=_timeout(model, kwargs),
-        cache=_setting(model, kwargs, "cached_content"),
     )
 
 
 def thinking_of(model: Stock, kwargs: Mapping[str, Any]) -> ThinkingConfig:
-    if override := (kwargs.get("generation_config") or {}).get("thinking_config"):
-        return ThinkingConfig.model_validate(override)
-    return model._build_thinking_config(**kwargs) or _NO_THINKING
+    override = (kwargs.get("generation_config") or {}).get("thinking_config")
+    return ThinkingConfig.model_validate(override or _private.thinking_config(model, kwargs) or {})
 
 
 def wants_json(model: Stock, kwargs: Mapping[str, Any]) -> bool:
     config = kwargs.get("generation_config") or {}
     mime_type = config.get("response_mime_type") or _setting(model, kwargs, "response_mime_type")
     return bool(mime_type == "application/json" or kwargs.get("response_format"))
-
-
-def uses_interactions(model: Stock, kwargs: Mapping[str, Any]) -> bool:
-    return bool(_USES_INTERACTIONS and _USES_INTERACTIONS(model, kwargs))
 
 
 def with_code_execution(kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -128,17 +113,15 @@ def with_code_execution(kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 def keywords(model: Stock, kwargs: Mapping[str, Any], attempt: Attempt) -> dict[str, Any]:
-    """The call's own keywords, for exactly one request in the attempt's form."""
+    """The call's own keywords, in the attempt's form and without the stock model's retries."""
     result = {**kwargs, "max_retries": 1, "timeout": attempt.timeout}
     config = dict(kwargs.get("generation_config") or {})
-    if options := _http_options(kwargs):
-        once = {"retry_options": HttpRetryOptions(attempts=1)} if options.retry_options else {}
-        result["http_options"] = options.model_copy(update=once)
     if attempt.thinking is not None:
         config.pop("thinking_config", None)
         result.pop("reasoning_effort", None)
         result["thinking_config"] = None
-        result["thinking_level"], result["thinking_budget"] = attempt.thinking
+        result["thinking_level"] = attempt.thinking.level
+        result["thinking_budget"] = attempt.thinking.budget
         result["include_thoughts"] = thinking_of(model, kwargs).include_thoughts
     if attempt.max_output is not None:
         config.pop("max_output_tokens", None)
@@ -150,16 +133,3 @@ def keywords(model: Stock, kwargs: Mapping[str, Any], attempt: Attempt) -> dict[
 
 def _setting(model: Stock, kwargs: Mapping[str, Any], name: str) -> Any:
     return kwargs.get(name) or model.__dict__.get(name)
-
-
-def _http_options(kwargs: Mapping[str, Any]) -> HttpOptions | None:
-    options = kwargs.get("http_options")
-    return None if options is None else HttpOptions.model_validate(options)
-
-
-def _timeout(model: Stock, kwargs: Mapping[str, Any]) -> float | None:
-    if (options := _http_options(kwargs)) and options.timeout:
-        return options.timeout / 1000
-    timeout = _setting(model, kwargs, "timeout") or (model.client_args or {}).get("timeout")
-    # httpx also takes an object with a timeout for each phase.
-    return cast(float | None, getattr(timeout, "read", timeout))

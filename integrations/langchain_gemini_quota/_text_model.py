@@ -8,17 +8,17 @@ from langchain_core.outputs import GenerationChunk, LLMResult
 from langchain_google_genai import GoogleGenerativeAI
 
 from langchain_gemini_quota._cache import caching_whole_answers
-from langchain_gemini_quota._chat import QuotaAwareChatModel
+from langchain_gemini_quota._chain import ModelChain
 
 
 class GuardedTextModel(GoogleGenerativeAI):
-    def __init__(self, *, client: QuotaAwareChatModel, **fields: Any) -> None:
+    def __init__(self, *, client: ModelChain, **fields: Any) -> None:
         """For `configurable_fields`, which builds a model again from the fields of the old one."""
         super().__init__(**fields)
-        self.client = client._led_by(self.client)
+        self.client = client._with_first(self.client)
 
     @classmethod
-    def of(cls, model: GoogleGenerativeAI, chat: QuotaAwareChatModel) -> "GuardedTextModel":
+    def of(cls, model: GoogleGenerativeAI, chat: ModelChain) -> "GuardedTextModel":
         # Validation would build a stock client again.
         fields = {name: getattr(model, name) for name in cls.model_fields} | {"client": chat}
         return cls.model_construct(model.model_fields_set, **fields)

@@ -14,7 +14,7 @@ _DATA = (Document, BaseMessage)
 _DEEPEST = 200
 
 
-def changed(original: Model, /, **fields: Any) -> Model:
+def copy_with(original: Model, /, **fields: Any) -> Model:
     """A copy that has not kept what the original computed from its old fields."""
     copy = original.model_copy(update=fields)
     for name in copy.__dict__.keys() - type(copy).model_fields.keys():
@@ -51,5 +51,5 @@ def rewrite_parts(node: Any, replace: Callable[[Any], Any], above: tuple[int, ..
     if not changes:
         return node
     if isinstance(node, BaseModel):
-        return changed(node, **changes)
+        return copy_with(node, **changes)
     return parts | changes if type(node) is dict else type(node)((parts | changes).values())

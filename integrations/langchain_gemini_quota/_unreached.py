@@ -1,6 +1,5 @@
 """Finding the Gemini models that rewriting cannot reach, so as to say so."""
 
-import dis
 import functools
 import inspect
 from collections import deque
@@ -17,17 +16,17 @@ from langchain_google_genai import (
     GoogleGenerativeAIEmbeddings,
 )
 
-from langchain_gemini_quota._chat import QuotaAwareChatModel
+from langchain_gemini_quota._chain import ModelChain
 from langchain_gemini_quota._configurable import GuardedConfigurable
 from langchain_gemini_quota._embeddings import QuotaAwareEmbeddings
-from langchain_gemini_quota._guarding import Guarding
+from langchain_gemini_quota._installer import GuardInstaller
 from langchain_gemini_quota._text_model import GuardedTextModel
 
 Names = frozenset[str] | None
-"""The attributes that the code which holds an object mentions. `None` where no code does."""
+"""Which of an object's attributes to follow: those that its user's code names. `None` is all."""
 
 _STOCK = (ChatGoogleGenerativeAI, GoogleGenerativeAI, GoogleGenerativeAIEmbeddings)
-_GUARDED = (QuotaAwareChatModel, QuotaAwareEmbeddings, GuardedTextModel, Guarding)
+_GUARDED = (ModelChain, QuotaAwareEmbeddings, GuardedTextModel, GuardInstaller)
 _OPAQUE = (str, bytes, int, float, type, Document)
 _MOST_OBJECTS = 20_000
 _MOST_ITEMS = 200
@@ -40,7 +39,7 @@ def unguarded_models(root: object) -> list[str]:
     queue: deque[tuple[object, Names]] = deque([(root, None)])
     while queue and len(seen) < _MOST_OBJECTS:
         node, names = queue.popleft()
-        # Not isinstance, which would wake a lazy proxy by asking for its class.
+        # Not isinstance, which would make a lazy proxy load its object.
         kind = type(node)
         if (id(node), names) in seen or issubclass(kind, _OPAQUE + _GUARDED):
             continue
@@ -48,7 +47,7 @@ def unguarded_models(root: object) -> list[str]:
         if issubclass(kind, _STOCK):
             found[f"{kind.__name__}({vars(node)['model']!r})"] = None
         else:
-            with suppress(Exception):  # Such as a proxy that is unbound, or a dict in flux.
+            with suppress(Exception):  # Such as a proxy that is unbound, or a dict that changes.
                 queue.extend(_references(node, names))
     return list(found)
 
@@ -56,19 +55,19 @@ def unguarded_models(root: object) -> list[str]:
 def _references(node: Any, names: Names) -> Iterator[tuple[object, Names]]:
     if type(node) is MethodType:
         yield node.__func__, None
-        yield node.__self__, _mentions(inspect.unwrap(node.__func__).__code__)[1]
+        yield node.__self__, _mentions(inspect.unwrap(node.__func__).__code__)
     elif type(node) is FunctionType:
-        variables, attributes = _mentions(node.__code__)
+        mentioned = _mentions(node.__code__)
         cells = [cell.cell_contents for cell in node.__closure__ or ()]
-        named = map(node.__globals__.get, variables)
+        named = map(node.__globals__.get, mentioned)
         for part in (*cells, *named, node.__defaults__, node.__kwdefaults__):
-            yield _used(part, attributes)
+            yield _used(part, mentioned)
     else:
         yield from (_used(part, names) for part in _parts(node, names))
 
 
 def _used(part: object, names: Names) -> tuple[object, Names]:
-    """Whoever uses a runnable or a function may reach all of it."""
+    """Calling a runnable or a function may use any part of it."""
     return part, None if issubclass(type(part), Runnable | FunctionType) else names
 
 
@@ -96,14 +95,7 @@ def _attribute(node: object, name: str) -> object:
     return MethodType(function, node) if is_method else value
 
 
-@functools.lru_cache(maxsize=1024)
-def _mentions(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The global variables and the attributes that `code` reads, its inner functions included."""
-    loads = [(each.opname, each.argval) for each in dis.get_instructions(code)]
-    variables = {name for op, name in loads if op in ("LOAD_GLOBAL", "LOAD_NAME")}
-    attributes = {name for op, name in loads if op in ("LOAD_ATTR", "LOAD_METHOD")}
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            variables |= _mentions(inner)[0]
-            attributes |= _mentions(inner)[1]
-    return frozenset(variables), frozenset(attributes)
+def _mentions(code: CodeType) -> frozenset[str]:
+    """The globals and attributes that `code` names, its inner functions included."""
+    inner = (_mentions(each) for each in code.co_consts if isinstance(each, CodeType))
+    return frozenset(code.co_names).union(*inner)

@@ -7,7 +7,8 @@ from typing import TypeVar, cast
 from langchain_core.runnables import Runnable
 
 from gemini_quota import QuotaGuard
-from langchain_gemini_quota._guarding import Guarding
+from langchain_gemini_quota._chat import QuotaAwareChatModel
+from langchain_gemini_quota._installer import GuardInstaller
 from langchain_gemini_quota._stock import Stock
 from langchain_gemini_quota._unreached import unguarded_models
 
@@ -41,10 +42,10 @@ def quota_aware(
     """
     if not isinstance(runnable, Runnable):
         raise TypeError(f"quota_aware takes a Runnable; got a {type(runnable).__name__}.")
-    guarding = Guarding.of(fallbacks, guard)
-    guarded = guarding(runnable)
+    installer = GuardInstaller.of(QuotaAwareChatModel, fallbacks, guard)
+    guarded = installer(runnable)
     left = ", ".join(unguarded_models(guarded))
-    if not guarding.reached:
+    if not installer.reached:
         found = f"cannot replace {left}, which is" if left else "found no Gemini model. It may be"
         raise ValueError(f"quota_aware {found} {_HIDDEN}. {_INSTEAD}")
     if left:

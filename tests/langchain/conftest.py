@@ -1,26 +1,9 @@
-from pathlib import Path
-
-import certifi
 import pytest
 from langchain_core.globals import set_llm_cache
 
 from langchain_gemini_quota import QuotaAwareChatModel
 from tests.langchain.parts import needs_interactions
 from tests.names import FLASH, PRO
-
-
-@pytest.fixture(scope="session")
-def one_certificate(tmp_path_factory):
-    end = "-----END CERTIFICATE-----\n"
-    path = tmp_path_factory.mktemp("tls") / "one.pem"
-    path.write_text(Path(certifi.where()).read_text("utf-8").partition(end)[0] + end, "utf-8")
-    return str(path)
-
-
-@pytest.fixture(autouse=True)
-def quick_clients(monkeypatch, one_certificate):
-    """Reading every root certificate is most of what a client costs, and no test speaks TLS."""
-    monkeypatch.setenv("SSL_CERT_FILE", one_certificate)
 
 
 @pytest.fixture(autouse=True)

@@ -24,44 +24,8 @@ from gemini_quota._integration.calls import adopt, aembed, arun, astream, embed,
 from gemini_quota._integration.retrieval import documents_to_keep
 from gemini_quota._runtime.extras import needs_extra
 from gemini_quota._runtime.threads import outside_loop
+from gemini_quota._sdk.client import account_of
+from gemini_quota._sdk.config import CallType, Config, one_request, route_of, with_output
 from gemini_quota._shrink.tokens import MEDIA_TOKENS, estimate
 from gemini_quota._values.prompt import Role, Turn
 from gemini_quota._values.route import Account, Route, Thinking
-
-__all__ = [
-    "MEDIA_TOKENS",
-    "MOST_TEXTS",
-    "PLACEHOLDER_SIGNATURE",
-    "REPORT_KEY",
-    "SIGNED_AT_KEY",
-    "Account",
-    "Attempt",
-    "EmbeddingExchange",
-    "Exchange",
-    "Reading",
-    "Role",
-    "Route",
-    "Streaming",
-    "T",
-    "Thinking",
-    "Turn",
-    "Unary",
-    "Vectors",
-    "adopt",
-    "aembed",
-    "arun",
-    "astream",
-    "check_settings",
-    "check_spelling",
-    "chosen_embedding_model",
-    "chosen_guard",
-    "chosen_models",
-    "documents_to_keep",
-    "embed",
-    "estimate",
-    "model_list",
-    "needs_extra",
-    "outside_loop",
-    "run",
-    "stream",
-]

@@ -8,6 +8,7 @@ from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage, ChatResponse, MessageRole
 from llama_index.llms.gemini_quota import _messages, _stock
+from llama_index.llms.gemini_quota._private import CHAT_METHODS, client_of
 from llama_index.llms.gemini_quota._stock import Stock
 
 from gemini_quota import QuotaError, QuotaGuard
@@ -15,19 +16,21 @@ from gemini_quota._integration import (
     REPORT_KEY,
     SIGNED_AT_KEY,
     Attempt,
+    CallType,
     Reading,
     Streaming,
     T,
     Unary,
     astream,
+    one_request,
     outside_loop,
+    route_of,
     stream,
+    with_output,
 )
 
 
 class _Request(Unary[T], Streaming[T]):
-    """The stock methods below the callbacks, so that those see one call, on the wrapper."""
-
     raises_when_cut = True
     usage_adds_up = False
     methods: tuple[str, str, str, str]
@@ -37,9 +40,11 @@ class _Request(Unary[T], Streaming[T]):
         self, models: Sequence[Stock], messages: Sequence[ChatMessage], kwargs: dict[str, Any]
     ) -> None:
         self._models, self._messages, self._kwargs = models, list(messages), kwargs
-        overrides = _stock.overrides_of(kwargs)
-        configs = self._configs = [_stock.config_of(model, overrides) for model in models]
-        self.routes = list(map(_stock.route_of, models, configs))
+        self._configs = [_stock.config_of(model, kwargs) for model in models]
+        self.routes = [
+            route_of(client_of(model), model.model, config)
+            for model, config in zip(models, self._configs, strict=True)
+        ]
         self.turns = [_messages.to_turn(message) for message in messages]
 
     def _invoke(
@@ -47,41 +52,42 @@ class _Request(Unary[T], Streaming[T]):
     ) -> Any:
         return getattr(model, method)(messages, **kwargs)
 
-    def _begin(self, method: str, attempt: Attempt) -> Any:
+    def _begin(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
         model = self._models[attempt.index]
-        config = _stock.for_attempt(model, self._configs[attempt.index], attempt)
+        config = with_output(self._configs[attempt.index], attempt.thinking, attempt.max_output)
+        config["http_options"] = one_request(client_of(model), config, attempt.timeout, call_type)
         messages = _messages.for_attempt(self._messages, attempt)
         kwargs = self._kwargs | {"generation_config": config}
         return self._invoke(method, model, messages, kwargs)
 
-    def _call(self, method: str, attempt: Attempt) -> Any:
+    def _call(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
         if limiter := self._models[attempt.index].rate_limiter:
             limiter.acquire()
         # Its sync methods call asyncio.run, which fails in a running loop, as in a notebook.
-        return outside_loop(self._begin, method, attempt)
+        return outside_loop(self._begin, method, attempt, call_type)
 
-    async def _acall(self, method: str, attempt: Attempt) -> Any:
+    async def _acall(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
         if limiter := self._models[attempt.index].rate_limiter:
             await limiter.async_acquire()
-        return await self._begin(method, attempt)
+        return await self._begin(method, attempt, call_type)
 
     def send(self, attempt: Attempt) -> Any:
-        return self._call(self.methods[0], attempt)
+        return self._call(self.methods[0], attempt, "unary")
 
     async def asend(self, attempt: Attempt) -> Any:
-        return await self._acall(self.methods[1], attempt)
+        return await self._acall(self.methods[1], attempt, "unary")
 
     def open(self, attempt: Attempt) -> Generator[T, None, None]:
-        yield from self._call(self.methods[2], attempt)
+        yield from self._call(self.methods[2], attempt, "stream")
 
     async def aopen(self, attempt: Attempt) -> AsyncGenerator[T, None]:
-        async with aclosing(await self._acall(self.methods[3], attempt)) as chunks:
+        async with aclosing(await self._acall(self.methods[3], attempt, "async_stream")) as chunks:
             async for chunk in chunks:
                 yield chunk
 
 
 class Chat(_Request[ChatResponse]):
-    methods = ("_chat", "_achat", "_stream_chat", "_astream_chat")
+    methods = CHAT_METHODS
 
     def read(self, answer: ChatResponse) -> Reading:
         return _messages.read(answer)

@@ -1,6 +1,5 @@
 """`QuotaAwareLLM`."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -19,16 +18,17 @@ from llama_index.core.llms.callbacks import llm_chat_callback, llm_completion_ca
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import ToolSelection
 from llama_index.core.prompts import PromptTemplate
-from llama_index.core.types import Model, PydanticProgramMode
+from llama_index.core.types import PydanticProgramMode
 from llama_index.llms.gemini_quota import _stock
 from llama_index.llms.gemini_quota._exchange import Chat, Prediction
-from llama_index.llms.gemini_quota._pickling import Rebuilt
+from llama_index.llms.gemini_quota._pickling import PickledAsArguments
+from llama_index.llms.gemini_quota._private import client_of, prepare_chat_with_tools
 from llama_index.llms.gemini_quota._stock import Stock
 from pydantic import Field, PrivateAttr, field_serializer, model_serializer
 
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import (
-    Account,
+    account_of,
     adopt,
     arun,
     astream,
@@ -42,11 +42,11 @@ from gemini_quota._integration import (
 Keywords = dict[str, Any] | None
 
 # A configured model's rate limiter stays with it, and counts each of its requests.
-_ADOPTED = set(FunctionCallingLLM.model_fields) - {"rate_limiter"}
+_INHERITED = set(FunctionCallingLLM.model_fields) - {"rate_limiter"}
 _STOCK_SETTINGS = set(Stock.model_fields) - set(FunctionCallingLLM.model_fields)
 
 
-class QuotaAwareLLM(Rebuilt, FunctionCallingLLM):
+class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
     """Gemini's models, in order of preference, behind one `QuotaGuard`.
 
     Args:
@@ -78,11 +78,11 @@ class QuotaAwareLLM(Rebuilt, FunctionCallingLLM):
         guard = chosen_guard(guard)
         stock = [_stock.build(entry, kwargs) for entry in entries]
         configured = [entry for entry in entries if not isinstance(entry, str)] or stock
-        adopted = {name: getattr(configured[0], name) for name in _ADOPTED}
-        adopted["callback_manager"] = _stock.shared_callbacks(configured)
-        super().__init__(**(adopted | own | {"models": entries, "guard": guard}))
+        inherited = {name: getattr(configured[0], name) for name in _INHERITED}
+        inherited["callback_manager"] = _stock.shared_callbacks(configured)
+        super().__init__(**(inherited | own | {"models": entries, "guard": guard}))
         self._stock, self._settings = stock, kwargs
-        adopt(guard, Account.of(stock[0]._client))
+        adopt(guard, account_of(client_of(stock[0])))
 
     @classmethod
     def class_name(cls) -> str:
@@ -164,9 +164,9 @@ class QuotaAwareLLM(Rebuilt, FunctionCallingLLM):
     ) -> dict[str, Any]:
         # The stock model appends to the history that it is given.
         history = list(chat_history or ())
-        prepare = inspect.unwrap(Stock._prepare_chat_with_tools)
         options = (verbose, allow_parallel_tool_calls, tool_required)
-        return dict(prepare(self._stock[0], tools, user_msg, history, *options, **kwargs))
+        first = self._stock[0]
+        return dict(prepare_chat_with_tools(first, tools, user_msg, history, *options, **kwargs))
 
     def get_tool_calls_from_response(self, *args: Any, **kwargs: Any) -> list[ToolSelection]:
         return list(self._stock[0].get_tool_calls_from_response(*args, **kwargs))
@@ -174,44 +174,28 @@ class QuotaAwareLLM(Rebuilt, FunctionCallingLLM):
     # Structured output. LlamaIndex's other modes are programs that call the methods above.
 
     def structured_predict(
-        self,
-        output_cls: type[Model],
-        prompt: PromptTemplate,
-        llm_kwargs: Keywords = None,
-        **args: Any,
+        self, output_cls: type, prompt: PromptTemplate, llm_kwargs: Keywords = None, **args: Any
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
             return run(self.guard, prediction)
         return super().structured_predict(output_cls, prompt, llm_kwargs, **args)
 
     async def astructured_predict(
-        self,
-        output_cls: type[Model],
-        prompt: PromptTemplate,
-        llm_kwargs: Keywords = None,
-        **args: Any,
+        self, output_cls: type, prompt: PromptTemplate, llm_kwargs: Keywords = None, **args: Any
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
             return await arun(self.guard, prediction)
         return await super().astructured_predict(output_cls, prompt, llm_kwargs, **args)
 
     def stream_structured_predict(
-        self,
-        output_cls: type[Model],
-        prompt: PromptTemplate,
-        llm_kwargs: Keywords = None,
-        **args: Any,
+        self, output_cls: type, prompt: PromptTemplate, llm_kwargs: Keywords = None, **args: Any
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
             return prediction.stream(self.guard)
         return super().stream_structured_predict(output_cls, prompt, llm_kwargs, **args)
 
     async def astream_structured_predict(
-        self,
-        output_cls: type[Model],
-        prompt: PromptTemplate,
-        llm_kwargs: Keywords = None,
-        **args: Any,
+        self, output_cls: type, prompt: PromptTemplate, llm_kwargs: Keywords = None, **args: Any
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
             return prediction.astream(self.guard)

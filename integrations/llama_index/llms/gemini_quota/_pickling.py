@@ -12,7 +12,7 @@ _SECRET_HEADER = re.compile(r"auth|cookie|key|secret|token", re.IGNORECASE)
 _HOLDS_OPTIONS = ("embedding_config", "generation_config", "http_options", "vertexai_config")
 
 
-class Rebuilt(BaseComponent):
+class PickledAsArguments(BaseComponent):
     """A wrapper that is unpickled by calling its constructor."""
 
     def _arguments(self) -> Mapping[str, Any]:

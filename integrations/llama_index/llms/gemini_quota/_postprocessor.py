@@ -2,14 +2,14 @@
 
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle
-from llama_index.llms.gemini_quota._pickling import Rebuilt
+from llama_index.llms.gemini_quota._pickling import PickledAsArguments
 from pydantic import ConfigDict, Field
 
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import documents_to_keep
 
 
-class QuotaAwarePostprocessor(Rebuilt, BaseNodePostprocessor):
+class QuotaAwarePostprocessor(PickledAsArguments, BaseNodePostprocessor):
     """Under spend pressure, drops the lowest-scored nodes whole. Otherwise does nothing.
 
     Args:

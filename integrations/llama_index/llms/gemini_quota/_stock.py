@@ -1,21 +1,20 @@
-"""What we need to know about `GoogleGenAI`: how to build one, and its settings, in and out."""
+"""What we need to know about `GoogleGenAI`: how to build one, and its settings."""
 
 import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from google.genai.types import GenerateContentConfig, ThinkingConfig
+from google.genai.types import GenerateContentConfig
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.llms import LLMMetadata
 from llama_index.core.types import PydanticProgramMode
-from llama_index.llms.gemini_quota._client import one_request, timeout_of
 from llama_index.llms.gemini_quota._construct import construct
+from llama_index.llms.gemini_quota._private import generation_config
 from llama_index.llms.google_genai import GoogleGenAI
 
-from gemini_quota._integration import Account, Attempt, Route, Thinking
+from gemini_quota._integration import Config
 
 Stock = GoogleGenAI
-Config = dict[str, Any]
 
 # Asking the API would let one retired name fail a chain at start-up. Gemini's text models
 # have these limits; for any other, pass context_window and max_tokens.
@@ -40,7 +39,7 @@ def build(entry: str | Stock, settings: Mapping[str, Any]) -> Stock:
         "generation_config": config and GenerateContentConfig.model_validate(config),
     }
     model = construct(Stock, entry, {**settings, **ours})
-    own: Any = model._generation_config
+    own = generation_config(model)
     if not config:
         own["max_output_tokens"] = None
     # Given a generation_config, it drops these.
@@ -78,40 +77,8 @@ def shared_metadata(models: Sequence[Stock]) -> LLMMetadata:
     )
 
 
-def overrides_of(kwargs: Mapping[str, Any]) -> Config:
+def config_of(model: Stock, kwargs: Mapping[str, Any]) -> Config:
+    """The model's generation settings, with those of the call."""
     config = kwargs.get("generation_config") or {}
-    return config if isinstance(config, dict) else config.model_dump(exclude_unset=True)
-
-
-def config_of(model: Stock, overrides: Config) -> Config:
-    return {**(model._generation_config or {}), **overrides}
-
-
-def route_of(model: Stock, config: Config) -> Route:
-    thinking = _thinking(config)
-    return Route(
-        model=model.model,
-        account=Account.of(model._client),
-        tier=config.get("service_tier"),
-        thinking=Thinking.of(thinking.get("thinking_level"), thinking.get("thinking_budget")),
-        max_output=config.get("max_output_tokens"),
-        timeout=timeout_of(model._client, config.get("http_options")),
-        cache=config.get("cached_content"),
-    )
-
-
-def for_attempt(model: Stock, config: Config, attempt: Attempt) -> Config:
-    options = one_request(model._client, config.get("http_options"), attempt.timeout)
-    config = config | {"http_options": options}
-    if attempt.thinking is not None:
-        level, budget = attempt.thinking
-        thinking = _thinking(config) | {"thinking_level": level, "thinking_budget": budget}
-        config["thinking_config"] = {k: v for k, v in thinking.items() if v is not None} or None
-    if attempt.max_output is not None:
-        config["max_output_tokens"] = attempt.max_output
-    return config
-
-
-def _thinking(config: Config) -> Config:
-    thinking = config.get("thinking_config")
-    return ThinkingConfig.model_validate(thinking).model_dump() if thinking else {}
+    overrides = config if isinstance(config, dict) else config.model_dump(exclude_unset=True)
+    return {**(generation_config(model) or {}), **overrides}

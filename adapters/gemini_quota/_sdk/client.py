@@ -1,0 +1,24 @@
+"""What a `google.genai.Client` has resolved from its arguments and the environment.
+
+It has no public way to tell, so this file holds every use of the SDK's private names.
+"""
+
+import hashlib
+from typing import Any
+
+from gemini_quota._values.route import Account
+
+
+def account_of(client: Any) -> Account:
+    api, url = client._api_client, default_http_options(client).base_url or ""
+    endpoint = f"{'vertex' if api.vertexai else 'gemini'} {url.rstrip('/')}"
+    identity = f"{api.project}/{api.location}" if api.vertexai and api.project else api.api_key
+    return Account(_fingerprint(endpoint), _fingerprint(f"{endpoint} {identity}"))
+
+
+def default_http_options(client: Any) -> Any:
+    return client._api_client._http_options
+
+
+def _fingerprint(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -1,0 +1,71 @@
+"""A request's settings, in and out. A `Config` has the fields of `GenerateContentConfig`."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from gemini_quota._sdk.client import account_of, default_http_options
+from gemini_quota._values.route import Route, Thinking
+
+Config = Mapping[str, Any]
+CallType = Literal["unary", "stream", "async_stream"]
+
+_DEADLINE_HEADER = "X-Server-Timeout"
+_SHORTEST_DEADLINE = 10  # Gemini answers a shorter one with a 400.
+_STREAM_DEADLINE = 30_000  # Longer than any answer. Google's own command line tool sends it too.
+
+
+def route_of(
+    client: Any, model: str, config: Config, timeout: float | None = None, **profile: Any
+) -> Route:
+    """`timeout` is the framework's own setting. The request's wins, and the client's comes last."""
+    thinking = _fields("ThinkingConfig", config.get("thinking_config"))
+    of_request = _fields("HttpOptions", config.get("http_options")).get("timeout", 0) / 1000
+    of_client = (default_http_options(client).timeout or 0) / 1000
+    return Route(
+        model=model,
+        account=account_of(client),
+        tier=config.get("service_tier"),
+        thinking=Thinking.of(thinking.get("thinking_level"), thinking.get("thinking_budget")),
+        max_output=config.get("max_output_tokens"),
+        timeout=of_request or timeout or of_client or None,
+        cache=config.get("cached_content"),
+        **profile,
+    )
+
+
+def with_output(config: Config, thinking: Thinking | None, cap: int | None) -> dict[str, Any]:
+    """A copy with an attempt's thinking and output cap. `None` leaves the user's."""
+    result = dict(config)
+    if thinking is not None:
+        fields = _fields("ThinkingConfig", config.get("thinking_config"))
+        fields.update(thinking_level=thinking.level, thinking_budget=thinking.budget)
+        result["thinking_config"] = {k: v for k, v in fields.items() if v is not None} or None
+    if cap is not None:
+        result["max_output_tokens"] = cap
+    return result
+
+
+def one_request(
+    client: Any, config: Config, silence: float, call_type: CallType = "unary"
+) -> dict[str, Any]:
+    """The user's `http_options`, for exactly one request that may be silent for so many seconds."""
+    options = _fields("HttpOptions", config.get("http_options"))
+    # Without retry options, the SDK on aiohttp sends a dropped request again.
+    options["retry_options"] = {"attempts": 1}
+    timeout = silence
+    options["timeout"] = max(1, round(timeout * 1000))  # Zero would mean no timeout.
+    # The SDK also sends its timeout to the server, as a deadline for the whole answer.
+    deadline = _SHORTEST_DEADLINE if call_type == "unary" else _STREAM_DEADLINE
+    headers = options.get("headers", {})
+    user_headers = (default_http_options(client).headers or {}) | headers
+    if timeout < deadline and _DEADLINE_HEADER not in user_headers:
+        options["headers"] = headers | {_DEADLINE_HEADER: str(deadline)}
+    return options
+
+
+def _fields(sdk_type: str, value: object) -> dict[str, Any]:
+    """The fields that are set. The SDK takes an instance, or a dict in either spelling."""
+    from google.genai import types
+
+    parsed = getattr(types, sdk_type).model_validate(value) if value else ()
+    return {name: field for name, field in parsed if field is not None}

@@ -1,0 +1,83 @@
+"""A chain of stock models under one guard: its settings, and copies of it with other models."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from langchain_core.language_models import ModelProfile
+from pydantic import Field, field_serializer
+
+from gemini_quota import QuotaGuard
+from gemini_quota._integration import account_of, adopt
+from langchain_gemini_quota import _stock
+from langchain_gemini_quota._private import StockProxy
+from langchain_gemini_quota._stock import Stock
+from langchain_gemini_quota._tree import copy_with
+
+
+class ModelChain(StockProxy):
+    models: list[Any]
+    guard: QuotaGuard = Field(exclude=True)
+    streaming: bool | None = None
+
+    # Where it stands in a `with_fallbacks`. These become the exchange's attributes.
+    _has_fallback: bool = False
+    _signing_endpoint: str | None = None
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A stock setting in `update` goes to every model, and `model` replaces the first."""
+        own = dict(update or {})
+        settings = {name: own.pop(name) for name in _STOCK_SETTINGS & own.keys()}
+        if "models" in own:
+            raise TypeError("For other models, make another QuotaAwareChatModel(models=[…]).")
+        copy = super().model_copy(update=own, deep=deep)
+        if not settings:
+            return copy
+        name = settings.pop("model", None)
+        first, *rest = [copy_with(model, **settings) for model in copy._stock]
+        return copy._with_first(_stock.renamed(first, name) if name else first, rest)
+
+    def _with_first(self, first: Stock, rest: Sequence[Stock] | None = None) -> Self:
+        """With another first model. The names that shared the old one's settings take its own."""
+        client = self._stock[0].client
+        stock = [first]
+        for entry, model in zip(self.models[1:], rest or self._stock[1:], strict=True):
+            inherits = isinstance(entry, str) and model.client is client
+            stock.append(_stock.renamed(first, entry) if inherits else model)
+        return self._with_chain([first, *self.models[1:]], stock, _stock.shared_profile(stock))
+
+    def _with_later_models(self, fallbacks: Sequence[str | Stock], guard: QuotaGuard) -> Self:
+        """With those of `fallbacks` that it does not have already."""
+        entries, stock = list(self.models), list(self._stock)
+        for entry in fallbacks:
+            model = _stock.renamed(stock[0], entry) if isinstance(entry, str) else entry
+            if _stock.identity(model) not in map(_stock.identity, stock):
+                entries.append(entry)
+                stock.append(model)
+        added = stock[len(self._stock) :]
+        copy = copy_with(self, **_stock.options({"guard": guard}, [self, *added]))
+        return copy._with_chain(entries, stock, _stock.shared_profile([self, *added]))
+
+    def _with_chain(self, entries: list[Any], stock: list[Stock], profile: ModelProfile) -> Self:
+        copy = copy_with(self, profile=profile)
+        copy.models, copy._stock = entries, stock
+        adopt(copy.guard, account_of(stock[0].client))
+        return copy
+
+    @field_serializer("models")
+    def _dump_models(self, _: object) -> list[str]:
+        return self._names()
+
+    def __repr_args__(self) -> list[tuple[str, Any]]:
+        return [("models", self._names())]
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """Settings such as `model` and `temperature` read as the first model's."""
+            if name in _STOCK_SETTINGS:
+                return getattr(self._stock[0], name)
+            return super().__getattr__(name)
+
+
+_STOCK_SETTINGS = {*Stock.model_fields, "thinking_level", "async_client"}
+_STOCK_SETTINGS -= set(ModelChain.model_fields)

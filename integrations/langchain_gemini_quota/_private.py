@@ -1,0 +1,155 @@
+"""Every use of LangChain's private names, apart from its documented hooks for subclasses."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, cast
+
+from langchain_core.language_models import BaseChatModel, LangSmithParams, ModelProfile
+from langchain_core.outputs import ChatResult
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langchain_core.runnables.history import RunnableWithMessageHistory
+from langchain_google_genai import ChatGoogleGenerativeAI as Stock
+from langchain_google_genai import GoogleGenerativeAIEmbeddings as StockEmbeddings
+from langchain_google_genai.chat_models import _get_default_model_profile
+
+from gemini_quota._integration import CallType
+from langchain_gemini_quota._cache import caching_whole_answers
+from langchain_gemini_quota._tree import rewrite_parts
+
+try:
+    from langchain.chat_models.base import _ConfigurableModel
+except ImportError:  # `langchain` is optional, and without it no model is of this class.
+
+    class _ConfigurableModel: ...  # type: ignore[no-redef]
+
+
+CALL_SIGNATURES_KEY = "__gemini_function_call_thought_signatures__"
+
+
+class StockProxy(BaseChatModel):
+    """Describes itself to traces and caches as its stock models would."""
+
+    _stock: list[Stock]
+
+    def _names(self) -> list[str]:
+        return [model.model for model in self._stock]
+
+    @property
+    def _llm_type(self) -> str:
+        return self._stock[0]._llm_type
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        return {**self._stock[0]._identifying_params, "models": self._names()}
+
+    def _get_invocation_params(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return self._stock[0]._get_invocation_params(*args, **kwargs) | {"models": self._names()}
+
+    def _get_ls_params(self, *args: Any, **kwargs: Any) -> LangSmithParams:
+        return self._stock[0]._get_ls_params(*args, **kwargs)
+
+    def _get_llm_string(self, *args: Any, **kwargs: Any) -> str:
+        """The cache's key. Any model of the chain may have given the answer."""
+        return "\n".join(model._get_llm_string(*args, **kwargs) for model in self._stock)
+
+    def _generate_with_cache(self, *args: Any, **kwargs: Any) -> ChatResult:
+        return BaseChatModel._generate_with_cache(caching_whole_answers(self), *args, **kwargs)
+
+    async def _agenerate_with_cache(self, *args: Any, **kwargs: Any) -> ChatResult:
+        model = caching_whole_answers(self)
+        return await BaseChatModel._agenerate_with_cache(model, *args, **kwargs)
+
+
+def sender(model: Stock, call_type: CallType, *, sync: bool) -> Callable[..., Any]:
+    """The method below the model's cache and callbacks, so that those see one call: ours."""
+    if call_type == "unary":
+        return model._generate if sync else model._agenerate
+    return model._stream if sync else model._astream
+
+
+def default_profile(name: str) -> ModelProfile:
+    return _get_default_model_profile(re.sub(r"-\d{3}$", "", name.rpartition("/")[2]))
+
+
+def thinking_config(model: Stock, kwargs: Mapping[str, Any]) -> Any:
+    return model._build_thinking_config(**kwargs)
+
+
+def uses_interactions(model: Stock, kwargs: Mapping[str, Any]) -> bool:
+    uses = getattr(model, "_use_interactions_api", None)  # Since langchain-google-genai 4.6.
+    return bool(uses and uses(kwargs))
+
+
+def batch_sizes(model: StockEmbeddings, texts: list[str], most: int) -> list[int]:
+    return [len(batch) for batch in model._prepare_batches(texts, most)]
+
+
+def with_http_options(model: StockEmbeddings, options: object) -> StockEmbeddings:
+    """It has no such setting, so a copy adds them to each request that it builds."""
+
+    def build_config(**kwargs: Any) -> object:
+        config = model._build_config(**kwargs)
+        return config.model_validate(dict(config) | {"http_options": options})
+
+    return model.model_copy(update={"_build_config": build_config})
+
+
+def prepare(node: Any, config: RunnableConfig | None) -> Any:
+    """One level of a configurable. The public `prepare` would add the node's config again."""
+    return node._prepare(config)
+
+
+def wrap_inside_history(node: RunnableWithMessageHistory, wrap: Callable[[Any], Any]) -> Any:
+    """A copy of `node` whose runnable, kept in a pair of closures, has been through `wrap`."""
+
+    def replace_closures(part: Any) -> Any:
+        # Should LangChain rename the closure, the model is reported as out of reach.
+        if not (isinstance(part, RunnableLambda) and part.name == "_call_runnable_sync"):
+            return None
+        originals = [_held_by(part.func), _held_by(part.afunc)]
+        for_sync, for_async = wrapped = list(map(wrap, originals))
+        if all(new is old for new, old in zip(wrapped, originals, strict=True)):
+            return part
+
+        async def choose_async(_: Any) -> Any:
+            return for_async
+
+        return RunnableLambda(lambda _: for_sync, choose_async, name=part.name)
+
+    return rewrite_parts(node, replace_closures)
+
+
+def _held_by(function: Any) -> Any:
+    (cell,) = function.__closure__
+    return cell.cell_contents
+
+
+def is_init_model(node: object) -> bool:
+    return isinstance(node, _ConfigurableModel)
+
+
+def may_be_gemini(model: _ConfigurableModel) -> bool:
+    fields = model._configurable_fields
+    return (
+        fields == "any" or "model" in fields or "gemini" in model._default_config.get("model", "")
+    )
+
+
+class GuardedInitModel(_ConfigurableModel):
+    """For `init_chat_model(configurable_fields=…)`, which builds a model for each call."""
+
+    def __init__(self, source: Any, wrap: Callable[[Any], Any]) -> None:
+        vars(self).update(vars(source))
+        self._source, self._wrap = source, wrap
+
+    def _model(self, config: RunnableConfig | None = None) -> Runnable[Any, Any]:
+        return cast(Runnable[Any, Any], self._wrap(self._source._model(config)))
+
+    def with_config(self, *args: Any, **kwargs: Any) -> "GuardedInitModel":
+        return GuardedInitModel(self._source.with_config(*args, **kwargs), self._wrap)
+
+    def bind_tools(self, *args: Any, **kwargs: Any) -> Runnable[Any, Any]:
+        return GuardedInitModel(self._source.bind_tools(*args, **kwargs), self._wrap)
+
+    def with_structured_output(self, *args: Any, **kwargs: Any) -> Runnable[Any, Any]:
+        return GuardedInitModel(self._source.with_structured_output(*args, **kwargs), self._wrap)

@@ -1,0 +1,20 @@
+"""Every use of `GoogleGenAI`'s private names."""
+
+import inspect
+from typing import Any
+
+from llama_index.llms.google_genai import GoogleGenAI
+
+# Below its callbacks, so that those see one call: ours.
+CHAT_METHODS = ("_chat", "_achat", "_stream_chat", "_astream_chat")
+
+prepare_chat_with_tools = inspect.unwrap(GoogleGenAI._prepare_chat_with_tools)
+
+
+def client_of(model: GoogleGenAI) -> Any:
+    return model._client
+
+
+def generation_config(model: GoogleGenAI) -> Any:
+    """The model's own dict, not a copy."""
+    return model._generation_config

@@ -1,0 +1,42 @@
+"""Timeouts and the SDK's own retries, as the server sees them."""
+
+import pytest
+
+from gemini_quota.testing import Failure
+from langchain_gemini_quota import QuotaAwareEmbeddings
+from tests.langchain.parts import WAYS, ask, report
+from tests.names import EMBEDDING, PRO
+
+
+def deadline(gemini):
+    return gemini.requests[-1].headers["x-server-timeout"]
+
+
+@pytest.mark.parametrize("how", WAYS)
+async def test_dropped_connection_is_retried_by_the_guard_alone(gemini, chat, api, how):
+    gemini.script(Failure("network"))
+    assert report(await ask(chat(PRO, **api), how))["attempts"] == len(gemini.requests) == 2
+
+
+@pytest.mark.parametrize("method", ["aembed_query", "aembed_documents"])
+async def test_dropped_embedding_is_retried_by_the_guard_alone(gemini, guard, method):
+    embeddings = QuotaAwareEmbeddings(model=EMBEDDING, guard=guard, request_options={"timeout": 5})
+    gemini.script(Failure("network"))
+    with guard.track() as events:
+        await getattr(embeddings, method)("Hello" if method == "aembed_query" else ["Hello"])
+    assert len(gemini.requests) == 2
+    assert "network" in [event.kind for event in events]
+    assert deadline(gemini) == "10"
+
+
+@pytest.mark.parametrize("how", WAYS)
+async def test_servers_deadline_is_at_least_ten_seconds_and_outlasts_a_stream(gemini, chat, how):
+    llm = chat(PRO)
+    for timeout, unary in (None, "300"), (42, "42"), (5, "10"):
+        await ask(llm, how, timeout=timeout)
+        assert deadline(gemini) == ("30000" if "stream" in how else unary)
+
+
+def test_users_own_deadline_header_is_kept(gemini, chat):
+    list(chat(PRO, additional_headers={"X-Server-Timeout": "77"}).stream("Hello"))
+    assert deadline(gemini) == "77"

@@ -1,0 +1,35 @@
+"""Timeouts and the SDK's own retries, as the server sees them."""
+
+import pytest
+from llama_index.embeddings.gemini_quota import QuotaAwareEmbedding
+from llama_index.llms.gemini_quota import QuotaAwareLLM
+
+from gemini_quota.testing import Failure
+from tests.llamaindex.app import PROMPT, City, collect
+from tests.names import EMBEDDING, PRO
+
+SHORT = {"timeout": 5_000}
+
+
+def assert_guard_retried_once(gemini, events, deadline):
+    assert "network" in [event.kind for event in events]
+    assert [request.headers["x-server-timeout"] for request in gemini.requests] == [deadline] * 2
+
+
+@pytest.mark.parametrize("way", ["", "a", "stream_", "astream_"])
+@pytest.mark.parametrize("method", ["complete", "structured_predict"])
+async def test_one_attempt_is_one_request_with_a_valid_deadline(gemini, guard, way, method):
+    call = getattr(QuotaAwareLLM(PRO, guard=guard, http_options=SHORT), way + method)
+    gemini.script(Failure("network"))
+    with guard.track() as events:
+        await collect(call("Hello") if method == "complete" else call(City, PROMPT, name="Oslo"))
+    assert_guard_retried_once(gemini, events, "30000" if "stream" in way else "10")
+
+
+@pytest.mark.parametrize("method", ["get_text_embedding", "aget_text_embedding"])
+async def test_one_embedding_attempt_is_one_request_with_a_valid_deadline(gemini, guard, method):
+    call = getattr(QuotaAwareEmbedding(EMBEDDING, guard=guard, http_options=SHORT), method)
+    gemini.script(Failure("network"))
+    with guard.track() as events:
+        await collect(call("Hello"))
+    assert_guard_retried_once(gemini, events, "10")
