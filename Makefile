@@ -6,7 +6,8 @@ UV := .venv-uv/bin/uv
 BOTH := .venv
 NEWEST := .venv-langchain
 
-# The benchmark's peers. Their settings in benchmarks/contenders were chosen for these versions.
+# The benchmark's peers, with tzdata for the simulator.
+# Their settings in benchmarks/contenders were chosen for these versions.
 PEERS := .venv-pydantic-ai/.ready .venv-litellm/.ready
 .venv-pydantic-ai/.ready: PACKAGES := 'pydantic-ai-slim[google]==2.82.*'
 .venv-litellm/.ready: PACKAGES := 'litellm==1.114.*' redis
@@ -49,5 +50,5 @@ $(NEWEST)/.ready: pyproject.toml | $(UV)
 
 $(PEERS): | $(UV)
 	$(UV) venv --quiet --allow-existing --python .venv-uv/bin/python $(@D)
-	$(UV) pip install --quiet --compile-bytecode --python $(@D) $(PACKAGES)
+	$(UV) pip install --quiet --compile-bytecode --python $(@D) $(PACKAGES) tzdata
 	@touch $@

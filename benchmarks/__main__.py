@@ -12,20 +12,19 @@ from benchmarks.contenders import OURS, PEERS
 from benchmarks.page import publish
 from benchmarks.process import ENVIRONMENT, python
 
-# The sections of one stage run together, since they mostly sleep.
-STAGES = (
-    {"workloads": comparison, "sharing": sharing},
-    {"overhead": overhead},
-    {"scale": scale},
-    {"saturation": saturation},
-)
-SECTIONS = [name for stage in STAGES for name in stage]
+SECTIONS = {
+    "workloads": comparison,
+    "sharing": sharing,
+    "overhead": overhead,
+    "scale": scale,
+    "saturation": saturation,
+}
 
 
 @click.command()
-@click.argument("sections", nargs=-1, type=click.Choice(SECTIONS))
+@click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)))
 def main(sections: tuple[str, ...]) -> None:
-    """Measure these sections, or all, and write them into docs/performance.md."""
+    """Measure these sections, or all, and write them into benchmarks/README.md."""
     if not all(python(contender.venv).exists() for contender in OURS + PEERS):
         raise click.ClickException("An environment is missing. `make bench` creates them.")
     if not shutil.which("redis-server"):
@@ -40,11 +39,8 @@ def main(sections: tuple[str, ...]) -> None:
 
 
 async def _run(wanted: tuple[str, ...]) -> None:
-    for stage in STAGES:
-        names = [name for name in stage if name in wanted]
-        texts = await asyncio.gather(*(stage[name].measure() for name in names))
-        for name, text in zip(names, texts, strict=True):
-            publish(name, text)
+    for name in wanted:
+        publish(name, await SECTIONS[name].measure())
 
 
 if __name__ == "__main__":

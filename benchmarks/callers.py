@@ -12,6 +12,8 @@ DEADLINE = 400
 """Real seconds after which whatever is unanswered counts as lost."""
 SHORT = 20
 """Tokens in a short prompt."""
+WARM_UP_MODEL = "gemini-warm-up"
+"""No workload uses it, so a call to it teaches nobody anything about those that they do use."""
 
 _WORDS = ("harbour", "ledger", "of", "the", "winter", "cargo", "and", "was", "signal", "in", "tide")
 _PARAGRAPHS = [" ".join(random.Random(seed).choices(_WORDS, k=80)) for seed in range(500)]
@@ -22,6 +24,10 @@ def prompt(number: int, tokens: int = SHORT) -> str:
     filler = "\n\n".join(random.Random(number).choices(_PARAGRAPHS, k=tokens // 50 + 1))
     question = f"\n\nWhat is report {number} about?"
     return filler[: 4 * tokens - len(question)] + question
+
+
+def number_of(text: str) -> int:
+    return int(text.rsplit(maxsplit=2)[1])
 
 
 async def work_through(client: Client, prompts: Iterable[str], callers: int) -> int:

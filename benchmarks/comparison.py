@@ -1,100 +1,102 @@
 """Every workload, for ours and for each peer."""
 
 import asyncio
+import os
 
 from benchmarks import chart
-from benchmarks.callers import SHORT
-from benchmarks.contenders import LITELLM_QUEUE, OURS, PEERS, Contender, limiter
-from benchmarks.page import PAGE, table, verdict
-from benchmarks.race import Result, race
-from benchmarks.workloads import FIXED_MINUTE, FLASH, WORKLOADS, Workload
+from benchmarks.contenders import (
+    IDEAL,
+    LITELLM_QUEUE,
+    OURS,
+    PEERS,
+    STOCK_LANGCHAIN,
+    Contender,
+    limiter,
+)
+from benchmarks.page import SUMMARY, publish, table
+from benchmarks.race import race
+from benchmarks.result import Result
+from benchmarks.run import trials
+from benchmarks.workload import FLASH, Workload
+from benchmarks.workloads import FIXED_MINUTE, LIMITS, PRODUCTION, WORKLOADS
 
 Results = dict[Contender, Result]
 
+_SEED = 1
+
 
 async def measure() -> str:
-    entries = sorted(((w, who) for w in WORKLOADS for who in _field(w)), key=_starting_order)
-    races = (race(workload, [contender]) for workload, contender in entries)
-    finished = dict(zip(entries, await asyncio.gather(*races), strict=True))
-    results = {w: {who: finished[w, who] for who in _field(w)} for w in WORKLOADS}
-    chart.draw(results, PAGE.with_suffix(".png"))
-    return "\n\n".join([_summary(results), *map(_details, results, results.values())])
+    results = await _in_virtual_time()
+    # Its Redis cannot follow a virtual clock.
+    queued = await asyncio.gather(*(race(workload, [LITELLM_QUEUE]) for workload in LIMITS))
+    for workload, result in zip(LIMITS, queued, strict=True):
+        results[workload][LITELLM_QUEUE] = result
+    return write_up(results)
 
 
-def _field(workload: Workload) -> list[Contender]:
-    told = [limiter(FIXED_MINUTE.quotas[FLASH].rpm)] if workload is FIXED_MINUTE else []
-    return [*OURS, *PEERS, *told]
+def write_up(results: dict[Workload, Results]) -> str:
+    """Publish the chart and the summary, and return the full tables."""
+    chart.draw({w: results[w] for w in PRODUCTION}, SUMMARY.with_suffix(".png"))
+    publish("summary", _summary({w: results[w] for w in PRODUCTION + LIMITS}), SUMMARY)
+    return "\n\n".join(map(_details, results, results.values()))
 
 
-def _starting_order(entry: tuple[Workload, Contender]) -> tuple[bool, float, bool]:
-    """Brief races need the machine to themselves. After them, the longest go first."""
-    workload, contender = entry
-    # The queue can sleep through a brief workload, and must not wake during another's.
-    return not workload.brief, -workload.possible, contender is LITELLM_QUEUE
+async def _in_virtual_time() -> dict[Workload, Results]:
+    fields = dict.fromkeys([*OURS, STOCK_LANGCHAIN, *PEERS, IDEAL], tuple(WORKLOADS.values()))
+    del fields[LITELLM_QUEUE]
+    fields[limiter(FIXED_MINUTE.quotas[FLASH].rpm)] = (FIXED_MINUTE,)
+    cores = asyncio.Semaphore(os.cpu_count() or 1)
+
+    async def run(contender: Contender) -> dict[tuple[Workload, int], Result]:
+        async with cores:
+            return await trials(contender, ((workload, _SEED) for workload in fields[contender]))
+
+    results: dict[Workload, Results] = {workload: {} for workload in WORKLOADS.values()}
+    for contender, own in zip(fields, await asyncio.gather(*map(run, fields)), strict=True):
+        for (workload, _), result in own.items():
+            results[workload][contender] = result
+    return results
 
 
 def _summary(results: dict[Workload, Results]) -> str:
+    shown = [*OURS, STOCK_LANGCHAIN]
     rows = []
     for workload, own in results.items():
-        best = min(PEERS, key=lambda peer: (own[peer].lost, own[peer].refused, own[peer].seconds))
-        quickest = min(PEERS, key=lambda peer: (own[peer].lost, own[peer].seconds))
-        seconds = workload.most_seconds or own[quickest].seconds
-        target = f"≤ {workload.most_refused}, ≤ {_seconds(seconds)}"
-        if workload.uses_up:
-            target += f", all of {_short(workload.uses_up)} used"
-        rows.append(
-            [
-                workload.name,
-                *(_score(own[ours]) for ours in OURS),
-                f"{_score(own[best])} ({best.label.partition(',')[0]})",
-                target,
-                _judge(workload, [own[ours] for ours in OURS], seconds),
-            ]
-        )
-    heads = ["Requests refused, time", *(ours.label for ours in OURS), "Best peer", "Target", ""]
-    return table(heads, rows)
+        best = _best_peer(workload, own)
+        cells = [_cell(workload, own[contender]) for contender in (*shown, best)]
+        rows.append([workload.name, *cells[:-1], f"{cells[-1]} ({best.label.partition(',')[0]})"])
+    return table(["Lost / refused / time", *(who.label for who in shown), "Best peer"], rows)
 
 
-def _judge(workload: Workload, results: list[Result], seconds: float) -> str:
-    checks = {
-        "answers lost": all(result.lost == 0 for result in results),
-        "refusals": all(result.refused <= workload.most_refused for result in results),
-        "time": all(result.seconds <= seconds for result in results),
-    }
-    if model := workload.uses_up:
-        day = workload.quotas[model].rpd
-        checks["quota unused"] = all(result.answered_by[model] == day for result in results)
-    return verdict(checks)
+def _best_peer(workload: Workload, results: Results) -> Contender:
+    def rank(peer: Contender) -> tuple[float, ...]:
+        result = results[peer]
+        return result.lost, result.refused if workload in LIMITS else 0, result.seconds
+
+    return min((peer for peer in PEERS if peer in results), key=rank)
+
+
+def _cell(workload: Workload, result: Result) -> str:
+    cell = f"{result.lost:,} / {result.refused:,} / {result.scores[0].time}"
+    if workload in PRODUCTION and len(workload.models) > 1:
+        return f"{cell}, {result.served(workload.models).partition(',')[0]}"
+    return cell
 
 
 def _details(workload: Workload, results: Results) -> str:
-    size = f" of {workload.tokens:,} tokens" if workload.tokens != SHORT else ""
-    rows = [
-        [contender.label, r.answers, r.lost, r.refused, _seconds(r.seconds), _who(workload, r)]
-        for contender, r in results.items()
+    heads = [
+        f"{head}, {traffic.name}" if len(workload.traffic) > 1 else head
+        for traffic in workload.traffic
+        for head in ("Answers", "Lost", "Time")
     ]
-    return (
-        f"### {workload.name}\n\n"
-        f"{workload.prompts} prompts{size} from {workload.callers} callers; {workload.limits}. "
-        f"Possible: {workload.possible:g} s.\n\n"
-        + table(["", "Answers", "Lost", "Refused", "Time", "Answered by"], rows)
-    )
-
-
-def _score(result: Result) -> str:
-    lost = f", {result.lost} lost" if result.lost else ""
-    return f"{result.refused}, {_seconds(result.seconds)}{lost}"
-
-
-def _seconds(seconds: float) -> str:
-    return f"{seconds:.{2 if seconds < 10 else 1}f} s"
-
-
-def _who(workload: Workload, result: Result) -> str:
-    counts = {model: result.answered_by[model] for model in workload.models}
-    who = ", ".join(f"{_short(model)} {count}" for model, count in counts.items() if count)
-    return f"{who} ({result.shrunk} shrunk)" if result.shrunk else who
-
-
-def _short(model: str) -> str:
-    return model.removeprefix("gemini-").removesuffix("-latest").title()
+    rows = [
+        [
+            contender.label,
+            *(cell for s in result.scores for cell in (f"{s.answers:,}", f"{s.lost:,}", s.time)),
+            f"{result.refused:,}",
+            result.served(workload.models),
+        ]
+        for contender, result in results.items()
+    ]
+    heading = f"### {workload.name}\n\n`{workload.key}`: {workload.description}\n\n"
+    return heading + table(["", *heads, "Refused", "Served"], rows)

@@ -1,17 +1,13 @@
-"""Writing results into docs/performance.md."""
+"""Writing results into the pages that show them."""
 
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from benchmarks.process import ROOT
 
-PAGE = ROOT / "docs/performance.md"
-
-
-def verdict(checks: dict[str, bool]) -> str:
-    """The checks are named for what went wrong if they fail."""
-    failed = [name for name, passed in checks.items() if not passed]
-    return f"**missed**: {', '.join(failed)}" if failed else "met"
+TABLES = ROOT / "benchmarks/README.md"
+SUMMARY = ROOT / "docs/performance.md"
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -19,11 +15,11 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join([lines[0], "|---" * len(heads) + "|", *lines[1:]])
 
 
-def publish(section: str, text: str) -> None:
+def publish(section: str, text: str, path: Path = TABLES) -> None:
     """Replace what is between the section's markers."""
     between = re.compile(rf"(?<=<!-- {section} -->\n).*?(?=<!-- /{section} -->)", re.DOTALL)
-    page, found = between.subn(lambda _: f"\n{text}\n\n", PAGE.read_text(encoding="utf-8"))
+    page, found = between.subn(lambda _: f"\n{text}\n\n", path.read_text(encoding="utf-8"))
     print(text, end="\n\n", flush=True)
     if not found:
-        raise LookupError(f"{PAGE.name} has lost its <!-- {section} --> markers.")
-    PAGE.write_text(page, encoding="utf-8")
+        raise LookupError(f"{path.name} has lost its <!-- {section} --> markers.")
+    path.write_text(page, encoding="utf-8")

@@ -5,20 +5,23 @@ import json
 from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import llama_index.core
-
-from benchmarks.callers import DEADLINE
 from benchmarks.contenders import Contender
 from gemini_quota.testing import FakeGemini
 
 ROOT = Path(__file__).parent.parent
+_LLAMA_INDEX = Path(find_spec("llama_index.core").origin).parent
+_LONGEST_JOB = 3_600
 
 # A worker inherits nothing, so no real key, proxy or tracing switch reaches it.
 ENVIRONMENT = {
-    "TIKTOKEN_CACHE_DIR": str(Path(llama_index.core.__file__).parent / "_static/tiktoken_cache"),
+    # For the peers' environments, which need the simulator.
+    "PYTHONPATH": str(ROOT / "adapters"),
+    "PYTHONHASHSEED": "0",
+    "TIKTOKEN_CACHE_DIR": str(_LLAMA_INDEX / "_static/tiktoken_cache"),
     "PYDANTIC_AI_NO_BANNER": "1",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -37,7 +40,7 @@ class Worker:
         jobs, results = self._process.stdin, self._process.stdout
         assert jobs and results
         jobs.write(json.dumps([job, arguments]).encode() + b"\n")
-        if not (line := await asyncio.wait_for(results.readline(), DEADLINE + 30)):
+        if not (line := await asyncio.wait_for(results.readline(), _LONGEST_JOB)):
             raise RuntimeError(f"A worker died in {job}. Its traceback is above.")
         return json.loads(line)
 
@@ -47,20 +50,25 @@ async def worker(
     contenders: Sequence[Contender], models: Sequence[str], gemini: FakeGemini, store: str = ""
 ) -> AsyncIterator[Worker]:
     """A process in which these contenders, all of one environment, are built and warm."""
-    environment = ENVIRONMENT | {
+    environment = {
         "GOOGLE_GEMINI_BASE_URL": gemini.url,
         "GOOGLE_API_KEY": gemini.api_key,
         **({"GEMINI_QUOTA_STORE": store} if store else {}),
     }
-    command = [python(contenders[0].venv), "-m", "benchmarks.worker"]
+    async with started(contenders[0].venv, **environment) as process:
+        for contender in contenders:
+            await process.do("build", contender=contender, models=models)
+        yield process
+
+
+@asynccontextmanager
+async def started(venv: str, **environment: str) -> AsyncIterator[Worker]:
+    command = [python(venv), "-m", "benchmarks.worker"]
     process = await asyncio.create_subprocess_exec(
-        *command, stdin=PIPE, stdout=PIPE, cwd=ROOT, env=environment
+        *command, stdin=PIPE, stdout=PIPE, cwd=ROOT, env=ENVIRONMENT | environment
     )
     try:
-        started = Worker(process)
-        for contender in contenders:
-            await started.do("build", contender=contender, models=models)
-        yield started
+        yield Worker(process)
     finally:
         await kill(process)
 

@@ -1,18 +1,17 @@
-"""One workload, run in real time by one or more processes against a simulator of their own."""
+"""One job, run in real time by one or more processes against a simulator of their own."""
 
 import asyncio
 import sys
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from benchmarks.contenders import LITELLM_QUEUE, Contender
 from benchmarks.process import Worker, worker
 from benchmarks.redis_server import redis_server
-from benchmarks.workloads import LATENCY, Workload
+from benchmarks.result import Result, Score
+from benchmarks.workload import Workload
 from gemini_quota._runtime.clock import Clock
 from gemini_quota.testing import FakeGemini
 
@@ -21,18 +20,6 @@ _NOON = datetime(2026, 1, 5, 12, tzinfo=UTC).timestamp()
 turn = asyncio.Lock()
 """Held while processes start, which takes a whole core, and through a race's first burst."""
 _FIRST_BURST = 1.0
-# A brief race that lasts longer than this is asleep, and has no more need of the machine.
-_ALONE = 15.0
-
-
-@dataclass(frozen=True)
-class Result:
-    answers: int
-    lost: int
-    refused: int
-    seconds: float
-    answered_by: Counter[str]
-    shrunk: int
 
 
 class _Stopwatch(Clock):
@@ -56,11 +43,12 @@ async def race(
     store: str = "",
     meanwhile: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0),
 ) -> Result:
-    """Start as many races as you like: they begin in turn, and none begins during a brief one."""
+    """Start as many races as you like: they begin in turn."""
+    [prompts] = workload.arrivals(seed=0)
     clock = _Stopwatch()
     async with AsyncExitStack() as stack:
         async with turn:
-            gemini = stack.enter_context(FakeGemini(clock=clock, latency=LATENCY))
+            gemini = stack.enter_context(FakeGemini(clock=clock, latency=workload.latency))
             workers = []
             for position, contender in enumerate(processes):
                 if contender is LITELLM_QUEUE:
@@ -68,11 +56,11 @@ async def race(
                     contender = contender._replace(options=(("redis", url),))
                 starting = worker([contender], workload.models, gemini, store)
                 workers.append(ready := await stack.enter_async_context(starting))
-                share = list(range(position, workload.prompts, len(processes)))
-                await ready.do("write_prompts", numbers=share, tokens=workload.tokens)
+                share = list(range(position, len(prompts), len(processes)))
+                await ready.do("write_prompts", numbers=share, tokens=prompts[0].tokens)
             _impose(workload, gemini)
             running = asyncio.create_task(_run(workload, workers, gemini, clock))
-            await asyncio.wait([running], timeout=_ALONE if workload.brief else _FIRST_BURST)
+            await asyncio.wait([running], timeout=_FIRST_BURST)
         result, _ = await asyncio.gather(running, meanwhile())
     print(
         f"{workload.name}, {store.partition(':')[0] or processes[0].label}: "
@@ -85,21 +73,18 @@ async def race(
 def _impose(workload: Workload, gemini: FakeGemini) -> None:
     gemini.requests.clear()
     gemini.quotas, gemini.spend = workload.quotas, workload.spend
-    if workload.down:
-        gemini.outage(workload.down)
+    if workload.outage:
+        gemini.outage(workload.outage.model, workload.outage.seconds)
 
 
 async def _run(
     workload: Workload, workers: list[Worker], gemini: FakeGemini, clock: _Stopwatch
 ) -> Result:
-    callers = workload.callers // len(workers)
+    [job], [prompts] = workload.traffic, workload.arrivals(seed=0)
+    callers = job.callers // len(workers)
     clock.start()
     answers = sum(await asyncio.gather(*(w.do("work_through", callers=callers) for w in workers)))
-    return Result(
-        answers=answers,
-        lost=workload.prompts - answers,
-        refused=len(gemini.refused),
-        seconds=clock.now() - _NOON,
-        answered_by=Counter(request.model for request in gemini.answered),
-        shrunk=sum(request.input_tokens < workload.tokens for request in gemini.answered),
-    )
+    lost, seconds = len(prompts) - answers, clock.now() - _NOON
+    score = Score(name=job.name, job=True, answers=answers, lost=lost, finished=seconds)
+    log = [request for request in gemini.requests if request.texts]
+    return Result.of([score], log, [prompt.tokens for prompt in prompts])

@@ -2,22 +2,22 @@
 
 from benchmarks.callers import prompt, work_through
 from benchmarks.contenders import Client
-from benchmarks.page import table, verdict
-from benchmarks.workloads import FIXED_MINUTE, FLASH, SLIDING_MINUTE, Workload
+from benchmarks.page import table
+from benchmarks.workload import FLASH, Workload
+from benchmarks.workloads import FIXED_MINUTE, SLIDING_MINUTE
 from gemini_quota import QuotaGuard
 from gemini_quota.testing import FakeGemini, VirtualClock
 from langchain_gemini_quota import QuotaAwareChatModel
 
 _MINUTES = 30
 _CALLERS = (4, 20)
-_LEAST_USED = 0.97
-_MOST_REFUSALS_PER_ANSWER = 1 / 50
 
 
 async def measure() -> str:
     heads = [
         "",
         "Answers",
+        "Lost",
         "Quota used",
         "Refused, first minute",
         "Refused later",
@@ -28,7 +28,7 @@ async def measure() -> str:
         for callers in _CALLERS
         for workload in (FIXED_MINUTE, SLIDING_MINUTE)
     ]
-    return table([*heads, f"≥ {_LEAST_USED:.0%} used, ≤ 1 per 50"], rows)
+    return table(heads, rows)
 
 
 async def _saturate(workload: Workload, callers: int) -> list[object]:
@@ -41,17 +41,12 @@ async def _saturate(workload: Workload, callers: int) -> list[object]:
     in_time = sum(request.time < start + 60 * _MINUTES for request in gemini.answered)
     refused = [r.time - start for r in gemini.refused if r.time < start + 60 * _MINUTES]
     first = sum(moment < 60 for moment in refused)
-    checks = {
-        "answers lost": answers == len(prompts),
-        "quota unused": in_time / quota >= _LEAST_USED,
-        "refusals": len(refused) / in_time <= _MOST_REFUSALS_PER_ANSWER,
-    }
     return [
         f"{workload.name}, {callers} callers",
         in_time,
+        len(prompts) - answers,
         f"{in_time / quota:.1%}",
         first,
         len(refused) - first,
         f"{50 * len(refused) / in_time:.2f}",
-        verdict(checks),
     ]

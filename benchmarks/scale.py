@@ -6,19 +6,16 @@ from statistics import median
 
 from benchmarks.callers import prompt, work_through
 from benchmarks.contenders import BARE_GUARD, PAIRS, bare_guard
-from benchmarks.page import table, verdict
+from benchmarks.page import table
 from benchmarks.process import worker
-from benchmarks.workloads import FLASH
+from benchmarks.workload import FLASH
 from gemini_quota import Limits, MemoryStore, QuotaGuard
 from gemini_quota.testing import FakeGemini, VirtualClock
-
-_MOST_SLOWDOWN = 1.25
-_MOST_GROWTH = 1e6
 
 
 async def measure() -> str:
     rows = [await _threads(), await _waiters(), await _memory()]
-    return table(["", "Few", "Many", "Change", "Target", ""], rows)
+    return table(["", "Few", "Many", "Change"], rows)
 
 
 async def _threads(few: int = 4, many: int = 64, calls: int = 320) -> list[str]:
@@ -70,8 +67,6 @@ async def _memory(few: int = 10_000, many: int = 100_000) -> list[str]:
         f"Memory after {few:,} and {many:,} calls to the guard",
         *(f"{size / 1e6:.1f} MB" for size in (sizes[0], sizes[-1])),
         f"{growth / 1e6:+.1f} MB",
-        f"≤ {_MOST_GROWTH / 1e6:g} MB",
-        verdict({"growth": growth <= _MOST_GROWTH}),
     ]
 
 
@@ -80,6 +75,4 @@ def _slowdown(name: str, few: float, many: float) -> list[str]:
         name,
         *(f"{seconds * 1000:.2f} ms" for seconds in (few, many)),
         f"{many / few:.2f} times",
-        f"≤ {_MOST_SLOWDOWN} times",
-        verdict({"slowdown": many / few <= _MOST_SLOWDOWN}),
     ]

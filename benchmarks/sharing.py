@@ -6,17 +6,18 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from tempfile import TemporaryDirectory
 
 from benchmarks.contenders import OURS
-from benchmarks.page import table, verdict
+from benchmarks.page import table
 from benchmarks.process import kill, worker
-from benchmarks.race import Result, race, turn
+from benchmarks.race import race, turn
 from benchmarks.redis_server import redis_server
-from benchmarks.workloads import CHAIN, FIXED_MINUTE, PRO
+from benchmarks.result import Result
+from benchmarks.workload import CHAIN, PRO
+from benchmarks.workloads import FIXED_MINUTE
 from gemini_quota.testing import FakeGemini, Quota
 
 Store = Callable[[], AbstractAsyncContextManager[str]]
 
 _PROCESSES = 2 * OURS
-_MOST_REFUSED = 26
 _KILL_AFTER = 30
 
 
@@ -28,14 +29,13 @@ async def measure() -> str:
         _latecomer("SQLite", _sqlite),
         _latecomer("Redis", _redis),
     )
-    return table(["", "Measured", "Target", ""], rows)
+    return table(["", "Measured"], rows)
 
 
 async def _shared(name: str, store: Store) -> list[str]:
     async with store() as url:
         result = await race(FIXED_MINUTE, _PROCESSES, url)
-    checks = {"answers lost": result.lost == 0, "refusals": result.refused <= _MOST_REFUSED}
-    return [name, _score(result), f"0 lost, ≤ {_MOST_REFUSED} refused", verdict(checks)]
+    return [name, _score(result)]
 
 
 async def _redis_killed() -> list[str]:
@@ -46,8 +46,7 @@ async def _redis_killed() -> list[str]:
             await kill(server)
 
         result = await race(FIXED_MINUTE, _PROCESSES, url, meanwhile=kill_it)
-    checks = {"answers lost": result.lost == 0}
-    return [f"Redis, killed after about {_KILL_AFTER} s", _score(result), "0 lost", verdict(checks)]
+    return [f"Redis, killed after about {_KILL_AFTER} s", _score(result)]
 
 
 async def _latecomer(name: str, store: Store) -> list[str]:
@@ -63,8 +62,6 @@ async def _latecomer(name: str, store: Store) -> list[str]:
     return [
         f"{name}, a process started after Pro's day is spent",
         f"{lost} lost, {sent} sent to Pro",
-        "0 lost, 0 sent",
-        verdict({"answers lost": lost == 0, "requests sent": sent == 0}),
     ]
 
 

@@ -1,25 +1,27 @@
 """A contender's process. It reads a job from each line of input, and writes a line of result.
 
-It runs in the peers' environments too, so it imports nothing beyond the standard library.
+It runs in the peers' environments too, so it imports only the standard library and the simulator.
 """
 
 import asyncio
 import gc
 import json
 import logging
+import multiprocessing
 import os
+import random
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import asdict
 from importlib import import_module
 from typing import Any
 
-from benchmarks.callers import SHORT, prompt, work_through
+from benchmarks import trial
+from benchmarks.callers import SHORT, WARM_UP_MODEL, prompt, work_through
 from benchmarks.contenders import Client, Contender
-
-# No workload uses this model, so a call to it teaches nobody anything about those that do.
-WARM_UP_MODEL = "gemini-warm-up"
+from benchmarks.workloads import WORKLOADS
 
 
 class Jobs:
@@ -29,12 +31,21 @@ class Jobs:
         self._prompts: list[str] = []
 
     def build(self, contender: list[Any], models: list[str]) -> None:
-        _, module, _, options = Contender(*contender)
+        _, _, module, _, options = Contender(*contender)
         build = import_module(f"benchmarks.contenders.{module}").build
         # Every contender leaves some of its imports until its first call.
         self._loop.run(build([WARM_UP_MODEL]).acall(prompt(0)))
         self._clients.append(build(models, **dict(options)))
         gc.collect()
+
+    def trial(self, key: str, contender: list[Any], seed: int) -> dict[str, Any]:
+        """In a fork, so that runs share their imports and nothing that a contender has learned."""
+        # Whoever draws jitter from the system has to follow the seed as well.
+        random.SystemRandom.random = lambda _: random.random()
+        who = Contender(*contender)
+        import_module(f"benchmarks.contenders.{who.module}")
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as fork:
+            return fork.submit(_trial, key, who, seed).result()
 
     def write_prompts(self, numbers: list[int], tokens: int = SHORT) -> None:
         self._prompts = [prompt(number, tokens) for number in numbers]
@@ -65,6 +76,10 @@ class Jobs:
 
     def resident_bytes(self) -> int:
         return 1024 * int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(os.getpid())]))
+
+
+def _trial(key: str, contender: Contender, seed: int) -> dict[str, Any]:
+    return asdict(trial.run(WORKLOADS[key], contender, seed))
 
 
 def _time(client: Client, text: str) -> float:

@@ -14,6 +14,8 @@ class Client(NamedTuple):
 
 
 class Contender(NamedTuple):
+    key: str
+    """Its name on the command line."""
     label: str
     module: str
     venv: str
@@ -21,18 +23,26 @@ class Contender(NamedTuple):
     """Keywords for `build`."""
 
 
-OURS_LANGCHAIN = Contender("gemini-quota in LangChain", "ours_langchain", ".venv")
-OURS_LLAMAINDEX = Contender("gemini-quota in LlamaIndex", "ours_llamaindex", ".venv")
-STOCK_LANGCHAIN = Contender("Stock LangChain", "stock_langchain", ".venv")
-STOCK_LLAMAINDEX = Contender("Stock LlamaIndex", "stock_llamaindex", ".venv")
-BARE_GUARD = Contender("The guard alone", "bare_guard", ".venv")
-TUNED_LANGCHAIN = Contender("LangChain, tuned by hand", "tuned_langchain", ".venv-langchain")
-PYDANTIC_AI = Contender("pydantic-ai", "pydantic_agent", ".venv-pydantic-ai")
-LITELLM = Contender("LiteLLM Router", "litellm_router", ".venv-litellm")
+OURS_LANGCHAIN = Contender("langchain", "gemini-quota in LangChain", "ours_langchain", ".venv")
+OURS_LLAMAINDEX = Contender("llamaindex", "gemini-quota in LlamaIndex", "ours_llamaindex", ".venv")
+STOCK_LANGCHAIN = Contender("stock", "Stock LangChain", "stock_langchain", ".venv")
+STOCK_LLAMAINDEX = Contender("stock-llama", "Stock LlamaIndex", "stock_llamaindex", ".venv")
+BARE_GUARD = Contender("bare", "The guard alone", "bare_guard", ".venv")
+TUNED_LANGCHAIN = Contender(
+    "tuned", "LangChain, tuned by hand", "tuned_langchain", ".venv-langchain"
+)
+PYDANTIC_AI = Contender("pydantic-ai", "pydantic-ai", "pydantic_agent", ".venv-pydantic-ai")
+LITELLM = Contender("litellm", "LiteLLM Router", "litellm_router", ".venv-litellm")
 LITELLM_QUEUE = LITELLM._replace(label="LiteLLM Router with its queue")
+IDEAL = Contender("ideal", "An ideal queue, calculated", "", ".venv")
 
 OURS = (OURS_LANGCHAIN, OURS_LLAMAINDEX)
 PEERS = (TUNED_LANGCHAIN, PYDANTIC_AI, LITELLM, LITELLM_QUEUE)
+BY_KEY = {
+    contender.key: contender
+    for contender in (*OURS, BARE_GUARD, STOCK_LANGCHAIN, STOCK_LLAMAINDEX, *PEERS, IDEAL)
+    if contender is not LITELLM_QUEUE
+}
 PAIRS = {
     "LangChain": (STOCK_LANGCHAIN, OURS_LANGCHAIN),
     "LlamaIndex": (STOCK_LLAMAINDEX, OURS_LLAMAINDEX),
@@ -41,5 +51,5 @@ PAIRS = {
 
 def limiter(rpm: int) -> Contender:
     return TUNED_LANGCHAIN._replace(
-        label="LangChain's limiter, told the limit", options=(("rpm", rpm),)
+        key="limiter", label="LangChain's limiter, told the limit", options=(("rpm", rpm),)
     )

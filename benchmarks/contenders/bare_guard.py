@@ -1,8 +1,12 @@
 """The guard with no framework and no HTTP, so that nearly all of a call's cost is its own."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Generator
 from contextlib import closing
 from typing import Any
+
+# The first refusal would load it otherwise, anew in each forked run.
+import google.genai.errors  # noqa: F401
 
 from benchmarks.contenders import Client
 from gemini_quota import QuotaGuard
@@ -42,6 +46,8 @@ class _Direct(Unary[Answer], Streaming[Answer]):
                     self._clock.sleep(step, Bell())
 
     async def aopen(self, attempt: Attempt, stream: bool = True) -> AsyncGenerator[Answer, None]:
+        # As over a socket, other callers get to send before even an instant refusal is back.
+        await asyncio.sleep(0)
         with closing(self._play(attempt, stream)) as steps:
             for step in steps:
                 if isinstance(step, dict):

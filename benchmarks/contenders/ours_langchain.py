@@ -1,7 +1,8 @@
 from benchmarks.contenders import Client
+from gemini_quota import QuotaGuard
 from langchain_gemini_quota import QuotaAwareChatModel
 
 
-def build(models: list[str]) -> Client:
-    llm = QuotaAwareChatModel(models=models)
-    return Client(llm.invoke, llm.ainvoke)
+def build(models: list[str], guard: QuotaGuard | None = None) -> Client:
+    llm = QuotaAwareChatModel(models=models, guard=guard)
+    return Client(llm.invoke, llm.ainvoke, astream=llm.astream)

@@ -1,4 +1,5 @@
 import os
+from collections.abc import AsyncIterator
 
 from pydantic_ai import Agent
 from pydantic_ai.capabilities import ModelFallback, RetryOnModelErrors
@@ -8,16 +9,26 @@ from pydantic_ai.providers.google import GoogleProvider
 from benchmarks.contenders import Client
 
 
-def build(models: list[str]) -> Client:
+def build(models: list[str], retry_soon: bool = False) -> Client:
     provider = GoogleProvider(base_url=os.environ["GOOGLE_GEMINI_BASE_URL"])
     first, *rest = (GoogleModel(model, provider=provider) for model in models)
     # These wait as long as Gemini's RetryInfo says. The retrying transport reads only the
     # Retry-After header, which generateContent does not send.
-    waits = {"initial_delay": 10, "max_delay": 60}
-    remedy = (
-        ModelFallback(*rest, passes=20, **waits)
-        if rest
-        else RetryOnModelErrors(max_attempts=100, **waits)
-    )
-    agent = Agent(first, capabilities=[remedy])
-    return Client(agent.run_sync, agent.run, lambda result: result.output)
+    waits = {"initial_delay": 1 if retry_soon else 10, "max_delay": 30 if retry_soon else 60}
+    if not rest:
+        remedies = [RetryOnModelErrors(max_attempts=100, **waits)]
+    elif retry_soon:
+        remedies = [
+            RetryOnModelErrors(max_attempts=4, **waits),
+            ModelFallback(*rest, passes=5, **waits),
+        ]
+    else:
+        remedies = [ModelFallback(*rest, passes=20, **waits)]
+    agent = Agent(first, capabilities=remedies)
+
+    async def astream(prompt: str) -> AsyncIterator[str]:
+        async with agent.run_stream(prompt) as result:
+            async for text in result.stream_text(delta=True, debounce_by=None):
+                yield text
+
+    return Client(agent.run_sync, agent.run, lambda result: result.output, astream)

@@ -5,4 +5,4 @@ from benchmarks.contenders import Client
 
 def build(models: list[str]) -> Client:
     llm = ChatGoogleGenerativeAI(model=models[0])
-    return Client(llm.invoke, llm.ainvoke)
+    return Client(llm.invoke, llm.ainvoke, astream=llm.astream)

@@ -3,16 +3,25 @@ from langchain_google_genai import ChatGoogleGenerativeAI
 
 from benchmarks.contenders import Client
 
+_SOON = {"initial": 0.5, "jitter": 0.5, "max": 30}
+# It cannot read the server's delay. Waits of 10, 20 and 30 s just outlast a minute.
+_LATE = {"initial": 10, "max": 30}
 
-def build(models: list[str], rpm: int | None = None) -> Client:
+
+def build(models: list[str], rpm: int | None = None, retry_soon: bool = False) -> Client:
     limiter = InMemoryRateLimiter(requests_per_second=rpm / 60) if rpm else None
     # By default each model would send six requests before the next one got its turn.
-    first, *rest = (
+    llms = [
         ChatGoogleGenerativeAI(model=model, max_retries=1, rate_limiter=limiter) for model in models
-    )
-    chain = (first.with_fallbacks(rest) if rest else first).with_retry(
-        # It cannot read the server's delay. Waits of 10, 20 and 30 s just outlast a minute.
-        exponential_jitter_params={"initial": 10, "max": 30},
-        stop_after_attempt=20,
-    )
-    return Client(chain.invoke, chain.ainvoke)
+    ]
+    if retry_soon:
+        tries = [*[4] * (len(llms) - 1), 20]
+        llms = [
+            llm.with_retry(exponential_jitter_params=_SOON, stop_after_attempt=most)
+            for llm, most in zip(llms, tries, strict=True)
+        ]
+    first, *rest = llms
+    chain = first.with_fallbacks(rest) if rest else first
+    if not retry_soon:
+        chain = chain.with_retry(exponential_jitter_params=_LATE, stop_after_attempt=20)
+    return Client(chain.invoke, chain.ainvoke, astream=chain.astream)

@@ -58,6 +58,20 @@ def test_json_reports_a_models_own_quota_and_the_spend_limit():
         assert kinds == ["zero_quota", None, "spend_rate"]
 
 
+def test_conditions_apply_to_every_model():
+    with running("--json", "--conditions", "bare_429=1, failures_count=True") as lines:
+        url = json.loads(next(lines))["url"]
+        refusal(genai.Client(api_key="key", http_options={"base_url": url}))
+        assert json.loads(next(lines))["kind"] == "unknown_429"
+
+
+@pytest.mark.parametrize("conditions", ["overload=0.3", "overloaded", "overloaded=30%"])
+def test_malformed_conditions_show_the_form(conditions):
+    result = CliRunner().invoke(simulate, ["--conditions", conditions])
+    assert result.exit_code == 2
+    assert "overloaded=0.3,concurrency=30" in result.output
+
+
 def test_requests_are_reported_and_not_kept():
     reported = []
     with Standalone(reported.append, port=0) as gemini:

@@ -3,13 +3,14 @@
 import json
 import time
 from contextlib import ExitStack, suppress
+from dataclasses import fields
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import click
 
 if TYPE_CHECKING:
-    from gemini_quota.testing import Request
+    from gemini_quota.testing import Conditions, Request
 
 _COUNT = click.IntRange(min=0)
 
@@ -43,6 +44,14 @@ _COUNT = click.IntRange(min=0)
     metavar="SECONDS",
     help="Time taken by each answer.",
 )
+@click.option(
+    "--conditions",
+    is_flag=False,
+    flag_value="",
+    metavar="[FIELDS]",
+    help="Production's latency, and any failures, as in overloaded=0.3,concurrency=30.",
+)
+@click.option("--seed", type=int, default=0, help="For the chances in --conditions.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 def simulate(
     port: int,
@@ -50,6 +59,8 @@ def simulate(
     spend: int | None,
     spend_window: float,
     latency: float,
+    conditions: str | None,
+    seed: int,
     as_json: bool,
     **limits: Any,
 ) -> None:
@@ -62,7 +73,7 @@ def simulate(
     from gemini_quota.testing._standalone import Standalone
 
     describe = _as_json if as_json else _as_line
-    gemini = Standalone(lambda request: click.echo(describe(request)), port)
+    gemini = Standalone(lambda request: click.echo(describe(request)), port, seed)
     with ExitStack() as running, suppress(KeyboardInterrupt):
         try:
             gemini.quotas["*"] = Quota(**limits)
@@ -70,6 +81,8 @@ def simulate(
                 gemini.quotas[model] = Quota(**limits | own)
             gemini.spend = None if spend is None else Spend(tokens=spend, window=spend_window)
             gemini.latency = latency
+            if conditions is not None:
+                gemini.conditions["*"] = _parse_conditions(conditions)
             running.enter_context(gemini)
         except ValueError as error:
             raise click.UsageError(str(error)) from None
@@ -101,6 +114,21 @@ def _parse_quota(option: str) -> tuple[str, dict[str, Any]]:
     return model, limits
 
 
+def _parse_conditions(option: str) -> "Conditions":
+    from gemini_quota.testing import Conditions
+
+    settings = (setting.partition("=") for setting in option.split(",") if setting.strip())
+    try:
+        values = {name.strip(): json.loads(value.lower()) for name, _, value in settings}
+        return Conditions(**values)
+    except (TypeError, json.JSONDecodeError):
+        names = ", ".join(field.name for field in fields(Conditions))
+        raise ValueError(
+            f"--conditions takes any of {names}, as in overloaded=0.3,concurrency=30; "
+            f"got {option!r}."
+        ) from None
+
+
 def _as_json(request: "Request") -> str:
     names = ("model", "method", "status", "kind", "input_tokens", "output_tokens")
     moment = datetime.fromtimestamp(request.time, UTC).isoformat(timespec="milliseconds")
@@ -110,4 +138,5 @@ def _as_json(request: "Request") -> str:
 def _as_line(request: "Request") -> str:
     moment = datetime.fromtimestamp(request.time, UTC).astimezone()
     outcome = request.kind or f"{request.input_tokens:,} tokens in, {request.output_tokens:,} out"
+    outcome = "hangs" if request.hung else outcome
     return f"{moment:%H:%M:%S}  {request.status}  {request.model}  {request.method}  {outcome}"

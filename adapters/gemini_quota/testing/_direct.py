@@ -1,19 +1,15 @@
-"""A way in without a socket, for driving the guard alone at thousands of calls a second."""
+"""A way in without a socket, for driving the guard alone through hours of traffic."""
 
 import json
 from collections.abc import Iterator
 
 from gemini_quota.testing._fake import FakeGemini
 from gemini_quota.testing._request import Json, Request
+from gemini_quota.testing._response import Response
 
 
-def play(
-    gemini: FakeGemini, model: str, body: Json, *, stream: bool, timeout: float
-) -> Iterator[float | Json]:
-    """Yields each answer or chunk, and the seconds that the caller must sleep in between.
-
-    Raises what the SDK would. `timeout` bounds each silence. The simulator need not be running.
-    """
+def send(gemini: FakeGemini, model: str, body: Json, *, stream: bool) -> Response:
+    """The simulator need not be running."""
     method = "streamGenerateContent" if stream else "generateContent"
     request = Request(
         time=gemini._gate.clock.now(),
@@ -24,7 +20,17 @@ def play(
         headers={},
         key=gemini.api_key,
     )
-    response = gemini._serve(request)
+    return gemini._serve(request)
+
+
+def play(
+    gemini: FakeGemini, model: str, body: Json, *, stream: bool, timeout: float
+) -> Iterator[float | Json]:
+    """Yields each answer or chunk, and the seconds that the caller must sleep in between.
+
+    Raises what the SDK would. `timeout` bounds each silence.
+    """
+    response = send(gemini, model, body, stream=stream)
     try:
         for frame in (response.delay + response.wait, *response.frames):
             if isinstance(frame, bytes):

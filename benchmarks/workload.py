@@ -1,0 +1,80 @@
+"""What a workload is made of: streams of calls, and the Gemini that they meet."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any, NamedTuple
+
+from gemini_quota.testing import Conditions, Quota, Spend
+
+PRO, FLASH, LITE = CHAIN = ("gemini-pro-latest", "gemini-flash-latest", "gemini-flash-lite-latest")
+
+
+class Arrival(NamedTuple):
+    second: float
+    tokens: int
+
+
+Arrivals = Callable[[Random], list[Arrival]]
+"""In order of time. Any such function will do, such as one that reads a trace."""
+
+
+def at_random(a_minute: float, *, minutes: float, tokens: int) -> Arrivals:
+    def draw(dice: Random) -> list[Arrival]:
+        arrivals, second = [], 0.0
+        while (second := second + dice.expovariate(a_minute / 60)) < 60 * minutes:
+            arrivals.append(Arrival(second, tokens))
+        return arrivals
+
+    return draw
+
+
+def every(seconds: float, *, calls: int, tokens: int) -> Arrivals:
+    return lambda _: [Arrival(seconds * number, tokens) for number in range(calls)]
+
+
+def at_once(calls: int, *, tokens: int) -> Arrivals:
+    return every(0, calls=calls, tokens=tokens)
+
+
+@dataclass(frozen=True)
+class Traffic:
+    name: str
+    arrivals: Arrivals
+    callers: int | None = None
+    """Makes it a job: this many callers, each taking the next prompt when done with its last."""
+    streamed: bool = False
+    guard: Callable[[], Any] | None = None
+    """Makes our guard for these calls, where it is not the default one. Peers never call it."""
+    measured_from: float = 0
+    """Calls that arrive before this second are made, but not scored."""
+
+
+class Outage(NamedTuple):
+    model: str
+    start: float = 0
+    seconds: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Workload:
+    key: str
+    """Its name on the command line."""
+    name: str
+    description: str
+    traffic: tuple[Traffic, ...]
+    models: tuple[str, ...] = (FLASH,)
+    quotas: dict[str, Quota] = field(default_factory=dict)
+    spend: Spend | None = None
+    conditions: dict[str, Conditions] = field(default_factory=lambda: {"*": Conditions()})
+    latency: float = 0
+    outage: Outage | None = None
+    rival: Arrivals | None = None
+    """Another client's requests to the first model. They share the quota and are not scored."""
+    retry_soon: bool = False
+    """Tells the peers that failures pass in seconds. Otherwise they fall back, or wait long."""
+    ideal_answer: float | None = None
+    """Seconds that every answer takes, where an ideal queue is to be worked out."""
+
+    def arrivals(self, seed: int) -> list[list[Arrival]]:
+        return [traffic.arrivals(Random(f"{seed} {traffic.name}")) for traffic in self.traffic]
