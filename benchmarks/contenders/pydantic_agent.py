@@ -1,6 +1,7 @@
 import os
 from collections.abc import AsyncIterator
 
+from httpx2 import AsyncClient, Limits
 from pydantic_ai import Agent
 from pydantic_ai.capabilities import ModelFallback, RetryOnModelErrors
 from pydantic_ai.models.google import GoogleModel
@@ -10,7 +11,9 @@ from benchmarks.contenders import Client
 
 
 def build(models: list[str], retry_soon: bool = False) -> Client:
-    provider = GoogleProvider(base_url=os.environ["GOOGLE_GEMINI_BASE_URL"])
+    # A client of the provider's own is closed when a fallback ends, under the other callers.
+    client = AsyncClient(timeout=600, limits=Limits(max_connections=1_000))
+    provider = GoogleProvider(base_url=os.environ["GOOGLE_GEMINI_BASE_URL"], http_client=client)
     first, *rest = (GoogleModel(model, provider=provider) for model in models)
     # These wait as long as Gemini's RetryInfo says. The retrying transport reads only the
     # Retry-After header, which generateContent does not send.
