@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
+from gemini_quota._call.options import DEFAULT_MAX_WAIT, Options
 from gemini_quota._call.policy import Hook, Policy, tracked
 from gemini_quota._pool.status import ModelStatus, describe
 from gemini_quota._runtime.clock import WALL_CLOCK, Clock
@@ -37,7 +38,7 @@ class QuotaGuard:
     def __init__(
         self,
         *,
-        max_wait: float = 120,
+        max_wait: float = DEFAULT_MAX_WAIT,
         fallback_after: float | None = None,
         wait_for_reset: bool = False,
         limits: Mapping[str, Limits] | None = None,
@@ -47,7 +48,7 @@ class QuotaGuard:
         on_event: Hook | Sequence[Hook] | None = None,
         clock: Clock | None = None,
     ) -> None:
-        require_number("max_wait", max_wait, least=0, example=120)
+        require_number("max_wait", max_wait, least=0, example=130)
         if fallback_after is not None:
             require_number("fallback_after", fallback_after, least=0, example=5)
         if not isinstance(shrink, Shrink | bool):
@@ -57,14 +58,17 @@ class QuotaGuard:
         if clock is not None and not isinstance(clock, Clock):
             raise TypeError("clock must be a gemini_quota.testing.VirtualClock.")
         self._store_argument = store
-        self._policy = Policy(
+        options = Options(
             max_wait=max_wait,
             fallback_after=fallback_after,
             wait_for_reset=wait_for_reset,
             limits=_checked_limits({} if limits is None else limits),
             shrink=Shrink() if shrink is True else shrink or None,
+        )
+        self._policy = Policy(
+            options,
             store=open_store(store, clock or WALL_CLOCK),
-            pool=pool,
+            pool_name=pool,
             hooks=_checked_hooks(on_event),
             clock=clock or WALL_CLOCK,
         )
@@ -85,8 +89,8 @@ class QuotaGuard:
         Raises `ConnectionError` if a shared store cannot be read.
         """
         policy = self._policy
-        for own in list(policy.recent_pools):
-            policy.ledger(own).read()
+        for own in policy.recent_pools:
+            policy.pool(own).ledger.read()
         states = policy.store.snapshot()
         now = policy.clock.now() + policy.store.skew
         names = sorted(name for name in states if pool in (None, name))
@@ -101,13 +105,14 @@ class QuotaGuard:
         pools = {*policy.store.snapshot(), *policy.recent_pools} if pool is None else {pool}
         policy.store.clear(pool)
         for name in pools:
-            policy.ledger(name).forget()
+            policy.pool(name).forget()
 
     def __repr__(self) -> str:
         policy = self._policy
         return (
-            f"QuotaGuard(max_wait={policy.max_wait}, fallback_after={policy.fallback_after}, "
-            f"pool={policy.pool!r}, store={policy.store!r})"
+            f"QuotaGuard(max_wait={policy.options.max_wait}, "
+            f"fallback_after={policy.options.fallback_after}, "
+            f"pool={policy.pool_name!r}, store={policy.store!r})"
         )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -117,13 +122,13 @@ class QuotaGuard:
         policy = self._policy
         rebuild = functools.partial(
             type(self),
-            max_wait=policy.max_wait,
-            fallback_after=policy.fallback_after,
-            wait_for_reset=policy.wait_for_reset,
-            limits=policy.limits,
-            shrink=policy.shrink or False,
+            max_wait=policy.options.max_wait,
+            fallback_after=policy.options.fallback_after,
+            wait_for_reset=policy.options.wait_for_reset,
+            limits=policy.options.limits,
+            shrink=policy.options.shrink or False,
             store=self._store_argument,
-            pool=policy.pool,
+            pool=policy.pool_name,
             on_event=policy.hooks,
             clock=None if policy.clock is WALL_CLOCK else policy.clock,
         )

@@ -1,6 +1,7 @@
 import pytest
 
 from gemini_quota import QuotaGuard
+from tests import traffic
 from tests.frameworks import LangChain, LlamaIndex
 from tests.names import FLASH, PRO
 
@@ -18,3 +19,9 @@ def app(framework, gemini, clock):
         return framework(QuotaGuard(clock=clock, **options), list(models), **settings or {})
 
     return make
+
+
+@pytest.fixture
+def project(clean_environment):
+    with traffic.project() as project:
+        yield project

@@ -2,9 +2,10 @@
 
 import pytest
 
-from gemini_quota._ledger.admission import TRANSIT, Ask, Hold, Ticket, admit
+from gemini_quota._ledger.admission import admit
 from gemini_quota._ledger.pace import Pace
-from gemini_quota._ledger.state import ModelState, PoolState
+from gemini_quota._ledger.permit import Ask, Hold, Permit
+from gemini_quota._ledger.state import TRANSIT, ModelState, PoolState
 from gemini_quota._ledger.window import Bucket, Load
 from tests.names import FLASH
 
@@ -31,12 +32,12 @@ def test_a_test_of_the_limit_cannot_cost_an_earlier_call_its_minute(measure, req
     _, once_it_has_arrived = admit(state, Ask(FLASH, ONE), NOW + TRANSIT)
     assert isinstance(at_once, Hold)
     assert at_once.recheck == TRANSIT
-    assert isinstance(once_it_has_arrived, Ticket)
+    assert isinstance(once_it_has_arrived, Permit)
     assert measure in once_it_has_arrived.beyond
 
 
 def test_steady_traffic_does_not_put_off_a_test_for_ever():
     passed = tuple(Bucket(NOW - ago, ONE.times(10)) for ago in range(59, -1, -1))
     _, admission = admit(full_window("requests", 601, passed), Ask(FLASH, ONE), NOW)
-    assert isinstance(admission, Ticket)
+    assert isinstance(admission, Permit)
     assert admission.beyond == {"requests": 601}

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from gemini_quota import Limits, QuotaError, QuotaGuard
-from gemini_quota._pool import wait_queue as lobby
+from gemini_quota._pool import wait_queue
 from gemini_quota.testing import Failure, Reply
 from tests.frameworks import LangChain, LlamaIndex
 from tests.names import FLASH, PRO, wire
@@ -93,20 +93,6 @@ async def test_a_sync_call_in_the_loop_does_not_wait_for_the_tasks_that_it_block
     assert llm.ask()["model"] == (await task)["model"] == PRO
 
 
-async def test_unexplained_refusals_halve_concurrency_until_a_success(app, gemini, guard):
-    llm = app([PRO])
-    gemini.script(*[Failure("unknown_429")] * 3, *[Reply(silence=1)] * 8)
-    impatient = app([PRO], max_wait=0)
-    for _ in range(3):
-        with pytest.raises(QuotaError):
-            await impatient.aask()
-    with guard.track() as throttled:
-        await asyncio.gather(*(llm.aask() for _ in range(4)))
-    with guard.track() as recovered:
-        await asyncio.gather(*(llm.aask() for _ in range(4)))
-    assert (waits(throttled), waits(recovered)) == (3, 0)
-
-
 def test_frameworks_and_guards_share_what_one_of_them_learns(gemini, clock):
     gemini.script(Failure("daily_quota"))
     LangChain(QuotaGuard(clock=clock)).ask()
@@ -115,7 +101,7 @@ def test_frameworks_and_guards_share_what_one_of_them_learns(gemini, clock):
 
 
 def test_a_task_left_on_a_stopped_loop_does_not_hold_up_the_line(framework, gemini, monkeypatch):
-    monkeypatch.setattr(lobby, "_OVERSLEPT", 0.2)
+    monkeypatch.setattr(wait_queue, "OVERSLEPT", 0.2)
     guard = QuotaGuard(max_wait=30)
     llm = framework(guard, [PRO])
     gemini.script(Failure("rate_limit", retry_after=1.5))
@@ -132,7 +118,7 @@ def test_a_task_left_on_a_stopped_loop_does_not_hold_up_the_line(framework, gemi
 def test_a_probe_that_proves_nothing_hands_over_at_once(app, gemini, clock, kind):
     llm = app()
     gemini.outage(PRO, seconds=30, kind=kind)
-    llm.ask_all("ab", 1)
+    llm.ask()
     clock.advance(31)
     gemini.script(Failure("bad_request"))
     with pytest.raises(Exception, match="INVALID_ARGUMENT"):

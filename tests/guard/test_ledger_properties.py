@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gemini_quota import Diagnosis, Kind
-from gemini_quota._ledger.admission import Ask, Hold, Ticket, admit
+from gemini_quota._ledger.admission import admit
 from gemini_quota._ledger.outcomes import Answer, Refusal, abandoned, answered, refused
+from gemini_quota._ledger.permit import Ask, Hold, Permit
 from gemini_quota._ledger.remedy import HOUR, REMEDIES, Action
 from gemini_quota._ledger.state import NEW_POOL
 from gemini_quota._ledger.window import Load
@@ -36,15 +37,19 @@ def play(steps, declared):
     state, now = NEW_POOL, START
     for serial, (delay, model, tokens, outcome) in enumerate(steps):
         now += delay
-        state, admission = admit(state, Ask(model, Load(1, tokens), declared, 1, now, "p"), now)
-        if not isinstance(admission, Ticket) or outcome == "lose":
+        state, admission = admit(
+            state, Ask(model, Load(1, tokens), declared, line="p", arrived=now), now
+        )
+        if not isinstance(admission, Permit) or outcome == "lose":
             pass
         elif outcome == "answer":
-            state, _ = answered(state, Answer(admission, now, admission.load), now)
+            state = answered(state, Answer(admission, now, tokens), now)
         elif outcome == "abandon":
-            state = abandoned(state, admission, now)
+            state = abandoned(state, admission, now, counted=False)
         else:
-            state, _ = refused(state, Refusal(admission, outcome, str(serial), 0, 0.5, 2), now)
+            state, _ = refused(
+                state, Refusal(admission, outcome, 0.5, serial % 2 == 0, most_pressure=2), now
+            )
         yield state, now, admission
 
 
@@ -59,7 +64,7 @@ def test_no_hold_spins_and_none_goes_an_hour_without_a_probe(steps):
     for state, now, admission in play(steps, {}):
         if isinstance(admission, Hold):
             assert 0 < admission.recheck <= HOUR
-        assert isinstance(admit(state, Ask("a", Load(1, 1)), now + HOUR + 1)[1], Ticket)
+        assert isinstance(admit(state, Ask("a", Load(1, 1)), now + HOUR + 1)[1], Permit)
         assert state.pressure(now) <= 2
 
 
@@ -68,10 +73,10 @@ def test_a_declared_limit_is_never_exceeded_by_requests_that_may_have_counted(st
     steps = [step for step in steps if not isinstance(step[3], Diagnosis)]
     played = zip(steps, play(steps, {"requests": 3}), strict=True)
     sent = [
-        t for (*_, outcome), (_, _, t) in played if isinstance(t, Ticket) and outcome != "abandon"
+        t for (*_, outcome), (_, _, t) in played if isinstance(t, Permit) and outcome != "abandon"
     ]
-    for ticket in sent:
-        minute = [t for t in sent if t.model == ticket.model and 0 <= ticket.sent - t.sent < 60]
+    for permit in sent:
+        minute = [t for t in sent if t.model == permit.model and 0 <= permit.sent - t.sent < 60]
         assert len(minute) <= 3
 
 

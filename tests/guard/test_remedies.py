@@ -252,49 +252,49 @@ class TestSpendRate:
         assert gemini.requests[0].body == gemini.requests[1].body
 
 
-@pytest.mark.parametrize("kind", ["overloaded", "capacity", "network"])
+@pytest.mark.parametrize("kind", ["overloaded", "capacity", "network", "unknown_429"])
 class TestOutages:
-    def test_one_call_backs_off_three_times_and_moves_on(self, app, gemini, kind):
+    def test_one_call_tries_six_times_and_moves_on(self, app, gemini, kind):
         gemini.outage(PRO, kind=kind)
         assert app().ask()["model"] == FLASH
-        assert wire(gemini) == [(PRO, kind)] * 4 + [(FLASH, None)]
-        assert gaps(gemini.requests) == pytest.approx([2, 4, 8, 0], rel=0.11)
+        assert wire(gemini) == [(PRO, kind)] * 6 + [(FLASH, None)]
+        assert gaps(gemini.requests) == pytest.approx([0.25, 0.5, 1, 2, 4, 0], rel=0.11)
 
-    def test_with_nothing_left_it_raises_a_quota_error(self, app, gemini, kind):
+    def test_the_last_model_gets_six_tries_although_it_is_known_to_be_down(self, app, gemini, kind):
         gemini.outage(PRO, kind=kind)
-        with pytest.raises(QuotaError) as raised:
-            app([PRO]).ask()
-        assert (raised.value.diagnosis.kind, raised.value.attempts) == (kind, 4)
+        for _ in range(2):
+            with pytest.raises(QuotaError) as raised:
+                app([PRO], max_wait=10).ask()
+            assert raised.value.diagnosis.kind == kind
+            assert raised.value.attempts >= 6
 
-    def test_several_calls_failing_wake_the_sleepers_and_all_move_on(
-        self, app, gemini, clock, kind
-    ):
+    def test_with_nothing_else_a_call_outlasts_an_outage_within_its_wait(self, app, gemini, kind):
+        gemini.outage(PRO, seconds=100, kind=kind)
+        assert app([PRO]).ask()["waited"] < 117
+        assert len(gemini.refused) <= 14
+
+    def test_several_calls_failing_close_the_model_and_all_move_on(self, app, gemini, clock, kind):
         gemini.outage(PRO, kind=kind)
         reports = app().ask_all(map(str, range(40)), 8)
         assert {report["model"] for report in reports} == {FLASH}
-        assert len(gemini.refused) <= 16
-        assert clock.elapsed < 14
+        assert len(gemini.refused) <= 30
+        assert clock.elapsed < 5
 
-    def test_it_is_probed_every_thirty_seconds(self, app, gemini, clock, kind):
-        gemini.outage(PRO, kind=kind)
+    def test_a_quarter_of_an_hour_down_costs_less_than_a_free_day(self, app, gemini, clock, kind):
+        gemini.outage(PRO, seconds=900, kind=kind)
         llm = app()
-        llm.ask(), llm.ask()
-        assert len(gemini.refused) == 5
-        for _ in range(6):
-            clock.advance(11)
-            llm.ask()
-        assert len(gemini.refused) == 7
-        gemini.outage(PRO, seconds=0)
-        clock.advance(31)
-        assert llm.ask()["model"] == PRO
+        while llm.ask()["model"] == FLASH:
+            clock.advance(40 - clock.elapsed % 40)
+        assert len(gemini.refused) <= 15
+        assert clock.elapsed <= 900 + 160
 
 
 @pytest.mark.parametrize(("clean_ones", "next_model"), [(0, FLASH), (1, PRO)])
-def test_streams_that_break_off_three_times_in_a_row_are_an_outage(
+def test_streams_that_break_off_six_times_in_a_row_are_an_outage(
     app, gemini, clean_ones, next_model
 ):
     llm = app()
-    for _ in range(3):
+    for _ in range(6):
         for _ in range(clean_ones):
             llm.stream("Hello")
         gemini.script(Reply("Once upon a time", then=Failure("overloaded")))
@@ -312,37 +312,12 @@ def test_a_400_that_our_setting_did_not_cause_teaches_nothing(app, gemini):
     assert "thinking" in llm.ask()["shrunk"]
 
 
-def test_silence_is_an_outage(app, framework, gemini):
-    gemini.script(Reply(silence=30))
-    assert app(settings=framework.timeout(1)).ask()["attempts"] >= 2
-
-
-def test_a_request_has_a_timeout_of_five_minutes_unless_the_user_set_one(app, framework, gemini):
-    app().ask()
-    app(settings=framework.timeout(42)).ask()
-    assert [request.headers["x-server-timeout"] for request in gemini.requests] == ["300", "42"]
-
-
 class TestUnknown429:
     def test_a_passing_one_is_retried_unchanged(self, app, gemini):
         gemini.script(Failure("unknown_429"), Failure("unknown_429", retry_after=30))
         report = app().ask(long_prompt())
         assert (report["model"], report["shrunk"]) == (PRO, None)
-        assert gaps(gemini.requests) == pytest.approx([2, 31.1], abs=0.25)
-
-    def test_one_that_outlasts_a_minute_is_skipped_for_a_time_that_doubles(
-        self, app, gemini, clock
-    ):
-        gemini.outage(PRO, kind="unknown_429")
-        llm = app()
-        report = llm.ask()
-        assert (report["model"], report["shrunk"]) == (FLASH, None)
-        assert 60 <= report["waited"] < 83
-        first = len(gemini.refused)
-        for _ in range(44):
-            clock.advance(10.001)
-            assert llm.ask()["waited"] == 0
-        assert gaps(gemini.refused[first - 1 :]) == pytest.approx([60, 120, 240], abs=1)
+        assert gaps(gemini.requests) == pytest.approx([0.25, 31.1], abs=0.25)
 
     def test_two_that_are_far_apart_are_not_one_that_lasted(self, app, gemini, clock):
         gemini.script(Failure("unknown_429"), None, Failure("unknown_429"))
@@ -359,6 +334,16 @@ class TestUnknown429:
         assert (report["model"], "input_tokens" in report["shrunk"]) == (PRO, True)
         start = gemini.refused[0]
         assert all(r.body == start.body for r in gemini.refused if r.time < start.time + 60)
+
+    def test_it_is_no_spend_limit_while_another_model_answers(self, app, gemini, clock):
+        gemini.script(*EXPENSIVE)
+        llm = app()
+        llm.ask_all("123456", 1)
+        gemini.outage(PRO, kind="unknown_429")
+        for _ in range(8):
+            report = llm.ask(long_prompt())
+            assert (report["model"], report["shrunk"]) == (FLASH, None)
+            clock.advance(50)
 
     def test_free_tier_traffic_explains_no_spend_limit(self, app, gemini):
         gemini.script(Failure("rate_limit", retry_after=1), *EXPENSIVE)

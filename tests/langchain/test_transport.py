@@ -1,8 +1,11 @@
 """Timeouts and the SDK's own retries, as the server sees them."""
 
+import asyncio
+import threading
+
 import pytest
 
-from gemini_quota.testing import Failure
+from gemini_quota.testing import Failure, Reply
 from langchain_gemini_quota import QuotaAwareEmbeddings
 from tests.langchain.parts import WAYS, ask, report
 from tests.names import EMBEDDING, PRO
@@ -40,3 +43,13 @@ async def test_servers_deadline_is_at_least_ten_seconds_and_outlasts_a_stream(ge
 def test_users_own_deadline_header_is_kept(gemini, chat):
     list(chat(PRO, additional_headers={"X-Server-Timeout": "77"}).stream("Hello"))
     assert deadline(gemini) == "77"
+
+
+async def test_async_stream_may_last_longer_than_the_timeout(gemini, chat):
+    text, hold = "A long story. " * 20, threading.Event()
+    gemini.script(Reply(text, hold=hold))
+    chunks = chat(PRO, timeout=1).astream("Hello")
+    first = await anext(chunks)
+    await asyncio.sleep(1.2)
+    hold.set()
+    assert first.text + "".join([chunk.text async for chunk in chunks]) == text

@@ -1,10 +1,13 @@
 """Timeouts and the SDK's own retries, as the server sees them."""
 
+import asyncio
+import threading
+
 import pytest
 from llama_index.embeddings.gemini_quota import QuotaAwareEmbedding
 from llama_index.llms.gemini_quota import QuotaAwareLLM
 
-from gemini_quota.testing import Failure
+from gemini_quota.testing import Failure, Reply
 from tests.llamaindex.app import PROMPT, City, collect
 from tests.names import EMBEDDING, PRO
 
@@ -33,3 +36,14 @@ async def test_one_embedding_attempt_is_one_request_with_a_valid_deadline(gemini
     with guard.track() as events:
         await collect(call("Hello"))
     assert_guard_retried_once(gemini, events, "10")
+
+
+async def test_async_stream_may_last_longer_than_the_clients_timeout(gemini, guard):
+    text, hold = "A long story. " * 20, threading.Event()
+    gemini.script(Reply(text, hold=hold))
+    llm = QuotaAwareLLM(PRO, guard=guard, http_options={"timeout": 1_000})
+    chunks = await llm.astream_complete("Hello")
+    first = await anext(chunks)
+    await asyncio.sleep(1.2)
+    hold.set()
+    assert first.delta + "".join([chunk.delta async for chunk in chunks]) == text

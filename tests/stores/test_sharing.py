@@ -11,10 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gemini_quota import Limits, QuotaError, QuotaGuard
-from gemini_quota._ledger.admission import Ask, Hold, Ticket
+from gemini_quota._ledger.permit import Ask, Hold
 from gemini_quota._ledger.window import Load
-from gemini_quota._pool.pool import Ledger
-from gemini_quota._pool.wait_queue import Waiter
+from gemini_quota._pool.model import Grant
+from gemini_quota._pool.pool import Pool
+from gemini_quota._pool.wait_queue import LineName, Waiter
 from gemini_quota._runtime.clock import Clock
 from gemini_quota._stores import open_store
 from gemini_quota._stores.redis import RedisStore
@@ -32,10 +33,14 @@ _serials = itertools.count(1)
 
 
 def as_another_process(url):
-    """Another spelling of the URL, which gets a connection, a lobby and a memory of its own."""
+    """Another spelling of the URL, which gets a connection, a queue and a memory of its own."""
     if url.startswith("redis"):
         return f"{url}?client_name=process{next(_serials)}"
     return url.replace("/ledger/", "/ledger/" + "../ledger/" * next(_serials))
+
+
+def admit(pool, ask, arrived=0):
+    return pool.model(ask.model).admit(ask, LineName.of(ask), Waiter(arrived, ask.load))
 
 
 def test_a_process_started_later_sends_nothing_to_a_spent_model(url, monkeypatch):
@@ -105,17 +110,17 @@ def test_new_calls_stand_back_only_without_a_store_and_only_once(
 
 
 def test_a_later_call_leaves_room_for_one_that_waits_in_another_process(url, clock):
-    ours, theirs = (Ledger(open_store(as_another_process(url), clock), clock, "pool") for _ in "ab")
+    ours, theirs = (Pool(open_store(as_another_process(url), clock), clock, "pool") for _ in "ab")
 
-    def ask(ledger, tokens, arrived):
-        waiter = Waiter(1, arrived, Load(1, tokens))
-        return ledger.admit(Ask(FLASH, waiter.load, {"input_tokens": 100}), waiter)
+    def ask(pool, tokens, arrived):
+        return admit(pool, Ask(FLASH, Load(1, tokens), {"input_tokens": 100}), arrived)
 
-    assert isinstance(ask(ours, 50, clock.now()), Ticket)
-    assert isinstance(ask(theirs, 90, clock.now()), Hold)
-    assert isinstance(ask(ours, 20, clock.now() + 1), Hold)
+    assert isinstance(ask(ours, 50, clock.monotonic()), Grant)
+    assert isinstance(ask(theirs, 90, clock.monotonic()), Hold)
+    clock.advance(1)
+    assert isinstance(ask(ours, 20, clock.monotonic()), Hold)
     clock.advance(9)
-    assert isinstance(ask(ours, 20, clock.now()), Ticket)
+    assert isinstance(ask(ours, 20, clock.monotonic()), Grant)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -159,6 +164,5 @@ def test_a_call_is_one_round_trip_while_nothing_is_paced(redis_server, gemini, c
 def test_a_host_with_a_wrong_clock_keeps_the_servers_time(redis_server, monkeypatch):
     true_time = time.time
     monkeypatch.setattr("time.time", lambda: true_time() - 5_000)
-    ledger = Ledger(RedisStore(redis_server.url), Clock(), "pool")
-    ticket = ledger.admit(Ask(FLASH, Load(1, 1)), Waiter(1, 0, Load(1, 1)))
-    assert ticket.sent == pytest.approx(true_time(), abs=60)
+    pool = Pool(RedisStore(redis_server.url), Clock(), "pool")
+    assert admit(pool, Ask(FLASH, Load(1, 1))).permit.sent == pytest.approx(true_time(), abs=60)

@@ -1,116 +1,93 @@
-"""The retry loop, for a thread and for a task.
+"""The drivers, for a thread and for a task. They perform a call's effects and decide nothing."""
 
-The first turn is taken before tenacity is set up, which a call that goes well never needs.
-"""
-
-from collections.abc import Awaitable, Callable
-from typing import Any, NoReturn, TypeVar
-
-from tenacity import AsyncRetrying, RetryCallState, Retrying, retry_if_result
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from gemini_quota._call.call import Call
-from gemini_quota._call.chooser import Pause
+from gemini_quota._call.effects import Compute, R, Request, Sleep, Steps, UseStore
 from gemini_quota._call.exchange import Attempt, Reading, T, Unary
 from gemini_quota._call.policy import Policy
 from gemini_quota._runtime.threads import in_background, in_event_loop, off_loop
 
-R = TypeVar("R")
-
-# max_wait bounds every loop that waits. This bounds the rest.
-_MOST_ATTEMPTS = 1_000
+Sent = tuple[Any, Reading]
 
 
 def run(policy: Policy, exchange: Unary[T]) -> T:
-    def send(attempt: Attempt) -> tuple[T, Reading]:
-        answer = exchange.send(attempt)
-        return answer, exchange.read(answer)
+    def send(attempt: Attempt) -> Sent:
+        return (answer := exchange.send(attempt)), exchange.read(answer)
 
     call = Call(policy, exchange)
-    answer, reading = retry(call, send)
-    call.finish(reading)
-    return call.annotate(answer, reading)
+    with closing(call):
+        return drive(call, _whole(call), send)
 
 
 async def arun(policy: Policy, exchange: Unary[T]) -> T:
-    async def send(attempt: Attempt) -> tuple[T, Reading]:
-        answer = await exchange.asend(attempt)
-        return answer, exchange.read(answer)
+    async def send(attempt: Attempt) -> Sent:
+        return (answer := await exchange.asend(attempt)), exchange.read(answer)
 
     call = Call(policy, exchange)
-    answer, reading = await aretry(call, send)
-    call.finish(reading)
+    with closing(call, on_loop=True):
+        return await adrive(call, _whole(call), send)
+
+
+def _whole(call: Call[T]) -> Steps[T]:
+    answer, reading = yield from call.begin()
+    yield from call.finish(reading)
     return call.annotate(answer, reading)
 
 
-def retry(call: Call[Any], send: Callable[[Attempt], tuple[R, Reading]]) -> tuple[R, Reading]:
+@contextmanager
+def closing(call: Call[Any], *, on_loop: bool = False) -> Iterator[None]:
+    if not on_loop and in_event_loop():
+        call.go_first()
+    try:
+        yield
+    except BaseException:
+        # A task that was cancelled cannot wait.
+        in_background(on_loop and call.policy.store.shared, call.close)
+        raise
+
+
+def drive(call: Call[Any], steps: Steps[R], send: Callable[[Attempt], Sent]) -> R:
     clock = call.policy.clock
-
-    def turn() -> tuple[R, Reading] | Pause:
-        if pause := call.admit():
-            return pause
-        attempt = call.prepare()
-        try:
-            answer, reading = send(attempt)
-        except Exception as error:
-            return call.failed(error)
-        return call.answered(reading) or (answer, reading)
-
-    def sleep(seconds: float) -> None:
-        if seconds:
-            clock.sleep(seconds, call.chooser.bell)
-
-    if in_event_loop():
-        call.chooser.go_first()
+    result: object = None
     with clock.running():
-        try:
-            if isinstance(outcome := turn(), Pause):
-                sleep(outcome.seconds)
-                outcome = Retrying(sleep=sleep, **_rules(call))(turn)
-        finally:
-            call.close()
-    assert not isinstance(outcome, Pause)
-    return outcome
+        while True:
+            try:
+                effect = steps.send(result)
+            except StopIteration as done:
+                return done.value  # type: ignore[no-any-return]
+            match effect:
+                case UseStore(work) | Compute(work):
+                    result = work()
+                case Sleep(seconds, bell):
+                    clock.sleep(seconds, bell)
+                case Request(attempt):
+                    try:
+                        result = send(attempt)
+                    except Exception as error:
+                        result = error
 
 
-async def aretry(
-    call: Call[Any], send: Callable[[Attempt], Awaitable[tuple[R, Reading]]]
-) -> tuple[R, Reading]:
-    clock, shared = call.policy.clock, call.policy.store.shared
-
-    async def turn() -> tuple[R, Reading] | Pause:
-        if pause := await off_loop(shared, call.admit):
-            return pause
-        attempt = await off_loop(call.steps > 0, call.prepare)
-        try:
-            answer, reading = await send(attempt)
-        except Exception as error:
-            return await off_loop(shared, call.failed, error)
-        blocks = shared and not call.answers_locally
-        return await off_loop(blocks, call.answered, reading) or (answer, reading)
-
-    async def sleep(seconds: float) -> None:
-        if seconds:
-            await clock.asleep(seconds, call.chooser.bell)
-
+async def adrive(call: Call[Any], steps: Steps[R], send: Callable[[Attempt], Awaitable[Sent]]) -> R:
+    clock = call.policy.clock
+    result: object = None
     with clock.running():
-        try:
-            if isinstance(outcome := await turn(), Pause):
-                await sleep(outcome.seconds)
-                outcome = await AsyncRetrying(sleep=sleep, **_rules(call))(turn)
-        except BaseException:
-            in_background(shared, call.close)
-            raise
-    assert not isinstance(outcome, Pause)
-    return outcome
-
-
-def _rules(call: Call[Any]) -> dict[str, Any]:
-    def give_up(_: RetryCallState) -> NoReturn:
-        raise call.give_up()
-
-    return {
-        "retry": retry_if_result(lambda outcome: isinstance(outcome, Pause)),
-        "wait": lambda state: state.outcome.result().seconds,
-        "stop": lambda _: call.attempts >= _MOST_ATTEMPTS,
-        "retry_error_callback": give_up,
-    }
+        while True:
+            try:
+                effect = steps.send(result)
+            except StopIteration as done:
+                return done.value  # type: ignore[no-any-return]
+            match effect:
+                case UseStore(work):
+                    result = await off_loop(call.policy.store.shared, work)
+                case Compute(work):
+                    result = await off_loop(True, work)
+                case Sleep(seconds, bell):
+                    await clock.asleep(seconds, bell)
+                case Request(attempt):
+                    try:
+                        result = await send(attempt)
+                    except Exception as error:
+                        result = error

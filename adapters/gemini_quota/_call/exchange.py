@@ -20,13 +20,14 @@ PLACEHOLDER_SIGNATURE = urlsafe_b64decode("skip_thought_signature_validator")
 """Accepted by every endpoint. The SDK encodes it again, so the server sees those words."""
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Attempt:
     """How to send one request."""
 
     index: int
     """Of the model in the chain."""
     timeout: float
+    """Seconds of silence."""
     thinking: Thinking | None = None
     """`None` leaves the user's setting, here and in `max_output`."""
     max_output: int | None = None
@@ -35,7 +36,7 @@ class Attempt:
     """The turns that need the placeholder signature."""
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Reading:
     """What the guard needs to know of an answer, or of a chunk of one."""
 
@@ -58,11 +59,16 @@ class Exchange(Generic[T]):
     routes: Sequence[Route]
     turns: Sequence[Turn]
     requests = 1
+    overhead_tokens = 0
+    """The estimated size of its tool declarations and schemas."""
     shrinkable = True
     bulk = False
     """One batch of many. Its budget for waiting starts again with each batch that succeeds."""
     structured = False
     """Half an answer is worth nothing."""
+    text_output = True
+    modalities: frozenset[str] = frozenset()
+    """What it asks for besides text."""
     may_call_tools = False
     shows_thoughts = False
     has_fallback = False

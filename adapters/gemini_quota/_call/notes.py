@@ -15,6 +15,8 @@ class Notes:
     """Tokens that the server counts for each one that we estimate."""
     rejected_thinking: set[Thinking] = field(default_factory=set)
     rejects_cap: bool = False
+    slow: bool = False
+    """It has answered after more silence than the default timeout allows."""
 
     def corrected(self, estimate: int) -> int:
         return round(estimate * (self.token_ratio or 1.0))

@@ -1,16 +1,15 @@
 """Streams. Until the first content they are retried like any call; after it, never."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator
-from contextlib import aclosing, closing
 from dataclasses import replace
 from typing import ClassVar, Generic
 
 from gemini_quota._call.call import Call
-from gemini_quota._call.drive import aretry, retry
+from gemini_quota._call.drive import Sent, adrive, closing, drive
 from gemini_quota._call.exchange import Attempt, Exchange, Reading, T
 from gemini_quota._call.policy import Policy
-from gemini_quota._runtime.threads import off_loop
 
 
 class Streaming(Exchange[T], ABC):
@@ -31,19 +30,28 @@ class Streaming(Exchange[T], ABC):
 class _Progress(Generic[T]):
     """One attempt's stream so far."""
 
-    def __init__(self, call: Call[T], exchange: Streaming[T]) -> None:
-        self._call = call
+    def __init__(self, exchange: Streaming[T]) -> None:
         self._exchange = exchange
         self._texts: list[str] = []
         self._last: T | None = None
+        self._unsent: list[tuple[T, bool]] = []
+        """Each with whether it carries the report."""
         self.reading = Reading()
-        self.unsent: list[T] = []
+        self.ended = False
 
     @property
     def text(self) -> str:
         return "".join(self._texts)
 
-    def take(self, chunk: T) -> None:
+    @property
+    def begun(self) -> bool:
+        return self.ended or self.reading.has_content
+
+    def take(self, chunk: T | None) -> None:
+        """`None` is the end."""
+        if chunk is None:
+            self._end()
+            return
         old, new = self.reading, self._exchange.read(chunk)
         self._texts.append(new.text)
         self._last = chunk
@@ -56,78 +64,68 @@ class _Progress(Generic[T]):
             input_tokens=combine((old.input_tokens, new.input_tokens)),
             output_tokens=combine((old.output_tokens, new.output_tokens)),
         )
-        first_finish = new.finished and not old.finished
-        self.unsent.append(self._call.annotate(chunk, self.reading) if first_finish else chunk)
+        self._unsent.append((chunk, new.finished and not old.finished))
 
-    def end(self) -> None:
+    def flush(self, call: Call[T]) -> list[T]:
+        chunks, self._unsent = self._unsent, []
+        return [call.annotate(chunk, self.reading) if last else chunk for chunk, last in chunks]
+
+    def _end(self) -> None:
         if not self.reading.finished:
-            closers = self._exchange.unfinished(self._last)
+            self._unsent += [(chunk, True) for chunk in self._exchange.unfinished(self._last)]
             self.reading = replace(self.reading, finished=True)
-            self.unsent += [self._call.annotate(chunk, self.reading) for chunk in closers]
-
-    def flush(self) -> list[T]:
-        chunks, self.unsent = self.unsent, []
-        return chunks
+        self.ended = True
 
 
 def stream(policy: Policy, exchange: Streaming[T]) -> Generator[T, None, None]:
-    call = Call(policy, exchange, streaming=True)
-
-    def begin(attempt: Attempt) -> tuple[tuple[Generator[T, None, None], _Progress[T]], Reading]:
-        chunks, progress = exchange.open(attempt), _Progress(call, exchange)
-        for chunk in chunks:
-            progress.take(chunk)
-            if progress.reading.has_content:
-                break
-        else:
-            progress.end()
+    def begin(attempt: Attempt) -> Sent:
+        chunks, progress = exchange.open(attempt), _Progress(exchange)
+        while not progress.begun:
+            progress.take(next(chunks, None))
         return (chunks, progress), progress.reading
 
-    (chunks, progress), _ = retry(call, begin)
-    try:
-        with closing(chunks):
-            yield from progress.flush()
-            for chunk in chunks:
-                progress.take(chunk)
-                yield from progress.flush()
-        progress.end()
-        yield from progress.flush()
-    except Exception as error:
-        failure = call.interrupted(error, progress.text)
-        raise failure from failure.__cause__
-    finally:
-        call.finish(progress.reading)
+    call = Call(policy, exchange, streaming=True)
+    with closing(call):
+        (chunks, progress), _ = drive(call, call.begin(), begin)
+        failure = None
+        try:
+            yield from progress.flush(call)
+            while not progress.ended:
+                progress.take(next(chunks, None))
+                yield from progress.flush(call)
+        except Exception as error:
+            failure = error
+        finally:
+            chunks.close()
+            drive(call, call.end_stream(progress.reading, progress.text, failure), begin)
 
 
 async def astream(policy: Policy, exchange: Streaming[T]) -> AsyncGenerator[T, None]:
-    call = Call(policy, exchange, streaming=True)
-
-    async def begin(
-        attempt: Attempt,
-    ) -> tuple[tuple[AsyncGenerator[T, None], _Progress[T]], Reading]:
-        chunks, progress = exchange.aopen(attempt), _Progress(call, exchange)
-        async for chunk in chunks:
-            progress.take(chunk)
-            if progress.reading.has_content:
-                break
-        else:
-            progress.end()
+    async def begin(attempt: Attempt) -> Sent:
+        chunks, progress = exchange.aopen(attempt), _Progress(exchange)
+        while not progress.begun:
+            progress.take(await _next(chunks, attempt))
         return (chunks, progress), progress.reading
 
-    (chunks, progress), _ = await aretry(call, begin)
-    try:
-        async with aclosing(chunks):
-            for ready in progress.flush():
-                yield ready
-            async for chunk in chunks:
-                progress.take(chunk)
-                for ready in progress.flush():
+    call = Call(policy, exchange, streaming=True)
+    with closing(call, on_loop=True):
+        (chunks, progress), _ = await adrive(call, call.begin(), begin)
+        failure = None
+        try:
+            while True:
+                for ready in progress.flush(call):
                     yield ready
-        progress.end()
-        for ready in progress.flush():
-            yield ready
-    except Exception as error:
-        failure = await off_loop(policy.store.shared, call.interrupted, error, progress.text)
-        raise failure from failure.__cause__
-    finally:
-        call.finish(progress.reading)
+                if progress.ended:
+                    break
+                progress.take(await _next(chunks, call.flight.plan.attempt))
+        except Exception as error:
+            failure = error
+        finally:
+            await chunks.aclose()
+            await adrive(call, call.end_stream(progress.reading, progress.text, failure), begin)
+
+
+async def _next(chunks: AsyncGenerator[T, None], attempt: Attempt) -> T | None:
+    """On aiohttp the SDK can only time a whole stream, so we time its silences."""
+    async with asyncio.timeout(attempt.timeout):
+        return await anext(chunks, None)

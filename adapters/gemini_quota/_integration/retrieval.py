@@ -15,9 +15,9 @@ def documents_to_keep(
     """Positions in `texts`: all of them, unless this guard's pools are under pressure."""
     policy = policy_of(guard)
     pressure, pool = _pressure(policy)
-    if not (policy.shrink and (steps := policy.steps(pressure))):
+    if not (policy.options.shrink and (steps := policy.options.steps(pressure))):
         return range(len(texts))
-    kept = keep_best(texts, scores, steps=steps, shrink=policy.shrink, query=query)
+    kept = keep_best(texts, scores, steps=steps, shrink=policy.options.shrink, query=query)
     if dropped := [texts[position] for position in sorted(set(range(len(texts))) - set(kept))]:
         sent = [texts[position] for position in kept]
         REDUCTIONS.remember(sent, dropped, steps)
@@ -38,7 +38,6 @@ def _pressure(policy: Policy) -> tuple[int, str]:
     The lowest, because we cannot tell which pool will answer. A guard that no model uses and that
     names no pool takes the highest among the pools that its store has seen lately.
     """
-    own = list(policy.recent_pools) or ([policy.pool] if policy.pool else [])
-    ledgers = [policy.ledger(pool) for pool in own or policy.store.recent()]
-    pressures = [(ledger.read().pressure(ledger.now()), ledger.pool) for ledger in ledgers]
+    own = policy.recent_pools or ([policy.pool_name] if policy.pool_name else [])
+    pressures = [(policy.pool(name).pressure(), name) for name in own or policy.store.recent()]
     return min(pressures) if own else max(pressures, default=(0, ""))

@@ -9,7 +9,6 @@ from gemini_quota._ledger.window import Load, Measure, Window, after, total
 # A test that fails costs one refusal, so this keeps refusals near one in a hundred.
 _ANSWERS_BETWEEN_TESTS = 100
 _LONGEST_BETWEEN_TESTS = 15 * MINUTE
-# Below the stated limit, or with none stated, a stranger may hold the rest, and strangers leave.
 _BETWEEN_TESTS_WHEN_UNSURE = 2 * MINUTE
 
 MEMORY = 30 * MINUTE
@@ -20,6 +19,10 @@ BLUR = 2.0
 
 _LEAST_OF_ESTIMATE = 0.8
 
+# Seconds into the clock's minute over which a fixed window's last minute is forgotten. It goes
+# slowly at first, so that if the window slides after all, few requests are refused.
+_FORGET_FROM, _FORGET_BY = 0.5, 3.5
+
 
 @dataclass(frozen=True, slots=True)
 class Pace:
@@ -29,7 +32,7 @@ class Pace:
     assumed: int
     """What we take on trust where we saw less."""
     seen: int
-    """What passed in the window of the last refusal, or in a test since."""
+    """What was not refused in the window of the last refusal, or in a test since."""
     window_start: float
     refused_at: float
     answers_to_test: int = 0
@@ -44,12 +47,34 @@ class Pace:
         return self.limit < (self.stated or 0)
 
     @property
+    def unsure(self) -> bool:
+        """Another client may be using the rest of the limit, and may leave."""
+        return self.crowded or self.stated is None
+
+    @property
     def negligible(self) -> int:
         return self.limit // 20
 
+    @property
+    def fixed(self) -> bool:
+        """The server's delay ended on the clock's minute, so its window probably begins there."""
+        return not self.crowded and (self.window_start + 0.5) % MINUTE < 0.6
+
+    def counted(self, window: Window, now: float) -> Window:
+        """What of our last minute the server still counts."""
+        if not self.fixed:
+            return window
+        forgotten = min(max(now % MINUTE - _FORGET_FROM, 0) / (_FORGET_BY - _FORGET_FROM), 1) ** 2
+        return after(window, now - now % MINUTE - MINUTE * (1 - forgotten))
+
+    def longest_wait(self, now: float) -> float:
+        """Until a fixed window next has more room."""
+        if not self.fixed:
+            return MINUTE + BLUR
+        return 0.25 if now % MINUTE < _FORGET_BY else MINUTE - now % MINUTE + _FORGET_FROM
+
     def test_due(self, now: float) -> bool:
-        unsure = self.crowded or self.stated is None
-        longest = _BETWEEN_TESTS_WHEN_UNSURE if unsure else _LONGEST_BETWEEN_TESTS
+        longest = _BETWEEN_TESTS_WHEN_UNSURE if self.unsure else _LONGEST_BETWEEN_TESTS
         return self.answers_to_test == 0 or now - self.refused_at >= longest
 
     def may_test(self, window: Window, measure: Measure, size: int, now: float) -> bool:
@@ -80,25 +105,38 @@ def learn(
     *,
     stated: int | None,
     seen: int,
+    explained: bool,
     window_start: float,
     now: float,
     probe: bool,
     test: bool,
 ) -> Pace:
-    """The pace after a refusal. That of a probe or a test says nothing against the old limit."""
+    """The pace after a refusal, which our own traffic may have `explained`.
+
+    The refusal of a probe or a test says nothing against the old limit.
+    """
     if old is None or old.stated != stated:
         # The first test comes in the next window: it is how we learn that the day is spent, too.
         return Pace(stated, stated or 0, seen, window_start, now)
     half = (old.limit + 1) // 2
     assumed = min(stated or half, old.limit if probe or test else half)
+    if stated and explained:
+        assumed = stated
     answers_to_test = old.answers_to_test if probe else _ANSWERS_BETWEEN_TESTS
     return Pace(stated, assumed, seen, window_start, now, answers_to_test)
 
 
-def confirm(pace: Pace, *, size: int, sent: float, counted: float, on_top_of: int | None) -> Pace:
+def recount(pace: Pace, sent: float, change: int) -> Pace:
+    """A request that was in flight at the refusal has counted for more or less than was booked."""
+    if pace.window_start < sent <= pace.refused_at:
+        return replace(pace, seen=max(0, pace.seen + change))
+    return pace
+
+
+def confirm(pace: Pace, size: int, sent: float, on_top_of: int | None) -> Pace:
     """The pace after an answer. A test was sent `on_top_of` a full window."""
     if sent <= pace.refused_at:
-        return replace(pace, seen=pace.seen + size) if counted > pace.window_start else pace
+        return pace
     if on_top_of is None:
         return replace(pace, answers_to_test=max(0, pace.answers_to_test - 1))
     seen = max(pace.seen, on_top_of + size)

@@ -1,18 +1,18 @@
-"""The remedy for each kind of error, as data."""
+"""The remedy for each kind of error, as data. No other code tells the kinds apart."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from gemini_quota._values.diagnosis import Kind
+from gemini_quota._ledger.midnight import daily_reset
+from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Kind
 
 MINUTE = 60.0
 HOUR = 3600.0
 
-OUTAGE_RETRIES = 3
-STREAK = 3
-"""Failures in a row that make one caller's trouble everybody's."""
-_LONGEST_BACKOFF = 20.0
+STOCK_TRIES = 6
+"""What the stock LangChain model sends, whatever the error."""
 
 
 class Action(Enum):
@@ -21,39 +21,90 @@ class Action(Enum):
     WAIT = auto()
     """Queue until the ledger reopens the model."""
     BACK_OFF = auto()
-    """Sleep alone and try again: one such failure says little about other calls."""
+    """Sleep alone and try again. The model closes only when many such failures show it is down."""
     NEXT_MODEL = auto()
     RAISE = auto()
+
+
+class Strike(NamedTuple):
+    """The latest of so many refusals in a row."""
+
+    number: int
+    retry_after: float | None
+    jitter: float
+    """From 0 to 1."""
+    now: float
+
+    @property
+    def server_delay(self) -> float:
+        """The least that the server asked for."""
+        if self.retry_after is None:
+            return 0.0
+        # RetryInfo rounds down, so "0s" can mean 0.9 s.
+        rounding = 1.0 if self.retry_after == int(self.retry_after) else 0.0
+        return min(self.retry_after + rounding + 0.05 + 0.2 * self.jitter, HOUR)
+
+
+Delay = Callable[[Strike], float]
+
+
+def _growing(first: float, longest: float, factor: float = 2) -> Delay:
+    def delay(strike: Strike) -> float:
+        step = min(first * factor ** min(strike.number - 1, 10), longest)
+        return max(step * (0.9 + 0.2 * strike.jitter), strike.server_delay)
+
+    return delay
+
+
+_SOON = _growing(0.25, 16)
+_SLOWLY = _growing(2, 20)
+
+
+def _until_reset(strike: Strike) -> float:
+    return daily_reset(strike.now, strike.retry_after) - strike.now + 1 + strike.jitter
 
 
 @dataclass(frozen=True, slots=True)
 class Remedy:
     action: Action
-    closes: Literal["model", "pool"] = "model"
-    closed_for: float | None = None
-    """`None` where the error or the calendar decides."""
-    passes: bool = False
-    """It ends soon by itself, so a call with nothing else to try may wait for that."""
-    probe_gap: float = 30.0
-    """How long a silent probe keeps the next one back."""
+    scope: Literal["call", "process", "model", "pool"] = "model"
+    """Who else it holds up. `process` is the model, for this process alone."""
+    closed_for: Delay = lambda _: HOUR
+    retry_in: Delay = _SOON
+    """How long a call that backs off sleeps."""
+    refused_within: float = 2.0
+    """A probe that has not been refused after this long is being served."""
+    ends: Literal["soon", "at reset", "unknown"] = "unknown"
+    """A call with nothing else to try waits for what ends soon."""
+    teaches_pace: bool = False
+    raises_pressure: bool = False
+    may_depend_on_load: bool = False
+    may_hide: Kind | None = None
+    """What it is taken for when it lasts and our traffic would explain that."""
 
 
-# A 429 comes back at once, so a probe that is silent for a few seconds is being served.
-_WINDOW_GAP = 5.0
-_OUTAGE = Remedy(Action.BACK_OFF, closed_for=30.0, passes=True)
-_CALLERS_PROBLEM = Remedy(Action.RAISE)
+_OUTAGE = Remedy(Action.BACK_OFF, closed_for=_growing(5, 150, 3), refused_within=3.0, ends="soon")
+_NO_CAPACITY = replace(_OUTAGE, may_depend_on_load=True)
+_CALLERS_PROBLEM = Remedy(Action.RAISE, "call")
 
 REMEDIES = {
-    Kind.RATE_LIMIT: Remedy(Action.WAIT, passes=True, probe_gap=_WINDOW_GAP),
-    Kind.SPEND_RATE: Remedy(Action.WAIT, closes="pool", passes=True, probe_gap=_WINDOW_GAP),
-    Kind.DAILY_QUOTA: Remedy(Action.NEXT_MODEL),
-    Kind.ZERO_QUOTA: Remedy(Action.NEXT_MODEL, closed_for=HOUR),
-    Kind.MODEL_UNAVAILABLE: Remedy(Action.NEXT_MODEL, closed_for=HOUR),
-    Kind.BILLING: Remedy(Action.NEXT_MODEL, closes="pool", closed_for=MINUTE),
+    Kind.RATE_LIMIT: Remedy(
+        Action.WAIT,
+        closed_for=lambda strike: strike.server_delay or _SLOWLY(strike),
+        refused_within=0.5,
+        ends="soon",
+        teaches_pace=True,
+    ),
+    Kind.SPEND_RATE: Remedy(Action.WAIT, "pool", _SLOWLY, ends="soon", raises_pressure=True),
+    Kind.DAILY_QUOTA: Remedy(Action.NEXT_MODEL, closed_for=_until_reset, ends="at reset"),
+    Kind.ZERO_QUOTA: Remedy(Action.NEXT_MODEL),
+    Kind.MODEL_UNAVAILABLE: Remedy(Action.NEXT_MODEL),
+    Kind.BILLING: Remedy(Action.NEXT_MODEL, "pool", closed_for=lambda _: MINUTE),
     Kind.OVERLOADED: _OUTAGE,
-    Kind.CAPACITY: _OUTAGE,
-    Kind.NETWORK: _OUTAGE,
-    Kind.UNKNOWN_429: Remedy(Action.BACK_OFF, passes=True),
+    Kind.CAPACITY: _NO_CAPACITY,
+    # A broken network says nothing about the next host's.
+    Kind.NETWORK: replace(_OUTAGE, scope="process"),
+    Kind.UNKNOWN_429: replace(_NO_CAPACITY, may_hide=Kind.SPEND_RATE),
     Kind.CONTEXT_OVERFLOW: _CALLERS_PROBLEM,
     Kind.AUTH: _CALLERS_PROBLEM,
     Kind.BAD_REQUEST: _CALLERS_PROBLEM,
@@ -61,17 +112,10 @@ REMEDIES = {
     Kind.OTHER: _CALLERS_PROBLEM,
 }
 
-
-def server_delay(retry_after: float | None, jitter: float) -> float:
-    """The least that the server asked for. `jitter`, from 0 to 1, only ever adds."""
-    if retry_after is None:
-        return 0.0
-    # RetryInfo rounds down, so "0s" can mean 0.9 s.
-    rounding = 1.0 if retry_after == int(retry_after) else 0.0
-    return retry_after + rounding + 0.05 + 0.2 * jitter
+_BY_QUOTA_ID: dict[str | None, Remedy] = {
+    IDENTICAL_PAYLOAD: Remedy(Action.BACK_OFF, "call", retry_in=_SLOWLY, ends="soon"),
+}
 
 
-def backoff(failures: int, retry_after: float | None, jitter: float) -> float:
-    """About 2, 4, 8, 16, 20, 20… seconds, and never less than the server's delay."""
-    step = min(2.0 ** min(failures, 10), _LONGEST_BACKOFF)
-    return max(step * (0.9 + 0.2 * jitter), server_delay(retry_after, jitter))
+def remedy_for(cause: Diagnosis) -> Remedy:
+    return _BY_QUOTA_ID.get(cause.quota_id) or REMEDIES[cause.kind]

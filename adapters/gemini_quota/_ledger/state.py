@@ -1,6 +1,6 @@
 """The ledger's data. Shared stores hold exactly this, so a change here is a change of format."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from gemini_quota._ledger.pace import MEMORY, Pace
@@ -9,12 +9,13 @@ from gemini_quota._ledger.window import Load, Measure, Window, after
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 SPEND_WINDOW = 10 * MINUTE
-_STREAK_MEMORY = 2 * MINUTE
+TRANSIT = 1.0
+"""The server is taken to have counted a request within this long of its sending."""
 
 
 @dataclass(frozen=True, slots=True)
 class Closure:
-    """Why nothing is sent. It ends when a request sent after it is answered."""
+    """Why nothing is sent. It ends when a request sent after it passes."""
 
     cause: Diagnosis
     at: float
@@ -26,19 +27,18 @@ class Closure:
 
 @dataclass(frozen=True, slots=True)
 class Streak:
-    """Failures with no answer between them."""
+    """Failures in a row, which workers of version 0.1 count. An answer clears it."""
 
     kind: Kind
     began: float
     latest: float
     length: int
     only_call: str | None
-    """`None` once a second call has failed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """One process's queue, published so that later calls elsewhere leave room for it."""
+    """Calls that wait, published so that later calls elsewhere leave room for it."""
 
     first_arrival: float
     last_arrival: float
@@ -55,6 +55,14 @@ class ModelState:
     reserved: Window = ()
     claims: Mapping[str, Claim] = field(default_factory=dict)
     used_at: float = 0.0
+
+    @property
+    def window(self) -> Window:
+        """The last minute's traffic, answered or not."""
+        return tuple(sorted(self.passed + self.reserved))
+
+    def sent_after(self, moment: float) -> Window:
+        return after(self.passed, moment) + after(self.reserved, moment + TRANSIT)
 
 
 NEW_MODEL = ModelState()
@@ -77,20 +85,34 @@ class PoolState:
     def calm(self, model: str) -> bool:
         """Nobody is waiting to hear how a request to this model went."""
         entry = self.models.get(model, NEW_MODEL)
-        return not (self.closure or entry.closure or entry.streak or entry.paces or entry.reserved)
+        return not (self.closure or entry.closure or entry.paces)
 
     def current(self, model: str, now: float) -> ModelState:
         """A model's state, less what has expired."""
         entry = self.models.get(model, NEW_MODEL)
-        streak = entry.streak
         return ModelState(
             closure=unexpired(entry.closure, now),
-            streak=streak if streak and now - streak.latest < _STREAK_MEMORY else None,
+            streak=entry.streak,
             paces={m: pace for m, pace in entry.paces.items() if now - pace.refused_at < MEMORY},
             passed=after(entry.passed, now - MINUTE),
             reserved=after(entry.reserved, now - MINUTE),
             claims={who: claim for who, claim in entry.claims.items() if claim.expires > now},
             used_at=now,
+        )
+
+    def reopened(self, model: str, now: float, is_over: Callable[[Closure], bool]) -> "PoolState":
+        """Without those of the pool's and the model's closures that are over."""
+        state, closure = self, self.models.get(model, NEW_MODEL).closure
+        if self.closure and (is_over(self.closure) or not unexpired(self.closure, now)):
+            state = replace(self, closure=None)
+        if not (closure and is_over(closure)):
+            return state
+        entry = state.current(model, now)
+        # The server has forgotten what came before the window that has let a request through.
+        start = max((pace.window_start for pace in entry.paces.values()), default=0.0)
+        passed, reserved = after(entry.passed, start), after(entry.reserved, start + TRANSIT)
+        return state.with_model(
+            model, replace(entry, closure=None, passed=passed, reserved=reserved)
         )
 
     def with_model(self, model: str, entry: ModelState) -> "PoolState":

@@ -1,12 +1,12 @@
 """Recent traffic, in buckets, so that its size does not depend on the request rate."""
 
 import math
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from gemini_quota._ledger.remedy import MINUTE
 
 Measure = Literal["requests", "input_tokens"]
-MEASURES: tuple[Measure, ...] = ("requests", "input_tokens")
 
 WIDTH = 0.5
 """Of a bucket, in seconds."""
@@ -66,13 +66,18 @@ def total(window: Window, measure: Measure) -> int:
     return sum(bucket.load.of(measure) for bucket in window)
 
 
-def wait_for_room(window: Window, measure: Measure, size: int, limit: int, now: float) -> float:
-    """Seconds until `size` fits into the minute. What is over the limit fits an empty one."""
-    excess = total(window, measure) + size - limit
+def room(window: Window, measure: Measure, limit: int) -> int:
+    return limit - total(window, measure)
+
+
+def wait_for_room(window: Window, load: Load, limits: Mapping[Measure, int], now: float) -> float:
+    """Seconds until `load` fits into the minute. What is over a limit fits an empty one."""
     wait = 0.0
-    for bucket in window:
-        if excess <= 0:
-            break
-        excess -= bucket.load.of(measure)
-        wait = bucket.at + MINUTE - now
+    for measure, limit in limits.items():
+        excess = load.of(measure) - room(window, measure, limit)
+        for bucket in window:
+            if excess <= 0:
+                break
+            excess -= bucket.load.of(measure)
+            wait = max(wait, bucket.at + MINUTE - now)
     return wait

@@ -20,6 +20,10 @@ class Clock:
         """Seconds since the epoch."""
         return time.time()
 
+    def monotonic(self) -> float:
+        """For durations, which setting the wall clock must not change."""
+        return time.monotonic()
+
     def sleep(self, seconds: float, bell: Bell) -> None:
         wait([bell], timeout=seconds)
 

@@ -52,7 +52,8 @@ def one_request(
     options = _fields("HttpOptions", config.get("http_options"))
     # Without retry options, the SDK on aiohttp sends a dropped request again.
     options["retry_options"] = {"attempts": 1}
-    timeout = silence
+    # On aiohttp the timeout covers a whole stream, so the async driver times the silence instead.
+    timeout = _STREAM_DEADLINE if call_type == "async_stream" else silence
     options["timeout"] = max(1, round(timeout * 1000))  # Zero would mean no timeout.
     # The SDK also sends its timeout to the server, as a deadline for the whole answer.
     deadline = _SHORTEST_DEADLINE if call_type == "unary" else _STREAM_DEADLINE

@@ -7,7 +7,7 @@ from typing import Literal
 Role = Literal["system", "user", "model", "tool"]
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Turn:
     """One message."""
 
@@ -16,6 +16,8 @@ class Turn:
     """Its blocks of plain text, in order."""
     fixed_tokens: int = 0
     """The estimated size of what cannot be cut: media, tool calls, thoughts."""
+    media: tuple[str, ...] = ()
+    """A short hash for each media part, by which its true size is remembered."""
     calls_tools: bool = False
     signed: bool = False
     """It carries thought signatures."""

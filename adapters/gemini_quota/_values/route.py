@@ -1,9 +1,7 @@
 """One model of a chain: where its requests go, and how its user has set it up."""
 
-import functools
-import hashlib
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 DEFAULT_MODELS = ("gemini-pro-latest", "gemini-flash-latest", "gemini-flash-lite-latest")
 
@@ -26,15 +24,8 @@ class Account(NamedTuple):
     endpoint: str
     credential: str
 
-    @classmethod
-    def of(cls, client: Any) -> "Account":
-        """From a `google.genai.Client`, which has resolved the arguments and the environment."""
-        api = client._api_client
-        identity = f"{api.project}/{api.location}" if api.vertexai and api.project else api.api_key
-        return _account(bool(api.vertexai), api._http_options.base_url or "", identity)
 
-
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Route:
     model: str
     account: Account
@@ -47,6 +38,8 @@ class Route:
     timeout: float | None = None
     cache: str | None = None
     """The name of the cached content that its requests refer to."""
+    tools: frozenset[str] = frozenset()
+    """Google's built-in tools that its requests use."""
 
     @property
     def name(self) -> str:
@@ -66,13 +59,3 @@ def model_name(model: str) -> str:
 
 def _name(value: object) -> str:
     return str(getattr(value, "value", value)).lower()
-
-
-@functools.lru_cache(maxsize=256)
-def _account(vertex: bool, url: str, identity: str | None) -> Account:
-    endpoint = f"{'vertex' if vertex else 'gemini'} {url.rstrip('/')}"
-    return Account(_fingerprint(endpoint), _fingerprint(f"{endpoint} {identity}"))
-
-
-def _fingerprint(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:12]

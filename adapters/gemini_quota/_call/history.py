@@ -1,0 +1,117 @@
+"""What has happened to a call so far. Times are monotonic."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+from gemini_quota._ledger.permit import Hold, Urgency
+from gemini_quota._ledger.remedy import Action, Strike, remedy_for
+from gemini_quota._values.diagnosis import Diagnosis, Kind
+
+
+class Excuse(NamedTuple):
+    """Why a model cannot take this call, where that is not simply the server's error."""
+
+    cause: str
+    advice: str
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """The call's dealings with one model of its chain."""
+
+    pool: str
+    excuse: Excuse | None = None
+    hold: Hold | None = None
+    """What the ledger has said since the call last slept or sent."""
+    urgency: Urgency = Urgency.NORMAL
+    """With which it was asked."""
+    cause: Diagnosis = field(default=Diagnosis(Kind.OTHER))
+    """Why it has not answered, as far as we last heard."""
+    error: Exception | None = None
+    failures: int = 0
+    """Refusals in a row that have the same remedy."""
+    failing_since: float = 0.0
+    not_before: float = 0.0
+    """The end of the call's own backoff."""
+    waited: float = 0.0
+
+    @property
+    def failing(self) -> bool:
+        """With errors that name no limit, and that a retry may or may not cure."""
+        remedy = remedy_for(self.cause)
+        return remedy.action is Action.BACK_OFF and remedy.scope != "call"
+
+    def held(self, hold: Hold, urgency: Urgency) -> Self:
+        # Our own diagnosis has the server's message, which the ledger's has not.
+        cause = self.cause if hold.cause.kind is self.cause.kind else hold.cause
+        return replace(self, hold=hold, urgency=urgency, cause=cause)
+
+    def refused(self, error: Exception, cause: Diagnosis, jitter: float, now: float) -> Self:
+        remedy = remedy_for(cause)
+        again = self.failures > 0 and remedy.action is remedy_for(self.cause).action
+        failures = self.failures + 1 if again else 1
+        backs_off = remedy.action is Action.BACK_OFF
+        pause = (
+            remedy.retry_in(Strike(failures, cause.retry_after, jitter, now)) if backs_off else 0
+        )
+        return replace(
+            self,
+            error=error,
+            cause=cause,
+            failures=failures,
+            failing_since=self.failing_since if again else now,
+            not_before=now + pause,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    candidates: tuple[Candidate, ...]
+    has_fallback: bool = False
+    """The framework has another model to try if this call fails."""
+    renews: bool = False
+    """Others' progress restores its `max_wait`, so any wait within that is worth starting."""
+    attempts: int = 0
+    timeouts: int = 0
+    """Requests that were silent for the whole of a default timeout."""
+    waited: float = 0.0
+    spent: float = 0.0
+    """What of `waited` counts against `max_wait`."""
+
+    def as_seen(self, index: int) -> Candidate:
+        """With the hold of an earlier model, where that covers the whole pool."""
+        candidate = self.candidates[index]
+        for other in self.candidates[:index]:
+            covers = other.pool == candidate.pool and remedy_for(other.cause).scope == "pool"
+            if covers and other.hold and not candidate.excuse:
+                return candidate.held(other.hold, other.urgency)
+        return candidate
+
+    def fails_everywhere(self, index: int, cause: Diagnosis) -> bool:
+        """Whether a second model of the pool is down in this way, where there is one to try."""
+        others = [
+            other
+            for at, other in enumerate(self.candidates)
+            if at != index and other.pool == self.candidates[index].pool and not other.excuse
+            if other.cause.kind is cause.kind
+            or remedy_for(other.cause).action is not Action.NEXT_MODEL
+        ]
+        return not others or any(other.cause.kind is cause.kind for other in others)
+
+    def with_candidate(self, index: int, candidate: Candidate, **changes: Any) -> Self:
+        candidates = (*self.candidates[:index], candidate, *self.candidates[index + 1 :])
+        return replace(self, candidates=candidates, **changes)
+
+    def afresh(self) -> Self:
+        """Time has passed, so what the ledger said may no longer be so."""
+        fresh = (replace(c, hold=None, urgency=Urgency.NORMAL) for c in self.candidates)
+        return replace(self, candidates=tuple(fresh))
+
+    def slept(self, index: int, seconds: float, *, counts: bool) -> Self:
+        counted, candidate = seconds if counts else 0.0, self.candidates[index]
+        return self.with_candidate(
+            index,
+            replace(candidate, waited=candidate.waited + counted),
+            waited=self.waited + seconds,
+            spent=self.spent + counted,
+        ).afresh()

@@ -1,0 +1,86 @@
+"""What a call asks of the ledger, and the three replies that it can get."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from gemini_quota._ledger.state import TRANSIT, Claim, Closure
+from gemini_quota._ledger.window import Load, Measure
+from gemini_quota._values.diagnosis import Diagnosis
+
+
+class Urgency(IntEnum):
+    """How hard a request presses on a model that may or may not be able to take it."""
+
+    NORMAL = 0
+    EAGER = 1
+    """It probes a model that is down as soon as anybody may."""
+    INSISTENT = 2
+    """It goes whatever we have inferred, unless the server or the user has named a limit."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    model: str
+    load: Load
+    declared: Mapping[Measure, int] = field(default_factory=dict)
+    """The user's limits, less their margin."""
+    margin: float = 1.0
+    urgency: Urgency = Urgency.NORMAL
+    was_refused: bool = False
+    refusal_time: float = 0.0
+    """The longest that this model's recent refusals took to arrive."""
+    line: str = ""
+    """Names the queue that it waits in, among those of every process."""
+    arrived: float = 0.0
+    behind: Claim | None = None
+    """The calls that wait behind it there."""
+
+
+@dataclass(frozen=True, slots=True)
+class Permit:
+    """Leave to send one request. It goes back to the ledger with the outcome."""
+
+    model: str
+    load: Load
+    sent: float
+    pressure: int = 0
+    probing: Closure | None = None
+    beyond: Mapping[Measure, int] = field(default_factory=dict)
+    """For each learned limit that it exceeds, what the window already held."""
+
+    @property
+    def booked(self) -> float:
+        """The time of its reservation."""
+        return self.sent + TRANSIT
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """Why a request may not be sent yet."""
+
+    cause: Diagnosis
+    wait: float
+    """Seconds until it should be over; 0 where another request's outcome decides."""
+    recheck: float
+    """Seconds until asking again could get another reply."""
+    skip: bool = False
+    """Another model is the better remedy, where there is one."""
+    limits: Mapping[Measure, int] = field(default_factory=dict)
+    """The minute limits in force, for judging the wait of a queue."""
+    backlog: float = 0.0
+    """What of `wait` is for the calls ahead, at a learned limit that may yet prove higher."""
+    settled: bool = True
+    """No test of `limits` is due."""
+    contested: bool = False
+    """Another client may be using the rest of the limit, and would have to share it."""
+
+
+@dataclass(frozen=True, slots=True)
+class TooLarge:
+    """No wait would make the request fit this model's minute limit."""
+
+    cause: Diagnosis
+
+
+Admission = Permit | Hold | TooLarge

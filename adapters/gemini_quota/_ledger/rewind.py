@@ -1,0 +1,32 @@
+"""Keeping the ledger's times true when the wall clock is set back."""
+
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, cast
+
+from gemini_quota._ledger.state import PoolState
+from gemini_quota._ledger.window import Bucket
+
+_TOLERANCE = 5.0
+_TIMES = {
+    *("at", "ends", "expires", "first_arrival", "last_arrival", "pressed_at"),
+    *("probe_due", "probed_at", "refused_at", "used_at", "window_start"),
+}
+
+
+def rewound(state: PoolState, now: float) -> PoolState:
+    """A state that was last changed in the future moves back, as if that had been just now."""
+    ahead = max((entry.used_at for entry in state.models.values()), default=now) - now
+    return cast(PoolState, _earlier(state, ahead)) if ahead > _TOLERANCE else state
+
+
+def _earlier(value: Any, seconds: float, name: str = "") -> Any:
+    if isinstance(value, Bucket):
+        return value._replace(at=value.at - seconds)
+    if type(value) is tuple:
+        return tuple(_earlier(item, seconds) for item in value)
+    if isinstance(value, dict):
+        return {key: _earlier(item, seconds) for key, item in value.items()}
+    if is_dataclass(value) and not isinstance(value, type):
+        names = (field.name for field in fields(value))
+        return replace(value, **{n: _earlier(getattr(value, n), seconds, n) for n in names})
+    return value - seconds if value and name in _TIMES else value

@@ -1,0 +1,55 @@
+"""Applies the ledger's transitions to one pool's record in a store."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import TypeVar
+
+from gemini_quota._ledger.rewind import rewound
+from gemini_quota._ledger.state import NEW_POOL, PoolState
+from gemini_quota._runtime.clock import Clock
+from gemini_quota._stores.store import Store
+
+T = TypeVar("T")
+Entry = Callable[[PoolState, float], PoolState]
+"""A change that nobody needs a reply to."""
+
+
+class LedgerClient:
+    def __init__(self, store: Store, clock: Clock, pool: str) -> None:
+        self.store = store
+        self.seen = NEW_POOL
+        """The state after this process's last update."""
+        self._clock = clock
+        self._pool = pool
+        self._lock = threading.Lock()
+        self._unsent: deque[Entry] = deque()
+
+    def now(self) -> float:
+        return self._clock.now() + self.store.skew
+
+    def defer(self, entry: Entry) -> None:
+        """It goes with the next update, which saves a round trip. This never blocks."""
+        self._unsent.append(entry)
+
+    def read(self) -> PoolState:
+        return self.update(lambda state, _: (state, state))
+
+    def update(self, change: Callable[[PoolState, float], tuple[PoolState, T]]) -> T:
+        with self._lock:
+            entries = [self._unsent.popleft() for _ in range(len(self._unsent))]
+
+            def apply(state: PoolState) -> tuple[PoolState, tuple[PoolState, T]]:
+                now = self.now()
+                state = rewound(state, now)
+                for entry in entries:
+                    state = entry(state, now)
+                state, result = change(state, now)
+                return state, (state, result)
+
+            self.seen, result = self.store.update(self._pool, apply)
+            return result
+
+    def forget(self) -> None:
+        with self._lock:
+            self._unsent.clear()

@@ -1,0 +1,79 @@
+"""Send, wait or fail, as a table."""
+
+import pytest
+
+from gemini_quota import Diagnosis, Kind
+from gemini_quota._call.history import Candidate, Excuse, History
+from gemini_quota._call.next_step import Fail, Send, Wait, next_step
+from gemini_quota._call.options import Options
+from gemini_quota._ledger.permit import Hold, Urgency
+from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD
+
+NOW = 100.0
+OPEN = Candidate("pool")
+
+
+def held(kind, wait, *, hold=None, **fields):
+    cause = Diagnosis(Kind(kind))
+    skip = kind not in ("rate_limit", "spend_rate")
+    fields = {"pool": "pool"} | fields
+    return Candidate(cause=cause, hold=Hold(cause, wait, wait or 1, skip, **hold or {}), **fields)
+
+
+def failed(times, backoff=0.0, cause=Diagnosis(Kind.OVERLOADED)):  # noqa: B008
+    return Candidate("pool", cause=cause, failures=times, not_before=NOW + backoff)
+
+
+REPEATED = failed(1, 2, Diagnosis(Kind.RATE_LIMIT, quota_id=IDENTICAL_PAYLOAD))
+DAILY = held("daily_quota", 9_000)
+DOWN = held("overloaded", 40)
+CONTESTED = held("rate_limit", 30, hold={"contested": True})
+BACKLOG = held("rate_limit", 200, hold={"backlog": 180})
+
+TABLE = {
+    "the first model": ([OPEN, OPEN], {}, {}, Send(0)),
+    "an excused model is passed over": ([Candidate("pool", Excuse("", "")), OPEN], {}, {}, Send(1)),
+    "a minute limit is waited for": ([held("rate_limit", 30), OPEN], {}, {}, (0, 30)),
+    "unless too long": ([held("rate_limit", 30), OPEN], {"max_wait": 10}, {}, Send(1)),
+    "or the wait is used up": ([held("rate_limit", 30), OPEN], {}, {"spent": 110}, Send(1)),
+    "or past fallback_after": ([held("rate_limit", 30), OPEN], {"fallback_after": 5}, {}, Send(1)),
+    "of closed models, the first back": (
+        [held("rate_limit", 50), held("rate_limit", 20)], {"fallback_after": 5}, {}, (1, 20),
+    ),
+    "a spent day is skipped": ([DAILY, OPEN], {}, {}, Send(1)),
+    "and fails the last model": ([DAILY], {}, {}, Fail()),
+    "unless the guard waits for resets": ([DAILY], {"wait_for_reset": True}, {}, (0, 9_000)),
+    "but not with a lesser cause": (
+        [DAILY, held("rate_limit", 500)], {"wait_for_reset": True}, {}, Fail(),
+    ),
+    "a missing model is not waited for": ([held("zero_quota", 20)], {}, {}, Fail()),
+    "but its probe is": ([held("zero_quota", 0)], {}, {}, (0, 1)),
+    "a closed pool covers its models": ([held("billing", 60), OPEN], {}, {}, Fail()),
+    "and no others": ([held("billing", 60), OPEN, Candidate("other")], {}, {}, Send(2)),
+    "a partial failure is backed off from": ([failed(1, 0.5), OPEN], {}, {}, (0, 0.5)),
+    "and retried": ([failed(5), OPEN], {}, {}, Send(0)),
+    "six times": ([failed(6, 8), OPEN], {}, {}, Send(1)),
+    "or more on the last model": ([failed(6)], {}, {}, Send(0, Urgency.EAGER)),
+    "a model that is down is skipped": ([DOWN, OPEN], {}, {}, Send(1)),
+    "even for a wait": ([DOWN, held("rate_limit", 50)], {}, {}, (1, 50)),
+    "but tried if it is the last usable": ([DOWN, DAILY], {}, {}, Send(0, Urgency.INSISTENT)),
+    "unless the framework has a fallback": ([DOWN], {}, {"has_fallback": True}, Fail()),
+    "after six tries its probes are awaited": (
+        [held("overloaded", 15, failures=6, urgency=Urgency.EAGER)], {}, {}, (0, 15),
+    ),
+    "a repeated payload spans models": ([REPEATED, OPEN], {"fallback_after": 0}, {}, (0, 2)),
+    "two timeouts end it": ([failed(1), OPEN], {}, {"timeouts": 2}, Fail()),
+    "a long queue is left for another model": ([BACKLOG, OPEN], {}, {}, Send(1)),
+    "but kept while its limit may rise": ([BACKLOG], {}, {}, (0, 130)),
+    "a contested limit is first waited for": ([CONTESTED], {}, {"spent": 55}, (0, 10)),
+    "and then competed for": ([CONTESTED], {}, {"spent": 65}, Send(0, Urgency.INSISTENT)),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("candidates", "options", "history", "expected"), TABLE.values(), ids=TABLE
+)
+def test_the_next_step(candidates, options, history, expected):
+    """A pair stands for a wait: for which model, and for how long."""
+    step = next_step(Options(**options), History(tuple(candidates), **history), NOW)
+    assert ((step.index, step.seconds) if isinstance(step, Wait) else step) == expected

@@ -1,0 +1,72 @@
+"""Answers that take seconds, and failures that are partial."""
+
+import pytest
+
+from gemini_quota.testing import Conditions
+from tests.names import FLASH, PRO
+from tests.traffic import lost, share
+
+STOCK_TRIES = 6
+QUICK = {"startup": 0.05, "thinking_tokens": 0, "answer_tokens": 10}
+SLOW = {"startup": 20}
+STEADY = {"spread": 0}
+
+
+@pytest.mark.parametrize("speed", [QUICK, SLOW], ids=["quick", "slow"])
+@pytest.mark.parametrize("a_minute", [1, 60, 1_000])
+@pytest.mark.parametrize("failure", ["overloaded", "bare_429"])
+class TestNeverWorseThanStock:
+    @pytest.mark.parametrize("rate", [0.05, 0.5, 0.8, 0.95])
+    def test_no_more_calls_are_lost_than_six_blind_tries_lose(
+        self, project, rate, failure, a_minute, speed
+    ):
+        project.gemini.conditions = {"*": Conditions(**{failure: rate}, **speed)}
+        outcomes = project.run(project.chat(project.client(), calls=40, every=60 / a_minute))
+        assert len(lost(outcomes)) <= 40 * rate**STOCK_TRIES
+        assert all(call.error.attempts >= STOCK_TRIES for call in lost(outcomes))
+
+    @pytest.mark.parametrize("rate", [0.3, 0.5])
+    def test_while_half_succeed_nearly_every_call_gets_its_model(
+        self, project, rate, failure, a_minute, speed
+    ):
+        project.gemini.conditions = {PRO: Conditions(**{failure: rate}, **speed)}
+        client = project.client([PRO, FLASH])
+        outcomes = project.run(project.chat(client, calls=100, every=60 / a_minute))
+        assert not lost(outcomes)
+        assert share(outcomes, PRO) >= 0.95
+
+
+def test_a_model_that_goes_down_is_left_at_once_and_is_back_soon_after_it_is(project):
+    project.gemini.conditions = {"*": Conditions(**STEADY)}
+    client = project.client([PRO, FLASH])
+    project.run(project.chat(client, calls=20, every=0.5))
+    project.gemini.conditions[PRO] = Conditions(overloaded=1)
+    during = project.run(project.chat(client, calls=200, every=0.5))
+    assert len(project.gemini.refused) <= 40
+    assert sum(call.seconds > 7 for call in during[20:]) <= 8
+    project.gemini.conditions[PRO] = Conditions(**STEADY)
+    after = project.run(project.chat(client, calls=60, every=0.5))
+    assert share(after[40:], PRO) == 1
+
+
+def test_429s_that_do_not_depend_on_load_cost_no_concurrency(project):
+    project.gemini.conditions = {"*": Conditions(bare_429=0.25, **STEADY)}
+    assert not lost(project.run(project.job(project.client(), calls=300, callers=50)))
+    assert project.now < 1.35 * 6 * 6.4
+
+
+@pytest.mark.parametrize("also_at_random", [0, 0.1])
+def test_429s_that_depend_on_load_bring_it_down_to_what_is_served(project, also_at_random):
+    project.gemini.conditions = {"*": Conditions(concurrency=15, bare_429=also_at_random, **STEADY)}
+    assert not lost(project.run(project.job(project.client(), calls=300, callers=50)))
+    assert project.now < 1.15 * 20 * 6.4
+    assert len(project.gemini.refused) < 200
+
+
+def test_concurrency_returns_when_the_capacity_does(project):
+    project.gemini.conditions = {"*": Conditions(concurrency=10, **STEADY)}
+    client = project.client()
+    project.run(project.job(client, calls=60, callers=50))
+    project.gemini.conditions, began = {"*": Conditions(**STEADY)}, project.now
+    project.run(project.job(client, calls=400, callers=50))
+    assert project.now - began < 2 * 8 * 6.4

@@ -1,0 +1,57 @@
+"""How long a request may be silent."""
+
+import asyncio
+
+import pytest
+
+from gemini_quota import QuotaError, QuotaGuard
+from gemini_quota.testing import Conditions, FakeGemini, Reply, VirtualLoop
+from tests.names import FLASH, LITE, PRO
+
+HANGS = Conditions(hang=1)
+
+
+def timeouts(gemini):
+    return [(request.model, request.headers["x-server-timeout"]) for request in gemini.requests]
+
+
+def test_silence_is_an_outage(app, framework, gemini):
+    gemini.script(Reply(silence=30))
+    assert app(settings=framework.timeout(1)).ask()["attempts"] >= 2
+
+
+def test_a_request_has_five_minutes_unless_the_user_set_a_timeout(app, framework, gemini):
+    app().ask()
+    app(settings=framework.timeout(42)).ask()
+    assert timeouts(gemini) == [(PRO, "300"), (PRO, "42")]
+
+
+def test_a_call_gives_up_after_its_second_timeout(app, gemini):
+    gemini.conditions = {"*": HANGS}
+    with pytest.raises(QuotaError):
+        app([PRO, FLASH, LITE]).ask()
+    assert timeouts(gemini) == [(PRO, "300"), (FLASH, "900")]
+
+
+def test_a_model_that_has_been_answering_gets_the_retry_itself(app, gemini):
+    llm = app()
+    llm.ask()
+    gemini.conditions = {PRO: Conditions(startup=400)}
+    assert llm.ask()["model"] == PRO
+
+
+def test_a_model_that_has_needed_longer_gets_it_from_then_on(app, gemini):
+    gemini.conditions = {PRO: Conditions(startup=400)}
+    llm = app([PRO])
+    assert [llm.ask()["attempts"], llm.ask()["attempts"]] == [2, 1]
+    assert timeouts(gemini) == [(PRO, "300"), (PRO, "900"), (PRO, "900")]
+
+
+def test_a_flowing_stream_is_never_cut(framework):
+    with FakeGemini() as gemini, asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        gemini.conditions = {
+            PRO: Conditions(spread=0, thinking_tokens=0, tokens_per_second=1, answer_tokens=400)
+        }
+        assert runner.run(framework(QuotaGuard(), [PRO]).astream("Hello"))
+        assert runner.get_loop().elapsed > 400
+    assert len(gemini.requests) == 1
