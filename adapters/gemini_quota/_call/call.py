@@ -108,8 +108,7 @@ class Call(Generic[T]):
         flight, target = self.flight, self.flight.target
         tokens = reading.input_tokens or flight.tokens
         del self._grants[flight.grant]
-        if ended := target.model.answered(flight.grant, tokens, reading.output_tokens):
-            self._reporter.recovered(target, ended)
+        target.model.answered(flight.grant, tokens, reading.output_tokens)
         as_estimated = not (flight.plan.attempt.cut or target.route.cache)
         if as_estimated and not any(turn.fixed_tokens for turn in self._exchange.turns):
             target.notes.calibrate(target.estimate, reading.input_tokens)
@@ -211,6 +210,9 @@ class Call(Generic[T]):
             yield from self._failed(flight, outcome)
             return False
         self.flight = flight
+        if probed := flight.grant.permit.probing:
+            self._reporter.recovered(flight.target, probed.cause)
+            yield UseStore(lambda: flight.target.model.reopen(flight.grant))
         if again := self._planner.asks_again(flight.plan, reading):
             yield from self.finish(reading)
         return not again

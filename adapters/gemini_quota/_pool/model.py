@@ -1,5 +1,6 @@
 """One model of one pool, as this process deals with it: what it knows alone, then the ledger."""
 
+import functools
 import math
 import threading
 from dataclasses import dataclass, replace
@@ -72,8 +73,15 @@ class Model:
         self._passed_over += isinstance(reply, Hold) and reply.skip
         return reply
 
-    def answered(self, grant: Grant, input_tokens: int, output_tokens: int) -> Diagnosis | None:
-        """Returns the cause of the closure that this answer disproves. `report` sends it on."""
+    def reopen(self, grant: Grant) -> None:
+        """Blocks. The probe has begun to answer, and a stream may be long in ending."""
+        ends = functools.partial(closure.is_ended_by_answer, permit=grant.permit)
+        self._closure = None
+        self._ledger.defer(lambda state, now: state.reopened(grant.permit.model, now, ends))
+        self.report()
+
+    def answered(self, grant: Grant, input_tokens: int, output_tokens: int) -> None:
+        """The ledger hears of it with the next `report` or request."""
         permit = self._in_present(grant.permit)
         answer = Answer(permit, self._ledger.now(), input_tokens, output_tokens)
         self.traffic.answered(grant.slot, self._clock.monotonic())
@@ -81,7 +89,6 @@ class Model:
             self._closure = None
         self._ledger.defer(lambda state, now: outcomes.answered(state, answer, now))
         self._queue.wake()
-        return permit.probing.cause if permit.probing else None
 
     def has_news(self, grant: Grant) -> bool:
         """Whether other callers need to hear of this request's answer before our next request."""
