@@ -1,0 +1,132 @@
+"""What a request costs, by the user's own prices or the list that `genai-prices` ships with."""
+
+import functools
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, NamedTuple
+
+from gemini_quota._values.price import Price, Usage
+
+if TYPE_CHECKING:
+    from decimal import Decimal
+
+    from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
+
+# For the models whose tiers the list does not price. Where it does, these are its ratios.
+_TIER_FACTORS = {"flex": 0.5, "priority": 1.8}
+# Words that mark a release of a model. Any other, such as "lite" or "image", names another model.
+_RELEASE_WORDS = frozenset({"latest", "preview", "exp", "customtools"})
+_DAY = 86_400
+
+
+class _Rates(NamedTuple):
+    """Dollars a million tokens."""
+
+    input: float
+    output: float
+    cached: float
+    input_audio: float
+    output_image: float
+
+
+def cost(
+    usage: Usage,
+    *,
+    model: str,
+    version: str | None,
+    tier: str | None,
+    overrides: Mapping[str, Price],
+    at: float,
+) -> float | None:
+    """Dollars, or `None` for a model without a price.
+
+    Args:
+        model: The name asked for, without a tier.
+        version: The reply's `modelVersion`, which says what is behind an alias.
+        tier: The one that served, in lower case. `None` is standard.
+        overrides: By `name` or `name@tier`. A tier without its own is priced from the name's.
+        at: Seconds since the epoch, since prices change.
+    """
+    names = [name.rpartition("/")[2] for name in (model, version) if name]
+    tier = tier or "standard"
+    for name in names:
+        if price := overrides.get(f"{name}@{tier}"):
+            return _charge(usage, _own_rates(price))
+        if price := overrides.get(name):
+            return _charge(usage, _own_rates(price)) * _TIER_FACTORS.get(tier, 1)
+    # An alias may have moved to a model that the list lacks. Its old price beats counting nothing.
+    for name in reversed(names):
+        for above, rates in _listed_rates(name, tier, int(at // _DAY)):
+            if usage.input_tokens > above:
+                return _charge(usage, rates)
+    return None
+
+
+def _charge(usage: Usage, rates: _Rates) -> float:
+    cached = min(usage.cached_tokens, usage.input_tokens)
+    audio = min(usage.input_audio_tokens, usage.input_tokens - cached)
+    images = min(usage.output_image_tokens, usage.output_tokens)
+    return (
+        (usage.input_tokens - cached - audio) * rates.input
+        + cached * rates.cached
+        + audio * rates.input_audio
+        + (usage.output_tokens - images) * rates.output
+        + images * rates.output_image
+    ) / 1e6
+
+
+def _own_rates(price: Price) -> _Rates:
+    cached = price.input / 10 if price.cached is None else price.cached
+    return _Rates(price.input, price.output, cached, price.input, price.output)
+
+
+@functools.lru_cache(maxsize=256)
+def _listed_rates(name: str, tier: str, day: int) -> tuple[tuple[int, _Rates], ...]:
+    """The rates above each size of prompt, longest first.
+
+    The library's own sum takes far longer, since it validates the prices on every call.
+    """
+    if (listed := _find(name)) is None:
+        return ()
+    date = datetime.fromtimestamp(day * _DAY, UTC)
+    prices = listed.get_prices(date, {"service_tier": tier})
+    factor = _TIER_FACTORS.get(tier, 1) if prices == listed.get_prices(date) else 1
+    by_kind = _by_kind(prices)
+    steps = {-1, *(step.start for price in by_kind for step in getattr(price, "tiers", ()))}
+    return tuple(
+        (above, _Rates(*(factor * _rate(price, above) for price in by_kind)))
+        for above in sorted(steps, reverse=True)
+    )
+
+
+def _find(name: str) -> "ModelInfo | None":
+    # Slow to import. This is the bundled list, whatever else in the process fetches a newer one.
+    from genai_prices.data import providers
+
+    listed = next(provider for provider in providers if provider.id == "google").find_model(name)
+    # The list matches by prefix, and would price a new Flash-Lite as that version's Flash.
+    return listed if listed and _words(name) <= _words(listed.id) | _RELEASE_WORDS else None
+
+
+def _words(name: str) -> set[str]:
+    return set(re.findall("[a-z]+", name.lower()))
+
+
+def _by_kind(prices: "ModelPrice") -> "list[Decimal | TieredPrices | None]":
+    """In the order of `_Rates`."""
+    return [
+        prices.input_mtok,
+        prices.output_mtok,
+        prices.cache_read_mtok or prices.input_mtok,
+        prices.input_audio_mtok or prices.input_mtok,
+        prices.output_image_mtok or prices.output_mtok,
+    ]
+
+
+def _rate(price: "Decimal | TieredPrices | None", above: int) -> float:
+    from genai_prices.types import TieredPrices
+
+    if isinstance(price, TieredPrices):
+        price = next((t.price for t in reversed(price.tiers) if t.start <= above), price.base)
+    return float(price or 0)
