@@ -105,11 +105,10 @@ def test_star_limits_each_unlisted_model_separately(gemini, client):
     assert refusal(client).code == 429
 
 
-def test_keys_models_and_tiers_count_separately(gemini, client):
+def test_keys_and_models_count_separately(gemini, client):
     gemini.quotas[PRO] = Quota(rpm=1)
     ask(client)
     ask(client, model=FLASH)
-    ask(client, service_tier="priority")
     ask(genai.Client(api_key="another"))
     assert refusal(client, service_tier="standard").code == 429
 

@@ -29,6 +29,7 @@ _COUNT = click.IntRange(min=0)
     help="One model's own limits, as in gemini-pro-latest:rpm=5,rpd=20. Repeatable.",
 )
 @click.option("--spend", type=_COUNT, metavar="TOKENS", help="A rolling limit across all models.")
+@click.option("--spend-dollars", type=click.FloatRange(min=0), help="The same limit, in dollars.")
 @click.option(
     "--spend-window",
     type=click.FloatRange(min=1),
@@ -51,15 +52,18 @@ _COUNT = click.IntRange(min=0)
     metavar="[FIELDS]",
     help="Production's latency, and any failures, as in overloaded=0.3,concurrency=30.",
 )
+@click.option("--strict", is_flag=True, help="Refuse what current models refuse.")
 @click.option("--seed", type=int, default=0, help="For the chances in --conditions.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 def simulate(
     port: int,
     quotas: tuple[str, ...],
     spend: int | None,
+    spend_dollars: float | None,
     spend_window: float,
     latency: float,
     conditions: str | None,
+    strict: bool,
     seed: int,
     as_json: bool,
     **limits: Any,
@@ -79,8 +83,10 @@ def simulate(
             gemini.quotas["*"] = Quota(**limits)
             for model, own in map(_parse_quota, quotas):
                 gemini.quotas[model] = Quota(**limits | own)
-            gemini.spend = None if spend is None else Spend(tokens=spend, window=spend_window)
-            gemini.latency = latency
+            amounts: dict[str, Any] = {"tokens": spend, "dollars": spend_dollars}
+            if given := {unit: amount for unit, amount in amounts.items() if amount is not None}:
+                gemini.spend = Spend(**given, window=spend_window)
+            gemini.latency, gemini.strict = latency, strict
             if conditions is not None:
                 gemini.conditions["*"] = _parse_conditions(conditions)
             running.enter_context(gemini)

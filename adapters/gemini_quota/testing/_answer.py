@@ -3,15 +3,15 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gemini_quota.testing._conditions import HANG, Draw
 from gemini_quota.testing._prompt import Prompt, as_text
-from gemini_quota.testing._request import Json, member
+from gemini_quota.testing._request import Json, Request, member
 from gemini_quota.testing._response import Frame
 from gemini_quota.testing._schema import example
 from gemini_quota.testing._script import Reply, ToolCall
-from gemini_quota.testing._tokens import OUTPUT_LIMIT, count_tokens, truncate
+from gemini_quota.testing._tokens import CONTEXT_WINDOW, OUTPUT_LIMIT, count_tokens, truncate
 
 THINKING_TOKENS = {"minimal": 0, "low": 300, "medium": 1_000, "high": 2_400}
 _STREAM_PIECES = 3
@@ -27,7 +27,8 @@ class Answer:
     finish_reason: str | None
     thinking_tokens: int
     output_tokens: int
-    cached_tokens: int
+    blocked: str | None
+    """Why the prompt was blocked."""
     hold: Frame | None
     """What a stream waits for after its first text."""
     pieces: Sequence[str]
@@ -38,11 +39,11 @@ class Answer:
     """Seconds between two pieces."""
 
 
-def compose(
-    model: str, prompt: Prompt, reply: Reply, cached_tokens: int, draw: Draw | None
-) -> Answer:
+def compose(request: Request, prompt: Prompt, reply: Reply, draw: Draw | None) -> Answer:
+    if reply.blocked:
+        reply = replace(reply, text="", thinking_tokens=0, finish_reason=reply.blocked)
     if reply.text is None and not reply.tool_calls and not reply.then:
-        text, tool_calls = _default(model, prompt, draw)
+        text, tool_calls = _default(request.model, prompt, draw)
     else:
         text, tool_calls = reply.text or "", reply.tool_calls
     for stop in filter(None, prompt.stop_sequences):
@@ -54,6 +55,9 @@ def compose(
         count_tokens(name + as_text(dict(arguments))) for name, arguments in tool_calls
     )
     cap = prompt.max_output_tokens or OUTPUT_LIMIT
+    if request.version.startswith("gemini-4"):
+        # Input and output share one window.
+        cap = min(cap, CONTEXT_WINDOW - request.input_tokens)
     if thinking + output > cap:
         # Thinking comes first and counts against the cap. Half a tool call is never sent.
         thinking = min(thinking, cap)
@@ -75,7 +79,7 @@ def compose(
         finish_reason=None if reply.then else finish_reason,
         thinking_tokens=thinking,
         output_tokens=output,
-        cached_tokens=cached_tokens,
+        blocked=reply.blocked,
         hold=HANG if draw and draw.stalls else reply.hold,
         pieces=pieces,
         seconds=seconds,
@@ -90,7 +94,9 @@ def _split(text: str, pieces: int) -> list[str]:
 
 def _default(model: str, prompt: Prompt, draw: Draw | None) -> tuple[str, Sequence[ToolCall]]:
     if prompt.forced_tools is not None:
-        for tool in prompt.tools:
+        # An agent that forces every call lists the tool for its final answer last.
+        has_result = prompt.turns and prompt.turns[-1].results
+        for tool in reversed(prompt.tools) if has_result else prompt.tools:
             if not prompt.forced_tools or tool["name"] in prompt.forced_tools:
                 return "", [(tool["name"], _arguments(tool))]
     if prompt.schema:

@@ -1,10 +1,12 @@
 """What one project has used, and whether one more request fits."""
 
+import heapq
 from collections import defaultdict, deque
 from dataclasses import dataclass
 
 from gemini_quota._ledger.midnight import next_midnight, pacific
 from gemini_quota._values.diagnosis import Kind
+from gemini_quota.testing._errors import ApiError
 from gemini_quota.testing._failures import typical_error
 from gemini_quota.testing._quotas import Quota, Spend
 from gemini_quota.testing._request import EMBEDDING, Request
@@ -12,6 +14,8 @@ from gemini_quota.testing._violations import ALL_ZERO, Limit, Violation, quota_e
 
 _OUTPUT_PRICE = 6
 _USUAL_SPEND = Spend()
+_NANO = 10**9
+"""Money is counted in whole billionths of a dollar, so that a running total does not drift."""
 
 
 @dataclass(slots=True)
@@ -61,31 +65,54 @@ Charges = list[tuple[_Window, _Entry, int]]
 
 
 class Counters:
-    """The usage of one project in one service tier. Not thread-safe."""
+    """The usage of one project. Not thread-safe."""
 
     def __init__(self) -> None:
         self._windows: defaultdict[tuple[str, Limit], _Window] = defaultdict(_Window)
         self._spent = _Window()
+        self._paid = _Window()
+        self._due: list[tuple[float, int]] = []
+        """A heap of the answers under way: when each ends, and its cost."""
 
-    def admit(self, request: Request, now: float, quota: Quota, spend: Spend | None) -> Charges:
-        """Count the request, or raise the error that refuses it."""
-        self._check_quota(request, _requests(request), now, quota, paid=spend is not None)
-        if spend and self._spent.total(now) >= spend.tokens:
+    def admit(
+        self, request: Request, now: float, quota: Quota, of_tier: Quota | None, spend: Spend | None
+    ) -> Charges:
+        """Count the request, or raise the error that refuses it.
+
+        Every tier counts against `quota`, and against its own as well if it has one.
+        """
+        quotas = {request.version: quota}
+        if of_tier:
+            quotas[f"{request.version}@{request.served_tier}"] = of_tier
+        for name, own in list(quotas.items()):
+            try:
+                self._check_quota(request, name, now, own, paid=spend is not None)
+            except ApiError:
+                if name == request.version or request.served_tier != "priority":
+                    raise
+                request.served_tier = "standard"
+                del quotas[name]
+        self._collect(now, spend)
+        if spend and self._has_spent(spend, now):
             raise typical_error(request, Kind.SPEND_RATE if spend.explicit else Kind.UNKNOWN_429)
         tokens = request.input_tokens
         spent = self._spent.add(tokens, now, _spend_end(now, spend))
-        return [*self.charge(request, now, quota), (self._spent, spent, tokens)]
+        charges = [c for name, own in quotas.items() for c in self.charge(request, name, now, own)]
+        return [*charges, (self._spent, spent, tokens)]
 
-    def charge(self, request: Request, now: float, quota: Quota) -> Charges:
-        """Count the request against its model's quota, whether or not it fits."""
+    def charge(self, request: Request, name: str, now: float, quota: Quota) -> Charges:
+        """Count the request against the quota of that name, whether or not it fits."""
         requests = _requests(request)
         minute_end = now + 60 if quota.sliding else (now // 60 + 1) * 60
         usage = [
-            (self._windows[request.model, Limit.RPM], requests, minute_end),
-            (self._windows[request.model, Limit.TPM], request.input_tokens, minute_end),
-            (self._windows[request.model, Limit.RPD], requests, next_midnight(now, pacific())),
+            (self._windows[name, Limit.RPM], requests, minute_end),
+            (self._windows[name, Limit.TPM], request.input_tokens, minute_end),
+            (self._windows[name, Limit.RPD], requests, next_midnight(now, pacific())),
         ]
         return [(window, window.add(amount, now, end), amount) for window, amount, end in usage]
+
+    def bill(self, dollars: float, due: float) -> None:
+        heapq.heappush(self._due, (due, round(dollars * _NANO)))
 
     def bill_output(self, tokens: int, now: float, spend: Spend | None) -> None:
         self._spent.add(_OUTPUT_PRICE * tokens, now, _spend_end(now, spend))
@@ -94,9 +121,20 @@ class Counters:
         for window, entry, amount in charges:
             window.remove(entry, amount)
 
+    def _collect(self, now: float, spend: Spend | None) -> None:
+        while self._due and self._due[0][0] <= now:
+            due, amount = heapq.heappop(self._due)
+            self._paid.add(amount, due, _spend_end(due, spend))
+
+    def _has_spent(self, spend: Spend, now: float) -> bool:
+        if spend.dollars is None:
+            return self._spent.total(now) >= spend.tokens
+        return self._paid.total(now) >= round(spend.dollars * _NANO)
+
     def _check_quota(
-        self, request: Request, requests: int, now: float, quota: Quota, *, paid: bool
+        self, request: Request, name: str, now: float, quota: Quota, *, paid: bool
     ) -> None:
+        requests = _requests(request)
         if 0 in (quota.rpm, quota.tpm, quota.rpd):
             raise quota_error(request, ALL_ZERO, None, paid=paid)
         for limit, amount, admitted, stated in (
@@ -104,7 +142,7 @@ class Counters:
             (Limit.RPM, requests, quota.rpm, quota.stated_rpm or quota.rpm),
             (Limit.TPM, request.input_tokens, quota.tpm, quota.tpm),
         ):
-            wait = self._windows[request.model, limit].wait(amount, admitted, now)
+            wait = self._windows[name, limit].wait(amount, admitted, now)
             if stated and wait is not None:
                 # Neither a spent day nor Vertex gives the true wait.
                 delay = None if limit is Limit.RPD or request.vertex else wait

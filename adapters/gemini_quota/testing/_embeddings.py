@@ -6,12 +6,14 @@ from collections import Counter
 from dataclasses import dataclass
 
 from gemini_quota._shrink.matching import WORD
-from gemini_quota.testing._errors import bad_request
+from gemini_quota._values.diagnosis import Kind
+from gemini_quota.testing._errors import api_error, bad_request
 from gemini_quota.testing._request import Json, Request, member
 from gemini_quota.testing._tokens import count_tokens
 
 _DIMENSIONS = 3_072
 _LARGEST_BATCH = 100
+_VERTEX_TEXTS, _VERTEX_TOKENS = 250, 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +40,10 @@ def _dimensions(config: Json) -> int:
     return int(member(config, "output_dimensionality", _DIMENSIONS))
 
 
-def check(request: Request, passages: list[Passage]) -> None:
-    if len(passages) > _LARGEST_BATCH:
+def check(request: Request, passages: list[Passage], *, strict: bool) -> None:
+    if request.vertex:
+        _check_vertex(request, len(passages), strict=strict)
+    elif len(passages) > _LARGEST_BATCH:
         raise bad_request(
             request,
             "* BatchEmbedContentsRequest.requests: "
@@ -47,6 +51,24 @@ def check(request: Request, passages: list[Passage]) -> None:
         )
     if not all(1 <= passage.dimensions <= _DIMENSIONS for passage in passages):
         raise bad_request(request, f"output_dimensionality must be from 1 to {_DIMENSIONS}.")
+
+
+def _check_vertex(request: Request, texts: int, *, strict: bool) -> None:
+    most = 1 if strict and request.version.startswith("gemini") else _VERTEX_TEXTS
+    if texts > most:
+        raise bad_request(
+            request,
+            f"Unable to submit request because it has a batchSize value of {texts} but the "
+            f"supported range is from 1 (inclusive) to {most + 1} (exclusive). "
+            "Update the value and try again.",
+        )
+    if strict and request.input_tokens > _VERTEX_TOKENS:
+        message = (
+            f"Unable to submit request because the input token count is {request.input_tokens} "
+            f"but the model supports up to {_VERTEX_TOKENS}. "
+            "Reduce the input token count and try again."
+        )
+        raise api_error(request, Kind.CONTEXT_OVERFLOW, 400, message)
 
 
 def whole(request: Request, passages: list[Passage]) -> Json:

@@ -1,4 +1,4 @@
-"""What an endpoint issues and only it recognises: signatures, caches and interaction ids."""
+"""What an endpoint issues and only it recognises: signatures, caches and conversations' ids."""
 
 import base64
 import itertools
@@ -38,10 +38,10 @@ class Endpoint:
             return False
         return text in _PLACEHOLDERS or text.startswith(self._mark)
 
-    def new_interaction(self, tokens: int) -> str:
-        """The id carries the conversation's size, so that nothing has to be kept."""
+    def new_handle(self, tokens: int) -> str:
+        """An id that carries its conversation's size, so that nothing has to be kept."""
         return f"{self.new_id()}_{tokens}"
 
-    def interaction_tokens(self, interaction: str) -> int | None:
-        serial, _, tokens = interaction.partition("_")
+    def tokens_behind(self, handle: str) -> int | None:
+        serial, _, tokens = handle.partition("_")
         return int(tokens) if serial.startswith(self._mark) and tokens.isdecimal() else None

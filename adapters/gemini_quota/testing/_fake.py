@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from typing import Self
 
@@ -34,6 +34,10 @@ class FakeGemini(Settings):
         reply: Decides the answer to a request that passed the limits and has no script.
         conditions: Speed and reliability by model name, or under "*". Without them a model
             answers at once and never fails by chance.
+        aliases: The model behind each alias. It answers, and they share its quota.
+        lacks: Features that a model refuses, such as "include_thoughts", by name or under "*".
+        files: The seconds, or pages, of the file at each URI.
+        strict: Refuse what current models refuse, and count media by kind.
         seed: For the chances in `conditions`.
         port: 0 takes any free port.
     """
@@ -47,12 +51,26 @@ class FakeGemini(Settings):
         latency: float = 0.0,
         reply: Callable[[Request], Step] | None = None,
         conditions: dict[str, Conditions] | None = None,
+        aliases: dict[str, str] | None = None,
+        lacks: dict[str, Collection[str]] | None = None,
+        files: dict[str, float] | None = None,
+        strict: bool = False,
         seed: int = 0,
         port: int = 0,
     ) -> None:
         if not (isinstance(port, int) and 0 <= port <= 65_535):
             raise ValueError(f"port is a number up to 65535, or 0 for any free one; got {port!r}.")
-        super().__init__(quotas or {}, spend, latency, reply, conditions or {})
+        super().__init__(
+            quotas=quotas or {},
+            spend=spend,
+            latency=latency,
+            reply=reply,
+            conditions=conditions or {},
+            aliases=aliases or {},
+            lacks=lacks or {},
+            files=files or {},
+            strict=strict,
+        )
         self.api_key = f"fake-{secrets.token_hex(16)}"
         self.requests: list[Request] = []
         """Everything received, in order of arrival."""
@@ -92,6 +110,11 @@ class FakeGemini(Settings):
     def refused(self) -> list[Request]:
         """The requests that ended in an error, also mid-stream."""
         return [request for request in self.requests if request.refused]
+
+    @property
+    def bill(self) -> float:
+        """The cost of `requests`, in dollars."""
+        return math.fsum(request.cost for request in self.requests)
 
     def script(self, *steps: Step, model: str | None = None) -> None:
         """Queue outcomes, one for each request that passes the limits, to one model or to any."""

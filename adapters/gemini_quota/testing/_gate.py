@@ -3,12 +3,15 @@
 import functools
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 from gemini_quota._runtime.clock import Clock
 from gemini_quota._values.diagnosis import Kind
+from gemini_quota.testing import _prices
+from gemini_quota.testing._clock import VirtualClock
 from gemini_quota.testing._conditions import Chance, Conditions, Draw
 from gemini_quota.testing._counters import Counters
 from gemini_quota.testing._errors import ApiError, bad_request
@@ -16,7 +19,9 @@ from gemini_quota.testing._failures import scripted_error
 from gemini_quota.testing._quotas import Quota
 from gemini_quota.testing._request import EMBEDDING, METERED, Request
 from gemini_quota.testing._script import Failure, Reply, Script, Step, as_outcome
-from gemini_quota.testing._settings import Settings
+from gemini_quota.testing._settings import Settings, for_model, names
+
+T = TypeVar("T")
 
 _UNLIMITED = Quota()
 
@@ -34,7 +39,7 @@ class Gate:
         self.retired: set[str] = set()
         self.outages: dict[str | None, Outage] = {}
         self._script = Script()
-        self._counters: defaultdict[tuple[str, str], Counters] = defaultdict(Counters)
+        self._counters: defaultdict[str, Counters] = defaultdict(Counters)
         self._chance = functools.cache(functools.partial(Chance, seed))
         self._serving: Counter[str] = Counter()
         self._lock = threading.Lock()
@@ -52,20 +57,24 @@ class Gate:
 
         A request that gets through is being served until `release`.
         """
-        conditions = self._conditions(request)
         with self._lock:
             now = self.clock.now()
-            for outage in map(self.outages.get, (request.model, None)):
+            for outage in map(self.outages.get, (*self._names(request), None)):
                 if outage and now < outage.until:
                     raise self.error(request, outage.failure)
-            counters = self._counters[request.project, request.tier]
-            charges = counters.admit(request, now, self._quota(request), self.settings.spend)
-            if conditions and (kind := self._failure(request.model, conditions)):
+            counters = self._counters[request.project]
+            of_tier = self._for_tier(self.settings.quotas, request)
+            charges = counters.admit(
+                request, now, self._quota(request), of_tier, self.settings.spend
+            )
+            conditions, servers = self._conditions(request), _servers(request)
+            if conditions and (kind := self._failure(servers, conditions)):
                 counters.refund(charges)
                 raise self.error(request, Failure(kind))
-            scripted = self._script.take(request.model, embedding=request.method in EMBEDDING)
-            draw = self._chance(request.model).answer(conditions) if conditions else None
-            self._serving[request.model] += 1
+            embedding = request.method in EMBEDDING
+            scripted = self._script.take(self._names(request), embedding=embedding)
+            draw = self._chance(servers).answer(conditions) if conditions else None
+            self._serving[servers] += 1
         served = False
         try:
             outcome = scripted or self._ask(request)
@@ -85,7 +94,15 @@ class Gate:
 
     def release(self, request: Request) -> None:
         with self._lock:
-            self._serving[request.model] -= 1
+            self._serving[_servers(request)] -= 1
+
+    def bill(self, request: Request, seconds: float, real_seconds: float) -> None:
+        """Price an answer now, and count it against the spend limit once it has ended."""
+        request.cost = _prices.cost(request)
+        if not isinstance(self.clock, VirtualClock):
+            seconds += real_seconds
+        with self._lock:
+            self._counters[request.project].bill(request.cost, self.clock.now() + seconds)
 
     def fail(self, request: Request, error: ApiError) -> float:
         """Note that the request ends in this error. Returns the seconds that the error takes."""
@@ -95,22 +112,28 @@ class Gate:
             return 0.0
         with self._lock:
             if conditions.failures_count and error.status != 429:
-                counters = self._counters[request.project, request.tier]
-                counters.charge(request, self.clock.now(), self._quota(request))
-            return self._chance(request.model).error_delay(error.status)
+                counters = self._counters[request.project]
+                counters.charge(request, request.version, self.clock.now(), self._quota(request))
+            return self._chance(_servers(request)).error_delay(error.status)
 
-    def _failure(self, model: str, conditions: Conditions) -> Kind | None:
-        if conditions.concurrency is not None and self._serving[model] >= conditions.concurrency:
+    def _failure(self, servers: str, conditions: Conditions) -> Kind | None:
+        if conditions.concurrency is not None and self._serving[servers] >= conditions.concurrency:
             return Kind.UNKNOWN_429
-        return self._chance(model).failure(conditions)
+        return self._chance(servers).failure(conditions)
 
     def _quota(self, request: Request) -> Quota:
-        quotas = self.settings.quotas
-        return quotas.get(request.model) or quotas.get("*", _UNLIMITED)
+        return for_model(self.settings.quotas, self.settings, request) or _UNLIMITED
 
     def _conditions(self, request: Request) -> Conditions | None:
-        conditions = self.settings.conditions
-        return conditions.get(request.model) or conditions.get("*")
+        setting = self.settings.conditions
+        return self._for_tier(setting, request) or for_model(setting, self.settings, request)
+
+    def _for_tier(self, setting: Mapping[str, T], request: Request) -> T | None:
+        return for_model(setting, self.settings, request, f"@{request.served_tier}")
+
+    def _names(self, request: Request) -> list[str]:
+        plain = names(self.settings, request)
+        return [*(f"{name}@{request.served_tier}" for name in plain), *plain]
 
     def _ask(self, request: Request) -> Reply | Failure:
         reply = self.settings.reply
@@ -120,3 +143,8 @@ class Gate:
             # A 500 would be retried, and the mistake would pass for an outage.
             message = f"FakeGemini's reply function failed: {error!r}"
             raise bad_request(request, message) from error
+
+
+def _servers(request: Request) -> str:
+    """Each tier of a model has its own capacity, and its own luck."""
+    return f"{request.version}@{request.served_tier}".removesuffix("@standard")

@@ -1,10 +1,16 @@
 """The wire format of generateContent and streamGenerateContent."""
 
+import base64
+
 from gemini_quota.testing._answer import Answer
 from gemini_quota.testing._endpoint import Endpoint
+from gemini_quota.testing._media import Media
 from gemini_quota.testing._prompt import Prompt, Turn, as_text
 from gemini_quota.testing._request import Json, Request, member
 from gemini_quota.testing._response import Frame, encode
+
+_SEARCH = ("google_search", "google_search_retrieval")
+_TRAFFIC_TYPES = {"flex": "ON_DEMAND_FLEX", "priority": "ON_DEMAND_PRIORITY"}
 
 
 def read(body: Json) -> Prompt:
@@ -14,12 +20,14 @@ def read(body: Json) -> Prompt:
     budget = member(thinking, "thinking_budget")
     calling = member(member(body, "tool_config", {}), "function_calling_config", {})
     forced = member(calling, "mode", "").upper() == "ANY"
+    tools = member(body, "tools", ())
+    continuation = member(body, "continuation_token")
     return Prompt(
         system=_turn(member(body, "system_instruction", {})).texts,
         turns=[_turn(content) for content in member(body, "contents", ())],
         tools=[
             declaration
-            for tool in member(body, "tools", ())
+            for tool in tools
             for declaration in member(tool, "function_declarations", ())
         ],
         forced_tools=member(calling, "allowed_function_names", ()) if forced else None,
@@ -30,6 +38,9 @@ def read(body: Json) -> Prompt:
         wants_thoughts=member(thinking, "include_thoughts", False),
         max_output_tokens=int(member(config, "max_output_tokens", 0)),
         stop_sequences=member(config, "stop_sequences", ()),
+        searches=any(member(tool, name) is not None for tool in tools for name in _SEARCH),
+        modalities=[name.lower() for name in member(config, "response_modalities", ())],
+        continuation=continuation and base64.urlsafe_b64decode(continuation).decode(),
         cache=member(body, "cached_content"),
     )
 
@@ -47,8 +58,9 @@ def _turn(content: Json) -> Turn:
             turn.calls.append(call)
         elif result := member(part, "function_response"):
             turn.results.append(as_text(result.get("response", "")))
-        elif member(part, "inline_data") or member(part, "file_data"):
-            turn.media += 1
+        elif media := member(part, "inline_data") or member(part, "file_data"):
+            fields = (member(media, name, "") for name in ("mime_type", "file_uri", "data"))
+            turn.media.append(Media(*fields))
     return turn
 
 
@@ -58,7 +70,7 @@ def whole(request: Request, answer: Answer, endpoint: Endpoint) -> Json:
         *([{"text": answer.text}] if answer.text else []),
         *_call_parts(answer, endpoint),
     ]
-    return _chunk(request, answer, parts, endpoint.new_id(), last=True)
+    return _chunk(request, answer, parts, endpoint, endpoint.new_id(), last=True)
 
 
 def stream(request: Request, answer: Answer, endpoint: Endpoint) -> list[Frame]:
@@ -74,7 +86,7 @@ def stream(request: Request, answer: Answer, endpoint: Endpoint) -> list[Frame]:
     for index, parts in enumerate(groups):
         if len(thoughts) < index < len(thoughts) + len(answer.pieces):
             frames.append(answer.gap)
-        chunk = _chunk(request, answer, parts, response_id, last=parts is groups[-1])
+        chunk = _chunk(request, answer, parts, endpoint, response_id, last=parts is groups[-1])
         frames.append(b"data: %b\r\n\r\n" % encode(chunk))
     if answer.hold:
         frames.insert(len(thoughts) + 1, answer.hold)
@@ -96,24 +108,42 @@ def _call_parts(answer: Answer, endpoint: Endpoint) -> list[Json]:
 
 
 def _chunk(
-    request: Request, answer: Answer, parts: list[Json], response_id: str, *, last: bool
+    request: Request,
+    answer: Answer,
+    parts: list[Json],
+    endpoint: Endpoint,
+    response_id: str,
+    *,
+    last: bool,
 ) -> Json:
     content = {"parts": parts, "role": "model"} if parts else {"role": "model"}
     candidate: Json = {"content": content, "index": 0}
     if last and answer.finish_reason:
         candidate["finishReason"] = answer.finish_reason
+    if last and answer.finish_reason == "CONTINUATION":
+        handle = endpoint.new_handle(request.input_tokens + answer.output_tokens)
+        candidate["continuationToken"] = base64.b64encode(handle.encode()).decode()
+    blocked = {"promptFeedback": {"blockReason": answer.blocked}}
+    return {
+        **(blocked if answer.blocked else {"candidates": [candidate]}),
+        "usageMetadata": _usage(request, answer, last=last),
+        "modelVersion": request.version,
+        "responseId": response_id,
+    }
+
+
+def _usage(request: Request, answer: Answer, *, last: bool) -> Json:
     # A stream's counts are running totals.
     output = answer.output_tokens if last else 0
-    usage = {
+    usage: Json = {
         "promptTokenCount": request.input_tokens,
-        "cachedContentTokenCount": answer.cached_tokens,
+        "cachedContentTokenCount": request.cached_tokens,
         "candidatesTokenCount": output,
         "thoughtsTokenCount": answer.thinking_tokens,
         "totalTokenCount": request.input_tokens + answer.thinking_tokens + output,
     }
-    return {
-        "candidates": [candidate],
-        "usageMetadata": {name: count for name, count in usage.items() if count},
-        "modelVersion": request.model,
-        "responseId": response_id,
-    }
+    if request.vertex:
+        usage["trafficType"] = _TRAFFIC_TYPES.get(request.served_tier, "ON_DEMAND")
+    else:
+        usage["serviceTier"] = request.served_tier
+    return {name: value for name, value in usage.items() if value}

@@ -6,6 +6,7 @@ from typing import Any
 
 from gemini_quota.testing._answer import Answer
 from gemini_quota.testing._endpoint import Endpoint
+from gemini_quota.testing._media import Media
 from gemini_quota.testing._prompt import Prompt, Turn, as_text
 from gemini_quota.testing._request import Json, Request, member
 from gemini_quota.testing._response import Frame, encode
@@ -18,10 +19,11 @@ def read(body: Json) -> Prompt:
     config = member(body, "generation_config", {})
     formats = _as_list(member(body, "response_format", []))
     text_format: Json = next((f for f in formats if f.get("type") == "text"), {})
+    tools = member(body, "tools", ())
     return Prompt(
         system=_as_list(member(body, "system_instruction", [])),
         turns=_turns(_as_list(member(body, "input", []))),
-        tools=[tool for tool in member(body, "tools", ()) if tool.get("type") == "function"],
+        tools=[tool for tool in tools if tool.get("type") == "function"],
         forced_tools=_forced_tools(member(config, "tool_choice", "auto")),
         schema=text_format.get("schema"),
         wants_json=text_format.get("mime_type") == "application/json",
@@ -30,6 +32,9 @@ def read(body: Json) -> Prompt:
         wants_thoughts=member(config, "thinking_summaries") == "auto",
         max_output_tokens=int(member(config, "max_output_tokens", 0)),
         stop_sequences=member(config, "stop_sequences", ()),
+        searches=any(tool.get("type") == "google_search" for tool in tools),
+        modalities=[*member(body, "response_modalities", ()), *(f.get("type") for f in formats)],
+        continuation=member(body, "continuation_token"),
         cache=member(body, "cached_content"),
         previous_interaction=member(body, "previous_interaction_id"),
     )
@@ -66,7 +71,7 @@ def _add(turn: Turn, item: str | Json) -> None:
         case {"type": "function_result"}:
             turn.results.append(as_text(item["result"]))
         case {"type": kind} if kind in _MEDIA:
-            turn.media += 1
+            turn.media.append(Media(kind, item.get("uri", ""), item.get("data", "")))
         case {"content": content}:
             for block in _as_list(content):
                 _add(turn, block)
@@ -75,7 +80,7 @@ def _add(turn: Turn, item: str | Json) -> None:
 def whole(request: Request, answer: Answer, endpoint: Endpoint) -> Json:
     return {
         **_opening(request, endpoint),
-        **_closing(request, answer),
+        **_closing(request, answer, endpoint),
         "steps": _steps(answer, endpoint),
     }
 
@@ -98,7 +103,7 @@ def stream(request: Request, answer: Answer, endpoint: Endpoint) -> list[Frame]:
     if hold:
         frames.append(hold)
     if answer.finish_reason:
-        interaction = opening | _closing(request, answer)
+        interaction = opening | _closing(request, answer, endpoint)
         frames.append(_event("interaction.completed", interaction=interaction))
         frames.append(b"event: done\ndata: [DONE]\n\n")
     return frames
@@ -106,26 +111,32 @@ def stream(request: Request, answer: Answer, endpoint: Endpoint) -> list[Frame]:
 
 def _opening(request: Request, endpoint: Endpoint) -> Json:
     return {
-        "id": endpoint.new_interaction(request.input_tokens),
+        "id": endpoint.new_handle(request.input_tokens),
         "object": "interaction",
-        "model": request.model,
+        "model": request.version,
+        "service_tier": request.served_tier,
         "status": "in_progress",
     }
 
 
-def _closing(request: Request, answer: Answer) -> Json:
+def _closing(request: Request, answer: Answer, endpoint: Endpoint) -> Json:
     if answer.finish_reason == "STOP":
         status = "requires_action" if answer.tool_calls else "completed"
+    elif answer.finish_reason == "CONTINUATION":
+        status = "requires_continuation"
     else:
         status = "incomplete" if answer.finish_reason in ("MAX_TOKENS", None) else "failed"
     usage = {
         "total_input_tokens": request.input_tokens,
-        "total_cached_tokens": answer.cached_tokens,
+        "total_cached_tokens": request.cached_tokens,
         "total_output_tokens": answer.output_tokens,
         "total_thought_tokens": answer.thinking_tokens,
         "total_tokens": request.input_tokens + answer.output_tokens + answer.thinking_tokens,
     }
     closing: Json = {"status": status, "usage": usage}
+    if status == "requires_continuation":
+        size = request.input_tokens + answer.output_tokens
+        closing["continuation_token"] = endpoint.new_handle(size)
     if status == "failed":
         code = str(answer.finish_reason).lower()
         closing["errors"] = [{"code": code, "message": f"Generation stopped: {code}."}]

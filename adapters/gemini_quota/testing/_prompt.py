@@ -4,15 +4,16 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from gemini_quota.testing._media import Media
 from gemini_quota.testing._request import Json
-from gemini_quota.testing._tokens import MEDIA_TOKENS, count_tokens
+from gemini_quota.testing._tokens import count_tokens
 
 
 @dataclass(slots=True)
 class Turn:
     from_model: bool = False
     texts: list[str] = field(default_factory=list)
-    media: int = 0
+    media: list[Media] = field(default_factory=list)
     calls: list[Json] = field(default_factory=list)
     results: list[str] = field(default_factory=list)
     signatures: list[str] = field(default_factory=list)
@@ -34,6 +35,11 @@ class Prompt:
     wants_thoughts: bool
     max_output_tokens: int | None
     stop_sequences: Sequence[str]
+    searches: bool
+    modalities: Sequence[str]
+    """Of the output, in lower case."""
+    continuation: str | None
+    """The token of the answer to go on with."""
     cache: str | None = None
     previous_interaction: str | None = None
 
@@ -42,10 +48,14 @@ class Prompt:
         return [*self.system, *(text for turn in self.turns for text in turn.texts + turn.results)]
 
     @property
-    def tokens(self) -> int:
+    def media(self) -> list[Media]:
+        return [media for turn in self.turns for media in turn.media]
+
+    @property
+    def text_tokens(self) -> int:
         structured = [*self.tools, *(call for turn in self.turns for call in turn.calls)]
         texts = self.texts + [as_text(value) for value in structured]
-        return sum(map(count_tokens, texts)) + MEDIA_TOKENS * sum(t.media for t in self.turns)
+        return sum(map(count_tokens, texts))
 
 
 def as_text(value: object) -> str:

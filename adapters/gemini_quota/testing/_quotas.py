@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from gemini_quota._values.options import require_number
 
+_USUAL_TOKENS = 400_000
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Quota:
@@ -35,8 +37,10 @@ class Spend:
     Only paying projects have one, so with it quota errors stop naming the free tier.
     """
 
-    tokens: int = 400_000
+    tokens: int = _USUAL_TOKENS
     """Refuse once the window holds this much: input + 6 x (output + thinking)."""
+    dollars: float | None = None
+    """Refuse by this instead of `tokens`. Each answer is charged as it ends."""
     window: float = 600
     """Seconds."""
     explicit: bool = True
@@ -45,3 +49,7 @@ class Spend:
     def __post_init__(self) -> None:
         require_number("tokens", self.tokens, least=0, example=400_000)
         require_number("window", self.window, least=1, example=600)
+        if self.dollars is not None:
+            require_number("dollars", self.dollars, least=0, example=10)
+            if self.tokens != _USUAL_TOKENS:
+                raise ValueError("Spend takes dollars or tokens, not both.")

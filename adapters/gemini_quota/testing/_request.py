@@ -15,6 +15,7 @@ GENERATING = frozenset({"generateContent", "streamGenerateContent", "interaction
 EMBEDDING = frozenset({"batchEmbedContents", "embedContent", "predict"})
 METERED = GENERATING | EMBEDDING
 
+_TIER_HEADER = "x-vertex-ai-llm-shared-request-type"
 _MODEL_PATH = re.compile(r"/models/(?P<model>[^/:]+)(?::(?P<method>\w+))?$")
 _PROJECT_PATH = re.compile(r"/projects/([^/]+)/")
 
@@ -39,6 +40,14 @@ class Request:
     input_tokens: int = 0
     output_tokens: int = 0
     """Thinking included."""
+    cached_tokens: int = 0
+    """The part of `input_tokens` that came from a cache."""
+    cost: float = 0.0
+    """Dollars. A request that fails or hangs is free."""
+    version: str = ""
+    """The model behind the name asked for."""
+    served_tier: str = "standard"
+    """Standard, where `tier` overflowed or was not asked for in this endpoint's way."""
     status: int | None = None
     """`None` until it is decided, and for a dropped connection."""
     kind: Kind | None = None
@@ -66,7 +75,7 @@ class Request:
 
     @property
     def tier(self) -> str:
-        header = self.headers.get("x-vertex-ai-llm-shared-request-type")
+        header = self.headers.get(_TIER_HEADER)
         tier = str(header or member(self.body, "service_tier", "standard")).lower()
         return "standard" if tier == "unspecified" else tier
 
@@ -93,6 +102,13 @@ def read_request(
     return Request(
         time=time, model=model, method=method, path=path, body=body, headers=headers, key=key
     )
+
+
+def heeded_tier(request: Request) -> str:
+    """Vertex reads only the header, and the developer API only the body."""
+    header, field = request.headers.get(_TIER_HEADER), member(request.body, "service_tier")
+    tier = str(header if request.vertex else field).lower()
+    return tier if tier in ("flex", "priority") else "standard"
 
 
 def model_name(resource: str) -> str:

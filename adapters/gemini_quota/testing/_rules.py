@@ -3,26 +3,51 @@
 from collections.abc import Iterator, Sequence
 
 from gemini_quota._values.diagnosis import Kind
+from gemini_quota.testing import _features
 from gemini_quota.testing._answer import THINKING_TOKENS
 from gemini_quota.testing._endpoint import Endpoint
 from gemini_quota.testing._errors import api_error, bad_request
 from gemini_quota.testing._failures import typical_error
 from gemini_quota.testing._prompt import Prompt, Turn
 from gemini_quota.testing._request import Request
+from gemini_quota.testing._settings import Settings, for_model
 from gemini_quota.testing._tokens import CONTEXT_WINDOW
 
+_SHORTEST_TIMEOUT = 10
 
-def check(request: Request, prompt: Prompt, endpoint: Endpoint) -> None:
-    for complaint in _complaints(request.model, prompt, endpoint):
+
+def check_timeout(request: Request) -> None:
+    stated = request.headers.get("x-server-timeout", "")
+    if stated.isdecimal() and int(stated) < _SHORTEST_TIMEOUT:
+        raise bad_request(
+            request,
+            f"Manually set deadline {stated}s is too short. "
+            f"Minimum allowed deadline is {_SHORTEST_TIMEOUT}s.",
+        )
+
+
+def check(request: Request, prompt: Prompt, endpoint: Endpoint, settings: Settings) -> None:
+    for complaint in _complaints(request.version, prompt, endpoint):
         raise bad_request(request, complaint)
+    lacks = set(for_model(settings.lacks, settings, request) or ())
+    if settings.strict:
+        lacks |= _features.really_lacks(request.version)
+    _features.check(request, prompt, lacks)
     if request.input_tokens > CONTEXT_WINDOW:
         raise typical_error(request, Kind.CONTEXT_OVERFLOW)
+
+
+def continued_tokens(request: Request, token: str, endpoint: Endpoint) -> int:
+    """A continuation pays again for the prompt, and for the answer so far."""
+    if (tokens := endpoint.tokens_behind(token)) is None:
+        raise bad_request(request, "Invalid continuation token.")
+    return tokens
 
 
 def stored_tokens(request: Request, prompt: Prompt, endpoint: Endpoint) -> int:
     """The size of the cache or earlier interaction that the prompt builds on, if it may."""
     if prompt.previous_interaction:
-        tokens = endpoint.interaction_tokens(prompt.previous_interaction)
+        tokens = endpoint.tokens_behind(prompt.previous_interaction)
         if tokens is None:
             raise api_error(request, Kind.BAD_REQUEST, 404, "Requested entity was not found.")
         return tokens
@@ -32,7 +57,7 @@ def stored_tokens(request: Request, prompt: Prompt, endpoint: Endpoint) -> int:
     if cache is None or cache.project != request.project:
         message = "CachedContent not found (or permission denied)"
         raise api_error(request, Kind.BAD_REQUEST, 403, message)
-    if cache.model != request.model:
+    if cache.model != request.version:
         raise bad_request(
             request,
             f"Model used by GenerateContent request (models/{request.model}) and "
@@ -42,7 +67,7 @@ def stored_tokens(request: Request, prompt: Prompt, endpoint: Endpoint) -> int:
 
 
 def _complaints(model: str, prompt: Prompt, endpoint: Endpoint) -> Iterator[str]:
-    if not prompt.turns:
+    if not (prompt.turns or prompt.continuation):
         yield "* GenerateContentRequest.contents: contents is not specified\n"
     if prompt.cache and (prompt.system or prompt.tools):
         yield (
@@ -67,10 +92,7 @@ def _about_thinking(model: str, level: str | None, budget: int | None) -> Iterat
     if level and _is_gemini_2(model):
         yield "Thinking level is not supported for this model."
     if "pro" in model and level == "minimal":
-        yield (
-            "Thinking level MINIMAL is not supported for this model. "
-            "Please retry with other thinking level."
-        )
+        yield _features.FEATURES["minimal_thinking"].complaint
     if "pro" in model and budget == 0:
         yield "Budget 0 is invalid. This model only works in thinking mode."
 

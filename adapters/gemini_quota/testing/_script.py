@@ -53,7 +53,9 @@ class Reply:
     thinking_tokens: int | None = None
     """`None` follows the request's thinking level or budget."""
     finish_reason: str | None = "STOP"
-    """`None` ends the answer without one."""
+    """`None` ends the answer without one. After "CONTINUATION" the SDK asks for the rest."""
+    blocked: str | None = None
+    """The reason, such as "SAFETY", for which the prompt is blocked and nothing is generated."""
     then: Failure | None = None
     """Ends a stream with this error, inside the HTTP 200. Any other request just fails."""
     silence: float = 0.0
@@ -66,6 +68,10 @@ class Reply:
             raise TypeError(f"A reply's text is a str; got {self.text!r}. For JSON, dump it first.")
         if not isinstance(self.then, Failure | None):
             raise TypeError(f'then takes a Failure, as in Failure("overloaded"); got {self.then!r}')
+        if self.blocked is not None and not isinstance(self.blocked, str):
+            raise TypeError(f'blocked takes a reason, such as "SAFETY"; got {self.blocked!r}.')
+        if self.blocked and (self.text or self.tool_calls or self.then):
+            raise ValueError('A blocked prompt has no answer. Try finish_reason="SAFETY".')
         for call in self.tool_calls:
             match call:
                 case (str(), Mapping()):
@@ -97,9 +103,10 @@ class Script:
     def add(self, steps: Iterable[Step], model: str | None) -> None:
         self._queues[model].extend([as_outcome(step) for step in steps])
 
-    def take(self, model: str, *, embedding: bool) -> Reply | Failure | None:
-        if own := self._queues.get(model):
-            return own.popleft()
+    def take(self, names: Iterable[str], *, embedding: bool) -> Reply | Failure | None:
+        for name in names:
+            if own := self._queues.get(name):
+                return own.popleft()
         shared = self._queues[None]
         # A RAG query embeds before it asks, and must not use up the answer.
         if not shared or (embedding and _has_content(shared[0])):
@@ -108,4 +115,6 @@ class Script:
 
 
 def _has_content(outcome: Reply | Failure) -> bool:
-    return isinstance(outcome, Reply) and (outcome.text is not None or bool(outcome.tool_calls))
+    return isinstance(outcome, Reply) and (
+        outcome.text is not None or bool(outcome.tool_calls or outcome.blocked)
+    )

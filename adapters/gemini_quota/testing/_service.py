@@ -13,20 +13,24 @@ from gemini_quota.testing._errors import ApiError, api_error, bad_request
 from gemini_quota.testing._failures import typical_error
 from gemini_quota.testing._gate import Gate
 from gemini_quota.testing._prompt import Prompt
-from gemini_quota.testing._request import EMBEDDING, GENERATING, Json, Request, member
+from gemini_quota.testing._request import EMBEDDING, GENERATING, Json, Request, heeded_tier, member
 from gemini_quota.testing._response import Frame, Response, encode
 from gemini_quota.testing._script import Reply
+from gemini_quota.testing._settings import Settings
 from gemini_quota.testing._tokens import CONTEXT_WINDOW, OUTPUT_LIMIT, count_tokens
 
 
 class Service:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
+        self._settings = gate.settings
         self._developer_api = Endpoint()
         self._vertex = Endpoint()
 
     def respond(self, request: Request) -> Response:
         """Decide the response, and note the outcome on the request."""
+        request.version = self._settings.aliases.get(request.model, request.model)
+        request.served_tier = heeded_tier(request)
         try:
             with _malformed_as_400(request):
                 response = self._route(request)
@@ -39,23 +43,28 @@ class Service:
         endpoint = self._vertex if request.vertex else self._developer_api
         if not request.project:
             raise api_error(request, Kind.AUTH, 403, "Method doesn't allow unregistered callers.")
-        if request.model in self._gate.retired:
+        if {request.model, request.version} & self._gate.retired:
             raise typical_error(request, Kind.MODEL_UNAVAILABLE)
+        if self._settings.strict:
+            _rules.check_timeout(request)
         if request.method in GENERATING:
             return self._generate(request, endpoint)
         if request.method in EMBEDDING:
             return self._embed(request)
-        return Response(200, [encode(_unmetered(request, endpoint))])
+        return Response(200, [encode(_unmetered(request, endpoint, self._settings))])
 
     def _generate(self, request: Request, endpoint: Endpoint) -> Response:
         api = _interactions if request.method == "interactions" else _generate_content
         prompt: Prompt = api.read(request.body)
-        _measure(request, prompt)
+        _measure(request, prompt, self._settings)
         stored = _rules.stored_tokens(request, prompt, endpoint)
         request.input_tokens += stored
-        _rules.check(request, prompt, endpoint)
+        request.cached_tokens = stored if prompt.cache else 0
+        if prompt.continuation:
+            request.input_tokens = _rules.continued_tokens(request, prompt.continuation, endpoint)
+        _rules.check(request, prompt, endpoint, self._settings)
         with self._gate.admit(request) as (reply, draw):
-            answer = compose(request.model, prompt, reply, stored if prompt.cache else 0, draw)
+            answer = compose(request, prompt, reply, draw)
             if request.stream:
                 response = self._stream(request, reply, api.stream(request, answer, endpoint))
                 wait = answer.seconds - answer.gap * max(len(answer.pieces) - 1, 0)
@@ -65,16 +74,22 @@ class Service:
             response = self._timed(request, response, wait, draw)
             if not (reply.then or request.hung):
                 request.output_tokens = answer.output_tokens + answer.thinking_tokens
-            return response
+                self._gate.bill(request, answer.seconds, response.delay)
+            if request.vertex or reply.then:
+                return response
+            return replace(response, headers={"x-gemini-service-tier": request.served_tier})
 
     def _embed(self, request: Request) -> Response:
         passages = _embeddings.read(request)
         request.texts = [passage.text for passage in passages]
         request.input_tokens = sum(map(count_tokens, request.texts))
-        _embeddings.check(request, passages)
+        _embeddings.check(request, passages, strict=self._settings.strict)
         with self._gate.admit(request) as (reply, draw):
             response = self._whole(request, reply, _embeddings.whole(request, passages))
-            return self._timed(request, response, draw.conditions.startup if draw else 0.0, draw)
+            response = self._timed(request, response, draw.conditions.startup if draw else 0, draw)
+            if not (reply.then or request.hung):
+                self._gate.bill(request, response.wait, response.delay)
+            return response
 
     def _timed(
         self, request: Request, response: Response, wait: float, draw: Draw | None
@@ -102,7 +117,7 @@ class Service:
         return Response(200, frames, stream=True, broken=broken, delay=self._delay(reply))
 
     def _delay(self, reply: Reply) -> float:
-        return self._gate.settings.latency + reply.silence
+        return self._settings.latency + reply.silence
 
     def _late_error(self, request: Request, reply: Reply) -> ApiError | None:
         if reply.then is None:
@@ -112,7 +127,7 @@ class Service:
         return error
 
 
-def _unmetered(request: Request, endpoint: Endpoint) -> Json:
+def _unmetered(request: Request, endpoint: Endpoint, settings: Settings) -> Json:
     """The methods that count against no quota."""
     match request.method:
         case "get":
@@ -126,12 +141,14 @@ def _unmetered(request: Request, endpoint: Endpoint) -> Json:
             }
         case "countTokens":
             body = member(request.body, "generate_content_request", request.body)
-            _measure(request, _generate_content.read(body))
+            _measure(request, _generate_content.read(body), settings)
             return {"totalTokens": request.input_tokens}
         case "cachedContents" if request.model:
-            _measure(request, _generate_content.read(request.body))
+            _measure(request, _generate_content.read(request.body), settings)
             cache_id = endpoint.new_id()
-            endpoint.caches[cache_id] = Cache(request.project, request.model, request.input_tokens)
+            endpoint.caches[cache_id] = Cache(
+                request.project, request.version, request.input_tokens
+            )
             collection = request.path.split("/", 2)[-1]
             return {
                 "name": f"{collection}/{cache_id}",
@@ -141,8 +158,9 @@ def _unmetered(request: Request, endpoint: Endpoint) -> Json:
     raise api_error(request, Kind.BAD_REQUEST, 404, f"FakeGemini does not serve {request.path}.")
 
 
-def _measure(request: Request, prompt: Prompt) -> None:
-    request.input_tokens = prompt.tokens
+def _measure(request: Request, prompt: Prompt, settings: Settings) -> None:
+    media = sum(part.tokens(settings.files, strict=settings.strict) for part in prompt.media)
+    request.input_tokens = prompt.text_tokens + media
     request.texts = prompt.texts
 
 

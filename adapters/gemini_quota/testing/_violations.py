@@ -11,6 +11,14 @@ from gemini_quota.testing._errors import RPC, ApiError, api_error
 from gemini_quota.testing._request import EMBEDDING, Json, Request
 
 _DOCS = "https://ai.google.dev/gemini-api/docs/rate-limits"
+EXCEEDED = (
+    "You exceeded your current quota, please check your plan and billing details. "
+    f"For more information on this error, head to: {_DOCS}."
+)
+HELP = {
+    "@type": RPC + "Help",
+    "links": [{"description": "Learn more about Gemini API quotas", "url": _DOCS}],
+}
 
 
 class Limit(Enum):
@@ -82,20 +90,15 @@ def quota_error(
 
     entries = [_entry(request, violation, paid) for violation in violations]
     lines = [
-        "You exceeded your current quota, please check your plan and billing details. "
-        f"For more information on this error, head to: {_DOCS}.",
+        EXCEEDED,
         *(
             f"* Quota exceeded for metric: {entry['quotaMetric']}, "
-            f"limit: {violation.value}, model: {request.model}"
+            f"limit: {violation.value}, model: {request.version}"
             for entry, violation in zip(entries, violations, strict=True)
         ),
         f"Please retry in {_duration(delay)}.",
     ]
-    link = {"description": "Learn more about Gemini API quotas", "url": _DOCS}
-    details: list[Json] = [
-        {"@type": RPC + "Help", "links": [link]},
-        {"@type": RPC + "QuotaFailure", "violations": entries},
-    ]
+    details: list[Json] = [HELP, {"@type": RPC + "QuotaFailure", "violations": entries}]
     return api_error(request, kind, 429, "\n".join(lines), details=details, delay=delay)
 
 
@@ -106,7 +109,7 @@ def _entry(request: Request, violation: Violation, paid: bool) -> Json:
     entry: Json = {
         "quotaMetric": f"generativelanguage.googleapis.com/{metric}",
         "quotaId": quota_id if paid else f"{quota_id}-FreeTier",
-        "quotaDimensions": {"location": "global", "model": request.model},
+        "quotaDimensions": {"location": "global", "model": request.version},
     }
     # Protobuf leaves out a zero.
     if violation.value:
@@ -123,7 +126,7 @@ def _interactions_error(
         delay = rest_of_minute(request.time)
     retry = "" if delay is None else f"retry in {_duration(math.ceil(delay))} or "
     message = (
-        f"Rate limit exceeded for model {request.model} (limit: {violation.value} "
+        f"Rate limit exceeded for model {request.version} (limit: {violation.value} "
         f"{violation.limit.value} on {'Tier 1' if paid else 'Free Tier'}). "
         f"Please {retry}upgrade your tier at https://ai.dev/rate-limit."
     )
@@ -132,10 +135,13 @@ def _interactions_error(
 
 def _vertex_error(request: Request, limit: Limit, delay: float | None) -> ApiError:
     unit = "requests" if limit is Limit.RPM else "input_tokens"
+    if request.method in EMBEDDING:
+        metric = f"embed_content_{unit}_per_minute_per_base_model"
+    else:
+        metric = f"generate_content_{unit}_per_minute_per_project_per_base_model"
     message = (
-        f"Quota exceeded for aiplatform.googleapis.com/generate_content_{unit}_per_minute_per_"
-        f"project_per_base_model with base model: {request.model}. "
-        "Please submit a quota increase request."
+        f"Quota exceeded for aiplatform.googleapis.com/{metric} with base model: "
+        f"{request.version}. Please submit a quota increase request."
     )
     return api_error(request, Kind.RATE_LIMIT, 429, message, delay=delay)
 

@@ -1,0 +1,46 @@
+"""How many tokens an image, a document, a recording or a video is."""
+
+import base64
+import io
+import math
+import re
+import wave
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+_FLAT_TOKENS = 258
+# For an image, a page or a second. A second of video is one frame and its sound.
+_TOKENS = {"image": 1_120, "document": 560, "audio": 25, "video": 70 + 25}
+_BYTES_A_SECOND = {"audio": 16_000, "video": 250_000}
+_PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
+
+
+@dataclass(frozen=True, slots=True)
+class Media:
+    mime_type: str
+    uri: str = ""
+    data: str = ""
+    """In base64."""
+
+    @property
+    def kind(self) -> str:
+        # A link to YouTube needs no type.
+        kind = self.mime_type.partition("/")[0] or "video"
+        return kind if kind in _TOKENS else "document"
+
+    def tokens(self, files: Mapping[str, float], *, strict: bool) -> int:
+        if not (strict or self.uri in files):
+            return _FLAT_TOKENS
+        return _TOKENS[self.kind] * max(1, math.ceil(files.get(self.uri) or self._length()))
+
+    def _length(self) -> float:
+        """In pages or seconds."""
+        if self.kind == "image":
+            return 1
+        content = base64.urlsafe_b64decode(self.data + "==")
+        if self.kind == "document":
+            return len(_PDF_PAGE.findall(content))
+        with suppress(wave.Error, EOFError), wave.open(io.BytesIO(content)) as sound:
+            return float(sound.getnframes() / sound.getframerate())
+        return len(content) / _BYTES_A_SECOND[self.kind]
