@@ -1,13 +1,15 @@
 """A chain of stock models under one guard: its settings, and copies of it with other models."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from langchain_core.language_models import ModelProfile
+from langchain_core.runnables import RunnableWithFallbacks
 from pydantic import Field, field_serializer
 
 from gemini_quota import QuotaGuard
-from gemini_quota._integration import account_of, adopt
+from gemini_quota._integration import account_of, adopt, check_model
 from langchain_gemini_quota import _stock
 from langchain_gemini_quota._private import StockProxy
 from langchain_gemini_quota._stock import Stock
@@ -23,18 +25,32 @@ class ModelChain(StockProxy):
     _has_fallback: bool = False
     _signing_endpoint: str | None = None
 
+    if TYPE_CHECKING:
+        # The stock model's other settings are there too, untyped.
+        model: str = ""
+        temperature: float | None = None
+        max_output_tokens: int | None = None
+
+    @abstractmethod
+    def _guard_fallbacks(
+        self, combined: RunnableWithFallbacks[Any, Any]
+    ) -> RunnableWithFallbacks[Any, Any]: ...
+
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A stock setting in `update` goes to every model, and `model` replaces the first."""
         own = dict(update or {})
-        settings = {name: own.pop(name) for name in _STOCK_SETTINGS & own.keys()}
+        settings = {field: own.pop(name) for name, field in _STOCK_SETTINGS.items() if name in own}
         if "models" in own:
             raise TypeError("For other models, make another QuotaAwareChatModel(models=[…]).")
         copy = super().model_copy(update=own, deep=deep)
         if not settings:
             return copy
         name = settings.pop("model", None)
-        first, *rest = [copy_with(model, **settings) for model in copy._stock]
-        return copy._with_first(_stock.renamed(first, name) if name else first, rest)
+        first, *rest = copy._stock = [_stock.with_settings(each, settings) for each in copy._stock]
+        if name is None:
+            return copy
+        check_model(name, str)
+        return copy._with_first(_stock.renamed(first, name), rest)
 
     def _with_first(self, first: Stock, rest: Sequence[Stock] | None = None) -> Self:
         """With another first model. The names that shared the old one's settings take its own."""
@@ -59,7 +75,7 @@ class ModelChain(StockProxy):
 
     def _with_chain(self, entries: list[Any], stock: list[Stock], profile: ModelProfile) -> Self:
         copy = copy_with(self, profile=profile)
-        copy.models, copy._stock = entries, stock
+        vars(copy)["models"], copy._stock = entries, stock
         adopt(copy.guard, account_of(stock[0].client))
         return copy
 
@@ -70,14 +86,25 @@ class ModelChain(StockProxy):
     def __repr_args__(self) -> list[tuple[str, Any]]:
         return [("models", self._names())]
 
-    if not TYPE_CHECKING:
+    def __getattr__(self, name: str) -> Any:
+        """Settings such as `model` and `temperature` read as the first model's."""
+        if field := _STOCK_SETTINGS.get(name):
+            return _stock.setting(self._stock[0], field)
+        return super().__getattr__(name)  # type: ignore[misc]
 
-        def __getattr__(self, name: str) -> Any:
-            """Settings such as `model` and `temperature` read as the first model's."""
-            if name in _STOCK_SETTINGS:
-                return getattr(self._stock[0], name)
-            return super().__getattr__(name)
+    def __setattr__(self, name: str, value: Any) -> None:
+        """As `model_copy`, in place. The stock models may be the user's, so they are copied."""
+        if name in _STOCK_SETTINGS or name == "models":
+            copy = self.model_copy(update={name: value})
+            vars(self).update(models=copy.models, profile=copy.profile)
+            self._stock = copy._stock
+        else:
+            super().__setattr__(name, value)
 
 
-_STOCK_SETTINGS = {*Stock.model_fields, "thinking_level", "async_client"}
-_STOCK_SETTINGS -= set(ModelChain.model_fields)
+_STOCK_SETTINGS = {
+    name: field
+    for field, info in Stock.model_fields.items()
+    for name in (field, info.alias or field)
+    if field not in ModelChain.model_fields
+} | {"async_client": "async_client", "service_tier": "service_tier"}

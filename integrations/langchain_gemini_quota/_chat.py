@@ -26,7 +26,7 @@ from gemini_quota._integration import (
 from langchain_gemini_quota import _stock
 from langchain_gemini_quota._chain import ModelChain
 from langchain_gemini_quota._configurable import GuardedConfigurable
-from langchain_gemini_quota._error import UnlessQuota
+from langchain_gemini_quota._derived import PassesGuardOn, derived
 from langchain_gemini_quota._exchange import ChatCall, ChatStream
 from langchain_gemini_quota._installer import GuardInstaller
 from langchain_gemini_quota._stock import Stock
@@ -38,11 +38,12 @@ Run = CallbackManagerForLLMRun | None
 AsyncRun = AsyncCallbackManagerForLLMRun | None
 
 
-class QuotaAwareChatModel(ModelChain):
+class QuotaAwareChatModel(PassesGuardOn, ModelChain):
     """Gemini's chat models, in order of preference, behind one `QuotaGuard`.
 
     Args:
         models: Names, or configured `ChatGoogleGenerativeAI` models, which are left unchanged.
+            A name may end in a service tier, `@flex` or `@priority`.
             By default Pro, Flash and Flash-Lite.
         model: One name or model, for `models=[model]`.
         guard: By default `QuotaGuard()`.
@@ -122,18 +123,10 @@ class QuotaAwareChatModel(ModelChain):
         structured = self._stock[0].with_structured_output(schema, *args, **kwargs)
         return self._in_place_of_stock(structured)
 
-    def with_fallbacks(
-        self, *args: Any, **kwargs: Any
-    ) -> RunnableWithFallbacks[LanguageModelInput, AIMessage]:
-        """As in LangChain, after the guard's remedies. Gemini fallbacks come under this guard."""
-        combined = super().with_fallbacks(*args, **kwargs)
+    def _guard_fallbacks(
+        self, combined: RunnableWithFallbacks[Any, Any]
+    ) -> RunnableWithFallbacks[Any, Any]:
         return GuardInstaller(QuotaAwareChatModel, self.guard).with_fallbacks(combined)
-
-    def with_retry(
-        self, *, retry_if_exception_type: Any = (Exception,), **kwargs: Any
-    ) -> Runnable[LanguageModelInput, AIMessage]:
-        condition: Any = UnlessQuota(retry_if_exception_type)
-        return super().with_retry(retry_if_exception_type=condition, **kwargs)
 
     def configurable_fields(
         self, **kwargs: Any
@@ -144,11 +137,11 @@ class QuotaAwareChatModel(ModelChain):
 
     def _in_place_of_stock(self, runnable: Any) -> Runnable[LanguageModelInput, Any]:
         replaced = rewrite(runnable, lambda part: self if isinstance(part, Stock) else None)
-        return cast(Runnable[LanguageModelInput, Any], replaced)
+        return cast(Runnable[LanguageModelInput, Any], derived(replaced))
 
     def get_num_tokens(self, text: str) -> int:
         """A request to Gemini, as on the stock model."""
-        return self._stock[0].get_num_tokens(text)
+        return _stock.without_tier(self._stock[0]).get_num_tokens(text)
 
     async def aclose(self) -> None:
         for model in self._stock:

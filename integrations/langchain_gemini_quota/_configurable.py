@@ -15,11 +15,12 @@ from langchain_core.runnables.configurable import (
 )
 from pydantic import Field
 
+from langchain_gemini_quota._derived import PassesGuardOn
 from langchain_gemini_quota._private import prepare
 from langchain_gemini_quota._tree import copy_with
 
 
-class GuardedConfigurable(DynamicRunnable[Any, Any]):
+class GuardedConfigurable(PassesGuardOn, DynamicRunnable[Any, Any]):
     """Lets `source` make its runnable, and guards that. `default` is the guarded default."""
 
     # Untyped, since pydantic would validate it into an instance of the abstract class.

@@ -41,6 +41,8 @@ class QuotaAwareEmbeddings(Embeddings):
         **kwargs: The keywords of `GoogleGenerativeAIEmbeddings`.
     """
 
+    model: str
+
     def __init__(
         self,
         *,
@@ -54,7 +56,18 @@ class QuotaAwareEmbeddings(Embeddings):
         self.guard = chosen_guard(guard)
         self.show_progress = show_progress
         self._stock = Stock(model=model, **kwargs) if isinstance(model, str) else model
-        self.model = self._stock.model
+
+    def __getattr__(self, name: str) -> Any:
+        """Settings such as `model` and `task_type` are the stock model's."""
+        if name in Stock.model_fields:
+            return getattr(self._stock, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in Stock.model_fields and "_stock" in vars(self):
+            # A copy, since the stock model may be the user's.
+            name, value = "_stock", self._stock.model_copy(update={name: value})
+        super().__setattr__(name, value)
 
     def embed_documents(self, texts: list[str], **kwargs: Any) -> Vectors:
         """Takes the stock model's keywords: `batch_size`, `task_type`, `titles` and so on."""

@@ -17,6 +17,7 @@ from gemini_quota._integration import (
     Streaming,
     T,
     Unary,
+    describe,
     one_request,
 )
 from langchain_gemini_quota import _messages, _private, _stock
@@ -43,7 +44,7 @@ class _Chat(Exchange[T]):
         self.has_fallback, self.home = chain._has_fallback, chain._signing_endpoint
         self.routes = [_stock.route_for(model, kwargs) for model in models]
         self.turns = [_messages.to_turn(message) for message in messages]
-        self.structured = _stock.wants_json(models[0], kwargs)
+        describe(self, _stock.config_of(models[0], kwargs))
         self.may_call_tools = bool(kwargs.get("tools") or kwargs.get("functions"))
         self.shows_thoughts = bool(_stock.thinking_of(models[0], kwargs).include_thoughts)
 
@@ -53,7 +54,7 @@ class _Chat(Exchange[T]):
         messages = _messages.for_attempt(self._messages, attempt, interactions=interactions)
         kwargs = _stock.keywords(model, self._kwargs, attempt)
         kwargs["http_options"] = one_request(model.client, kwargs, attempt.timeout, call_type)
-        return _private.sender(model, call_type, sync=sync)(messages, **kwargs)
+        return _private.sender(_stock.without_tier(model), call_type, sync=sync)(messages, **kwargs)
 
     # The stock methods that we call do not ask the model's rate limiter, so we do.
 

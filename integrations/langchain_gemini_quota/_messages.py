@@ -13,7 +13,6 @@ from langchain_core.messages import (
 from langchain_core.outputs import ChatGeneration
 
 from gemini_quota._integration import (
-    MEDIA_TOKENS,
     SIGNED_AT_KEY,
     Attempt,
     Reading,
@@ -21,6 +20,7 @@ from gemini_quota._integration import (
     Turn,
     estimate,
 )
+from langchain_gemini_quota._media import media_in
 from langchain_gemini_quota._signatures import is_signed, with_placeholders
 
 Block = str | dict[str, Any]
@@ -32,13 +32,16 @@ _CALL_BLOCKS = ("tool_call", "tool_call_chunk", "function_call", "function_call_
 def to_turn(message: BaseMessage) -> Turn:
     blocks = _blocks(message)
     texts = tuple(text for text in map(_text, blocks) if text is not None)
-    fixed_tokens = sum(map(_fixed_tokens, blocks))
+    others = [(block, media_in(block)) for block in blocks if isinstance(block, dict)]
+    fixed_tokens = sum(media.tokens if media else _fixed_tokens(block) for block, media in others)
+    keys = tuple(media.key for _, media in others if media)
     if not isinstance(message, AIMessage):
-        return Turn(_role(message), texts, fixed_tokens)
+        return Turn(_role(message), texts, fixed_tokens, media=keys)
     return Turn(
         role="model",
         texts=texts,
         fixed_tokens=fixed_tokens + sum(estimate(str(call)) for call in message.tool_calls),
+        media=keys,
         calls_tools=bool(message.tool_calls),
         signed=is_signed(message),
         signed_at=message.response_metadata.get(SIGNED_AT_KEY),
@@ -68,7 +71,7 @@ def read(generation: ChatGeneration) -> Reading:
     calls = message.tool_calls or message.invalid_tool_calls
     calls_tools = bool(calls or vars(message).get("tool_call_chunks"))
     other_content = "audio" in message.additional_kwargs or any(
-        map(_fixed_tokens, _blocks(message))
+        map(_is_other_content, _blocks(message))
     )
     usage = message.usage_metadata
     return Reading(
@@ -97,12 +100,19 @@ def _text(block: Block) -> str | None:
     return block.get("text") if block.get("type") == "text" else None
 
 
-def _fixed_tokens(block: Block) -> int:
-    if isinstance(block, str) or block.get("type") in ("text", *_CALL_BLOCKS):
+def _is_other_content(block: Block) -> bool:
+    """Neither text nor a tool call, nor a thought that is only a signature."""
+    if isinstance(block, str) or (kind := block.get("type")) in ("text", *_CALL_BLOCKS):
+        return False
+    return kind not in _THOUGHT_FIELDS or bool(block.get(kind))
+
+
+def _fixed_tokens(block: dict[str, Any]) -> int:
+    """Of a block that is not media, such as a thought, or code that the model ran."""
+    if not _is_other_content(block):
         return 0
-    if (kind := block.get("type")) in _THOUGHT_FIELDS:
-        return estimate(str(block.get(kind) or ""))
-    return MEDIA_TOKENS
+    kind = block.get("type")
+    return estimate(str(block[kind] if kind in _THOUGHT_FIELDS else block))
 
 
 def _with_text(message: BaseMessage, nth: int, text: str) -> BaseMessage:

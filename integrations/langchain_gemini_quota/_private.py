@@ -1,10 +1,12 @@
 """Every use of LangChain's private names, apart from its documented hooks for subclasses."""
 
+import inspect
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel, LangSmithParams, ModelProfile
+from langchain_core.language_models.chat_models import _ChatModelBinding
 from langchain_core.outputs import ChatResult
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.runnables.history import RunnableWithMessageHistory
@@ -12,7 +14,7 @@ from langchain_google_genai import ChatGoogleGenerativeAI as Stock
 from langchain_google_genai import GoogleGenerativeAIEmbeddings as StockEmbeddings
 from langchain_google_genai.chat_models import _get_default_model_profile
 
-from gemini_quota._integration import CallType
+from gemini_quota._integration import CallType, plain_name
 from langchain_gemini_quota._cache import caching_whole_answers
 from langchain_gemini_quota._tree import rewrite_parts
 
@@ -22,6 +24,8 @@ except ImportError:  # `langchain` is optional, and without it no model is of th
 
     class _ConfigurableModel: ...  # type: ignore[no-redef]
 
+
+ChatModelBinding = _ChatModelBinding
 
 CALL_SIGNATURES_KEY = "__gemini_function_call_thought_signatures__"
 
@@ -46,7 +50,10 @@ class StockProxy(BaseChatModel):
         return self._stock[0]._get_invocation_params(*args, **kwargs) | {"models": self._names()}
 
     def _get_ls_params(self, *args: Any, **kwargs: Any) -> LangSmithParams:
-        return self._stock[0]._get_ls_params(*args, **kwargs)
+        params = self._stock[0]._get_ls_params(*args, **kwargs)
+        # Tracers look a price up by this name.
+        params["ls_model_name"] = plain_name(params["ls_model_name"])
+        return params
 
     def _get_llm_string(self, *args: Any, **kwargs: Any) -> str:
         """The cache's key. Any model of the chain may have given the answer."""
@@ -68,7 +75,7 @@ def sender(model: Stock, call_type: CallType, *, sync: bool) -> Callable[..., An
 
 
 def default_profile(name: str) -> ModelProfile:
-    return _get_default_model_profile(re.sub(r"-\d{3}$", "", name.rpartition("/")[2]))
+    return _get_default_model_profile(re.sub(r"-\d{3}$", "", plain_name(name).rpartition("/")[2]))
 
 
 def thinking_config(model: Stock, kwargs: Mapping[str, Any]) -> Any:
@@ -122,6 +129,14 @@ def wrap_inside_history(node: RunnableWithMessageHistory, wrap: Callable[[Any], 
 def _held_by(function: Any) -> Any:
     (cell,) = function.__closure__
     return cell.cell_contents
+
+
+def arguments_of_running(function: Callable[..., Any]) -> Mapping[str, Any] | None:
+    """The local names of the call to `function` that this thread is inside, if there is one."""
+    code, frame = inspect.unwrap(function).__code__, inspect.currentframe()
+    while frame and frame.f_code is not code:
+        frame = frame.f_back
+    return frame.f_locals if frame else None
 
 
 def is_init_model(node: object) -> bool:

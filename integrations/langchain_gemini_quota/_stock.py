@@ -6,16 +6,28 @@ from typing import Any, cast
 
 from google.genai.types import ThinkingConfig, Tool, ToolCodeExecution
 from langchain_core.language_models import BaseChatModel, ModelProfile
+from langchain_core.tools import BaseTool
 from langchain_google_genai import ChatGoogleGenerativeAI
 
-from gemini_quota._integration import Attempt, Route, route_of
+from gemini_quota._integration import Attempt, Config, Route, plain_name, route_of, with_tier
 from langchain_gemini_quota import _private
 from langchain_gemini_quota._tree import copy_with
 
 Stock = ChatGoogleGenerativeAI
 
 _OPTIONS = {*BaseChatModel.model_fields, "streaming"} - {"rate_limiter", "profile"}
-_ROUTE_SETTINGS = ("cached_content", "http_options", "max_output_tokens", "service_tier")
+_SETTINGS = (
+    "cached_content",
+    "http_options",
+    "max_output_tokens",
+    "response_json_schema",
+    "response_mime_type",
+    "response_modalities",
+    "response_schema",
+    "speech_config",
+    "tool_config",
+)
+_FREE_CHOICES = ("auto", "none", "validated")
 
 
 def build(entries: Sequence[str | Stock], settings: Mapping[str, Any]) -> list[Stock]:
@@ -24,14 +36,43 @@ def build(entries: Sequence[str | Stock], settings: Mapping[str, Any]) -> list[S
     template: Stock | None = None
     for entry in entries:
         if not isinstance(entry, str):
-            models.append(entry)
+            models.append(_with_profile(entry))
         elif template is None:
             # It takes the -latest aliases for old models, and would send them temperature 0.7.
-            template = Stock(**{"temperature": None, **settings}, model=entry)
+            keywords = {"temperature": None, **settings}
+            tier = {name: keywords.pop(name) for name in ["service_tier"] if name in keywords}
+            template = _with_profile(with_settings(Stock(**keywords, model=entry), tier))
             models.append(template)
         else:
             models.append(renamed(template, entry))
     return models
+
+
+def _with_profile(model: Stock) -> Stock:
+    """The stock model finds none for a name with a tier."""
+    if model.profile or plain_name(model.model) == model.model:
+        return model
+    return copy_with(model, profile=_private.default_profile(model.model))
+
+
+def with_settings(model: Stock, settings: Mapping[str, Any]) -> Stock:
+    fields = dict(settings)
+    if "service_tier" in fields and "service_tier" not in Stock.model_fields:  # Before 4.6.
+        extras = fields.get("model_kwargs", model.model_kwargs)
+        fields["model_kwargs"] = extras | {"service_tier": fields.pop("service_tier")}
+    return copy_with(model, **fields)
+
+
+def setting(model: Stock, name: str) -> Any:
+    if name == "service_tier":
+        return vars(model).get(name) or model.model_kwargs.get(name)
+    return plain_name(model.model) if name == "model" else getattr(model, name)
+
+
+def without_tier(model: Stock) -> Stock:
+    """A tier stays in the `model` field until a request, so that no other name inherits it."""
+    name = plain_name(model.model)
+    return model if name == model.model else copy_with(model, model=name)
 
 
 def renamed(model: Stock, name: str) -> Stock:
@@ -71,17 +112,34 @@ def shared_profile(models: Sequence[BaseChatModel]) -> ModelProfile:
 
 
 def identity(model: Stock) -> object:
-    """The same for two models that draw on one quota."""
+    """The same for two models that a chain has no use for both of."""
     route = route_for(model, {})
-    return route.bucket, route.account
+    return route.name, route.tier, route.account
+
+
+def config_of(model: Stock, kwargs: Mapping[str, Any]) -> Config:
+    """The request's settings under the SDK's names, without the cost of building it."""
+    config = {name: _setting(model, kwargs, name) for name in _SETTINGS}
+    config |= {k: v for k, v in (kwargs.get("generation_config") or {}).items() if v is not None}
+    config["service_tier"] = kwargs.get("service_tier") or setting(model, "service_tier")
+    config["thinking_config"] = thinking_of(model, kwargs)
+    tools = [*(kwargs.get("tools") or ()), *(kwargs.get("functions") or ())]
+    config["tools"] = list(map(_declared, tools))
+    config["response_schema"] = config["response_schema"] or kwargs.get("response_format")
+    if (choice := kwargs.get("tool_choice")) and choice not in _FREE_CHOICES:
+        config["tool_config"] = {"function_calling_config": {"mode": "any"}}
+    if "-tts" in model.model:  # The stock model asks these for audio by itself.
+        config["response_modalities"] = config["response_modalities"] or ["audio"]
+    return config
+
+
+def _declared(tool: object) -> object:
+    """A `BaseTool` may hold much else."""
+    return [tool.name, tool.description, tool.args_schema] if isinstance(tool, BaseTool) else tool
 
 
 def route_for(model: Stock, kwargs: Mapping[str, Any]) -> Route:
-    profile, overrides = model.profile or {}, kwargs.get("generation_config") or {}
-    config = {name: _setting(model, kwargs, name) for name in _ROUTE_SETTINGS}
-    config["service_tier"] = config["service_tier"] or model.model_kwargs.get("service_tier")
-    config["max_output_tokens"] = overrides.get("max_output_tokens") or config["max_output_tokens"]
-    config["thinking_config"] = thinking_of(model, kwargs)
+    profile, config = model.profile or {}, config_of(model, kwargs)
     timeout = _setting(model, kwargs, "timeout") or (model.client_args or {}).get("timeout")
     levels = tuple(profile.get("reasoning_effort_levels") or ()) or None
     return route_of(
@@ -97,12 +155,6 @@ def route_for(model: Stock, kwargs: Mapping[str, Any]) -> Route:
 def thinking_of(model: Stock, kwargs: Mapping[str, Any]) -> ThinkingConfig:
     override = (kwargs.get("generation_config") or {}).get("thinking_config")
     return ThinkingConfig.model_validate(override or _private.thinking_config(model, kwargs) or {})
-
-
-def wants_json(model: Stock, kwargs: Mapping[str, Any]) -> bool:
-    config = kwargs.get("generation_config") or {}
-    mime_type = config.get("response_mime_type") or _setting(model, kwargs, "response_mime_type")
-    return bool(mime_type == "application/json" or kwargs.get("response_format"))
 
 
 def with_code_execution(kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -126,6 +178,12 @@ def keywords(model: Stock, kwargs: Mapping[str, Any], attempt: Attempt) -> dict[
     if attempt.max_output is not None:
         config.pop("max_output_tokens", None)
         result["max_output_tokens"] = attempt.max_output
+    asked = {
+        "http_options": kwargs.get("http_options"),
+        "service_tier": kwargs.get("service_tier") or setting(model, "service_tier"),
+    }
+    result.pop("service_tier", None)
+    result |= {k: v for k, v in with_tier(model.client, model.model, asked).items() if v}
     if "generation_config" in kwargs:
         result["generation_config"] = config
     return result

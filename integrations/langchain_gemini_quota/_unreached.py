@@ -34,22 +34,34 @@ _MOST_ITEMS = 200
 
 def unguarded_models(root: object) -> list[str]:
     """The stock models that `root` may call, through closures and attributes too. Best effort."""
-    found: dict[str, None] = {}
+    models = (node for node in _ends(root) if not issubclass(type(node), _GUARDED))
+    return list(dict.fromkeys(f"{type(each).__name__}({vars(each)['model']!r})" for each in models))
+
+
+def _ends(root: object, *, into_guarded_agents: bool = False) -> Iterator[object]:
+    """The stock and the guarded things that can be reached from `root`."""
     seen: dict[tuple[int, Names], object] = {}
     queue: deque[tuple[object, Names]] = deque([(root, None)])
     while queue and len(seen) < _MOST_OBJECTS:
         node, names = queue.popleft()
         # Not isinstance, which would make a lazy proxy load its object.
         kind = type(node)
-        if (id(node), names) in seen or issubclass(kind, _OPAQUE + _GUARDED):
+        if (id(node), names) in seen or issubclass(kind, _OPAQUE):
             continue
         seen[id(node), names] = node
-        if issubclass(kind, _STOCK):
-            found[f"{kind.__name__}({vars(node)['model']!r})"] = None
-        else:
+        if issubclass(kind, _STOCK + _GUARDED):
+            yield node
+        elif into_guarded_agents or not _is_guarded_agent(node):
             with suppress(Exception):  # Such as a proxy that is unbound, or a dict that changes.
                 queue.extend(_references(node, names))
-    return list(found)
+
+
+def _is_guarded_agent(node: object) -> bool:
+    """It has a `QuotaMiddleware`, which gave its own warnings when the agent was made."""
+    nodes = vars(node).get("nodes") if issubclass(type(node), Runnable) else None
+    if not (isinstance(nodes, dict) and "model" in nodes):
+        return False
+    return GuardInstaller in map(type, _ends(nodes["model"], into_guarded_agents=True))
 
 
 def _references(node: Any, names: Names) -> Iterator[tuple[object, Names]]:

@@ -2,18 +2,18 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import TypeVar, cast
+from typing import Any, TypeVar, overload
 
 from langchain_core.runnables import Runnable
 
 from gemini_quota import QuotaGuard
 from langchain_gemini_quota._chat import QuotaAwareChatModel
+from langchain_gemini_quota._derived import derived
 from langchain_gemini_quota._installer import GuardInstaller
 from langchain_gemini_quota._stock import Stock
 from langchain_gemini_quota._unreached import unguarded_models
 
-Input = TypeVar("Input")
-Output = TypeVar("Output")
+Same = TypeVar("Same", bound=Runnable[Any, Any])
 
 _HIDDEN = "inside a function, a compiled graph or a vector store"
 _INSTEAD = (
@@ -22,12 +22,21 @@ _INSTEAD = (
 )
 
 
+@overload
 def quota_aware(
-    runnable: Runnable[Input, Output],
-    *,
-    fallbacks: Sequence[str | Stock] = (),
-    guard: QuotaGuard | None = None,
-) -> Runnable[Input, Output]:
+    runnable: Stock, *, fallbacks: Sequence[str | Stock] = (), guard: QuotaGuard | None = None
+) -> QuotaAwareChatModel: ...
+
+
+@overload
+def quota_aware(
+    runnable: Same, *, fallbacks: Sequence[str | Stock] = (), guard: QuotaGuard | None = None
+) -> Same: ...
+
+
+def quota_aware(
+    runnable: Any, *, fallbacks: Sequence[str | Stock] = (), guard: QuotaGuard | None = None
+) -> Any:
     """An equivalent runnable whose Gemini calls are guarded. The original is unchanged.
 
     Only the model's call is ever repeated, so retrievers and tools run once.
@@ -50,4 +59,4 @@ def quota_aware(
         raise ValueError(f"quota_aware {found} {_HIDDEN}. {_INSTEAD}")
     if left:
         warnings.warn(f"quota_aware cannot replace {left}, {_HIDDEN}. {_INSTEAD}", stacklevel=2)
-    return cast(Runnable[Input, Output], guarded)
+    return derived(guarded)

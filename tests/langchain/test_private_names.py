@@ -31,6 +31,7 @@ FUNCTIONS = {
     f"{EMBEDDINGS}._prepare_batches": "texts batch_size",
     "langchain_google_genai.chat_models:_get_default_model_profile": "model_name",
     "langchain_core.runnables.configurable:DynamicRunnable._prepare": "self config",
+    "langchain_core.language_models.chat_models:_ChatModelBinding.bind": "self",
     "langchain.chat_models.base:_ConfigurableModel._model": "self config",
 }
 

@@ -83,7 +83,7 @@ def test_http_options_are_used_and_left_alone(gemini):
 
 
 def test_the_users_timeout_ends_a_silent_request(gemini, guard):
-    gemini.script(*[Reply(silence=30)] * 4, model=PRO)
+    gemini.script(*[Reply(silence=30)] * 30, model=PRO)
     impatient = stock(PRO, http_options={"timeout": 50})
     response = QuotaAwareLLM(models=[impatient, FLASH], guard=guard).complete("Hello")
     assert response.additional_kwargs["gemini_quota"]["model"] == FLASH

@@ -31,7 +31,8 @@ def test_private_method_keeps_its_parameters(name):
 
 
 @pytest.mark.parametrize(
-    ("stock", "name"), [(LLM, "_client"), (LLM, "_generation_config"), (EMBEDDING, "_client")]
+    ("stock", "name"),
+    [(LLM, "_client"), (LLM, "_generation_config"), (LLM, "_max_tokens"), (EMBEDDING, "_client")],
 )
 def test_private_attribute_is_still_there(stock, name):
     assert name in resolve_name(stock).__private_attributes__

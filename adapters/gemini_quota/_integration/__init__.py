@@ -13,6 +13,7 @@ from gemini_quota._call.exchange import (
 )
 from gemini_quota._call.stream import Streaming
 from gemini_quota._integration.arguments import (
+    check_model,
     check_settings,
     check_spelling,
     chosen_embedding_model,
@@ -21,11 +22,15 @@ from gemini_quota._integration.arguments import (
     model_list,
 )
 from gemini_quota._integration.calls import adopt, aembed, arun, astream, embed, run, stream
+from gemini_quota._integration.description import describe
 from gemini_quota._integration.retrieval import documents_to_keep
 from gemini_quota._runtime.extras import needs_extra
 from gemini_quota._runtime.threads import outside_loop
 from gemini_quota._sdk.client import account_of
-from gemini_quota._sdk.config import CallType, Config, one_request, route_of, with_output
-from gemini_quota._shrink.tokens import MEDIA_TOKENS, estimate
+from gemini_quota._sdk.config import CallType, one_request, route_of, with_output, with_tier
+from gemini_quota._sdk.demands import Config
+from gemini_quota._sdk.tier import plain_name
+from gemini_quota._shrink.media import Media, media_of
+from gemini_quota._shrink.tokens import estimate
 from gemini_quota._values.prompt import Role, Turn
 from gemini_quota._values.route import Account, Route, Thinking

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from gemini_quota._guard import QuotaGuard
+from gemini_quota._sdk.tier import split_tier
 from gemini_quota._values.route import DEFAULT_MODELS
 
 _GUARD_KEYWORDS = frozenset(inspect.signature(QuotaGuard).parameters)
@@ -28,21 +29,29 @@ def model_list(argument: str, models: Any, stock: type) -> list[Any]:
     if isinstance(models, str) or not isinstance(models, Sequence):
         raise TypeError(f'{argument} must be a list, as in {argument}=["gemini-flash-latest"].')
     for entry in models:
-        _check_model(entry, stock)
+        check_model(entry, stock)
     return list(models)
 
 
-def _check_model(entry: Any, stock: type) -> None:
+def check_model(entry: Any, stock: type) -> None:
     if isinstance(entry, str) and not entry.strip():
         raise ValueError('A model\'s name is blank. Give one such as "gemini-flash-latest".')
     if not isinstance(entry, str) and not isinstance(entry, stock):
         raise TypeError(f"A model is a name or a {stock.__name__}; got a {type(entry).__name__}.")
+    split_tier(_name_of(entry))
+
+
+def _name_of(entry: Any) -> str:
+    return str(getattr(entry, "model", None) or getattr(entry, "model_name", entry))
 
 
 def chosen_embedding_model(model: Any, settings: Collection[str], stock: type) -> Any:
     if "models" in settings or "fallbacks" in settings or isinstance(model, list | tuple):
         raise TypeError("Give one embedding model: vectors of two models cannot share an index.")
-    _check_model(model, stock)
+    check_model(model, stock)
+    name, tier = split_tier(_name_of(model))
+    if tier:
+        raise ValueError(f'Embeddings have no service tiers. Write "{name}".')
     return model
 
 

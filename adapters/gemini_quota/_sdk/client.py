@@ -16,6 +16,10 @@ def account_of(client: Any) -> Account:
     return Account(_fingerprint(endpoint), _fingerprint(f"{endpoint} {identity}"))
 
 
+def is_vertex(client: Any) -> bool:
+    return bool(client._api_client.vertexai)
+
+
 def default_http_options(client: Any) -> Any:
     return client._api_client._http_options
 

@@ -1,12 +1,12 @@
 """A request's settings, in and out. A `Config` has the fields of `GenerateContentConfig`."""
 
-from collections.abc import Mapping
 from typing import Any, Literal
 
-from gemini_quota._sdk.client import account_of, default_http_options
+from gemini_quota._sdk.client import account_of, default_http_options, is_vertex
+from gemini_quota._sdk.demands import Config, built_in_tools, word
+from gemini_quota._sdk.tier import plain_name, split_tier, tier_header
 from gemini_quota._values.route import Route, Thinking
 
-Config = Mapping[str, Any]
 CallType = Literal["unary", "stream", "async_stream"]
 
 _DEADLINE_HEADER = "X-Server-Timeout"
@@ -17,20 +17,53 @@ _STREAM_DEADLINE = 30_000  # Longer than any answer. Google's own command line t
 def route_of(
     client: Any, model: str, config: Config, timeout: float | None = None, **profile: Any
 ) -> Route:
-    """`timeout` is the framework's own setting. The request's wins, and the client's comes last."""
+    """`model` may name a tier.
+
+    `timeout` is the framework's own setting. The request's wins, and the client's comes last.
+    """
+    tier = _tier(client, model, config)
     thinking = _fields("ThinkingConfig", config.get("thinking_config"))
     of_request = _fields("HttpOptions", config.get("http_options")).get("timeout", 0) / 1000
     of_client = (default_http_options(client).timeout or 0) / 1000
     return Route(
-        model=model,
+        model=plain_name(model),
         account=account_of(client),
-        tier=config.get("service_tier"),
+        tier=None if tier == "standard" else tier,
+        tools=built_in_tools(config),
         thinking=Thinking.of(thinking.get("thinking_level"), thinking.get("thinking_budget")),
         max_output=config.get("max_output_tokens"),
         timeout=of_request or timeout or of_client or None,
         cache=config.get("cached_content"),
         **profile,
     )
+
+
+def with_tier(client: Any, model: str, config: Config) -> dict[str, Any]:
+    """A copy that asks for the tier in the way that this endpoint reads it."""
+    if not (tier := _tier(client, model, config)):
+        return dict(config)
+    if not is_vertex(client):
+        return {**config, "service_tier": tier}
+    options = _fields("HttpOptions", config.get("http_options"))
+    headers = options.get("headers", {})
+    name = tier_header(headers | (default_http_options(client).headers or {}))
+    options["headers"] = headers | {name: tier}
+    return {**config, "service_tier": None, "http_options": options}
+
+
+def _tier(client: Any, model: str, config: Config) -> str | None:
+    """The name's comes first, so that each entry of a chain keeps its own."""
+    of_request = of_client = None
+    if is_vertex(client):
+        of_request = _tier_in(config.get("http_options"))
+        of_client = _tier_in(default_http_options(client))
+    tier = split_tier(model)[1] or of_request or config.get("service_tier") or of_client
+    return word(tier) if tier and word(tier) != "unspecified" else None
+
+
+def _tier_in(http_options: object) -> object:
+    headers = _fields("HttpOptions", http_options).get("headers", {})
+    return headers.get(tier_header(headers))
 
 
 def with_output(config: Config, thinking: Thinking | None, cap: int | None) -> dict[str, Any]:

@@ -17,16 +17,19 @@ from gemini_quota._integration import (
     SIGNED_AT_KEY,
     Attempt,
     CallType,
+    Config,
     Reading,
     Streaming,
     T,
     Unary,
     astream,
+    describe,
     one_request,
     outside_loop,
     route_of,
     stream,
     with_output,
+    with_tier,
 )
 
 
@@ -41,11 +44,18 @@ class _Request(Unary[T], Streaming[T]):
     ) -> None:
         self._models, self._messages, self._kwargs = models, list(messages), kwargs
         self._configs = [_stock.config_of(model, kwargs) for model in models]
+        whole = [self._whole(config) for config in self._configs]
         self.routes = [
             route_of(client_of(model), model.model, config)
-            for model, config in zip(models, self._configs, strict=True)
+            for model, config in zip(models, whole, strict=True)
         ]
         self.turns = [_messages.to_turn(message) for message in messages]
+        describe(self, whole[0])
+        self.structured = self.structured or _messages.asks_for_schema(self.turns)
+
+    def _whole(self, config: Config) -> Config:
+        """With what the stock method will add."""
+        return _stock.with_tools(config, self._kwargs)
 
     def _invoke(
         self, method: str, model: Stock, messages: list[ChatMessage], kwargs: dict[str, Any]
@@ -55,10 +65,11 @@ class _Request(Unary[T], Streaming[T]):
     def _begin(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
         model = self._models[attempt.index]
         config = with_output(self._configs[attempt.index], attempt.thinking, attempt.max_output)
+        config = with_tier(client_of(model), model.model, config)
         config["http_options"] = one_request(client_of(model), config, attempt.timeout, call_type)
         messages = _messages.for_attempt(self._messages, attempt)
         kwargs = self._kwargs | {"generation_config": config}
-        return self._invoke(method, model, messages, kwargs)
+        return self._invoke(method, _stock.without_tier(model), messages, kwargs)
 
     def _call(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
         if limiter := self._models[attempt.index].rate_limiter:
@@ -127,7 +138,6 @@ class Prediction(_Request[Any]):
         "stream_structured_predict",
         "astream_structured_predict",
     )
-    structured = True
 
     def __init__(
         self,
@@ -136,9 +146,12 @@ class Prediction(_Request[Any]):
         kwargs: dict[str, Any],
         output_cls: type,
     ) -> None:
-        super().__init__(models, messages, kwargs)
         self._output_cls = output_cls
         self._latest: Any = None
+        super().__init__(models, messages, kwargs)
+
+    def _whole(self, config: Config) -> Config:
+        return {**config, "response_schema": self._output_cls}
 
     def stream(self, guard: QuotaGuard) -> Generator[Any, None, None]:
         with self._with_partial():

@@ -1,7 +1,7 @@
 """`QuotaAwareLLM`."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from llama_index.core.base.llms import generic_utils as convert
 from llama_index.core.base.llms.types import (
@@ -32,6 +32,7 @@ from gemini_quota._integration import (
     adopt,
     arun,
     astream,
+    check_model,
     check_settings,
     chosen_guard,
     chosen_models,
@@ -43,7 +44,7 @@ Keywords = dict[str, Any] | None
 
 # A configured model's rate limiter stays with it, and counts each of its requests.
 _INHERITED = set(FunctionCallingLLM.model_fields) - {"rate_limiter"}
-_STOCK_SETTINGS = set(Stock.model_fields) - set(FunctionCallingLLM.model_fields)
+_STOCK_SETTINGS = set(Stock.model_fields) - set(FunctionCallingLLM.model_fields) | {"max_tokens"}
 
 
 class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
@@ -51,6 +52,7 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
 
     Args:
         models: Names, or configured `GoogleGenAI` models, which are left unchanged.
+            A name may end in a service tier, `@flex` or `@priority`.
             By default Pro, Flash and Flash-Lite.
         model: One name or model, for `models=[model]`.
         guard: By default `QuotaGuard()`.
@@ -63,6 +65,13 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
 
     _stock: list[Stock] = PrivateAttr()
     _settings: dict[str, Any] = PrivateAttr()
+    _assigned: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    if TYPE_CHECKING:
+        # The stock model's other settings are there too, untyped.
+        model: str = ""
+        temperature: float | None = None
+        max_tokens: int | None = None
 
     def __init__(
         self,
@@ -228,10 +237,43 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
         models = [entry if isinstance(entry, str) else entry.model_copy() for entry in self.models]
         return {**self._settings, "models": models}
 
-    if not TYPE_CHECKING:
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "assigned": self._assigned}
 
-        def __getattr__(self, name: str) -> Any:
-            """Settings such as `model` and `temperature` read as the first model's."""
-            if name in _STOCK_SETTINGS:
-                return getattr(self._stock[0], name)
-            return super().__getattr__(name)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        assigned = state.pop("assigned", {})
+        super().__setstate__(state)
+        self._assign(assigned)
+
+    # The stock model's settings
+
+    def __getattr__(self, name: str) -> Any:
+        """Settings such as `model` and `temperature` read as the first model's."""
+        if name in _STOCK_SETTINGS:
+            return _stock.setting(self._stock[0], name)
+        return super().__getattr__(name)  # type: ignore[misc]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _STOCK_SETTINGS or name == "models":
+            self._assign({name: value})
+        else:
+            super().__setattr__(name, value)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """A stock setting in `update` goes to every model, and `model` replaces the first."""
+        own = dict(update or {})
+        settings = {name: own.pop(name) for name in {*_STOCK_SETTINGS, "models"} & own.keys()}
+        copy = super().model_copy(update=own, deep=deep)
+        copy._assign(settings)
+        return copy
+
+    def _assign(self, settings: Mapping[str, Any]) -> None:
+        if "models" in settings:
+            raise TypeError("For other models, make another QuotaAwareLLM(models=[…]).")
+        if "model" in settings:
+            check_model(settings["model"], str)
+        shared = {name: value for name, value in settings.items() if name != "model"}
+        first, *rest = self._stock
+        rest = [_stock.with_settings(model, shared) for model in rest]
+        self._stock = [_stock.with_settings(first, settings), *rest]
+        self._assigned = {**self._assigned, **settings}

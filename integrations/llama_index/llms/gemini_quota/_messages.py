@@ -1,28 +1,36 @@
 """LlamaIndex's messages, to the guard's terms and back."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from llama_index.core.base.llms.types import (
+    AudioBlock,
     ChatMessage,
     ChatResponse,
+    DocumentBlock,
+    ImageBlock,
     MessageRole,
     TextBlock,
     ThinkingBlock,
     ToolCallBlock,
+    VideoBlock,
 )
+from llama_index.core.output_parsers.pydantic import PYDANTIC_FORMAT_TMPL
 
 from gemini_quota._integration import (
-    MEDIA_TOKENS,
     PLACEHOLDER_SIGNATURE,
     SIGNED_AT_KEY,
     Attempt,
+    Media,
     Reading,
     Role,
     Turn,
     estimate,
+    media_of,
 )
 
 _SIGNATURES = "thought_signatures"
+_SCHEMA_PHRASE = PYDANTIC_FORMAT_TMPL.partition("{")[0].strip()
 _ROLES: dict[MessageRole, Role] = {
     MessageRole.SYSTEM: "system",
     MessageRole.DEVELOPER: "system",
@@ -36,14 +44,21 @@ _ROLES: dict[MessageRole, Role] = {
 
 def to_turn(message: ChatMessage) -> Turn:
     extras = message.additional_kwargs
+    media = [found for found in map(_media, message.blocks) if found]
     return Turn(
         role="tool" if extras.get("tool_call_id") else _ROLES.get(message.role, "user"),
         texts=tuple(block.text for block in _text_blocks(message)),
-        fixed_tokens=sum(map(_fixed_tokens, message.blocks)),
+        fixed_tokens=sum(map(_fixed_tokens, message.blocks)) + sum(each.tokens for each in media),
+        media=tuple(each.key for each in media),
         calls_tools=_calls_tools(message) or bool(extras.get("tool_calls")),
         signed=any(extras.get(_SIGNATURES) or ()),
         signed_at=extras.get(SIGNED_AT_KEY),
     )
+
+
+def asks_for_schema(turns: Sequence[Turn]) -> bool:
+    """A text program's call is a plain chat, but for what its parser adds to the prompt."""
+    return any(_SCHEMA_PHRASE in text for turn in turns for text in turn.texts)
 
 
 def for_attempt(messages: Sequence[ChatMessage], attempt: Attempt) -> list[ChatMessage]:
@@ -84,13 +99,29 @@ def _calls_tools(message: ChatMessage) -> bool:
 
 
 def _fixed_tokens(block: object) -> int:
-    if isinstance(block, TextBlock):
-        return 0
     if isinstance(block, ThinkingBlock):
         return estimate(block.content or "")
     if isinstance(block, ToolCallBlock):
         return estimate(f"{block.tool_name}{block.tool_kwargs}")
-    return MEDIA_TOKENS
+    return 0
+
+
+def _media(block: object) -> Media | None:
+    video = None
+    match block:
+        case ImageBlock():
+            data, mime_type = block.image, block.image_mimetype or "image"
+        case AudioBlock():
+            data, mime_type = block.audio, "audio"
+        case VideoBlock():
+            data, mime_type = block.video, block.video_mimetype or "video"
+            video = {"fps": block.fps}
+        case DocumentBlock():
+            data, mime_type = block.data, block.document_mimetype or "application/pdf"
+        case _:
+            return None
+    source = data or (block.path and Path(block.path))
+    return media_of(mime_type, data=source, encoded=True, uri=block.url, video=video)
 
 
 def _copy(message: ChatMessage) -> ChatMessage:

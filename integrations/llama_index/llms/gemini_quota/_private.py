@@ -15,6 +15,12 @@ def client_of(model: GoogleGenAI) -> Any:
     return model._client
 
 
+def set_generation_config(model: GoogleGenAI, config: Any, output: int | None) -> None:
+    """Its generation settings, and the output that its metadata reports, if that changes."""
+    model._generation_config = config
+    model._max_tokens = output or model._max_tokens
+
+
 def generation_config(model: GoogleGenAI) -> Any:
     """The model's own dict, not a copy."""
     return model._generation_config

@@ -9,10 +9,10 @@ from llama_index.core.callbacks import CallbackManager
 from llama_index.core.llms import LLMMetadata
 from llama_index.core.types import PydanticProgramMode
 from llama_index.llms.gemini_quota._construct import construct
-from llama_index.llms.gemini_quota._private import generation_config
+from llama_index.llms.gemini_quota._private import generation_config, set_generation_config
 from llama_index.llms.google_genai import GoogleGenAI
 
-from gemini_quota._integration import Config
+from gemini_quota._integration import Config, plain_name
 
 Stock = GoogleGenAI
 
@@ -23,6 +23,13 @@ _OUTPUT_TOKENS = 65_536
 
 # The wrapper runs the other modes itself.
 _NATIVE = PydanticProgramMode.DEFAULT
+
+# The stock model copies these into its generation settings when it is made, and never again.
+_IN_CONFIG = {
+    "temperature": "temperature",
+    "max_tokens": "max_output_tokens",
+    "cached_content": "cached_content",
+}
 
 
 def build(entry: str | Stock, settings: Mapping[str, Any]) -> Stock:
@@ -38,19 +45,41 @@ def build(entry: str | Stock, settings: Mapping[str, Any]) -> Stock:
         "max_retries": 0,
         "generation_config": config and GenerateContentConfig.model_validate(config),
     }
-    model = construct(Stock, entry, {**settings, **ours})
+    model = construct(Stock, plain_name(entry), {**settings, **ours})
+    model.model = entry
     own = generation_config(model)
     if not config:
         own["max_output_tokens"] = None
     # Given a generation_config, it drops these.
-    for keyword, field in (
-        ("temperature", "temperature"),
-        ("max_tokens", "max_output_tokens"),
-        ("cached_content", "cached_content"),
-    ):
+    for keyword, field in _IN_CONFIG.items():
         if own[field] is None:
             own[field] = settings.get(keyword)
     return model
+
+
+def with_settings(model: Stock, settings: Mapping[str, Any]) -> Stock:
+    """A copy whose requests have these settings. It still never retries."""
+    fields = settings.keys() & Stock.model_fields.keys() - {"max_retries"}
+    changed = model.model_copy(update={name: settings[name] for name in fields})
+    config = dict(generation_config(model) or {})
+    config |= {field: settings[name] for name, field in _IN_CONFIG.items() if name in settings}
+    if "built_in_tool" in settings:
+        config["tools"] = [tool] if (tool := settings["built_in_tool"]) else None
+    set_generation_config(changed, config, settings.get("max_tokens"))
+    return changed
+
+
+def setting(model: Stock, name: str) -> Any:
+    """As it is sent, so that a library can assign it back."""
+    if name in _IN_CONFIG:
+        return (generation_config(model) or {}).get(_IN_CONFIG[name])
+    return plain_name(model.model) if name == "model" else getattr(model, name)
+
+
+def without_tier(model: Stock) -> Stock:
+    """A tier stays in the `model` field until a request."""
+    name = plain_name(model.model)
+    return model if name == model.model else model.model_copy(update={"model": name})
 
 
 def shared_callbacks(models: Sequence[Stock]) -> CallbackManager:
@@ -71,7 +100,7 @@ def shared_metadata(models: Sequence[Stock]) -> LLMMetadata:
     return LLMMetadata(
         context_window=prompt + output,
         num_output=output,
-        model_name=each[0].model_name,
+        model_name=plain_name(each[0].model_name),
         is_chat_model=True,
         is_function_calling_model=all(metadata.is_function_calling_model for metadata in each),
     )
@@ -82,3 +111,14 @@ def config_of(model: Stock, kwargs: Mapping[str, Any]) -> Config:
     config = kwargs.get("generation_config") or {}
     overrides = config if isinstance(config, dict) else config.model_dump(exclude_unset=True)
     return {**(generation_config(model) or {}), **overrides}
+
+
+def with_tools(config: Config, kwargs: Mapping[str, Any]) -> Config:
+    """As the stock model completes the settings from a chat's keywords."""
+    if not (tools := kwargs.get("tools")):
+        return config
+    return {
+        **config,
+        "tools": config.get("tools") or (tools if isinstance(tools, list) else [tools]),
+        "tool_config": config.get("tool_config") or kwargs.get("tool_config"),
+    }

@@ -1,0 +1,164 @@
+"""The tokens of a media part, from its type, its size and its header. Nothing is fetched."""
+
+import base64
+import hashlib
+import math
+import mimetypes
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from io import IOBase
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gemini_quota._shrink.media_headers import Content, duration, pdf_pages
+
+_IMAGE = 1_120
+_PAGE = 560
+_AUDIO_SECOND = 25
+_FRAME = 70
+
+# Where no header tells the length. By MIME subtype, then by kind.
+_BYTES_A_PAGE = 50_000
+_BYTES_A_SECOND = {
+    "aiff": 176_000,
+    "flac": 90_000,
+    "l16": 32_000,
+    "pcm": 32_000,
+    "audio": 16_000,
+    "video": 250_000,
+}
+
+# Behind a URI. On the long side: too little brings a refusal, and too much only a short wait.
+_UNKNOWN_PAGES = 20
+_UNKNOWN_SECONDS = {"audio": 600, "video": 300}
+
+_LONGEST = 24 * 3600  # A header that states more seconds is damaged.
+_KEY_BYTES = 4_096
+_YOUTUBE = re.compile(r"https?://([\w-]+\.)?(youtube\.com|youtu\.be)/")
+
+
+class Media(NamedTuple):
+    tokens: int
+    key: str
+    """A short hash that is the same whenever this part is sent again."""
+
+
+def media_of(
+    mime_type: str | None,
+    *,
+    data: object = None,
+    encoded: bool = False,
+    uri: object = None,
+    video: Mapping[str, Any] | None = None,
+) -> Media:
+    """A part that cannot be read counts as one of unknown length. The framework reports it.
+
+    Args:
+        mime_type: Or only its kind, such as `image`.
+        data: Bytes, base64 text, a path or an open file.
+        encoded: Bytes are base64 too.
+        video: The fields of the SDK's `VideoMetadata`.
+    """
+    address = str(uri or "")
+    if address.startswith("data:"):
+        header, _, data = address.partition(",")
+        mime_type, address = header.removeprefix("data:") or mime_type, ""
+    mime_type = (mime_type or "").lower().partition(";")[0]
+    if "/" not in mime_type or mime_type.endswith("octet-stream"):
+        mime_type = _type_of(str(data) if isinstance(data, Path) else address) or mime_type
+    with suppress(OSError, ValueError):
+        if content := _content(data, encoded):
+            identity = (content.size, content.read(0, _KEY_BYTES))
+            return _media(mime_type, content, video or {}, identity)
+    return _media(mime_type, None, video or {}, address)
+
+
+def _media(mime_type: str, content: Content | None, video: Mapping[str, Any], id_: object) -> Media:
+    # Another clip of the same video has another size.
+    clip = [_number(video, name) for name in ("start_offset", "end_offset", "fps")]
+    key = hashlib.sha256(ascii((id_, clip)).encode()).hexdigest()[:12]
+    return Media(max(1, math.ceil(_tokens(mime_type, content, *clip))), key)
+
+
+def _tokens(mime_type: str, content: Content | None, start: float, end: float, fps: float) -> float:
+    kind, _, subtype = mime_type.partition("/")
+    if kind == "image":
+        return _IMAGE
+    if kind in _UNKNOWN_SECONDS:
+        if content:
+            rate = _BYTES_A_SECOND.get(subtype, _BYTES_A_SECOND[kind])
+            stated = duration(content) or math.inf
+            length = stated if stated < _LONGEST else content.size / rate
+            end = min(end or length, length)
+        seconds = max(1, end - start) if end else _UNKNOWN_SECONDS[kind]
+        return seconds * (_AUDIO_SECOND + (_FRAME * (fps or 1) if kind == "video" else 0))
+    if not content:
+        return _PAGE * _UNKNOWN_PAGES
+    if kind == "text" or subtype.endswith(("json", "xml")):
+        return content.size / 4
+    return _PAGE * (pdf_pages(content) or math.ceil(content.size / _BYTES_A_PAGE))
+
+
+def _type_of(address: str) -> str | None:
+    if _YOUTUBE.match(address):
+        return "video"
+    return mimetypes.guess_type(Path(address.partition("?")[0]).name)[0] if address else None
+
+
+def _number(video: Mapping[str, Any], name: str) -> float:
+    """Zero if it is not set. An offset is written as `"90s"`, or as `{"seconds": 90}`."""
+    value = video.get(name) or video.get(name.replace("_o", "O"))
+    if isinstance(value, Mapping):
+        value = value.get("seconds")
+    with suppress(ValueError):
+        if 0 < (number := float(str(value).removesuffix("s"))) < 1e9:
+            return number
+    return 0
+
+
+def _content(data: Any, encoded: bool) -> Content | None:
+    if isinstance(data, Path):
+        return Content(data.stat().st_size, _path_reader(data))
+    if isinstance(data, IOBase):
+        return _open_file(data) if data.seekable() else None
+    if not (data and isinstance(data, str | bytes)):
+        return None
+    if encoded or isinstance(data, str):
+        return Content(len(data) * 3 // 4, _base64_reader(data))
+    return Content(len(data), lambda start, count: data[start : start + count])
+
+
+def _base64_reader(data: str | bytes) -> Callable[[int, int], bytes]:
+    def read(start: int, count: int) -> bytes:
+        groups = data[start // 3 * 4 : math.ceil((start + count) / 3) * 4]
+        try:
+            return base64.urlsafe_b64decode(groups)[start % 3 :][:count]
+        except ValueError:  # Line breaks shift the groups. The size is still a guide.
+            return groups.encode(errors="replace") if isinstance(groups, str) else groups
+
+    return read
+
+
+def _path_reader(path: Path) -> Callable[[int, int], bytes]:
+    def read(start: int, count: int) -> bytes:
+        with path.open("rb") as file:
+            file.seek(start)
+            return file.read(count)
+
+    return read
+
+
+def _open_file(file: Any) -> Content:
+    """Its position is the user's, so each step puts it back."""
+    position = file.tell()
+    size = file.seek(0, 2)
+    file.seek(position)
+
+    def read(start: int, count: int) -> bytes:
+        file.seek(start)
+        found = file.read(count)
+        file.seek(position)
+        return found if isinstance(found, bytes) else b""
+
+    return Content(size, read)
