@@ -40,7 +40,7 @@ $(UV):
 
 $(BOTH)/.ready: pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing --python .venv-uv/bin/python $(BOTH)
-	$(UV) pip install --quiet --compile-bytecode --python $(BOTH) --group test --group lint -e '.[langchain,llamaindex,otel,plot,redis]'
+	$(UV) pip install --quiet --compile-bytecode --python $(BOTH) --group test --group lint -e '.[genai,langchain,llamaindex,otel,plot,redis]'
 	@touch $@
 
 $(NEWEST)/.ready: pyproject.toml | $(UV)
