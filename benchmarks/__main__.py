@@ -7,7 +7,7 @@ import shutil
 
 import click
 
-from benchmarks import comparison, machine, overhead, saturation, scale, sharing
+from benchmarks import comparison, machine, overhead, saturation, scale, sharing, store
 from benchmarks.contenders import OURS, PEERS
 from benchmarks.page import publish
 from benchmarks.process import ENVIRONMENT, python
@@ -15,6 +15,7 @@ from benchmarks.process import ENVIRONMENT, python
 SECTIONS = {
     "workloads": comparison,
     "sharing": sharing,
+    "store": store,
     "overhead": overhead,
     "scale": scale,
     "saturation": saturation,

@@ -35,11 +35,13 @@ def draw(results: dict[Workload, dict[Contender, Result]], path: Path) -> None:
     panels = figure.subplots(1, len(_PANELS), sharey=True)
     for axes, (measure, title) in zip(panels, _PANELS.items(), strict=True):
         for position, (contender, colour) in enumerate(_COLOURS.items()):
-            values = [getattr(everyone[contender], measure) for everyone in results.values()]
+            own = [everyone[contender] for everyone in results.values()]
+            values = [0 if result.stopped else getattr(result, measure) for result in own]
+            labels = ["stopped" if r.stopped else f"{getattr(r, measure):,.0f}" for r in own]
             offset = _BAR * (position - (len(_COLOURS) - 1) / 2)
             places = [row + offset for row in range(len(values))]
             bars = axes.barh(places, values, height=0.9 * _BAR, color=colour, label=contender.label)
-            axes.bar_label(bars, [f"{value:,.0f}" for value in values], padding=3, fontsize=8)
+            axes.bar_label(bars, labels, padding=3, fontsize=8)
         axes.set_xscale("symlog", linthresh=10)
         axes.set_xlim(0, 4 * max(axes.dataLim.xmax, 10))
         axes.xaxis.set_major_formatter("{x:,g}")

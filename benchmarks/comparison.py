@@ -18,11 +18,12 @@ from benchmarks.race import race
 from benchmarks.result import Result
 from benchmarks.run import trials
 from benchmarks.workload import FLASH, Workload
-from benchmarks.workloads import FIXED_MINUTE, LIMITS, PRODUCTION, WORKLOADS
+from benchmarks.workloads import CONTENTION, FIXED_MINUTE, LIMITS, MONEY, PRODUCTION, SCHEDULING
 
 Results = dict[Contender, Result]
 
 _SEED = 1
+_PUBLISHED = PRODUCTION + CONTENTION + SCHEDULING + MONEY + LIMITS
 
 
 async def measure() -> str:
@@ -37,12 +38,13 @@ async def measure() -> str:
 def write_up(results: dict[Workload, Results]) -> str:
     """Publish the chart and the summary, and return the full tables."""
     chart.draw({w: results[w] for w in PRODUCTION}, SUMMARY.with_suffix(".png"))
-    publish("summary", _summary({w: results[w] for w in PRODUCTION + LIMITS}), SUMMARY)
+    summarised = {w: results[w] for w in _PUBLISHED if w not in CONTENTION}
+    publish("summary", _summary(summarised), SUMMARY)
     return "\n\n".join(map(_details, results, results.values()))
 
 
 async def _in_virtual_time() -> dict[Workload, Results]:
-    fields = dict.fromkeys([*OURS, STOCK_LANGCHAIN, *PEERS, IDEAL], tuple(WORKLOADS.values()))
+    fields = dict.fromkeys([*OURS, STOCK_LANGCHAIN, *PEERS, IDEAL], _PUBLISHED)
     del fields[LITELLM_QUEUE]
     fields[limiter(FIXED_MINUTE.quotas[FLASH].rpm)] = (FIXED_MINUTE,)
     cores = asyncio.Semaphore(os.cpu_count() or 1)
@@ -51,7 +53,7 @@ async def _in_virtual_time() -> dict[Workload, Results]:
         async with cores:
             return await trials(contender, ((workload, _SEED) for workload in fields[contender]))
 
-    results: dict[Workload, Results] = {workload: {} for workload in WORKLOADS.values()}
+    results: dict[Workload, Results] = {workload: {} for workload in _PUBLISHED}
     for contender, own in zip(fields, await asyncio.gather(*map(run, fields)), strict=True):
         for (workload, _), result in own.items():
             results[workload][contender] = result
@@ -64,20 +66,30 @@ def _summary(results: dict[Workload, Results]) -> str:
     for workload, own in results.items():
         best = _best_peer(workload, own)
         cells = [_cell(workload, own[contender]) for contender in (*shown, best)]
-        rows.append([workload.name, *cells[:-1], f"{cells[-1]} ({best.label.partition(',')[0]})"])
+        stopped = sum(own[peer].stopped for peer in PEERS if peer in own)
+        note = best.label.partition(",")[0] + (f"; {stopped} stopped" if stopped else "")
+        rows.append([workload.name, *cells[:-1], f"{cells[-1]} ({note})"])
     return table(["Lost / refused / time", *(who.label for who in shown), "Best peer"], rows)
 
 
 def _best_peer(workload: Workload, results: Results) -> Contender:
     def rank(peer: Contender) -> tuple[float, ...]:
         result = results[peer]
-        return result.lost, result.refused if workload in LIMITS else 0, result.seconds
+        return (
+            result.stopped,
+            result.lost,
+            result.refused if workload in LIMITS else 0,
+            result.seconds,
+        )
 
     return min((peer for peer in PEERS if peer in results), key=rank)
 
 
 def _cell(workload: Workload, result: Result) -> str:
-    cell = f"{result.lost:,} / {result.refused:,} / {result.scores[0].time}"
+    if result.stopped:
+        return f"stopped at {result.refused:,} refused"
+    times = ", ".join(s.time for s in result.scores if s.job or s is result.scores[0])
+    cell = f"{result.lost:,} / {result.refused:,} / {times}"
     if workload in PRODUCTION and len(workload.models) > 1:
         return f"{cell}, {result.served(workload.models).partition(',')[0]}"
     return cell
@@ -92,7 +104,11 @@ def _details(workload: Workload, results: Results) -> str:
     rows = [
         [
             contender.label,
-            *(cell for s in result.scores for cell in (f"{s.answers:,}", f"{s.lost:,}", s.time)),
+            *(
+                "stopped" if result.stopped else cell
+                for score in result.scores
+                for cell in (f"{score.answers:,}", score.losses, score.time)
+            ),
             f"{result.refused:,}",
             result.served(workload.models),
         ]

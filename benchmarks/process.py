@@ -15,6 +15,7 @@ from gemini_quota.testing import FakeGemini
 ROOT = Path(__file__).parent.parent
 _LLAMA_INDEX = Path(find_spec("llama_index.core").origin).parent
 _LONGEST_JOB = 3_600
+_LONGEST_LINE = 2**26
 
 # A worker inherits nothing, so no real key, proxy or tracing switch reaches it.
 ENVIRONMENT = {
@@ -65,7 +66,12 @@ async def worker(
 async def started(venv: str, **environment: str) -> AsyncIterator[Worker]:
     command = [python(venv), "-m", "benchmarks.worker"]
     process = await asyncio.create_subprocess_exec(
-        *command, stdin=PIPE, stdout=PIPE, cwd=ROOT, env=ENVIRONMENT | environment
+        *command,
+        stdin=PIPE,
+        stdout=PIPE,
+        cwd=ROOT,
+        env=ENVIRONMENT | environment,
+        limit=_LONGEST_LINE,
     )
     try:
         yield Worker(process)

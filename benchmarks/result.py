@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from benchmarks.callers import number_of
-from benchmarks.workload import Traffic
+from benchmarks.workload import Traffic, Workload
 from gemini_quota.testing import Request
 
 
@@ -15,6 +15,7 @@ class Call(NamedTuple):
     began: float
     ended: float
     answered: bool
+    chunks: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,17 +30,26 @@ class Score:
     median: float = 0
     p95: float = 0
     p99: float = 0
+    percentile: int = 95
+    lost_midway: int = 0
+    """Streams that failed after their first chunk."""
+    slowest_loss: float = 0
+    """Seconds from a call to its error."""
 
     @classmethod
     def of(cls, traffic: Traffic, calls: Sequence[Call]) -> "Score":
         scored = [call for call in calls if call.began >= traffic.measured_from]
         times = sorted(call.ended - call.began for call in scored if call.answered)
+        lost = [call for call in scored if not call.answered]
         shares = {"median": 0.5, "p95": 0.95, "p99": 0.99} if times else {}
         return cls(
             name=traffic.name,
             job=traffic.callers is not None,
             answers=len(times),
-            lost=len(scored) - len(times),
+            lost=len(lost),
+            lost_midway=sum(call.chunks > 0 for call in lost),
+            slowest_loss=max((call.ended - call.began for call in lost), default=0),
+            percentile=traffic.percentile,
             finished=max((call.ended for call in calls), default=0),
             **{name: times[math.ceil(share * len(times)) - 1] for name, share in shares.items()},
         )
@@ -47,11 +57,20 @@ class Score:
     @property
     def seconds(self) -> float:
         """What its user waits for: a job's end, or a slow call."""
-        return self.finished if self.job else self.p95
+        return self.finished if self.job else getattr(self, f"p{self.percentile}")
 
     @property
     def time(self) -> str:
-        return f"{'' if self.job else 'p95 '}{self.seconds:,.{2 if self.seconds < 10 else 1}f} s"
+        seconds = f"{self.seconds:,.{2 if self.seconds < 10 else 1}f} s"
+        return seconds if self.job else f"p{self.percentile} {seconds}"
+
+    @property
+    def losses(self) -> str:
+        midway = f"{self.lost_midway:,} midway, " if self.lost_midway else ""
+        return f"{self.lost:,} ({midway}within {self.slowest_loss:,.0f} s)" if self.lost else "0"
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.answers} answered, lost {self.losses}, {self.time}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +81,10 @@ class Result:
     shrunk: int = 0
     sent_twice: int = 0
     """Requests that were served although an earlier one for the same prompt had been."""
+    quota_used: float | None = None
+    """Of a minute limit, in the whole minutes for which a job ran beside other calls."""
+    stopped: bool = False
+    """It was refused too often to be run to its end, so its scores mean nothing."""
 
     @classmethod
     def of(cls, scores: Sequence[Score], log: Sequence[Request], sizes: Sequence[int]) -> "Result":
@@ -96,4 +119,19 @@ class Result:
             if len(models) > 1 and (count := self.answered_by.get(model))
         ]
         notes = {"shrunk": self.shrunk, "sent twice": self.sent_twice}
-        return ", ".join([*parts, *(f"{count} {note}" for note, count in notes.items() if count)])
+        parts += [f"{count} {note}" for note, count in notes.items() if count]
+        if self.quota_used is not None:
+            parts.append(f"{self.quota_used:.1%} of the quota")
+        return ", ".join(parts)
+
+
+def quota_used(
+    workload: Workload, scores: Sequence[Score], log: Sequence[Request], start: float
+) -> float | None:
+    quota = workload.quotas.get(workload.models[0])
+    minutes = max((score.finished // 60 for score in scores if score.job), default=0)
+    if not (len(scores) > 1 and minutes and quota and (limit := quota.tpm or quota.rpm)):
+        return None
+    served = [r for r in log if not r.refused and r.time < start + 60 * minutes]
+    used = sum(request.input_tokens for request in served) if quota.tpm else len(served)
+    return used / (limit * minutes)

@@ -7,9 +7,10 @@ from itertools import product
 
 import click
 
-from benchmarks.contenders import BY_KEY, IDEAL, Contender
+from benchmarks import cache
+from benchmarks.contenders import BARE_GUARD, BY_KEY, IDEAL, OURS, Contender
 from benchmarks.ideal import ideal_queue
-from benchmarks.process import started
+from benchmarks.process import Worker, started
 from benchmarks.result import Result
 from benchmarks.workload import Workload
 from benchmarks.workloads import GROUPS, WORKLOADS
@@ -24,8 +25,7 @@ async def trials(contender: Contender, entries: Iterable[Entry]) -> dict[Entry, 
     async with started(contender.venv) as worker:
         for workload, seed in entries:
             if contender is not IDEAL:
-                fields = await worker.do("trial", key=workload.key, contender=contender, seed=seed)
-                result = Result.from_json(fields)
+                result = await _trial(worker, contender, workload, seed)
             elif workload.ideal_answer:
                 result = ideal_queue(workload, seed)
             else:
@@ -36,10 +36,21 @@ async def trials(contender: Contender, entries: Iterable[Entry]) -> dict[Entry, 
     return results
 
 
+async def _trial(worker: Worker, contender: Contender, workload: Workload, seed: int) -> Result:
+    is_peer = contender not in (*OURS, BARE_GUARD)
+    if is_peer and (known := cache.load(contender, workload, seed)):
+        return known
+    fields = await worker.do("trial", key=workload.key, contender=contender, seed=seed)
+    result = Result.from_json(fields)
+    if is_peer:
+        cache.save(contender, workload, seed, result)
+    return result
+
+
 def _line(workload: Workload, contender: Contender, seed: int, result: Result) -> str:
     parts = [
         f"{result.refused:5} refused",
-        *(f"{s.name}: {s.answers} answered, {s.lost} lost, {s.time}" for s in result.scores),
+        *(["stopped"] if result.stopped else map(str, result.scores)),
         result.served(workload.models),
     ]
     return f"{workload.key:14} {contender.key:11} {seed}  {' | '.join(filter(None, parts))}"

@@ -79,3 +79,6 @@ async def _sqlite() -> AsyncIterator[str]:
 async def _redis() -> AsyncIterator[str]:
     async with redis_server() as (url, _):
         yield url
+
+
+STORES: dict[str, Store] = {"sqlite": _sqlite, "redis": _redis}

@@ -2,26 +2,27 @@
 
 import asyncio
 import random
-import sys
-import time
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 from importlib import import_module
 from inspect import signature
 
 from benchmarks.callers import WARM_UP_MODEL, prompt
 from benchmarks.contenders import Client, Contender
-from benchmarks.result import Call, Result, Score
-from benchmarks.workload import Arrival, Traffic, Workload
+from benchmarks.player import Player
+from benchmarks.result import Result, quota_used
+from benchmarks.workload import Workload
 from gemini_quota.testing import FakeGemini, VirtualLoop
 from gemini_quota.testing._clock import START
 from gemini_quota.testing._direct import send
 
 HORIZON = 2 * 86_400
 """Seconds after which whatever is unanswered counts as lost."""
-_WARM_UP = 120
+MOST_REFUSALS = 5_000
+"""A run is stopped after these, since each costs as much processor time as an answer."""
+_WARM_UP = 7_200
+"""Seconds before the start: long enough for every spend window and guard to forget that call."""
 _RIVAL = "A rival's question"
 
 
@@ -38,87 +39,68 @@ def run(workload: Workload, contender: Contender, seed: int) -> Result:
 class _Trial:
     def __init__(self, workload: Workload, contender: Contender, gemini: FakeGemini) -> None:
         self._workload, self._contender, self._gemini = workload, contender, gemini
-        self._sizes: list[int] = []
-        self._errors: Counter[str] = Counter()
+        self._player = Player(START.timestamp(), HORIZON)
+        self._stopped = False
 
     async def run(self, seed: int) -> Result:
-        workload, gemini = self._workload, self._gemini
+        workload, gemini, player = self._workload, self._gemini, self._player
         await self._build([WARM_UP_MODEL]).acall(prompt(0))
         # Streams with the same guard share a client, as they would in an application.
         guards = dict.fromkeys(traffic.guard for traffic in workload.traffic)
         clients = {guard: self._build(workload.models, guard) for guard in guards}
-        await _until(0)
+        await player.until(0)
 
         gemini.requests.clear()
         gemini.quotas, gemini.spend = workload.quotas, workload.spend
         gemini.conditions, gemini.latency = workload.conditions, workload.latency
         async with asyncio.TaskGroup() as group:
-            scenery = [group.create_task(self._outage()), group.create_task(self._rival(seed))]
+            jobs = self._outage(), self._rival(seed), self._stop_if_hopeless()
+            scenery = [group.create_task(job) for job in jobs]
             streams = zip(workload.traffic, workload.arrivals(seed), strict=True)
             scores = await asyncio.gather(
-                *(self._play(clients[traffic.guard], traffic, own) for traffic, own in streams)
+                *(player.play(clients[traffic.guard], traffic, own) for traffic, own in streams)
             )
             for task in scenery:
                 task.cancel()
-        if self._errors:
-            print(f"  lost to {dict(self._errors)}", file=sys.stderr)
         log = [request for request in gemini.requests if request.texts and request.text != _RIVAL]
-        return Result.of(scores, log, self._sizes)
+        return replace(
+            Result.of(scores, log, player.sizes),
+            quota_used=quota_used(workload, scores, log, START.timestamp()),
+            stopped=self._stopped,
+        )
 
     def _build(self, models: Sequence[str], guard: object = None) -> Client:
         """Each contender takes those of the options that its `build` names."""
         build = import_module(f"benchmarks.contenders.{self._contender.module}").build
         wanted = signature(build).parameters
-        options = {"gemini": self._gemini, "retry_soon": self._workload.retry_soon}
+        options = {
+            "gemini": self._gemini,
+            "retry_soon": self._workload.retry_soon,
+            "timeout": self._workload.timeout,
+        }
         options = {name: value for name, value in options.items() if name in wanted}
         if callable(guard) and "guard" in wanted:
             options["guard"] = guard()
         return build(list(models), **options, **dict(self._contender.options))
 
-    async def _play(self, client: Client, traffic: Traffic, arrivals: list[Arrival]) -> Score:
-        first = len(self._sizes)
-        self._sizes += [arrival.tokens for arrival in arrivals]
-        calls = [Call(arrival.second, HORIZON, answered=False) for arrival in arrivals]
-        queue = enumerate(arrivals)
-
-        async def caller() -> None:
-            for index, arrival in queue:
-                await _until(arrival.second)
-                began = _now()
-                answered = await self._ask(client, traffic, prompt(first + index, arrival.tokens))
-                calls[index] = Call(began, _now(), answered)
-
-        with suppress(TimeoutError):
-            async with asyncio.timeout(HORIZON):
-                await asyncio.gather(*(caller() for _ in range(traffic.callers or len(arrivals))))
-        return Score.of(traffic, calls)
-
-    async def _ask(self, client: Client, traffic: Traffic, text: str) -> bool:
-        try:
-            if traffic.streamed:
-                return bool([chunk async for chunk in client.astream(text)])
-            return bool(client.text(await client.acall(text)))
-        except Exception as error:
-            self._errors[type(error).__name__] += 1
-            return False
+    async def _stop_if_hopeless(self) -> None:
+        seen = refused = 0
+        while refused < MOST_REFUSALS:
+            await asyncio.sleep(60)
+            fresh = self._gemini.requests[seen:]
+            seen += len(fresh)
+            refused += sum(request.refused and request.text != _RIVAL for request in fresh)
+        self._stopped = True
+        self._player.stop()
 
     async def _outage(self) -> None:
         if outage := self._workload.outage:
-            await _until(outage.start)
+            await self._player.until(outage.start)
             self._gemini.outage(outage.model, outage.seconds)
 
     async def _rival(self, seed: int) -> None:
         body = {"contents": [{"parts": [{"text": _RIVAL}]}]}
         rival = self._workload.rival
         for arrival in rival(random.Random(f"{seed} rival")) if rival else ():
-            await _until(arrival.second)
+            await self._player.until(arrival.second)
             send(self._gemini, self._workload.models[0], body, stream=False).release()
-
-
-def _now() -> float:
-    return time.time() - START.timestamp()
-
-
-async def _until(second: float) -> None:
-    if second > _now():
-        await asyncio.sleep(second - _now())

@@ -21,7 +21,8 @@ from typing import Any
 from benchmarks import trial
 from benchmarks.callers import SHORT, WARM_UP_MODEL, prompt, work_through
 from benchmarks.contenders import Client, Contender
-from benchmarks.workloads import WORKLOADS
+from benchmarks.player import Player
+from benchmarks.workloads import WORKLOADS, chat_and_batch
 
 
 class Jobs:
@@ -46,6 +47,26 @@ class Jobs:
         import_module(f"benchmarks.contenders.{who.module}")
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as fork:
             return fork.submit(_trial, key, who, seed).result()
+
+    def play_apart(
+        self, contender: list[Any], minutes: float, stream: int, start: float
+    ) -> dict[str, Any]:
+        workload = chat_and_batch(minutes)
+        traffic, arrivals = workload.traffic[stream], workload.arrivals(seed=0)[stream]
+        build = import_module(f"benchmarks.contenders.{Contender(*contender).module}").build
+        client = build(list(workload.models), guard=traffic.guard and traffic.guard())
+        player = Player(start, horizon=120 * minutes + 120)
+        return asdict(self._loop.run(player.play(client, traffic, arrivals)))
+
+    def build_paced(self, limit: int) -> None:
+        # It needs the guard, which the peers' environments cannot import.
+        from benchmarks.paced import Paced
+
+        self._paced = Paced(limit)
+        self._loop.run(self._paced.warm_up())
+
+    def call_at(self, times: list[float]) -> dict[str, Any]:
+        return self._loop.run(self._paced.call_at(times))
 
     def write_prompts(self, numbers: list[int], tokens: int = SHORT) -> None:
         self._prompts = [prompt(number, tokens) for number in numbers]

@@ -1,10 +1,14 @@
 """What a workload is made of: streams of calls, and the Gemini that they meet."""
 
+import csv
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
 
+from benchmarks.callers import SHORT
 from gemini_quota.testing import Conditions, Quota, Spend
 
 PRO, FLASH, LITE = CHAIN = ("gemini-pro-latest", "gemini-flash-latest", "gemini-flash-lite-latest")
@@ -37,6 +41,22 @@ def at_once(calls: int, *, tokens: int) -> Arrivals:
     return every(0, calls=calls, tokens=tokens)
 
 
+def from_trace(path: Path, *, minutes: float, step: int) -> Arrivals:
+    """Every `step`th row of the first minutes of one of Azure's LLM inference traces."""
+
+    def read(_: Random) -> list[Arrival]:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = list(csv.DictReader(file))[::step]
+        times = [datetime.fromisoformat(row["TIMESTAMP"]) for row in rows]
+        arrivals = (
+            Arrival((at - times[0]).total_seconds(), max(int(row["ContextTokens"]), SHORT))
+            for at, row in zip(times, rows, strict=True)
+        )
+        return [arrival for arrival in arrivals if arrival.second < 60 * minutes]
+
+    return read
+
+
 @dataclass(frozen=True)
 class Traffic:
     name: str
@@ -48,6 +68,8 @@ class Traffic:
     """Makes our guard for these calls, where it is not the default one. Peers never call it."""
     measured_from: float = 0
     """Calls that arrive before this second are made, but not scored."""
+    percentile: int = 95
+    """The one that counts, unless it is a job."""
 
 
 class Outage(NamedTuple):
@@ -73,6 +95,8 @@ class Workload:
     """Another client's requests to the first model. They share the quota and are not scored."""
     retry_soon: bool = False
     """Tells the peers that failures pass in seconds. Otherwise they fall back, or wait long."""
+    timeout: float | None = None
+    """Seconds after which the peers give up on a request."""
     ideal_answer: float | None = None
     """Seconds that every answer takes, where an ideal queue is to be worked out."""
 

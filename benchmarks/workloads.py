@@ -1,7 +1,12 @@
 """What is asked of each contender, and against which limits and failures."""
 
+import math
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+# Its names load on first use, and the peers' environments could not load the guard.
+import gemini_quota
 from benchmarks.callers import SHORT
 from benchmarks.workload import (
     CHAIN,
@@ -14,6 +19,7 @@ from benchmarks.workload import (
     at_once,
     at_random,
     every,
+    from_trace,
 )
 from gemini_quota.testing import Conditions, Quota, Spend
 
@@ -127,6 +133,135 @@ CONTENTION = (
     ),
 )
 
+_TRACE = Path(__file__).parents[2] / "shared/data/azure-llm-conversations-2023.csv"
+
+
+def _batch(prompts: int, callers: int, tokens: int) -> Traffic:
+    arrivals = at_once(prompts, tokens=tokens)
+    return Traffic("batch", arrivals, callers, guard=lambda: gemini_quota.QuotaGuard.batch())
+
+
+def _steady_chat(seconds: float, *, until: float, measured_from: float = 0) -> Traffic:
+    arrivals = every(seconds, calls=math.ceil(until / seconds), tokens=300)
+    return Traffic("chat", arrivals, measured_from=measured_from)
+
+
+def chat_and_batch(minutes: float = 10, *, sliding: bool = False) -> Workload:
+    """The batch takes `minutes` if it gets all that chat leaves. Chat goes on for 15% longer."""
+    prompts = round(120 * minutes)
+    chat = _steady_chat(2, until=69 * minutes, measured_from=min(120, 30 * minutes))
+    return Workload(
+        key="batch-rpm",
+        name="Chat and a batch, 150 a minute",
+        description=f"Chat every 2 s, measured from minute 2, and a batch of {prompts:,} from 200 "
+        "callers, under a limit of 150 a minute.",
+        traffic=(chat, _batch(prompts, callers=200, tokens=300)),
+        quotas={FLASH: Quota(rpm=150, sliding=sliding)},
+    )
+
+
+_DEADLINE_CHAT = replace(_CHAT, guard=lambda: gemini_quota.QuotaGuard(deadline=45), percentile=99)
+_BATCH_TPM = Workload(
+    key="batch-tpm",
+    name="Real chat and a batch, 250,000 tokens a minute",
+    description="Every fourth call of 20 minutes of Azure's trace, measured from minute 2, and 600 "
+    "prompts of 4,000 tokens from 200 callers, under 250,000 tokens a minute.",
+    traffic=(
+        Traffic("chat", from_trace(_TRACE, minutes=20, step=4), measured_from=120),
+        _batch(600, callers=200, tokens=4_000),
+    ),
+    quotas={FLASH: Quota(tpm=250_000)},
+)
+_SHARED_MINUTES = (chat_and_batch(), _BATCH_TPM) if _TRACE.exists() else (chat_and_batch(),)
+
+SCHEDULING = (
+    Workload(
+        key="hang",
+        name="Chat, 3% hang",
+        description="Chat with `deadline=45`. 3% of requests are never answered.",
+        traffic=(_DEADLINE_CHAT,),
+        conditions={FLASH: Conditions(hang=0.03)},
+        retry_soon=True,
+        timeout=60,
+    ),
+    Workload(
+        key="hang-stream",
+        name="Streams, 2% hang and 2% stall",
+        description="Streamed chat with `deadline=45`. 2% never begin, and 2% stall midway.",
+        traffic=(replace(_DEADLINE_CHAT, streamed=True),),
+        conditions={FLASH: Conditions(hang=0.02, stall=0.02)},
+        retry_soon=True,
+        timeout=60,
+    ),
+    *_SHARED_MINUTES,
+    Workload(
+        key="batch-day",
+        name="Chat and a batch, 1,000 a day",
+        description="160 chat calls over six hours, and a batch of 1,200 from 50 callers with "
+        "`Limits(rpd=1000, margin=0.8)`, under 1,000 a day. The day ends after 72,000 s.",
+        traffic=(
+            _steady_chat(135, until=6 * 3_600),
+            replace(
+                _batch(1_200, callers=50, tokens=300),
+                guard=lambda: gemini_quota.QuotaGuard.batch(
+                    limits={FLASH: gemini_quota.Limits(rpd=1_000, margin=0.8)}
+                ),
+            ),
+        ),
+        quotas={FLASH: Quota(rpd=1_000)},
+    ),
+)
+
+SLIDING = tuple(
+    replace(
+        workload,
+        key=f"{workload.key}-sliding",
+        name=f"{workload.name}, sliding",
+        quotas={FLASH: replace(workload.quotas[FLASH], sliding=True)},
+    )
+    for workload in _SHARED_MINUTES
+)
+
+
+def _spending(key: str, name: str, description: str, *traffic: Traffic) -> Workload:
+    return Workload(
+        key=key,
+        name=name,
+        description=f"{description} Pro, under $10 in a rolling ten minutes. The batch has 16 "
+        "callers and prompts of 30,000 tokens.",
+        traffic=traffic,
+        models=(PRO,),
+        spend=Spend(dollars=10),
+    )
+
+
+def _ten_dollars() -> Any:
+    return gemini_quota.Budget(ten_minutes=10)
+
+
+_COSTLY_BATCH = _batch(400, callers=16, tokens=30_000)
+
+MONEY = (
+    _spending("spend-batch", "A batch, $10 in ten minutes", "400 prompts.", _COSTLY_BATCH),
+    _spending(
+        "spend-budget",
+        "Chat and a batch, $10 declared",
+        "Chat every 10 s and 400 prompts, both with `Budget(ten_minutes=10)`.",
+        replace(
+            _steady_chat(10, until=2_150),
+            guard=lambda: gemini_quota.QuotaGuard(budget=_ten_dollars()),
+        ),
+        replace(_COSTLY_BATCH, guard=lambda: gemini_quota.QuotaGuard.batch(budget=_ten_dollars())),
+    ),
+    _spending(
+        "spend-learned",
+        "Chat and a batch, $10 not declared",
+        "Chat every 10 s, measured from minute 12, and 600 prompts.",
+        _steady_chat(10, until=3_150, measured_from=720),
+        _batch(600, callers=16, tokens=30_000),
+    ),
+)
+
 
 def _quick(
     key: str, name: str, limits: str, prompts: int, callers: int, tokens: int = SHORT, **rest: Any
@@ -213,5 +348,12 @@ LIMITS = (
     ),
 )
 
-GROUPS = {"production": PRODUCTION, "contention": CONTENTION, "limits": LIMITS}
+GROUPS = {
+    "production": PRODUCTION,
+    "contention": CONTENTION,
+    "scheduling": SCHEDULING,
+    "sliding": SLIDING,
+    "money": MONEY,
+    "limits": LIMITS,
+}
 WORKLOADS = {workload.key: workload for group in GROUPS.values() for workload in group}

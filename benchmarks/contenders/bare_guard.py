@@ -1,7 +1,7 @@
 """The guard with no framework and no HTTP, so that nearly all of a call's cost is its own."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import closing
 from typing import Any
 
@@ -20,10 +20,9 @@ Answer = dict[str, Any]
 
 
 class _Direct(Unary[Answer], Streaming[Answer]):
-    """Asks a simulator without a socket. It never cuts its prompt."""
+    """Asks a simulator without a socket."""
 
     usage_adds_up = False
-    shrinkable = False
 
     def __init__(self, gemini: FakeGemini, routes: list[Route], prompt: str) -> None:
         self.routes, self.turns = routes, [Turn("user", (prompt,))]
@@ -71,8 +70,9 @@ class _Direct(Unary[Answer], Streaming[Answer]):
 
     def _play(self, attempt: Attempt, stream: bool) -> Any:
         level, budget = attempt.thinking or (None, None)
+        text = attempt.cut.texts.get((0, 0), self._prompt) if attempt.cut else self._prompt
         body = {
-            "contents": [{"role": "user", "parts": [{"text": self._prompt}]}],
+            "contents": [{"role": "user", "parts": [{"text": text}]}],
             "generation_config": {
                 "thinking_config": {"thinking_level": level, "thinking_budget": budget},
                 "max_output_tokens": attempt.max_output,
@@ -83,10 +83,11 @@ class _Direct(Unary[Answer], Streaming[Answer]):
 
 
 class _Canned(Unary[str]):
-    def __init__(self, routes: list[Route], prompt: str) -> None:
-        self.routes, self.turns = routes, [Turn("user", (prompt,))]
+    def __init__(self, routes: list[Route], prompt: str, on_send: Callable[[], None]) -> None:
+        self.routes, self.turns, self._on_send = routes, [Turn("user", (prompt,))], on_send
 
     def send(self, attempt: Attempt) -> str:
+        self._on_send()
         return "An answer."
 
     async def asend(self, attempt: Attempt) -> str:
@@ -94,7 +95,10 @@ class _Canned(Unary[str]):
 
 
 def build(
-    models: list[str], guard: QuotaGuard | None = None, gemini: FakeGemini | None = None
+    models: list[str],
+    guard: QuotaGuard | None = None,
+    gemini: FakeGemini | None = None,
+    on_send: Callable[[], None] = lambda: None,
 ) -> Client:
     """Without a simulator, every request is answered at once."""
     guard = guard or QuotaGuard()
@@ -102,8 +106,8 @@ def build(
     routes = [Route(model, account) for model in models]
     if gemini is None:
         return Client(
-            lambda prompt: door.run(guard, _Canned(routes, prompt)),
-            lambda prompt: door.arun(guard, _Canned(routes, prompt)),
+            lambda prompt: door.run(guard, _Canned(routes, prompt, on_send)),
+            lambda prompt: door.arun(guard, _Canned(routes, prompt, on_send)),
             str,
         )
     return Client(

@@ -11,7 +11,12 @@ from benchmarks.contenders import Client
 _QUEUE = {"enabled": True, "queue_timeout": 300, "max_waiting": 64}
 
 
-def build(models: list[str], redis: str | None = None, retry_soon: bool = False) -> Client:
+def build(
+    models: list[str],
+    redis: str | None = None,
+    retry_soon: bool = False,
+    timeout: float | None = None,
+) -> Client:
     first, last = models[0], models[-1]
     # Its dynamic queue holds callers back after a 429, but does nothing without Redis.
     queue = {"redis_url": redis, "dynamic_queue": _QUEUE, "default_priority": 0} if redis else {}
@@ -24,6 +29,7 @@ def build(models: list[str], redis: str | None = None, retry_soon: bool = False)
         # Given as one list, a fallback that failed would not be rested.
         fallbacks=[{model: [following]} for model, following in pairwise(models)],
         model_group_retry_policy={last: RetryPolicy(DefaultRetries=50)},
+        timeout=timeout,
         **(soon if retry_soon else late),
         **queue,
     )

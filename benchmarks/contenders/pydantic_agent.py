@@ -10,7 +10,7 @@ from pydantic_ai.providers.google import GoogleProvider
 from benchmarks.contenders import Client
 
 
-def build(models: list[str], retry_soon: bool = False) -> Client:
+def build(models: list[str], retry_soon: bool = False, timeout: float | None = None) -> Client:
     # A client of the provider's own is closed when a fallback ends, under the other callers.
     client = AsyncClient(timeout=600, limits=Limits(max_connections=1_000))
     provider = GoogleProvider(base_url=os.environ["GOOGLE_GEMINI_BASE_URL"], http_client=client)
@@ -27,7 +27,7 @@ def build(models: list[str], retry_soon: bool = False) -> Client:
         ]
     else:
         remedies = [ModelFallback(*rest, passes=20, **waits)]
-    agent = Agent(first, capabilities=remedies)
+    agent = Agent(first, capabilities=remedies, model_settings=timeout and {"timeout": timeout})
 
     async def astream(prompt: str) -> AsyncIterator[str]:
         async with agent.run_stream(prompt) as result:

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import trial
-from benchmarks.contenders import BARE_GUARD
+from benchmarks import cache, trial
+from benchmarks.contenders import BARE_GUARD, TUNED_LANGCHAIN
 from benchmarks.ideal import ideal_queue
 from benchmarks.workload import FLASH, Traffic, Workload, at_once, every
 from gemini_quota import QuotaGuard
-from gemini_quota.testing import Conditions, Quota
+from gemini_quota.testing import Conditions, Quota, Spend
 
 TEN_SECONDS = Workload(
     key="test",
@@ -36,6 +36,48 @@ def test_rival_uses_the_quota_and_is_not_scored():
     workload = replace(TEN_SECONDS, traffic=(impatient,), quotas={FLASH: Quota(rpm=3)}, rival=rival)
     result = trial.run(workload, BARE_GUARD, seed=1)
     assert (result.scores[0].answers, result.lost, result.refused) == (1, 1, 1)
+
+
+def test_quota_used_covers_the_whole_minutes_of_the_job():
+    job = Traffic("job", at_once(13, tokens=100), callers=1)
+    workload = replace(
+        TEN_SECONDS, traffic=(*TEN_SECONDS.traffic, job), quotas={FLASH: Quota(tpm=10_000)}
+    )
+    used = trial.run(workload, BARE_GUARD, seed=1).quota_used
+    assert used == pytest.approx((6 * 20 + 12 * 100) / 20_000)
+
+
+def test_stream_that_stalls_is_lost_midway_and_timed():
+    chat = Traffic("chat", at_once(1, tokens=20), streamed=True)
+    workload = replace(TEN_SECONDS, traffic=(chat,), conditions={"*": Conditions(stall=1)})
+    [score] = trial.run(workload, BARE_GUARD, seed=1).scores
+    assert (score.lost, score.lost_midway) == (1, 1)
+    assert 10 < score.slowest_loss < trial.HORIZON
+
+
+def test_bare_guard_sends_the_cut_prompt():
+    job = Traffic("job", at_once(3, tokens=40_000), callers=1)
+    workload = replace(TEN_SECONDS, traffic=(job,), spend=Spend(tokens=50_000, window=60))
+    assert trial.run(workload, BARE_GUARD, seed=1).shrunk > 0
+
+
+def test_run_that_is_refused_too_often_is_stopped(monkeypatch):
+    monkeypatch.setattr(trial, "MOST_REFUSALS", 1)
+    chat = Traffic("chat", every(20, calls=30, tokens=20))
+    workload = replace(TEN_SECONDS, traffic=(chat,), quotas={FLASH: Quota(rpm=1)})
+    result = trial.run(workload, BARE_GUARD, seed=1)
+    assert result.stopped
+    assert result.scores[0].answers <= 2
+
+
+def test_peers_result_is_reused_only_for_the_same_run(monkeypatch, tmp_path):
+    monkeypatch.setattr(cache, "_FOLDER", tmp_path)
+    result = ideal_queue(replace(TEN_SECONDS, quotas={FLASH: Quota(rpm=2)}), seed=1)
+    cache.save(TUNED_LANGCHAIN, TEN_SECONDS, 1, result)
+    fewer = replace(TEN_SECONDS, traffic=(Traffic("chat", every(10, calls=5, tokens=20)),))
+    assert cache.load(TUNED_LANGCHAIN, TEN_SECONDS, 1) == result
+    for workload, seed in (TEN_SECONDS, 2), (fewer, 1), (replace(TEN_SECONDS, timeout=5), 1):
+        assert cache.load(TUNED_LANGCHAIN, workload, seed) is None
 
 
 @pytest.mark.parametrize(("sliding", "finished"), [(False, 130), (True, 140)])
