@@ -12,7 +12,7 @@ DAY = "GenerateRequestsPerDayPerProjectPerModel-FreeTier"
 TOKENS_MINUTE = "GenerateContentInputTokensPerModelPerMinute-FreeTier"
 TOKENS_DAY = "GenerateContentInputTokensPerModelPerDay-FreeTier"
 
-_RECORDED = Path(__file__).parents[3] / "shared/gemini-errors.jsonl"
+_SHARED = Path(__file__).parents[3] / "shared"
 _STATUS_NAMES = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",
@@ -74,11 +74,11 @@ def interactions_limit(limit, code="too_many_requests"):
     return interactions(code, f"{message} Please retry in 9s.")
 
 
-def recorded(keep=lambda sample: True):
+def recorded(keep=lambda sample: True, file="gemini-errors.jsonl"):
     """Parametrise `sample` over errors from public reports. Their labels are model-labelled."""
-    if not _RECORDED.exists():
+    if not (path := _SHARED / file).exists():
         return pytest.mark.parametrize("sample", [pytest.param(None, marks=pytest.mark.skip)])
-    samples = map(json.loads, _RECORDED.read_text(encoding="utf-8").splitlines())
+    samples = map(json.loads, path.read_text(encoding="utf-8").splitlines())
     return pytest.mark.parametrize("sample", list(filter(keep, samples)), ids=lambda s: s["id"])
 
 

@@ -2,6 +2,7 @@ import itertools
 import json
 import math
 from collections.abc import Mapping
+from dataclasses import asdict
 
 import pytest
 from hypothesis import given
@@ -33,7 +34,7 @@ def test_any_value_gets_a_sound_diagnosis(value, status, retry_after):
     found = classify(value, status=status, headers={"retry-after": retry_after})
     assert found.retry_after is None or 0 <= found.retry_after < math.inf
     assert len(found.message) <= MAX_EXCERPT and len(found.evidence) <= MAX_EVIDENCE
-    assert KEY not in repr(found)
+    assert KEY not in str(asdict(found))
     assert found.message.encode().decode() == found.message
 
 

@@ -6,9 +6,10 @@ Patterns are strings, which `re` compiles on first use, so importing this costs 
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gemini_quota._classify.exceptions import causes, client_failure, reply_in
+from gemini_quota._classify.exceptions import causes, client_failure, diagnosis_on, reply_in
 from gemini_quota._classify.facts import read_facts
-from gemini_quota._classify.reply import Reply, attribute, read_reply
+from gemini_quota._classify.own import conclude, read_verdicts
+from gemini_quota._classify.reply import Reply, read_reply
 from gemini_quota._classify.rules import diagnose
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
@@ -21,7 +22,8 @@ def classify(
     """Say which problem an error from Gemini reports. It never raises.
 
     Args:
-        error: An exception, an HTTP response, or a body as a dict, list, str or bytes.
+        error: An exception or a group of them, an HTTP response, a failed operation, or a body
+            as a dict, list, str or bytes.
         status: The HTTP status, where `error` does not carry it.
         headers: The response's headers, for `Retry-After`.
 
@@ -31,7 +33,7 @@ def classify(
 
     def judge(reply: Reply) -> Diagnosis:
         reply = replace(reply, status=reply.status or status, headers=headers or reply.headers)
-        return diagnose(read_facts(reply))
+        return _judge(reply)
 
     try:
         if not isinstance(error, BaseException):
@@ -39,7 +41,7 @@ def classify(
         diagnosis = Diagnosis(Kind.OTHER)
         # Innermost first: wrappers reword the server's error and sometimes mistake it.
         for link in reversed(causes(error)):
-            if isinstance(own := attribute(link, "diagnosis"), Diagnosis):
+            if own := diagnosis_on(link):
                 return own
             if reply := reply_in(link):
                 diagnosis = judge(reply)
@@ -51,3 +53,14 @@ def classify(
     except Exception:
         # Callers are already handling an error, which a broken `__str__` must not replace.
         return Diagnosis(Kind.OTHER)
+
+
+def _judge(reply: Reply) -> Diagnosis:
+    text = " ".join(reply.text.split())
+    if verdicts := read_verdicts(text):
+        # Our advice names quotas and billing, so the server's error is read without it.
+        before = diagnose(read_facts(replace(reply, text=text[: verdicts[0].start])))
+        if before.status != 400 or "Traceback" in text:
+            return conclude(verdicts, before if before.status else None)
+        # A 400 is quoting a prompt that holds one of our messages.
+    return diagnose(read_facts(reply))

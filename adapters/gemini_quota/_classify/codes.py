@@ -22,13 +22,51 @@ _NAMES = {
     504: "deadline_exceeded gateway_timeout",
 }
 _STATUS = {name: status for status, names in _NAMES.items() for name in names.split()}
-_GRPC = {3: 400, 4: 504, 5: 404, 7: 403, 8: 429, 9: 400, 13: 500, 14: 503, 16: 401}
+_GRPC = {
+    1: "CANCELLED",
+    2: "UNKNOWN",
+    3: "INVALID_ARGUMENT",
+    4: "DEADLINE_EXCEEDED",
+    5: "NOT_FOUND",
+    6: "ALREADY_EXISTS",
+    7: "PERMISSION_DENIED",
+    8: "RESOURCE_EXHAUSTED",
+    9: "FAILED_PRECONDITION",
+    10: "ABORTED",
+    11: "OUT_OF_RANGE",
+    12: "UNIMPLEMENTED",
+    13: "INTERNAL",
+    14: "UNAVAILABLE",
+    15: "DATA_LOSS",
+    16: "UNAUTHENTICATED",
+}
+_KNOWN = "|".join(_STATUS)
+_CAMEL = "|".join(name.title().replace("_", "") for name in _STATUS)
 
+_HTTP = r"[45]\d\d\b"
 _NAME = r"""(?<=["'])[a-z][a-z_]{2,60}(?=["'])"""
+_KNOWN_NAME = rf"""(?<=["'])(?:{_KNOWN})(?=["'])"""
+# An operation's error has a number and a message. A number alone may be a process's exit code.
+_GRPC_NUMBER = (
+    r"""\bcode["']?[:=] ?(\d\d?)(?=\s?\}|,? ?\s?["']?(?:message|details)\b|,\s{0,2}["'}])"""
+)
 # Words such as INTERNAL are too common in logs to count alone.
 _NAME_IN_PROSE = (
-    r"(?:\b[45]\d\d |StatusCode\.|\(|\b(?=[A-Z]++_))"
-    rf"({'|'.join(_STATUS).upper()})\b"
+    r"(?:\b[45]\d\d |StatusCode\.|\(|(?:Status|Exception): |Error: \d\d? |\b(?=[A-Z]++_))"
+    rf"({_KNOWN.upper()})\b"
+    # The Live API's close frames, then gRPC in Go and .NET.
+    rf"|generic::({_KNOWN})\b"
+    rf"""|(?:\bcode = |StatusCode(?:="?| is ))({_CAMEL})\b"""
+)
+# The repr of one of google-api-core's exceptions leaves out the status, as Java's may.
+_CLASS = (
+    r"\b(ResourceExhausted|TooManyRequests|DeadlineExceeded|GatewayTimeout|ServiceUnavailable"
+    r"|InternalServerError|InvalidArgument|FailedPrecondition|PermissionDenied|Unauthenticated)"
+    r"""(?:\(["']|>|Exception: )"""
+)
+_CLOSE_CODE = (
+    r"""(?:\b(?:received|sent|[Cc]lose[d:]?|[Cc]ode["']?[:=]?) ?|APIError(?:: |\(["'])|\A)"""
+    r"""(10(?:0[1-9]|1[1-4]))(?= \(| None\.|[,:]?\s{0,2}["']?(?i:reason))"""
 )
 _REASON = (
     "Bad Request|Unauthorized|Payment Required|Forbidden|Not Found|Request Timeout|"
@@ -36,7 +74,8 @@ _REASON = (
 )
 _STATUS_IN_PROSE = (
     r"""(?:\b(?i:HTTP(?:/[\d.]{1,3})?|(?:error|status)(?:[ _]?code)?)["']?[:=]? ?\[?"""
-    r"|\bexceptions\.\w{1,40}: "
+    r"""|\bexceptions\.\w{1,40}: |\b(?:Client|Server|Api|API)(?:Error|Exception)(?:: |\(["'])"""
+    r"|does not indicate success: |: \[(?=\d{3} \])"
     rf"|(?<![\w.:,-])(?=\d{{3}}:? (?:{_REASON}|[A-Z]{{3,}}_[A-Z]|UNAVAILABLE|INTERNAL))"
     r"|\A(?=\d{3} (?:[A-Z]|models/)))"
     r"([45]\d\d)(?![\w]|[.,]\d)"
@@ -44,31 +83,52 @@ _STATUS_IN_PROSE = (
 
 
 def read_code(body: str) -> str | None:
-    names = [name for key in ("code", "status") if (name := field(key, body, _NAME))]
-    known = [name for name in names if name.lower() in _STATUS]
-    if known or names:
-        return (known or names)[0]
-    match = re.search(_NAME_IN_PROSE, body)
-    return match[1] if match else None
+    for pattern in (_KNOWN_NAME, _NAME):
+        if name := field("code", body, pattern) or field("status", body, pattern):
+            return name
+    if match := re.search(_NAME_IN_PROSE, body):
+        return _in_capitals(match[1] or match[2] or match[3])
+    return None
+
+
+def implied_code(body: str, outer: int | None) -> str | None:
+    """The name that a gRPC number or an exception's class stands for."""
+    number = re.search(_GRPC_NUMBER, body)
+    # Gateways number their own errors from 1, and raise classes of their own choice.
+    if number and (outer is None or int(number[1]) > 2):
+        return _GRPC.get(int(number[1]))
+    if outer is None and not field("code", body, _HTTP) and (named := re.search(_CLASS, body)):
+        return _in_capitals(named[1])
+    return None
+
+
+def read_close_code(text: str) -> int | None:
+    """The code with which a WebSocket of the Live API was closed."""
+    match = re.search(_CLOSE_CODE, text)
+    return int(match[1]) if match else None
 
 
 def read_status(body: str, code: str | None, outer: int | None) -> int | None:
     """The body outranks the status around it, which a gateway or LangChain may have chosen."""
-    if number := field("code", body, r"[45]\d\d\b"):
+    if number := field("code", body, _HTTP):
         return int(number)
-    named = status_named(code or field("code", body, r"\d\d?(?=\s?[,}])") or "")
+    named = status_named(code or "")
     # A name is less exact than a status of its own class: RESOURCE_EXHAUSTED comes with 402 too.
     if named and outer and (outer == 402 or min(named, outer) >= 500):
         return outer
-    return named or outer
+    return named or outer or (500 if code == "UNKNOWN" else None)
 
 
 def status_named(code: str) -> int | None:
     if code.isdecimal():
-        return int(code) if 400 <= int(code) < 600 else _GRPC.get(int(code))
+        return int(code) if 400 <= int(code) < 600 else status_named(_GRPC.get(int(code), ""))
     return _STATUS.get(code.lower())
 
 
 def status_in_prose(text: str) -> int | None:
     found = re.findall(_STATUS_IN_PROSE, text)
     return int(found[-1]) if found else None
+
+
+def _in_capitals(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper()

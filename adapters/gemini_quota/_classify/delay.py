@@ -8,9 +8,10 @@ from datetime import UTC, datetime
 _NUMBER = r"\d{1,9}+(?:\.\d{1,12}+)?"
 _UNIT = r"(?:ms|milliseconds?|d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)"
 _SECONDS = {"ms": 0.001, "mil": 0.001, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
+SPELLED = rf"(?:{_NUMBER} ?{_UNIT}(?![a-z]) ?){{1,4}}"
 _STATED = (
     r"""(?:(?:retry|try again|resets?) (?:in|after)|(?:retry|reset)_?delay["']? ?[:=]) ?["']?"""
-    rf"((?:{_NUMBER} ?{_UNIT}(?![a-z]) ?){{1,4}})"
+    rf"({SPELLED})"
 )
 # Protobuf's Duration. Up to 120 characters allow for a log's prefix on the next line.
 _DURATION = r"""retry_?delay["']?:? ?\{[^{}]{0,120}?seconds["']?: ?["']?(\d{1,9})(?!\d)"""
@@ -22,12 +23,14 @@ def longest_delay(text: str, headers: Mapping[str, str] | None) -> float | None:
     return max([*_in_text(text), *_in_headers(headers)], default=None)
 
 
+def seconds_in(spelled: str) -> float:
+    """The length of a time such as "1m30s" or "6 h 12 min"."""
+    parts = re.findall(rf"({_NUMBER}) ?(ms|mil|[dhms])", spelled.lower())
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+
+
 def _in_text(text: str) -> Iterator[float]:
-    for spelled in re.findall(_STATED, text, re.I):
-        yield sum(
-            float(number) * _SECONDS[unit]
-            for number, unit in re.findall(rf"({_NUMBER}) ?(ms|mil|[dhms])", spelled.lower())
-        )
+    yield from map(seconds_in, re.findall(_STATED, text, re.I))
     for pattern in (_DURATION, _HEADER):
         yield from map(float, re.findall(pattern, text, re.I))
 

@@ -3,7 +3,8 @@
 Classes are recognised by package and name, so that none of their libraries is imported.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from gemini_quota._classify.reply import Reply, attribute, body_of, status_of
 from gemini_quota._classify.text import excerpt, flatten
@@ -11,8 +12,10 @@ from gemini_quota._classify.vendor import points_to_gemini
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 MAX_CAUSES = 16
+MAX_EXCEPTIONS = 256
 
 _GEMINI = {
+    "gemini_quota.QuotaError",
     "google.APIError",
     "google.GeminiNextGenAPIClientError",
     "google.GenAiError",
@@ -56,28 +59,25 @@ _OTHER_SDKS = {"anthropic.AnthropicError", "groq.GroqError", "openai.OpenAIError
 
 
 def causes(error: BaseException) -> list[BaseException]:
-    """The error and what it was raised `from`, outermost first.
+    """The error and what it was raised `from`, outermost first, and a group's members in order.
 
     `__context__` is not followed: a bug in the handler of a 429 is not a 429.
     """
-    chain: list[BaseException] = []
-    link: BaseException | None = error
-    while link is not None and len(chain) < MAX_CAUSES:
-        if _OTHER_SDKS.intersection(_lineage(link)) and not _was_for_gemini(link):
-            break
-        chain.append(link)
-        if isinstance(attribute(link, "diagnosis"), Diagnosis):
-            break
-        if isinstance(link, BaseExceptionGroup) and len(link.exceptions) == 1:
-            link = link.exceptions[0]
-        else:
-            link = link.__cause__
-    return chain
+    return list(islice(_descend(error, MAX_CAUSES), MAX_EXCEPTIONS))
+
+
+def diagnosis_on(error: BaseException) -> Diagnosis | None:
+    """A `QuotaError`'s. One that a task queue rebuilt from its message has lost it."""
+    own = attribute(error, "diagnosis")
+    return own if isinstance(own, Diagnosis) and own.kind is not Kind.OTHER else None
 
 
 def reply_in(error: BaseException) -> Reply | None:
     """The reply that this exception carries, if it is Gemini's."""
     lineage = _lineage(error)
+    # The Live API's, which the SDK lets through when it sends.
+    if "websockets.ConnectionClosedError" in lineage:
+        return Reply(flatten(str(error)))
     response = attribute(error, "response")
     status = status_of(error) or status_of(response)
     if not (_GEMINI.intersection(lineage) or (status and _was_for_gemini(error))):
@@ -94,6 +94,18 @@ def client_failure(error: BaseException) -> Diagnosis | None:
             message = excerpt(flatten(str(error)))
             return Diagnosis(kind, message=message, evidence=excerpt(flatten(type(error).__name__)))
     return None
+
+
+def _descend(error: BaseException | None, depth: int) -> Iterator[BaseException]:
+    if error is None or not depth:
+        return
+    if _OTHER_SDKS.intersection(_lineage(error)) and not _was_for_gemini(error):
+        return
+    yield error
+    if not diagnosis_on(error):
+        members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+        for inner in (error.__cause__, *members):
+            yield from _descend(inner, depth - 1)
 
 
 def _lineage(error: BaseException) -> list[str]:

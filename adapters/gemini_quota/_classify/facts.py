@@ -3,7 +3,14 @@
 import re
 from dataclasses import dataclass
 
-from gemini_quota._classify.codes import read_code, read_status, status_in_prose, status_named
+from gemini_quota._classify.codes import (
+    implied_code,
+    read_close_code,
+    read_code,
+    read_status,
+    status_in_prose,
+    status_named,
+)
 from gemini_quota._classify.delay import longest_delay
 from gemini_quota._classify.reply import Reply
 from gemini_quota._classify.text import excerpt
@@ -17,8 +24,13 @@ _INTERACTION = (
 )
 # Undoing the escapes left quotes inside the message, so it ends where the next field begins.
 _MESSAGE = (
-    r"""\b(?:message["']?:|details =) ?(["'])(.*?)"""
-    r"""(?:\1(?=,? ?(?:[}\n]|\Z)|, ?["']?[\w@]{1,40}["']?:)|\Z)"""
+    r"""\b(?:message["']?[:=]|details =|Detail=) ?(["'])(.*?)"""
+    r"""(?:\1(?=,? ?(?:[}\n]|\Z)|\)++(?:\n|\Z)|, ?["']?[\w@]{1,40}["']?[:=])|\Z)"""
+)
+# Go's SDK and its gRPC, then the reason in a close frame, which is given once for each direction.
+_BARE_MESSAGE = (
+    r"(?:\d, Message: | desc = |\breceived 10\d\d \([a-z ]{1,40}\) |\b10\d\d None\. )"
+    r"(.+?)(?:, Status: |; then sent |\Z)"
 )
 _PROTOBUF_DETAILS = r" \[(?:(?:links|violations|retry_delay) \{|reason: )"
 _MODEL = r"(?:[\w-]{1,40}/){0,7}([a-z][a-z\d]{1,30}-[\w.@-]{0,80}\w)"
@@ -36,6 +48,7 @@ class Facts:
     message: str
     status: int | None
     code: str | None
+    close_code: int | None
     model: str | None
     delay: float | None
     violations: list[Violation]
@@ -49,8 +62,9 @@ def read_facts(reply: Reply) -> Facts:
     start = max((match.start() for match in re.finditer(ENVELOPE, reply.text)), default=0)
     body = reply.text[start:]
     message = _message(body)
-    code = read_code(body)
-    status = read_status(body, code, status or status_in_prose(reply.text.lstrip()))
+    outer = status or status_in_prose(reply.text.lstrip())
+    code = read_code(body) or implied_code(body, outer)
+    status = read_status(body, code, outer)
 
     if event := re.search(_INTERACTION, message):
         state, sent_code = event.groups()
@@ -69,6 +83,7 @@ def read_facts(reply: Reply) -> Facts:
         message=excerpt(message),
         status=status,
         code=code,
+        close_code=read_close_code(text),
         model=_model(text) or _model(reply.text),
         delay=longest_delay(f"{header_lines} {text}", reply.headers),
         violations=read_violations(text),
@@ -81,6 +96,8 @@ def _message(body: str) -> str:
         return title[1]
     if match := re.search(_MESSAGE, body, re.S):
         return match[2]
+    if match := re.search(_BARE_MESSAGE, body, re.S):
+        return match[1]
     return re.split(_PROTOBUF_DETAILS, body, maxsplit=1)[0]
 
 

@@ -67,6 +67,11 @@ def unless_invalid(test: Test) -> Test:
     return lambda facts: None if facts.code in _MALFORMED else test(facts)
 
 
+def unless_quoting(test: Test) -> Test:
+    """For a wording that the server itself sends under the code of a malformed request."""
+    return lambda facts: None if says(wordings.QUOTES_REQUEST)(facts) else test(facts)
+
+
 def names_window(window: str) -> Test:
     def test(facts: Facts) -> Finding | None:
         if facts.violations or window_in(facts.message) != window:
@@ -77,8 +82,20 @@ def names_window(window: str) -> Test:
     return test
 
 
-def has_code(code: str) -> Test:
-    return lambda facts: Finding(f"its code is {facts.code}") if facts.code == code else None
+def has_code(*codes: str) -> Test:
+    def test(facts: Facts) -> Finding | None:
+        return Finding(f"its code is {facts.code}") if facts.code in codes else None
+
+    return test
+
+
+def closed_with(*codes: int) -> Test:
+    def test(facts: Facts) -> Finding | None:
+        if facts.close_code not in codes:
+            return None
+        return Finding(f"its connection was closed with code {facts.close_code}")
+
+    return test
 
 
 def has_status(facts: Facts) -> Finding | None:
@@ -111,6 +128,7 @@ RULES: tuple[tuple[Kind, Container[int | None], Test], ...] = (
     (Kind.ZERO_QUOTA, {429}, says(r"\blimit: (?P<limit>0)\b")),
     (Kind.DAILY_QUOTA, QUOTA, violates(lambda v: v.window == "day")),
     (Kind.CAPACITY, QUOTA, says(wordings.CAPACITY)),
+    (Kind.CAPACITY, REFUSED, says(wordings.HIGH_LOAD)),
     (Kind.RATE_LIMIT, QUOTA, says(wordings.IDENTICAL_PAYLOAD, "requests", IDENTICAL_PAYLOAD)),
     (Kind.RATE_LIMIT, QUOTA, violates(lambda v: v.window == "min")),
     (Kind.RATE_LIMIT, QUOTA, without_limit(violates(lambda v: v.window is not None))),
@@ -127,6 +145,8 @@ RULES: tuple[tuple[Kind, Container[int | None], Test], ...] = (
     (Kind.UNKNOWN_429, {429}, has_status),
     (Kind.CONTEXT_OVERFLOW, INVALID, says(wordings.CONTEXT_LIMIT, "input_tokens")),
     (Kind.CONTEXT_OVERFLOW, INVALID, says(wordings.CONTEXT_OVERFLOW, "input_tokens")),
+    (Kind.CONTEXT_OVERFLOW, INVALID, says(wordings.REQUEST_LIMIT)),
+    (Kind.OVERLOADED, ANY, unless_quoting(says(wordings.NOT_READY))),
     # A file or cache that has expired is a 403 or a 404, though the key and the model are fine.
     (Kind.BAD_REQUEST, {None, 403, 404}, says(wordings.MISSING_RESOURCE)),
     (Kind.MODEL_UNAVAILABLE, {None, 404, 410}, says(wordings.MODEL_UNAVAILABLE)),
@@ -135,10 +155,23 @@ RULES: tuple[tuple[Kind, Container[int | None], Test], ...] = (
     (Kind.NETWORK, {None, 503}, says(wordings.NETWORK)),
     (Kind.NETWORK, {408}, has_status),
     (Kind.OVERLOADED, set(range(499, 600)) - {501}, has_status),
+    # Below the rules for keys, since an API that is switched off also says to wait and retry.
+    (Kind.OVERLOADED, {400, 409, 412}, unless_invalid(says(wordings.TRY_LATER))),
+    (Kind.OVERLOADED, {409}, has_code("ABORTED", "aborted")),
+    (Kind.OVERLOADED, {None, 400}, unless_invalid(says(wordings.OVERLOADED))),
     (Kind.BAD_REQUEST, range(400, 502), has_status),
-    (Kind.OVERLOADED, {None}, says(wordings.OVERLOADED)),
     (Kind.UNKNOWN_429, {None}, says(wordings.UNKNOWN_429)),
     (Kind.BAD_REQUEST, {None}, says(wordings.BAD_REQUEST)),
+    (Kind.NETWORK, {None}, says(wordings.TRANSPORT)),
+    # The Live API sends 1011 for a quota too, so a close code counts only where words do not.
+    (Kind.NETWORK, {None}, closed_with(1001, 1005, 1006)),
+    (Kind.OVERLOADED, {None}, closed_with(1011, 1012, 1013, 1014)),
+    (
+        Kind.OVERLOADED,
+        {None},
+        lambda facts: closed_with(1008)(facts) and says(wordings.ABORTED)(facts),
+    ),
+    (Kind.BAD_REQUEST, {None}, closed_with(1002, 1003, 1007, 1008, 1009)),
 )
 
 

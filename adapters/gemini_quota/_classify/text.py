@@ -8,6 +8,7 @@ them short, so a strict parser would refuse many. With the escapes undone they a
 import re
 from collections.abc import Iterator, Mapping
 
+from gemini_quota._classify.notations import as_fields, straighten_quotes
 from gemini_quota._classify.redact import redact
 
 MAX_CHARS = 32_768
@@ -18,17 +19,18 @@ MAX_EXCERPT = 2_000
 _MODEL_TEXT = r"""(["'])text\1: ?(?:"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?)"""
 _ESCAPE = r"\\++(?:u([0-9a-fA-F]{4})|([nrt]))?"
 _COLOUR = r"\x1b\[[0-?]*+[ -/]*+[@-~]"
-_BLANK = r"(?:[^\S\n]|[\x00-\x09\x0b-\x1f\x7f-\x9f\u2500-\u257f\ud800-\udfff\ufeff])+"
-_PROTOBUF_PAIR = r'\{\s*+key: "([\w.-]++)"\s*+value: ("[^"]*+")\s*+\}'
+_BLANK = r"(?:[^\S\n]|[\x00-\x09\x0b-\x1f\x7f-\x9f\u2500-\u257f\ud800-\udfff\u200b\ufeff])+"
 
 
 def flatten(body: object) -> str:
     if isinstance(body, bytes | bytearray | memoryview):
         body = str(body, "utf-8", "replace")
     text = _clip(body) if isinstance(body, str) else _spell_out(body)
+    # First too, since curly quotes within the model's words do not end them.
+    text = straighten_quotes(re.sub(_MODEL_TEXT, "", text))
     text = re.sub(_ESCAPE, _unescape, re.sub(_MODEL_TEXT, "", text))
-    text = re.sub(_BLANK, " ", without_colours(text))
-    return redact(re.sub(_PROTOBUF_PAIR, r'"\1": \2', text))
+    text = re.sub(_BLANK, " ", without_colours(straighten_quotes(text)))
+    return redact(as_fields(text))
 
 
 def field(name: str, text: str, value: str = r"[\w./-]{1,200}") -> str | None:

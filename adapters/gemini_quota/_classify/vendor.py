@@ -2,7 +2,10 @@
 
 import re
 
-_GEMINI = r"gemini|gemma|generativelanguage|aiplatform|cloudcode-pa|ai\.(?:google\.)?dev|vertex.?ai"
+_GEMINI = (
+    r"gemini|gemma|generativelanguage|aiplatform|cloudcode-pa|ai\.(?:google\.)?dev|vertex.?ai"
+    r"|google[./\\]?gen(?:erative)?ai|veo-\d|imagen-\d"
+)
 _ASKS_FOR_GEMINI = r'"model": ?"[\w/-]{0,40}gemini'
 _GOOGLE_STATUS = r"""google\.rpc\.|RESOURCE_EXHAUSTED|status["']: ?["'][A-Z_]{8,}["']"""
 _GOOGLE_PAGE = r"\)!!1"

@@ -16,7 +16,8 @@ _BARE_ID = r"\b(?:Generate|Embed|Predict)\w{0,80}Per(?:Day|Minute)[\w-]{0,80}"
 _SENTENCES = (
     r"exceeded for metric: (?P<metric>[\w./-]{1,200})(?:, limit: (?P<limit>\d{1,15}))?"
     r"(?:, model: [\w./-]{1,200})?(?:, description: (?P<about>[^.*'\"]{1,200}))?",
-    r"exceeded for quota metric '(?P<metric>[^']{1,200})' and limit '(?P<about>[^']{1,200})'",
+    # A close frame cuts its reason at 123 bytes.
+    r"exceeded for quota metric '(?P<metric>[^']{1,200})'(?: and limit '(?P<about>[^';]{1,200}))?",
     r"exceeded for (?P<metric>aiplatform\.googleapis\.com/\w{1,200})",
     r"\(limit: (?P<limit>\d[\d,]{0,14}) (?P<about>[^()]{1,200})",
     r"(?P<metric>\b[A-Z]\w{20,200}+) limit exceeded.{0,200}?limit=(?P<limit>\d{1,15})",

@@ -30,7 +30,9 @@ PAID_ONLY = _any(
 )
 DAILY_QUOTA = _any(r"\bquota_exhausted\b", r"(?:exhausted|reached) your daily .{0,40}?quota")
 IDENTICAL_PAYLOAD = r"identical (?:request )?payloads?"
-RATE_LIMIT = _any(r"\brate_limit_exceeded\b", r"quota will reset (?:after|in)")
+RATE_LIMIT = _any(
+    r"\brate_limit_exceeded\b", r"quota will reset (?:after|in)", r"maximum concurrent se"
+)
 CAPACITY = _any(
     r"capacity_exhausted",
     r"no capacity available",
@@ -40,6 +42,7 @@ CAPACITY = _any(
     r"/error-code-429",
     r"out of capacity",
 )
+HIGH_LOAD = r"experiencing high load"
 UNKNOWN_429 = _any(
     r"resource has been exhausted",
     r"exceeded your current quota",
@@ -54,6 +57,8 @@ CONTEXT_LIMIT = (
     r"(?:input token count.{0,40}?(?:number of tokens allowed|only supports up to)"
     r"|maximum context length is) \(?(?P<limit>\d{1,15})"
 )
+# Vertex says this of the sum over a batch of embeddings too.
+REQUEST_LIMIT = r"input token count.{0,40}?model supports up to (?P<limit>\d{1,15})"
 CONTEXT_OVERFLOW = _any(
     r"input token count.{0,40}?exceeds",
     r"exceeds the maximum number of (?:input )?tokens",
@@ -73,7 +78,9 @@ MODEL_UNAVAILABLE = _any(
     r"\b(?:this|the|requested) model (?:is |was |has been )?"
     r"(?:not found|no longer available|deprecated|retired|discontinued|does not exist)",
     r"\bmodel (?:is )?not found",
-    r"is not found for api version",
+    r"is not found for api ver",
+    # A close frame is cut before it says what is wrong with the model.
+    r"(?:\(policy violation\)|1008 none\.) publisher model",
     r"no endpoints found for",
 )
 AUTH = _any(
@@ -88,6 +95,7 @@ AUTH = _any(
     r"(?:invalid|missing required) authentication credential",
     r"insufficient authentication scopes",
     r"allow unregistered callers",
+    r"caller does not have permission",
     r"api keys are not supported by this api",
     r"google\.auth\.exceptions\.(?:defaultcredentials|refresh)error",
 )
@@ -99,7 +107,32 @@ NETWORK = _any(
     r"server disconnected without sending a response",
     r"failed to connect to all addresses|dns resolution failed",
     r"typeerror: fetch failed",
+    r"response payload is not completed|peer closed connection without sending complete",
 )
+# Any client of any host fails in these words, so a log must show that the call was to Gemini.
+TRANSPORT = _any(
+    r"(?<![\w.])(?:(?:connect|read|write|pool)(?:error|timeout)|remoteprotocolerror)[(:>]",
+    r"(?:client(?:connect|os|payload)|server(?:disconnected|timeout))\w{0,20}error[(:>]",
+    r"(?:connection(?:reset|refused|aborted)?|\btimeout|\bssl|ssleof|brokenpipe)error[(:]",
+    r"keepalive ping timeout|no close frame received|timed out during (?:opening )?handshake",
+    r"\b(?:econnreset|econnrefused|etimedout|enotfound|eai_again)\b|socket hang up|: fetch failed",
+    r"context deadline exceeded|i/o timeout|tls handshake timeout|dial tcp|connection reset by",
+    r"(?:sockettimeout|unknownhost|\bsocket|\bconnect)exception|httpclient\.timeout of",
+)
+# Refusals of a request that is sound, and that passes once something on Google's side is ready.
+NOT_READY = _any(
+    r"service (?:agents?|accounts?) (?:is|are) (?:still )?being (?:provisioned|created|set up)",
+    r"\bfile \S{1,200}+ is not in an active state",
+    r"\b(?:file|video) (?:\S{1,200}+ )?is still (?:being )?process",
+    r"fetch content from the provided url.{0,300}?(?:timed out|timeout|throttled|overloaded)",
+)
+TRY_LATER = _any(
+    r"(?:try again|retry)(?: (?:the|your) request)? "
+    r"(?:later|shortly|(?:in|after) (?:a few|a couple|a moment|a while|some|several|\d))",
+    r"wait (?:for )?(?:a few|a couple of|several|\d{1,4}) (?:second|minute)s?",
+    r"temporarily unavailable",
+)
+ABORTED = r"the operation was aborted"
 OVERLOADED = _any(
     r"model is overloaded",
     r"experiencing high demand",
@@ -107,6 +140,7 @@ OVERLOADED = _any(
     r"deadline expired before operation",
     r"an internal error has occurred\. please retry",
     r"internal error encountered\.",
+    r"failed due to an internal server issue",
 )
 BAD_REQUEST = _any(
     r"request contains an invalid argument",
@@ -119,5 +153,9 @@ BAD_REQUEST = _any(
     r"\bgeneratecontentrequest\.\w{1,40}",
     r"function (?:call|response) turn comes immediately after",
 )
+# What follows these is the request's own text, which may say anything.
+QUOTES_REQUEST = r"invalid json payload|invalid value at|unknown name|base64 decoding failed"
 
-ALL = _any(*(pattern for name, pattern in globals().items() if name.isupper()))
+ALL = _any(*(pattern for name, pattern in globals().items() if name.isupper())).replace(
+    "?P<limit>", "?:"
+)

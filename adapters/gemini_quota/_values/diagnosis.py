@@ -1,6 +1,6 @@
 """What an error from Gemini means."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
@@ -32,21 +32,24 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
-    """The classifier's reading of one error. Whatever the error did not state is `None`."""
+    """The classifier's reading of one error. Whatever the error did not state is `None`.
+
+    The repr leaves out all text taken from the error, since any of it may echo a prompt.
+    """
 
     kind: Kind
     dimension: Dimension | None = None
     retry_after: float | None = None
     """The server's delay in seconds: the largest, where it gave several."""
-    model: str | None = None
+    model: str | None = field(default=None, repr=False)
     """The model that the error names, which may not be the one asked for."""
     limit: int | None = None
-    quota_id: str | None = None
-    code: str | None = None
+    quota_id: str | None = field(default=None, repr=False)
+    code: str | None = field(default=None, repr=False)
     """The server's name for the error, such as `RESOURCE_EXHAUSTED` or `too_many_requests`."""
     status: int | None = None
     """The HTTP status."""
-    message: str = ""
+    message: str = field(default="", repr=False)
     """The server's message, with keys redacted."""
-    evidence: str = ""
+    evidence: str = field(default="", repr=False)
     """What in the error decided the kind."""

@@ -1,0 +1,99 @@
+"""Read the text of a `QuotaError`, which gives a line to each model: "name: cause. Advice."."""
+
+import functools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from gemini_quota._classify.delay import SPELLED, seconds_in
+from gemini_quota._classify.violations import Violation
+from gemini_quota._report.advice import cause
+from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Kind
+
+_LONGEST_NAME = 200
+_NAME = r"(?P<indent>  )?(?<![\w./@-])(?P<model>[\w./@-]++)(?: of pool .+)?\Z"
+_FIGURE = r"(?: \((?P<limit>\d[\d,]{0,18})(?P<unit>[a-z ]{0,40})\))?"
+_BACK = rf"[^.;]{{0,40}}? in (?P<wait>{SPELLED})(?P<guess>at the earliest)?"
+_TOO_LARGE = "the request alone is larger than its minute limit"
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """What we said of one model."""
+
+    start: int
+    diagnosis: Diagnosis
+    wait: float
+
+
+def read_verdicts(text: str) -> list[Verdict]:
+    """The verdicts in a text whose spaces are single."""
+    return sorted(_verdicts(text), key=lambda verdict: verdict.start) if has_verdict(text) else []
+
+
+def has_verdict(text: str) -> bool:
+    return bool(_any_cause().search(text))
+
+
+def is_listed(line: str) -> bool:
+    """Whether a line is indented under a `QuotaError`'s headline, and so no record of its own."""
+    said = _any_cause().search(line)
+    return bool(said and (name := _name_before(line, said.start())) and name["indent"])
+
+
+def conclude(verdicts: Sequence[Verdict], raised_from: Diagnosis | None) -> Diagnosis:
+    """As in the `QuotaError`, the model that is back first. The server's own error says more."""
+    if raised_from and any(raised_from.kind is each.diagnosis.kind for each in verdicts):
+        alike = [each for each in verdicts if each.diagnosis.kind is raised_from.kind]
+        return replace(raised_from, model=raised_from.model or conclude(alike, None).model)
+    return min(reversed(verdicts), key=lambda verdict: verdict.wait).diagnosis
+
+
+def _verdicts(text: str) -> Iterator[Verdict]:
+    for pattern, meaning in _causes():
+        for said in re.finditer(f": {pattern}(?:{_BACK})?", text):
+            name = _name_before(text, said.start())
+            # Clauses such as "access was refused" could be anybody's, after any other word.
+            if name and (re.search("[/-]", name["model"]) or "Gemini" in text):
+                wait = seconds_in(said["wait"]) if said["wait"] else math.inf
+                yield Verdict(said.start(), _diagnosis(meaning, name["model"], said, wait), wait)
+
+
+def _diagnosis(meaning: Diagnosis, model: str, said: re.Match[str], wait: float) -> Diagnosis:
+    stated = said.groupdict("")
+    limit = stated.get("limit", "").replace(",", "")
+    unit = stated.get("unit", "").replace("image", "images per")
+    # Any other wait is the guard's own estimate, not the server's delay.
+    named_reset = meaning.kind is Kind.DAILY_QUOTA and said["wait"] and not said["guess"]
+    return replace(
+        meaning,
+        dimension=meaning.dimension or Violation(about=unit).dimension,
+        retry_after=wait if named_reset else None,
+        model=model,
+        limit=int(limit) if limit else None,
+        message=said[0].removeprefix(": ").strip(),
+        evidence="gemini-quota's own message says so",
+    )
+
+
+def _name_before(text: str, end: int) -> re.Match[str] | None:
+    return re.search(_NAME, text[max(0, end - _LONGEST_NAME) : end].rpartition(": ")[2])
+
+
+@functools.cache
+def _causes() -> list[tuple[str, Diagnosis]]:
+    """A pattern for each clause that `cause` can write, and what it stands for."""
+    meanings = [Diagnosis(kind) for kind in Kind if kind is not Kind.OTHER]
+    meanings.append(Diagnosis(Kind.RATE_LIMIT, "requests", quota_id=IDENTICAL_PAYLOAD))
+    causes = [(_TOO_LARGE, Diagnosis(Kind.RATE_LIMIT, "input_tokens"))]
+    for meaning in meanings:
+        around_figure = re.split(r" \(1\b[^)]*\)", cause(replace(meaning, limit=1)))
+        causes.append((_FIGURE.join(map(re.escape, around_figure)), meaning))
+    return causes
+
+
+@functools.cache
+def _any_cause() -> re.Pattern[str]:
+    openings = (pattern.partition(_FIGURE)[0] for pattern, _ in _causes())
+    return re.compile(f": (?:{'|'.join(openings)})")

@@ -1,0 +1,104 @@
+"""What a 400 says would pass instead: a smaller batch, a setting less, or another model."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from gemini_quota._classify import wordings
+from gemini_quota._classify.exceptions import causes
+from gemini_quota._classify.text import flatten
+from gemini_quota._values.diagnosis import Diagnosis, Kind
+
+Unit = Literal["texts", "tokens", "bytes"]
+Feature = Literal["include_thoughts", "thinking", "max_output_tokens", "other"]
+
+_COUNT = r"\b(?P<limit>\d[\d,]{0,14}+|one|a single)"
+_TEXTS = r"(?:instance|request|input|text|content)(?:\(s\)|s)?"
+# The SDK refuses these batches itself, with a ValueError.
+_ONE_CONTENT = "only supports one content at a time"
+_BATCH_LIMITS: tuple[tuple[Unit, str], ...] = (
+    ("tokens", rf"token count.{{0,60}}?(?:supports up to|tokens allowed) \(?{_COUNT}"),
+    ("tokens", rf"(?:at most|up to|maximum of|limit of) {_COUNT} (?:input )?tokens"),
+    ("texts", rf"batch.?size.{{0,80}}? to {_COUNT} \((?:in|(?P<exclusive>ex))clusive"),
+    ("texts", rf"{_COUNT} {_TEXTS} (?:is|are) allowed"),
+    ("texts", rf"(?:at most|up to|maximum of|only(?: \w+)?|supports only) {_COUNT} {_TEXTS}\b"),
+    ("texts", r"too many (?:instances|inputs|texts)|batch.?size.{0,40}?(?:exceed|too large)"),
+    ("bytes", rf"payload size exceeds the limit(?:: {_COUNT} bytes)?"),
+)
+
+_UNSUPPORTED = (
+    r"(?:\bnot|n't) (?:\w+ly |yet )?(?:support|enabled|available)|\bunsupported\b"
+    r"|\bonly (?:supports?|supported|enabled|available|works)\b|\bsupports only\b"
+    r"|supported (?:range|values)|\b(?:for|by|with|on) (?:this|the selected) model\b"
+    # Gemini 3 lifts these limits on combining tools.
+    r"|(?:tools?|function calling).{0,80}?(?:cannot|can not|can't) be (?:combined|used together)"
+)
+# A setting's range differs from model to model.
+_OUT_OF_RANGE = r"\bis invalid|out of range|\bbetween\b|must be|exceeds|too (?:large|high|low)"
+_DROPPABLE: tuple[tuple[Feature, str], ...] = (
+    ("include_thoughts", r"include.?thoughts|thought summar|thinking.?summar"),
+    ("max_output_tokens", r"max.?(?:output.?)?tokens"),
+    ("thinking", r"thinking|\bbudget -?\d"),
+)
+_WRONG_FOR_ANY_MODEL = (
+    rf"{wordings.QUOTES_REQUEST}|thought.?signature|must be (?:positive|non-negative)"
+    r"|only one of|(?:budget|level)\W{1,3}and\W{1,3}thinking"
+    r"|unsupported (?:mime ?type|file uri)|mimetype parameter|files directly"
+    r"|function.?declaration.{0,200}?schema|\.(?:properties|parameters)\b"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class BatchLimit:
+    unit: Unit
+    most: int | None
+    """The most that one request may hold, where the error states it."""
+
+
+def batch_limit(diagnosis: Diagnosis, error: BaseException | None = None) -> BatchLimit | None:
+    """The limit that a request for embeddings broke, if fewer texts could pass.
+
+    One text that is too long by itself is refused in the same words, so a batch of one must
+    not be asked for again. `error` reveals the SDK's own refusal, which has no diagnosis.
+    """
+    if diagnosis.kind is Kind.OTHER and error is not None:
+        texts = (flatten(link.args) for link in causes(error))
+        return BatchLimit("texts", 1) if any(_ONE_CONTENT in text for text in texts) else None
+    message = _words(diagnosis)
+    if diagnosis.kind not in (Kind.BAD_REQUEST, Kind.CONTEXT_OVERFLOW):
+        return None
+    if re.search(wordings.QUOTES_REQUEST, message):
+        return None
+    for unit, pattern in _BATCH_LIMITS:
+        if match := re.search(pattern, message):
+            return BatchLimit(unit, _most(match))
+    if diagnosis.kind is Kind.CONTEXT_OVERFLOW:
+        return BatchLimit("tokens", diagnosis.limit)
+    return BatchLimit("bytes", None) if diagnosis.status == 413 else None
+
+
+def unsupported_feature(diagnosis: Diagnosis) -> Feature | None:
+    """What this model refuses and another may accept: a setting that can be dropped, or "other".
+
+    `None` if the request is malformed for any model, or the error does not say.
+    """
+    message = _words(diagnosis)
+    if diagnosis.kind is not Kind.BAD_REQUEST or re.search(_WRONG_FOR_ANY_MODEL, message):
+        return None
+    setting = next((name for name, pattern in _DROPPABLE if re.search(pattern, message)), None)
+    if re.search(_UNSUPPORTED, message):
+        return setting or "other"
+    return setting if re.search(_OUT_OF_RANGE, message) else None
+
+
+def _words(diagnosis: Diagnosis) -> str:
+    # A link to the manual, or a model's name, may hold a word such as "thinking".
+    words = re.sub(r"(?:https?://|models/|gemini-)\S+", "", diagnosis.message)
+    return " ".join(words.lower().split())
+
+
+def _most(match: re.Match[str]) -> int | None:
+    stated = match.groupdict("")
+    if not (figure := stated.get("limit", "").replace(",", "")):
+        return None
+    return max(1, int(figure) - bool(stated.get("exclusive"))) if figure.isdecimal() else 1

@@ -1,0 +1,101 @@
+import json
+import pickle
+import textwrap
+import traceback
+
+import pytest
+from google.genai.errors import ClientError
+
+from gemini_quota import Diagnosis, Kind, QuotaError, classify
+from gemini_quota._classify.log import last_error
+from gemini_quota._report.advice import advice, cause
+from tests.classify.payloads import DAY, MINUTE, MODEL, quota, rpc
+
+DAILY = Diagnosis(Kind.DAILY_QUOTA, "requests", limit=1_500)
+RATE = Diagnosis(Kind.RATE_LIMIT, "input_tokens", limit=250_000)
+
+
+def line(diagnosis, model=MODEL, back=""):
+    return f"{model}: {cause(diagnosis)}{back}. {advice(diagnosis.kind)}"
+
+
+def raised(*lines, source=None):
+    try:
+        raise QuotaError("\n  ".join(["Nothing is left to try.", *lines])) from source
+    except QuotaError as error:
+        return error
+
+
+def printed(error):
+    return "".join(traceback.format_exception(error))
+
+
+READERS = {
+    "rebuilt": classify,
+    "str": lambda error: classify(str(error)),
+    "repr": lambda error: last_error(repr(error)),
+    "traceback": lambda error: last_error(printed(error)),
+    "json log": lambda error: last_error(json.dumps({"exception": printed(error)})),
+    "prefixed": lambda error: last_error(textwrap.indent(printed(error), "web-1  | ")),
+    "group": lambda error: last_error(printed(ExceptionGroup("tasks", [error, KeyError()]))),
+}
+each_reader = pytest.mark.parametrize("read", READERS.values(), ids=READERS)
+
+
+@each_reader
+def test_every_cause_is_read_back_whatever_its_advice_mentions(read):
+    for kind in set(Kind) - {Kind.OTHER}:
+        found = read(raised(line(Diagnosis(kind))))
+        assert (found.kind, found.model) == (kind, MODEL)
+
+
+@each_reader
+def test_the_model_that_is_back_first_is_explained(read):
+    found = read(
+        raised(
+            line(DAILY, "gemini-9-pro", " until 08:00 UTC, in 6 h 2 min at the earliest"),
+            line(RATE, f"{MODEL} of pool spare", ", next try in 1 min 5 s"),
+            line(Diagnosis(Kind.BILLING), "gemini-9-lite"),
+        )
+    )
+    assert (found.kind, found.model) == (Kind.RATE_LIMIT, MODEL)
+    assert (found.limit, found.dimension, found.retry_after) == (250_000, "input_tokens", None)
+
+
+@pytest.mark.parametrize(("guess", "delay"), [("", 7_260), (" at the earliest", None)])
+def test_a_reset_is_the_servers_delay_unless_it_was_a_guess(guess, delay):
+    error = raised(line(DAILY, back=f" until 08:00 UTC, in 2 h 1 min{guess}"))
+    assert last_error(printed(error)).retry_after == delay
+
+
+@pytest.mark.parametrize("form", ["rebuilt", "traceback", "json log", "prefixed", "group"])
+def test_the_servers_error_adds_its_details(form):
+    source = ClientError(429, quota({DAY: 1_500}))
+    error = raised(line(DAILY), line(Diagnosis(Kind.BILLING), "gemini-9-lite"), source=source)
+    found = READERS[form](error)
+    assert (found.kind, found.quota_id) == (Kind.DAILY_QUOTA, DAY)
+
+
+def test_an_earlier_error_is_not_taken_for_the_cause():
+    earlier = printed(raised(line(RATE), source=ClientError(429, quota({MINUTE: 5}))))
+    assert last_error(earlier + printed(raised(line(RATE)))).limit == 250_000
+
+
+def test_our_verdict_outranks_a_cause_that_said_less():
+    error = raised(line(DAILY), source=ClientError(429, rpc(429, "No.")))
+    assert last_error(printed(error)).kind is Kind.DAILY_QUOTA
+
+
+def test_a_prompt_that_quotes_our_message_closes_nothing():
+    body = rpc(400, f"Invalid value: {line(Diagnosis(Kind.BILLING))}")
+    assert classify(ClientError(400, body)).kind is Kind.BAD_REQUEST
+
+
+def test_a_diagnosis_keeps_an_echoed_prompt_out_of_its_repr():
+    echo = 'The prompt, for model my-secret, "status": "secret", exceeds the context window.'
+    found = classify(rpc(400, echo))
+    assert "secret" in found.message and found.code == "INVALID_ARGUMENT"
+    assert "secret" not in repr(found) and found.kind in repr(found)
+    assert pickle.loads(pickle.dumps(found)) == found
+    texts = dict.fromkeys(["model", "quota_id", "code", "message", "evidence"], "secret")
+    assert "secret" not in repr(Diagnosis(Kind.AUTH, **texts))
