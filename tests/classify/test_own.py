@@ -6,10 +6,13 @@ import traceback
 import pytest
 from google.genai.errors import ClientError
 
-from gemini_quota import Diagnosis, Kind, QuotaError, classify
+from gemini_quota import Diagnosis, Kind, QuotaError, QuotaGuard, classify
 from gemini_quota._classify.log import last_error
 from gemini_quota._report.advice import advice, cause
+from gemini_quota.testing import Quota
 from tests.classify.payloads import DAY, MINUTE, MODEL, quota, rpc
+from tests.frameworks import LangChain, LlamaIndex
+from tests.names import FLASH, PRO
 
 DAILY = Diagnosis(Kind.DAILY_QUOTA, "requests", limit=1_500)
 RATE = Diagnosis(Kind.RATE_LIMIT, "input_tokens", limit=250_000)
@@ -37,6 +40,10 @@ READERS = {
     "traceback": lambda error: last_error(printed(error)),
     "json log": lambda error: last_error(json.dumps({"exception": printed(error)})),
     "prefixed": lambda error: last_error(textwrap.indent(printed(error), "web-1  | ")),
+    "unindented": lambda error: last_error(printed(error).replace("\n  ", "\n")),
+    "wrapped": lambda error: last_error(
+        "\n".join(textwrap.fill(each, 60) for each in printed(error).splitlines())
+    ),
     "group": lambda error: last_error(printed(ExceptionGroup("tasks", [error, KeyError()]))),
 }
 each_reader = pytest.mark.parametrize("read", READERS.values(), ids=READERS)
@@ -74,6 +81,24 @@ def test_the_servers_error_adds_its_details(form):
     error = raised(line(DAILY), line(Diagnosis(Kind.BILLING), "gemini-9-lite"), source=source)
     found = READERS[form](error)
     assert (found.kind, found.quota_id) == (Kind.DAILY_QUOTA, DAY)
+
+
+@pytest.mark.parametrize("framework", [LangChain, LlamaIndex])
+@pytest.mark.parametrize("limits", [Quota(rpd=1), Quota(rpm=1), Quota(tpm=100)], ids=repr)
+def test_a_real_quota_error_is_read_as_it_was_raised(framework, limits, gemini, clock):
+    gemini.quotas[FLASH] = limits
+    gemini.retire(PRO)
+    llm = framework(QuotaGuard(clock=clock, max_wait=0), [FLASH, PRO])
+    errors = []
+    for prompt in ("Hello", "Many words. " * 200, "Many more words. " * 200):
+        try:
+            llm.ask(prompt)
+        except QuotaError as error:
+            errors.append(error)
+    assert len(errors) == 2
+    for error in errors:
+        assert classify(error) is error.diagnosis
+        assert {read(error).kind for read in READERS.values()} == {error.diagnosis.kind}
 
 
 def test_an_earlier_error_is_not_taken_for_the_cause():

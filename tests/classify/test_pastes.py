@@ -14,6 +14,7 @@ from websockets.frames import Close
 
 from gemini_quota import Kind, classify
 from gemini_quota._classify.log import last_error
+from gemini_quota.testing import Failure
 from tests.classify.payloads import (
     DAY,
     MINUTE,
@@ -25,6 +26,8 @@ from tests.classify.payloads import (
     recorded,
     rpc,
 )
+from tests.frameworks import LangChain, LlamaIndex
+from tests.names import FLASH
 
 BODY = quota({MINUTE: 15, DAY: 250}, delay=7.25)
 URL = f"https://generativelanguage.googleapis.com/v1beta/models/{MODEL}:generateContent"
@@ -64,6 +67,7 @@ NOTATIONS = {
     "repr": repr(errors.ClientError(429, BODY)),
     "repr of a repr": repr(RuntimeError(repr(errors.ClientError(429, BODY)))),
     "ruby": json.dumps(BODY, separators=(", ", "=>")),
+    "spring": as_text(BODY).replace("\n", "<EOL>"),
     "node": "data: " + " +\n  ".join(map(repr, as_text(BODY).splitlines(keepends=True))),
     "go": f"Error 429, Message: {BODY['error']['message']}, Status: RESOURCE_EXHAUSTED, "
     f"Details: {in_go(BODY['error']['details'])}",
@@ -85,6 +89,8 @@ WORDINGS = {
         "Response status code does not indicate success: 429 (Too Many Requests).",
         "com.google.genai.errors.ClientException: 429 . No.",
         "ResourceExhausted('No.')",
+        "Polling.\nRuntimeError: The video failed: {'code': 8, 'message': 'No.'}",
+        "Close(code=<CloseCode.INTERNAL_ERROR: 1011>, reason='You exceeded your current quota')",
         "RetryError[<Future at 0x7f state=finished raised ResourceExhausted>]",
         f"[GoogleGenerativeAI Error]: Error fetching from {URL}: [429 ] No.",
     ],
@@ -118,6 +124,7 @@ CLOSINGS = [
     (1011, "You exceeded your current quota, please check your plan and bil", Kind.UNKNOWN_429),
     (1011, "Quota exceeded for quota metric 'Requests per day' and limit 'Re", Kind.DAILY_QUOTA),
     (1011, "Your prepayment credits are depleted.", Kind.BILLING),
+    (1011, "Quota exceeded.", Kind.UNKNOWN_429),
     (1011, "Internal error occurred.", Kind.OVERLOADED),
     (1011, "keepalive ping timeout", Kind.NETWORK),
     (1006, "Abnormal closure.", Kind.NETWORK),
@@ -167,6 +174,14 @@ def test_an_operation_or_job_is_read_as_it_is():
     assert classify(operation).kind is Kind.OVERLOADED
     assert classify(job).kind is classify(job.error).kind is Kind.UNKNOWN_429
     assert classify(types.GenerateVideosOperation(done=True)).kind is Kind.OTHER
+
+
+@pytest.mark.parametrize("framework", [LangChain, LlamaIndex])
+def test_a_400_that_passes_is_waited_out(framework, gemini, guard):
+    body = rpc(400, "Service agents are being provisioned.", name="FAILED_PRECONDITION")
+    gemini.script(Failure(status=400, body=body))
+    assert framework(guard, [FLASH]).ask()["attempts"] == 2
+    assert (len(gemini.refused), len(gemini.answered)) == (1, 1)
 
 
 def test_a_gateways_own_number_does_not_outrank_its_status():

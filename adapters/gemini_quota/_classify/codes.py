@@ -41,6 +41,8 @@ _GRPC = {
     16: "UNAUTHENTICATED",
 }
 _KNOWN = "|".join(_STATUS)
+ANY_NAME = _KNOWN.replace("_", "_?")
+"""A pattern for lower-cased text, which finds the names in camel case too."""
 _CAMEL = "|".join(name.title().replace("_", "") for name in _STATUS)
 
 _HTTP = r"[45]\d\d\b"
@@ -52,7 +54,8 @@ _GRPC_NUMBER = (
 )
 # Words such as INTERNAL are too common in logs to count alone.
 _NAME_IN_PROSE = (
-    r"(?:\b[45]\d\d |StatusCode\.|\(|(?:Status|Exception): |Error: \d\d? |\b(?=[A-Z]++_))"
+    r"(?:\b[45]\d\d |StatusCode\.|\(|(?:Status|Exception): |Error: \d\d? "
+    r"|(?<!CloseCode\.)\b(?=[A-Z]++_))"
     rf"({_KNOWN.upper()})\b"
     # The Live API's close frames, then gRPC in Go and .NET.
     rf"|generic::({_KNOWN})\b"
@@ -65,8 +68,9 @@ _CLASS = (
     r"""(?:\(["']|>|Exception: )"""
 )
 _CLOSE_CODE = (
-    r"""(?:\b(?:received|sent|[Cc]lose[d:]?|[Cc]ode["']?[:=]?) ?|APIError(?:: |\(["'])|\A)"""
-    r"""(10(?:0[1-9]|1[1-4]))(?= \(| None\.|[,:]?\s{0,2}["']?(?i:reason))"""
+    r"""(?:\b(?:received|sent|[Cc]lose[d:]?|[Cc]ode["']?[:=]?) ?|APIError(?:: |\(["'])"""
+    r"""|CloseCode\.\w{1,30}: |\A)"""
+    r"""(10(?:0[1-9]|1[1-4]))(?= \(| None\.|>?[,:]?\s{0,2}["']?(?i:reason))"""
 )
 _REASON = (
     "Bad Request|Unauthorized|Payment Required|Forbidden|Not Found|Request Timeout|"

@@ -6,13 +6,13 @@ from dataclasses import replace
 from os.path import commonprefix
 
 from gemini_quota._classify import classify, wordings
-from gemini_quota._classify.codes import status_named
+from gemini_quota._classify.codes import ANY_NAME, status_named
 from gemini_quota._classify.facts import ENVELOPE, Facts, read_facts
 from gemini_quota._classify.notations import straighten_quotes
-from gemini_quota._classify.own import Verdict, conclude, has_verdict, is_listed, read_verdicts
+from gemini_quota._classify.own import Verdict, conclude, is_listed, read_verdicts
 from gemini_quota._classify.reply import read_reply
 from gemini_quota._classify.rules import diagnose
-from gemini_quota._classify.text import MAX_CHARS, without_colours
+from gemini_quota._classify.text import MAX_CHARS, clip, without_colours
 from gemini_quota._classify.vendor import points_to_gemini
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
@@ -25,14 +25,18 @@ _OPENS_ERROR = re.compile(ENVELOPE)
 _OPENS_RECORD = re.compile(r".{0,40}?(?:\d\d:\d\d|\b(?:DEBUG|INFO|WARN|WARNING|ERROR|CRITICAL)\b)")
 # The rule between the members of an exception group.
 _DIVIDER = re.compile(r"\+-{8,}+(?: [\d.]{1,9} -++)?\s*+$")
+_ADVICE = re.compile(r"(?:[^:{]|://|:\d\d UTC)++")
 _CONTINUES_MESSAGE = re.compile(
     r"(?<!\. )(?<!\\n)(?:\* Quota exceeded|Please retry in)|(?<!_model )with base model"
 )
-_WORTH_READING = re.compile(
-    rf"[45]\d\d\b|error|exception|quota|limit|exhausted|unavailable|code\W{{1,4}}\d|10[01]\d \D"
-    r"|denied|invalid|precondition|unauthenticated|deadline|toomany|timeout"
-    rf"|{wordings.ALL}"
+# Reading an entry in full is slow, so it must first show one of these.
+_TELLING = re.compile(
+    # Trying every wording at the start of each word only is several times quicker.
+    rf"(?<![a-z])(?=\S)(?:{wordings.ALL}|{ANY_NAME}|quota|limit(?::| exceeded)"
+    r"|code\W{1,4}\d\d?\b|(?:generate|embed|predict)\w{0,80}per"
+    r"|error\W{0,3}: ?\{|10[01]\d(?: \(|>| none|\W{1,4}reason))"
 )
+_STATUS = re.compile(r"[45]\d\d\b")
 _VARIABLE_WORD = re.compile(r"\b(?![45]\d\d\b)(?=[a-z]{0,8}+\d)\w++")
 
 
@@ -52,10 +56,11 @@ def last_error(log: str) -> Diagnosis | None:
         if described := _described(facts, diagnosis):
             return described
         lone_429 = len(entries) == 1 and diagnosis.status == 429
-        if lone_429 or points_to_gemini(reply.text):
+        named = (facts.code or "").isupper()
+        if lone_429 or (named and index == len(entries) - 1) or points_to_gemini(reply.text):
             bare = bare or diagnosis
         # A gRPC name, a close code or a failed connection seldom says whose it is.
-        elif facts.status is None or (facts.code or "").isupper():
+        elif named or facts.status is None:
             unsigned = unsigned or diagnosis
     return bare or (unsigned if unsigned and (len(entries) == 1 or points_to_gemini(log)) else None)
 
@@ -64,13 +69,15 @@ def _worth_reading(entries: list[list[str]]) -> Iterator[tuple[int, str]]:
     """The position and text of each entry that may hold an error, from the last."""
     seen = set()
     for index in reversed(range(len(entries))):
-        text = _rejoin(entries[index])
+        text = clip(_rejoin(entries[index]))
         # Most of a long log is a few lines repeated with other times and ids.
         shape = _VARIABLE_WORD.sub("", text)
         if shape not in seen:
             seen.add(shape)
             flat = " ".join(text.split())
-            if _WORTH_READING.search(flat.lower()) or has_verdict(flat):
+            lower = flat.lower()
+            has_status = _STATUS.search(lower) and (len(entries) == 1 or points_to_gemini(flat))
+            if has_status or _TELLING.search(lower) or read_verdicts(flat):
                 yield index, text
 
 
@@ -101,7 +108,7 @@ def _entries(log: str) -> Iterator[list[str]]:
     """Group the lines of each body or message."""
     lines: list[str] = []
     depth = size = 0
-    holds_error = False
+    holds_error = holds_list = False
     for line in filter(str.strip, log.splitlines()):
         if _DIVIDER.search(line):
             # Each member stands alone, even one whose brackets never close.
@@ -109,8 +116,10 @@ def _entries(log: str) -> Iterator[list[str]]:
             lines, depth, size, holds_error = [], 0, 0, False
             continue
         opens_error = bool(_OPENS_ERROR.search(line))
+        # Wrapped advice names billing and quotas, and must not pass for an error of its own.
+        in_list = is_listed(line) or (holds_list and _ADVICE.fullmatch(line))
         # A body that was cut short never closes its brackets.
-        in_body = depth > 0 and size < MAX_CHARS
+        in_body = (depth > 0 or in_list) and size < MAX_CHARS
         if lines and (
             (opens_error and holds_error) or not (in_body or _continues(lines, line, size))
         ):
@@ -120,6 +129,7 @@ def _entries(log: str) -> Iterator[list[str]]:
         depth = max(0, depth + sum(map(line.count, "{[")) - sum(map(line.count, "]}")))
         size += len(line)
         holds_error |= opens_error
+        holds_list = bool(in_list)
     if lines:
         yield lines
 
@@ -127,8 +137,6 @@ def _entries(log: str) -> Iterator[list[str]]:
 def _continues(lines: list[str], line: str, size: int) -> bool:
     if _CONTINUES_MESSAGE.search(line):
         return True
-    if is_listed(line):
-        return size < MAX_CHARS
     if _TRACEBACK in line:
         return False
     # Protobuf prints an operation's error without brackets.

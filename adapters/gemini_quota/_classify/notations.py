@@ -10,6 +10,8 @@ _REWRITES = (
     # Ruby's and PHP's.
     (r"""(["']) ?=> ?""", r"\1: "),
     (r"\[(\w{1,40})\] => ", r"\1: "),
+    # Spring's line breaks.
+    (r"<EOL>", "\n"),
     # Node prints a long string as a sum of its lines.
     (r"""["'] \+ ?\n ?["']""", ""),
     # Markdown drops the backslash of "\n", which leaves the "n" on the model's name.
@@ -18,7 +20,8 @@ _REWRITES = (
 
 
 def straighten_quotes(text: str) -> str:
-    text = re.sub(_SINGLE_QUOTE, "'", re.sub(_DOUBLE_QUOTE, '"', text))
+    if "&" in text or not text.isascii():
+        text = re.sub(_SINGLE_QUOTE, "'", re.sub(_DOUBLE_QUOTE, '"', text))
     # A log exported as CSV doubles them.
     return text.replace('""', '"') if re.search(r'""\w{1,40}"":', text) else text
 

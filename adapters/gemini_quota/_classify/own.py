@@ -29,17 +29,16 @@ class Verdict:
 
 def read_verdicts(text: str) -> list[Verdict]:
     """The verdicts in a text whose spaces are single."""
-    return sorted(_verdicts(text), key=lambda verdict: verdict.start) if has_verdict(text) else []
-
-
-def has_verdict(text: str) -> bool:
-    return bool(_any_cause().search(text))
+    if not _any_cause().search(text):
+        return []
+    return sorted(_verdicts(text), key=lambda verdict: verdict.start)
 
 
 def is_listed(line: str) -> bool:
-    """Whether a line is indented under a `QuotaError`'s headline, and so no record of its own."""
+    """Whether a line is one of a `QuotaError`'s, and not a record with a logger's prefix."""
     said = _any_cause().search(line)
-    return bool(said and (name := _name_before(line, said.start())) and name["indent"])
+    name = said and _name_before(line, said.start())
+    return bool(name and (name["indent"] or line.startswith(name["model"])))
 
 
 def conclude(verdicts: Sequence[Verdict], raised_from: Diagnosis | None) -> Diagnosis:
@@ -51,11 +50,12 @@ def conclude(verdicts: Sequence[Verdict], raised_from: Diagnosis | None) -> Diag
 
 
 def _verdicts(text: str) -> Iterator[Verdict]:
+    names_gemini = "Gemini" in text
     for pattern, meaning in _causes():
         for said in re.finditer(f": {pattern}(?:{_BACK})?", text):
             name = _name_before(text, said.start())
             # Clauses such as "access was refused" could be anybody's, after any other word.
-            if name and (re.search("[/-]", name["model"]) or "Gemini" in text):
+            if name and (re.search("[/-]", name["model"]) or names_gemini):
                 wait = seconds_in(said["wait"]) if said["wait"] else math.inf
                 yield Verdict(said.start(), _diagnosis(meaning, name["model"], said, wait), wait)
 
@@ -95,5 +95,6 @@ def _causes() -> list[tuple[str, Diagnosis]]:
 
 @functools.cache
 def _any_cause() -> re.Pattern[str]:
-    openings = (pattern.partition(_FIGURE)[0] for pattern, _ in _causes())
-    return re.compile(f": (?:{'|'.join(openings)})")
+    # Only the first words, since the rest may have been wrapped on to the next line.
+    openings = (pattern.partition(_FIGURE)[0].split(r"\ ")[:3] for pattern, _ in _causes())
+    return re.compile(f": (?:{'|'.join(map(' '.join, openings))})")

@@ -89,9 +89,9 @@ def has_code(*codes: str) -> Test:
     return test
 
 
-def closed_with(*codes: int) -> Test:
+def closed_with(*codes: int, saying: str = "") -> Test:
     def test(facts: Facts) -> Finding | None:
-        if facts.close_code not in codes:
+        if facts.close_code not in codes or not re.search(saying, facts.text.lower()):
             return None
         return Finding(f"its connection was closed with code {facts.close_code}")
 
@@ -164,13 +164,10 @@ RULES: tuple[tuple[Kind, Container[int | None], Test], ...] = (
     (Kind.BAD_REQUEST, {None}, says(wordings.BAD_REQUEST)),
     (Kind.NETWORK, {None}, says(wordings.TRANSPORT)),
     # The Live API sends 1011 for a quota too, so a close code counts only where words do not.
+    (Kind.UNKNOWN_429, {None}, closed_with(1008, 1011, 1013, saying="quota|exhausted")),
     (Kind.NETWORK, {None}, closed_with(1001, 1005, 1006)),
     (Kind.OVERLOADED, {None}, closed_with(1011, 1012, 1013, 1014)),
-    (
-        Kind.OVERLOADED,
-        {None},
-        lambda facts: closed_with(1008)(facts) and says(wordings.ABORTED)(facts),
-    ),
+    (Kind.OVERLOADED, {None}, closed_with(1008, saying="operation was aborted")),
     (Kind.BAD_REQUEST, {None}, closed_with(1002, 1003, 1007, 1008, 1009)),
 )
 

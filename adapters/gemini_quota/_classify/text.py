@@ -25,7 +25,7 @@ _BLANK = r"(?:[^\S\n]|[\x00-\x09\x0b-\x1f\x7f-\x9f\u2500-\u257f\ud800-\udfff\u20
 def flatten(body: object) -> str:
     if isinstance(body, bytes | bytearray | memoryview):
         body = str(body, "utf-8", "replace")
-    text = _clip(body) if isinstance(body, str) else _spell_out(body)
+    text = clip(body) if isinstance(body, str) else _spell_out(body)
     # First too, since curly quotes within the model's words do not end them.
     text = straighten_quotes(re.sub(_MODEL_TEXT, "", text))
     text = re.sub(_ESCAPE, _unescape, re.sub(_MODEL_TEXT, "", text))
@@ -49,7 +49,7 @@ def without_colours(text: str) -> str:
     return re.sub(_COLOUR, "", text)
 
 
-def _clip(text: str, length: int = MAX_CHARS) -> str:
+def clip(text: str, length: int = MAX_CHARS) -> str:
     """Keep both ends: a reply starts with its error, and a stream or traceback ends with it."""
     if len(text) <= length:
         return text
@@ -70,14 +70,14 @@ def _spell_out(body: object) -> str:
         size += len(piece)
         if size > MAX_CHARS:
             break
-    return _clip("".join(pieces))
+    return clip("".join(pieces))
 
 
 def _pieces(value: object, depth: int) -> Iterator[str]:
     # Lazy, unlike `repr` and `json.dumps`, so that a huge or cyclic value costs no more.
     if isinstance(value, str | bytes):
         text = value if isinstance(value, str) else value.decode(errors="replace")
-        escaped = _clip(text, MAX_CHARS // 2).replace("\\", "\\\\").replace('"', '\\"')
+        escaped = clip(text, MAX_CHARS // 2).replace("\\", "\\\\").replace('"', '\\"')
         yield f'"{escaped}"'
     elif isinstance(value, int | float) and abs(value) < 1e18:
         yield str(value)

@@ -132,7 +132,6 @@ TRY_LATER = _any(
     r"wait (?:for )?(?:a few|a couple of|several|\d{1,4}) (?:second|minute)s?",
     r"temporarily unavailable",
 )
-ABORTED = r"the operation was aborted"
 OVERLOADED = _any(
     r"model is overloaded",
     r"experiencing high demand",
