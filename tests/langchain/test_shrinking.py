@@ -2,6 +2,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langchain_core.prompts import ChatPromptTemplate
 
+from gemini_quota import QuotaGuard, Shrink
 from gemini_quota.testing import Failure, Reply
 from tests.langchain.parts import (
     CALLS_ADD,
@@ -41,7 +42,7 @@ async def test_spend_limit_brings_a_smaller_request_to_the_same_model(gemini, ch
     assert report(message)["shrunk"].keys() == {"input_tokens", "thinking", "max_output_tokens"}
 
 
-def test_block_content_loses_only_the_middle_of_its_text(gemini, pressed):
+def test_block_content_loses_only_passages_of_its_text(gemini, pressed):
     blocks = [IMAGE, {"type": "text", "text": long_prompt()}, "And briefly."]
     message = HumanMessage(blocks)
     before = message.model_copy(deep=True)
@@ -78,14 +79,21 @@ def test_old_tool_loop_goes_whole_and_the_active_one_stays(gemini, pressed):
 @pytest.mark.parametrize(
     "context", [long_prompt(), "配额每天重置" * 3_000 + "<|endoftext|>"], ids=["prose", "chinese"]
 )
-def test_rag_prompt_keeps_its_instructions_and_question(gemini, chat, messages, context):
+def test_rag_prompt_keeps_its_instructions_and_question(gemini, chat, clock, messages, context):
     gemini.script(Failure("spend_rate"))
-    chain = ChatPromptTemplate(messages) | chat()
+    documents = True if messages[0][0] == "system" else "auto"
+    guard = QuotaGuard(shrink=Shrink(documents=documents), clock=clock)
+    chain = ChatPromptTemplate(messages) | chat(guard=guard)
     chain.invoke({"context": context, "question": "When is the reset?"})
     full, smaller = gemini.requests
     assert smaller.input_tokens < 0.65 * full.input_tokens
     for kept in "Use only this context.", "When is the reset?", OMITTED:
         assert kept in smaller.text
+
+
+def test_system_text_is_sent_whole_by_default(gemini, pressed):
+    pressed.invoke([SystemMessage(long_prompt()), HumanMessage("Hello")])
+    assert list(gemini.requests[0].texts) == [long_prompt(), "Hello"]
 
 
 @pytest.mark.parametrize("how", WAYS)

@@ -12,7 +12,7 @@ def caps(requests):
     return [config(request).get("maxOutputTokens") for request in requests]
 
 
-@pytest.mark.parametrize("method", ["complete", "achat", "structured_predict"])
+@pytest.mark.parametrize("method", ["complete", "achat"])
 async def test_a_spend_limit_halves_the_prompt_and_lowers_the_output(gemini, llm, method):
     gemini.script(Failure("spend_rate"))
     await collect(call(llm, method, long_prompt()))

@@ -1,20 +1,19 @@
-"""The goal of trimming, on the questions of its benchmark."""
+"""A seeded sample of the benchmark's questions."""
 
+import random
 from statistics import mean
 
 import pytest
 
-from benchmarks.trimming import RETRIEVERS, workload
-from gemini_quota._shrink.ranking import keep_best
-from gemini_quota._values.options import Shrink
+from benchmarks import xquad
 
 
-def answer_stays(case):
-    texts, scores = zip(*case.retrieved, strict=True)
-    return case.rank - 1 in keep_best(texts, scores, steps=1, shrink=Shrink(), query=case.question)
-
-
-@pytest.mark.parametrize("retriever", RETRIEVERS)
-def test_matching_the_query_keeps_the_answer_at_half_the_tokens(retriever):
-    retrieved = [case for case in workload(RETRIEVERS[retriever]) if case.rank]
-    assert mean(map(answer_stays, retrieved)) >= 0.95
+@pytest.mark.parametrize("steps", [1, 2])
+@pytest.mark.parametrize("language", xquad.LANGUAGES)
+def test_the_answer_to_a_question_of_xquad_outlasts_the_cut(language, steps):
+    if not xquad.LANGUAGES[language].exists():
+        pytest.skip("needs XQuAD in ../shared/data")
+    cases = random.Random(steps).sample(xquad.cases(language), 40)
+    sent = [(case, xquad.planned(case, steps)) for case in cases]
+    assert mean(len(text) / len(case.document) for case, text in sent) < 1.05 / 2**steps
+    assert mean(case.evidence in text for case, text in sent) >= 0.97

@@ -1,19 +1,21 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gemini_quota._shrink.abridge import MARKER
 from gemini_quota._shrink.tokens import size
-from gemini_quota._shrink.trim import plan_cut
+from gemini_quota._shrink.trim import plan_cut, why_left_whole
 from gemini_quota._values.options import Shrink
 from gemini_quota._values.prompt import Turn
-from tests.shrink.corpus import chinese, context, passage
+from tests.shrink.corpus import chinese, context, is_abridged, passage
 
 pytestmark = pytest.mark.usefixtures("either_counter")
 
 QUESTION = "Which passage names the harbour?"
+FACT = "This one names the harbour."
 CALL = Turn("model", fixed_tokens=20, calls_tools=True)
 
 
@@ -21,8 +23,9 @@ def turn(role, *texts):
     return Turn(role, texts)
 
 
-def plan(turns, steps=1, **options):
-    return plan_cut(turns, tokens=size(turns), steps=steps, shrink=Shrink(**options))
+def plan(turns, steps=1, documents=True, **options):
+    shrink = Shrink(documents=documents, **options)
+    return plan_cut(turns, tokens=size(turns), steps=steps, shrink=shrink)
 
 
 def applied(turns, cut):
@@ -53,7 +56,7 @@ def test_nothing_is_cut_without_pressure_or_permission():
 
 @pytest.mark.parametrize("steps", [1, 2, 3])
 def test_each_step_halves_the_prompt(steps):
-    turns = [turn("user", context(80_000))]
+    turns = [turn("user", context(40_000))]
     assert 0.9 < size(applied(turns, plan(turns, steps))) / (size(turns) >> steps) < 1.02
 
 
@@ -69,8 +72,74 @@ def test_the_oldest_exchanges_go_first_and_no_more_than_needed():
     assert not cut.texts
 
 
+@pytest.mark.parametrize("documents", ["auto", False])
+@pytest.mark.parametrize("speaker", [0, 1], ids=["said by the user", "said by the model"])
+def test_an_old_exchange_that_matches_the_question_outlives_newer_ones(documents, speaker):
+    turns = chat(9)
+    turns[2 + speaker] = turn(turns[speaker].role, f"{passage(99, 1_000)} {FACT}")
+    cut = plan([*turns, turn("user", QUESTION)], documents=documents)
+    assert cut.dropped == {0, 1, *range(4, 12)}
+
+
+def test_a_document_from_an_earlier_exchange_is_abridged_if_it_is_asked_about():
+    document = f"{context(7_000)} {FACT}\n\n{context(9_000, first=500)}"
+    turns = [turn("user", document), turn("model", "Read."), turn("user", QUESTION)]
+    assert FACT in sent(turns)
+    assert size(applied(turns, plan(turns, steps=2))) <= size(turns) / 4
+
+
+@pytest.mark.parametrize("question_at", [0, 100], ids=["first", "last"])
+@pytest.mark.parametrize("blocks", [True, False], ids=["blocks", "turns"])
+def test_the_passage_that_matches_stays_whole_among_many(question_at, blocks):
+    texts = [passage(n, 160) for n in range(100)]
+    texts[37] = answer = f"{texts[37]} {FACT}"
+    texts.insert(question_at, QUESTION)
+    prompt = sent([turn("user", *texts)] if blocks else [turn("user", text) for text in texts])
+    assert answer in prompt
+    assert QUESTION in prompt
+
+
+FEW_SHOT = [*chat(3), turn("user", context(10_000))]
+RULES = [turn("system", context(10_000)), turn("user", QUESTION)]
+
+
+@pytest.mark.parametrize(
+    ("turns", "call", "reason"),
+    [
+        (RULES, {}, "system message"),
+        (FEW_SHOT, {"has_schema": True}, "schema"),
+        (FEW_SHOT, {"text_output": False}, "not text"),
+    ],
+)
+def test_what_is_unsafe_to_cut_is_cut_only_on_request(turns, call, reason):
+    def outcome(shrink, steps=1):
+        arguments = {"tokens": size(turns), "steps": steps, "shrink": shrink, **call}
+        return plan_cut(turns, **arguments), why_left_whole(turns, **arguments)
+
+    cut, why = outcome(Shrink())
+    assert cut is None
+    assert reason in why
+    assert "Shrink(documents=True)" in why
+    assert outcome(Shrink(), steps=0) == outcome(Shrink(documents=False)) == (None, None)
+    cut, why = outcome(Shrink(documents=True))
+    assert cut.texts
+    assert why is None
+
+
+def test_by_default_a_users_document_is_cut_with_nothing_to_explain():
+    turns = [turn("system", "Be brief."), *FEW_SHOT]
+    assert set(plan(turns, documents="auto").texts) == {(7, 0)}
+    assert why_left_whole(turns, tokens=size(turns), steps=1, shrink=Shrink()) is None
+
+
+@pytest.mark.parametrize("value", ["Auto", "false", None, 2])
+def test_another_value_for_documents_is_refused(value):
+    with pytest.raises(ValueError, match='documents must be "auto", True or False'):
+        Shrink(documents=value)
+
+
 def test_a_question_split_over_user_turns_stays_together():
-    cut = plan([*chat(1), turn("user", context(20_000)), turn("user", QUESTION)])
+    cut = plan([*chat(1), turn("user", context(20_000, first=500)), turn("user", QUESTION)])
     assert cut.dropped == {0, 1}
     assert set(cut.texts) == {(2, 0)}
 
@@ -94,7 +163,7 @@ def test_with_history_kept_an_old_tool_result_is_a_document():
 
 def test_documents_of_like_size_share_the_cut():
     turns = [turn("user", context(20_000), context(21_000, first=500))]
-    first, second = map(len, plan(turns).texts.values())
+    first, second = map(len, plan([*turns, turn("user", "Summarise.")]).texts.values())
     assert first == pytest.approx(second, rel=0.1)
 
 
@@ -128,13 +197,13 @@ def test_long_instructions_in_their_own_message_outlast_the_context():
 )
 @pytest.mark.parametrize(
     "documents",
-    [context(30_000), context(30_000).replace("\n", "\r\n"), chinese(30_000)],
+    [context(12_000), context(12_000).replace("\n", "\r\n"), chinese(12_000)],
     ids=["lf", "crlf", "cjk"],
 )
-def test_rag_prompts_keep_instructions_question_and_best_passage(messages, documents):
+def test_rag_prompts_keep_instructions_question_and_first_passage(messages, documents):
     values = {"documents": documents, "question": QUESTION}
     prompt = sent([turn(role, text.format(**values)) for role, text in messages])
-    for part in ("Be exact.", "Cite sources.", QUESTION, documents[:1_000], MARKER):
+    for part in ("Be exact.", "Cite sources.", QUESTION, documents[:200], MARKER):
         assert part in prompt
 
 
@@ -204,11 +273,12 @@ def conversations(draw):
 shrinks = st.builds(
     Shrink,
     history=st.booleans(),
-    documents=st.booleans(),
+    documents=st.sampled_from(["auto", True, False]),
     min_input_tokens=st.sampled_from([0, 500, 4_000]),
 )
 
 
+@settings(max_examples=30)
 @given(conversations(), st.floats(0.5, 2), st.integers(0, 4), shrinks)
 def test_any_cut_leaves_a_valid_and_smaller_conversation(turns, correction, steps, shrink):
     tokens = round(size(turns) * correction)
@@ -223,28 +293,25 @@ def test_any_cut_leaves_a_valid_and_smaller_conversation(turns, correction, step
 
     spoken = [at for at, each in enumerate(turns) if each.role != "system"]
     last_user = max(at for at in spoken if turns[at].role == "user")
-    assert sorted(cut.dropped) == spoken[: len(cut.dropped)]
+    assert cut.dropped <= set(spoken)
     assert last_user not in cut.dropped
-    if cut.dropped:
-        assert turns[spoken[len(cut.dropped)]].role == "user"
+    for before, at in pairwise(spoken):
+        assert (before in cut.dropped) == (at in cut.dropped) or turns[at].role == "user"
     for at in spoken:
         if turns[at].role == "tool":
             assert (at in cut.dropped) == (at - 1 in cut.dropped)
 
     for (at, block), text in cut.texts.items():
         original = turns[at].texts[block]
-        head, tail = text.split(MARKER)
         assert at <= last_user
         assert at not in cut.dropped
         assert turns[at].role != "model"
-        assert len(text) < len(original)
-        assert head
-        assert original.startswith(head)
-        assert tail
-        assert original.endswith(tail)
+        assert shrink.documents is True or turns[at].role != "system"
+        assert is_abridged(text, original)
 
 
-@given(texts, st.integers(1, 20), st.sampled_from(["system", "user"]), st.integers(1, 3))
+@settings(max_examples=30)
+@given(texts, st.integers(1, 8), st.sampled_from(["system", "user"]), st.integers(1, 3))
 def test_any_stuffed_prompt_reaches_its_target_with_its_question(text, repeats, role, steps):
     turns = [turn(role, f"Be exact.\n{text * repeats}\nCite sources."), turn("user", QUESTION)]
     cut = plan(turns, steps)

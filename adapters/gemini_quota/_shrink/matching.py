@@ -1,34 +1,107 @@
-"""How well each retrieved text matches the query, by its best sentence."""
+"""How well texts match a query, with no model and no knowledge of the language."""
 
 import math
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from statistics import fmean
 
-from gemini_quota._shrink.abridge import PARAGRAPH_END, SENTENCE_END
+from gemini_quota._shrink.passages import sentences
 
-_STATEMENT_END = re.compile(f"{PARAGRAPH_END.pattern}|{SENTENCE_END.pattern}")
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
+_SYMBOL = re.compile(r"[^\w\s]")
+
+_GRAM_LETTERS = 4
+_STEM_LETTERS = 5
+_PAIR_WEIGHT = 0.5
+# BM25's usual k1 and b.
+_SATURATION = 1.2
+_LENGTH_PENALTY = 0.75
+
+_Term = str | tuple[str, str]
+"""A run of letters, or the stems of two adjacent words."""
 
 
-def match_scores(query: str, texts: Sequence[str]) -> list[float]:
-    """For each text, the most of the query's words that one sentence holds, weighted by rarity.
+class Matcher:
+    """Scores texts for queries. Rarity is judged among the texts, so it needs no stop words."""
 
-    A retriever scores a text whole, so words scattered across it count as much as a sentence that
-    states the answer. Rarity is judged among these texts, which needs no list of stop words.
-    """
-    asked = _words(query)
-    found = [[asked & _words(part) for part in _STATEMENT_END.split(text)] for text in texts]
-    sentences = sum(map(len, found))
-    holders = Counter(word for text in found for sentence in text for word in sentence)
-    weight = {word: math.log(sentences / count) for word, count in holders.items()}
-    # fsum, because a plain sum would break ties by the order of a set.
-    return [
-        max(math.fsum(weight[word] for word in sentence) for sentence in text) for text in found
-    ]
+    def __init__(self, texts: Sequence[str]) -> None:
+        usual_length = fmean(map(len, texts)) if any(texts) else 1
+        self._damping = [
+            _SATURATION * (1 - _LENGTH_PENALTY + _LENGTH_PENALTY * len(text) / usual_length)
+            for text in texts
+        ]
+        self._text_of: list[int] = []
+        """By the number of a sentence."""
+        self._holders: defaultdict[_Term, list[int]] = defaultdict(list)
+        """The sentences that hold each term."""
+        by_word = defaultdict(list)
+        for at, text in enumerate(texts):
+            for number, sentence in enumerate(sentences(text), len(self._text_of)):
+                self._text_of.append(at)
+                for word in (words := _words(sentence)):
+                    by_word[word].append(number)
+                for pair in _pairs(words):
+                    self._holders[pair].append(number)
+        for word, numbers in by_word.items():
+            for gram in _grams(word):
+                self._holders[gram] += numbers
+
+    def scores(self, query: str) -> list[float]:
+        """For each text, roughly the share of the query that it holds, weighted by rarity.
+
+        Half is BM25 on the whole text. Half is its best sentence, since words that stand together
+        say more than scattered ones.
+        """
+        whole = [0.0] * len(self._damping)
+        by_sentence: defaultdict[int, float] = defaultdict(float)
+        # One rare word more, or a label such as "Answer:" would match in full wherever it occurs.
+        possible = self._rarity(0)
+        for term, share in _terms(query).items():
+            holders = set(self._holders.get(term, ()))
+            counts = Counter(map(self._text_of.__getitem__, holders))
+            possible += (weight := share * self._rarity(len(counts)))
+            for at, count in counts.items():
+                whole[at] += weight * count * (_SATURATION + 1) / (count + self._damping[at])
+            for number in holders:
+                by_sentence[number] += weight
+        best = [0.0] * len(whole)
+        for number, score in by_sentence.items():
+            if score > best[at := self._text_of[number]]:
+                best[at] = score
+        return [(a + b) / 2 / possible for a, b in zip(whole, best, strict=True)]
+
+    def _rarity(self, texts_holding: int) -> float:
+        return math.log((len(self._damping) + 1) / (texts_holding + 1))
 
 
-def _words(text: str) -> set[str]:
-    return set(WORD.findall(unicodedata.normalize("NFKC", text).casefold()))
+def _terms(query: str) -> dict[_Term, float]:
+    """With their weights. A word's runs share one, so that a long word counts no more."""
+    words = _words(query)
+    terms: dict[_Term, float] = dict.fromkeys(_pairs(words), _PAIR_WEIGHT)
+    for grams in map(_grams, words):
+        terms.update(dict.fromkeys(grams, 1 / len(grams)))
+    return terms
+
+
+def _words(text: str) -> list[str]:
+    """Without case or accents. A mark that stayed would split a Hindi word at each vowel."""
+    plain = unicodedata.normalize("NFKD", text).casefold()
+    return WORD.findall(_SYMBOL.sub(_without_mark, plain))
+
+
+def _without_mark(symbol: re.Match[str]) -> str:
+    return "" if unicodedata.category(symbol[0]).startswith("M") else " "
+
+
+def _grams(word: str) -> list[str]:
+    """Runs of letters, which match across inflections, compounds and scripts without spaces."""
+    padded = f" {word} "
+    return [padded[at : at + _GRAM_LETTERS] for at in range(max(1, len(word) + 3 - _GRAM_LETTERS))]
+
+
+def _pairs(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+    return pairwise([word[:_STEM_LETTERS] for word in words])

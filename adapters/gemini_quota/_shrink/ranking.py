@@ -5,9 +5,10 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
+from itertools import chain
 
-from gemini_quota._shrink.matching import match_scores
+from gemini_quota._shrink.abridge import alternate
+from gemini_quota._shrink.matching import Matcher
 from gemini_quota._shrink.tokens import best_count
 from gemini_quota._shrink.trim import target_size
 from gemini_quota._values.options import Shrink
@@ -42,20 +43,13 @@ def keep_best(
     total = sum(sizes)
     target = target_size(total, steps, shrink)
     if query and total > target:
-        ranked = _alternating(ranked, match_scores(query, texts))
+        matches = Matcher(texts).scores(query)
+        matching = sorted(filter(matches.__getitem__, ranked), key=lambda at: -matches[at])
+        # A retriever ranks prose better than matching words, so it keeps every other place.
+        ranked = alternate(ranked, matching)
     while total > target and len(ranked) > 1:
         total -= sizes[ranked.pop()]
     return sorted(ranked)
-
-
-def _alternating(ranked: Sequence[int], matches: Sequence[float]) -> list[int]:
-    """The retriever's first, the best match, the retriever's second, and so on.
-
-    Matching words ranks prose worse than a retriever does, so it gets at most half the places.
-    """
-    matching = sorted((at for at in ranked if matches[at]), key=matches.__getitem__, reverse=True)
-    turns = chain.from_iterable(zip_longest(ranked, matching))
-    return [at for at in dict.fromkeys(turns) if at is not None]
 
 
 def _phrases(text: str) -> Iterator[int]:

@@ -1,21 +1,38 @@
 """Decides what a prompt loses under spend pressure: old turns first, then parts of documents."""
 
-import math
-from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, islice
 
-from gemini_quota._shrink.abridge import END_TOKENS, abridge
-from gemini_quota._shrink.tokens import Scale
+from gemini_quota._shrink.abridge import END_TOKENS, Part, Place, abridge
+from gemini_quota._shrink.passages import passages
+from gemini_quota._shrink.question import RELEVANT, SINGLED_OUT, Question, find_question, relevance
+from gemini_quota._shrink.tokens import Scale, size
 from gemini_quota._values.options import Shrink
-from gemini_quota._values.prompt import Cut, Turn
-
-Place = tuple[int, int]
-"""A turn's position, and a text's position in that turn."""
+from gemini_quota._values.prompt import Cut, Role, Turn
 
 # A part of the prompt this close to the largest in size is taken for context too.
 _PEER_SHARE = 3 / 4
-_LEAST_PASSAGE_TOKENS = 64
+# Instructions or a question stay whole only if they leave the context this much of the room.
+_CONTEXT_SHARE = 1 / 8
+
+
+@dataclass(frozen=True, slots=True)
+class _Reach:
+    """What a cut may touch."""
+
+    history: bool
+    roles: Collection[Role]
+    """Whose texts may lose passages. Never the model's, which carry thought signatures."""
+
+
+def _reach(shrink: Shrink, *, has_schema: bool, text_output: bool) -> _Reach:
+    if shrink.documents and shrink.documents != "auto":
+        return _Reach(shrink.history, ("system", "user", "tool"))
+    # A schema is filled in whether or not the fact was cut, and speech would read the marker out.
+    if has_schema or not text_output:
+        return _Reach(history=False, roles=())
+    return _Reach(shrink.history, ("user", "tool") if shrink.documents else ())
 
 
 def target_size(tokens: int, steps: int, shrink: Shrink) -> int:
@@ -23,40 +40,78 @@ def target_size(tokens: int, steps: int, shrink: Shrink) -> int:
     return max(shrink.min_input_tokens, tokens >> steps)
 
 
-def plan_cut(turns: Sequence[Turn], *, tokens: int, steps: int, shrink: Shrink) -> Cut | None:
+def plan_cut(
+    turns: Sequence[Turn],
+    *,
+    tokens: int,
+    steps: int,
+    shrink: Shrink,
+    has_schema: bool = False,
+    text_output: bool = True,
+) -> Cut | None:
     """How to bring a prompt of `tokens` near its target size, or None to send it as it is."""
     target = target_size(tokens, steps, shrink)
-    if tokens <= target or not (shrink.history or shrink.documents):
+    reach = _reach(shrink, has_schema=has_schema, text_output=text_output)
+    if tokens <= target or not (reach.history or reach.roles):
         return None
     scale = Scale(turns, tokens)
+    *past, current = _exchanges(turns)
+    question = _question(turns, current)
     left = float(tokens)
 
     dropped: set[int] = set()
-    for exchange in _past_exchanges(turns) if shrink.history else ():
+    expendable = _expendable(turns, past, question, reach, scale, target) if reach.history else ()
+    for exchange in expendable:
         if left <= target:
             break
         dropped.update(exchange)
         left -= sum(scale.turn(turns[position]) for position in exchange)
 
+    parts = _cuttable_parts(turns, dropped, reach.roles)
+    cuttable = sum(_tokens(part, scale) for part in parts)
+    # Where what cannot be cut fills the target, gutting the rest would save little.
+    room = max(cuttable - (left - target), min(shrink.min_input_tokens, target // 2))
     abridged: dict[Place, str] = {}
-    if shrink.documents and left > target:
-        texts = _cuttable_texts(turns, dropped)
-        sizes = {place: scale.text(text) for place, text in texts.items()}
-        # Where media or a tool loop fills the target, gutting the instructions would save little.
-        reserve = min(shrink.min_input_tokens, target // 2)
-        excess = min(left - target, sum(sizes.values()) - reserve)
-        for place, allowance in _allowances(turns, sizes, excess):
-            if (text := abridge(texts[place], allowance, scale.text)) != texts[place]:
-                abridged[place] = text
-                left -= sizes[place] - scale.text(text)
+    if cuttable - room >= 1:
+        context, room = _context(parts, room, scale)
+        for (position, block), text in abridge(context, question, room, scale.text).items():
+            if (saved := scale.text(turns[position].texts[block]) - scale.text(text)) > 0:
+                abridged[position, block] = text
+                left -= saved
 
     if round(left) >= tokens:
         return None
     return Cut(frozenset(dropped), abridged, tokens_before=tokens, tokens_after=round(left))
 
 
-def _past_exchanges(turns: Sequence[Turn]) -> Iterator[list[int]]:
-    """The positions of each exchange before the current one, oldest first, less system turns.
+def why_left_whole(
+    turns: Sequence[Turn],
+    *,
+    tokens: int,
+    steps: int,
+    shrink: Shrink,
+    has_schema: bool = False,
+    text_output: bool = True,
+) -> str | None:
+    """A sentence for the log, if `plan_cut` spares a large text only because of "auto"."""
+    target = target_size(tokens, steps, shrink)
+    if shrink.documents != "auto" or tokens <= target:
+        return None
+    system_share = size([turn for turn in turns if turn.role == "system"]) / max(1, size(turns))
+    if not _reach(shrink, has_schema=has_schema, text_output=text_output).roles:
+        reason = "the call has a schema" if has_schema else "the call's output is not text"
+    elif system_share * tokens > target / 2:
+        reason = "it is in a system message"
+    else:
+        return None
+    return (
+        f"A large text was left whole under the spend limit, because {reason}. "
+        "To allow the cut, pass shrink=Shrink(documents=True) to QuotaGuard."
+    )
+
+
+def _exchanges(turns: Sequence[Turn]) -> Iterator[list[int]]:
+    """The positions of each exchange, less system turns. The current one is last.
 
     Consecutive user turns open one exchange together, as they may be a document and a question
     about it. Few-shot pairs look like any other exchange.
@@ -66,62 +121,78 @@ def _past_exchanges(turns: Sequence[Turn]) -> Iterator[list[int]]:
     exchange: list[int] = []
     for n, (role, run) in enumerate(runs):
         result_follows = n + 1 < len(runs) and runs[n + 1][0] == "tool"
-        if role == "user" and not result_follows:
+        if exchange and role == "user" and not result_follows:
             yield exchange
             exchange = []
         exchange += run
+    yield exchange
 
 
-def _cuttable_texts(turns: Sequence[Turn], dropped: set[int]) -> dict[Place, str]:
-    """Model turns carry thought signatures, and the active tool loop follows the last user turn."""
+def _question(turns: Sequence[Turn], current: Sequence[int]) -> Question:
+    system = [text for turn in turns if turn.role == "system" for text in turn.texts]
+    user = [text for at in current if turns[at].role == "user" for text in turns[at].texts]
+    return find_question(["\n\n".join(system), "\n\n".join(user)])
+
+
+def _expendable(
+    turns: Sequence[Turn],
+    past: Sequence[list[int]],
+    question: Question,
+    reach: _Reach,
+    scale: Scale,
+    target: int,
+) -> list[list[int]]:
+    """The order in which exchanges go: the irrelevant from the oldest, then the least relevant."""
+    split = [
+        [passage for at in exchange for text in turns[at].texts for passage in passages(text)]
+        for exchange in past
+    ]
+    scores = iter(relevance(question, [passage for each in split for passage in each]))
+    best = [max(islice(scores, len(each)), default=0) for each in split]
+    # A conversation keeps to its subject, so a faint match is no reason to outlive a newer turn.
+    least = max(RELEVANT, max(best, default=0) / 3)
+    order = sorted(range(len(past)), key=lambda n: best[n] if best[n] >= least else 0)
+
+    # The most relevant may hold the document that is asked about, so it is abridged instead.
+    if reach.roles and order and best[order[-1]] >= SINGLED_OUT:
+        own = [turns[at] for at in past[order[-1]]]
+        texts = [text for turn in own if turn.role in reach.roles for text in turn.texts]
+        if sum(map(scale.turn, own)) - sum(map(scale.text, texts)) <= target / 2:
+            order.pop()
+    return [past[n] for n in order]
+
+
+def _cuttable_parts(
+    turns: Sequence[Turn], dropped: Collection[int], roles: Collection[Role]
+) -> list[Part]:
+    """The system texts, the final user text, and those in between. Not the active tool loop."""
     last_user = max((at for at, turn in enumerate(turns) if turn.role == "user"), default=-1)
-    return {
-        (position, block): text
+    texts = [
+        ((position, block), text)
         for position, turn in enumerate(turns[: last_user + 1])
-        if turn.role != "model" and position not in dropped
+        if turn.role in roles and position not in dropped
         for block, text in enumerate(turn.texts)
-    }
+    ]
+    system = [(place, text) for place, text in texts if turns[place[0]].role == "system"]
+    spoken = [(place, text) for place, text in texts if turns[place[0]].role != "system"]
+    return [dict(part) for part in (system, spoken[:-1], spoken[-1:]) if part]
 
 
-def _allowances(
-    turns: Sequence[Turn], sizes: Mapping[Place, float], excess: float
-) -> Iterator[tuple[Place, float]]:
-    """The tokens that each text may keep, for the texts that must lose some.
+def _context(parts: Sequence[Part], room: float, scale: Scale) -> tuple[list[Part], float]:
+    """The parts to abridge, and the room that the others leave them.
 
-    Context may be in the system turns, in the final text or in between, and only its size gives
-    it away. So the largest of these parts pays first, and the others only what it cannot.
+    Context may be in any part, and only its size gives it away.
     """
-    system = [place for place in sizes if turns[place[0]].role == "system"]
-    spoken = [place for place in sizes if turns[place[0]].role != "system"]
-    parts = [part for part in (system, spoken[:-1], spoken[-1:]) if part]
-    totals = [sum(sizes[place] for place in part) for part in parts]
-
-    context: dict[Place, float] = {}
-    others: dict[Place, float] = {}
-    for part, total in zip(parts, totals, strict=True):
-        floors = context if total >= _PEER_SHARE * max(totals) else others
-        floors.update(dict.fromkeys(part, _LEAST_PASSAGE_TOKENS))
-        floors[part[0]] = floors[part[-1]] = 2 * END_TOKENS
-
-    for floors in (context, others):
-        if excess < 1:  # A rounding error is no reason to cut the question.
-            return
-        for place, allowance in _level(sizes, floors, excess).items():
-            excess -= sizes[place] - allowance
-            yield place, allowance
+    context = sorted(parts, key=lambda part: _tokens(part, scale))
+    peer_size = _PEER_SHARE * _tokens(context[-1], scale)
+    least_room = max(2 * END_TOKENS, _CONTEXT_SHARE * room)
+    while (smallest := _tokens(context[0], scale)) < peer_size:
+        if smallest > max(2 * END_TOKENS, room - least_room):
+            break
+        del context[0]
+        room -= smallest
+    return context, max(room, least_room)
 
 
-def _level(
-    sizes: Mapping[Place, float], floors: Mapping[Place, float], excess: float
-) -> dict[Place, float]:
-    """Lower the largest texts to one size, each no further than its floor, to save `excess`."""
-
-    def lowered(level: int) -> dict[Place, float]:
-        limits = ((place, max(level, floor)) for place, floor in floors.items())
-        return {place: limit for place, limit in limits if limit < sizes[place]}
-
-    def saves_too_little(level: int) -> bool:
-        return sum(sizes[place] - limit for place, limit in lowered(level).items()) < excess
-
-    levels = range(math.ceil(max(sizes.values(), default=0)) + 1)
-    return lowered(bisect_left(levels, True, key=saves_too_little) - 1)
+def _tokens(part: Part, scale: Scale) -> float:
+    return sum(map(scale.text, part.values()))

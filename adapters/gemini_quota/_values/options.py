@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 
 def require_number(name: str, value: object, *, least: float, example: float) -> None:
@@ -42,9 +43,13 @@ class Shrink:
     """What may be made smaller under a spend limit. Each step roughly halves a request's cost."""
 
     history: bool = True
-    """Drop the oldest turns of a conversation."""
-    documents: bool = True
-    """Cut the middle out of the largest text."""
+    """Drop old turns of a conversation, last those that match the question."""
+    documents: bool | Literal["auto"] = "auto"
+    """Cut large texts down to the passages that match the question.
+
+    "auto" never cuts system text, a call with a schema, or one whose output is not text. `True`
+    may cut those too, and `False` cuts no text.
+    """
     thinking: bool = True
     """Lower the thinking level or budget."""
     output: bool = True
@@ -54,6 +59,8 @@ class Shrink:
     max_steps: int = 2
 
     def __post_init__(self) -> None:
+        if self.documents not in ("auto", True, False):
+            raise ValueError(f'documents must be "auto", True or False; got {self.documents!r}.')
         require_number("min_input_tokens", self.min_input_tokens, least=0, example=4_000)
         require_number("min_output_tokens", self.min_output_tokens, least=1, example=2_048)
         require_number("max_steps", self.max_steps, least=0, example=2)
