@@ -7,7 +7,7 @@ from gemini_quota._report.advice import advice, cause, duration, waiting
 @pytest.mark.parametrize("kind", Kind)
 def test_every_kind_has_words_that_leave_out_the_servers_message(kind):
     assert "secret" not in cause(Diagnosis(kind, message="secret", evidence="secret"))
-    assert advice(kind).endswith(".") and waiting(kind).endswith(".")
+    assert advice(Diagnosis(kind)).endswith(".") and waiting(kind).endswith(".")
 
 
 @pytest.mark.parametrize(

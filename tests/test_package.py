@@ -10,8 +10,8 @@ from gemini_quota import Event, Kind, Limits, Shrink
 from gemini_quota._guard import policy_of
 
 PUBLIC = {
-    "gemini_quota": "Diagnosis Event Kind Limits MemoryStore ModelStatus QuotaError QuotaGuard "
-    "Shrink classify",
+    "gemini_quota": "Budget Diagnosis Event Kind Limits MemoryStore ModelStatus Price QuotaError "
+    "QuotaGuard Shrink classify",
     "gemini_quota.hooks": "JsonLines OpenTelemetry",
     "gemini_quota.testing": "Conditions Failure FakeGemini Quota Reply Request Spend "
     "VirtualClock VirtualLoop",

@@ -12,15 +12,18 @@ if TYPE_CHECKING:
     from gemini_quota._values.diagnosis import Diagnosis, Kind
     from gemini_quota._values.error import QuotaError
     from gemini_quota._values.events import Event
-    from gemini_quota._values.options import Limits, Shrink
+    from gemini_quota._values.options import Budget, Limits, Shrink
+    from gemini_quota._values.price import Price
 
 __all__ = [
+    "Budget",
     "Diagnosis",
     "Event",
     "Kind",
     "Limits",
     "MemoryStore",
     "ModelStatus",
+    "Price",
     "QuotaError",
     "QuotaGuard",
     "Shrink",
@@ -29,12 +32,14 @@ __all__ = [
 
 # Loaded on first use, so that a user of `classify` or of the simulator does not pay for the guard.
 _MODULES = {
+    "Budget": "_values.options",
     "Diagnosis": "_values.diagnosis",
     "Event": "_values.events",
     "Kind": "_values.diagnosis",
     "Limits": "_values.options",
     "MemoryStore": "_stores.memory",
     "ModelStatus": "_pool.status",
+    "Price": "_values.price",
     "QuotaError": "_values.error",
     "QuotaGuard": "_guard",
     "Shrink": "_values.options",

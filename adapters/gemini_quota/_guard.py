@@ -4,17 +4,36 @@ import functools
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from contextvars import ContextVar
+from dataclasses import fields, replace
+from typing import Any, Self, TypedDict, TypeVar, Unpack
 
-from gemini_quota._call.options import DEFAULT_MAX_WAIT, Options
-from gemini_quota._call.policy import Hook, Policy, tracked
+from gemini_quota._call.options import (
+    DEFAULT_MAX_WAIT,
+    FOREVER,
+    Options,
+    Priority,
+    as_shrink,
+    by_model,
+)
+from gemini_quota._call.policy import Hook, Policy, Tracking, overridden, tracking
 from gemini_quota._pool.status import ModelStatus, describe
 from gemini_quota._runtime.clock import WALL_CLOCK, Clock
 from gemini_quota._stores import open_store
 from gemini_quota._stores.memory import MemoryStore
 from gemini_quota._values.events import Event
-from gemini_quota._values.options import Limits, Shrink, require_number
-from gemini_quota._values.route import model_name
+from gemini_quota._values.options import Budget, Limits, Shrink
+from gemini_quota._values.price import Price
+
+T = TypeVar("T")
+
+
+class _BlockOptions(TypedDict, total=False):
+    deadline: float | None
+    max_wait: float
+    fallback_after: float | None
+    priority: Priority
+    shrink: Shrink | bool
 
 
 class QuotaGuard:
@@ -26,6 +45,11 @@ class QuotaGuard:
         max_wait: Seconds that one call may spend waiting, in all. 660 rides out a spend window.
         fallback_after: Take the next model sooner than wait this long for one.
         wait_for_reset: When every model's day is spent, wait for the reset instead of raising.
+        deadline: Seconds within which a call answers or raises. For a stream, the longest that
+            it goes without a chunk.
+        priority: `"background"` takes only what normal calls leave.
+        budget: Dollars that the pool may spend.
+        prices: By model name, where the price list lacks a model or you have other terms.
         limits: Known limits by model name, to pace by from the first call. Others are learned.
         shrink: What may be made smaller under a spend limit. `False` only waits.
         store: `"sqlite:///path"`, `"redis://host"` or a `MemoryStore()`. By default
@@ -41,18 +65,17 @@ class QuotaGuard:
         max_wait: float = DEFAULT_MAX_WAIT,
         fallback_after: float | None = None,
         wait_for_reset: bool = False,
+        deadline: float | None = None,
+        priority: Priority = "normal",
         limits: Mapping[str, Limits] | None = None,
+        budget: Budget | None = None,
+        prices: Mapping[str, Price] | None = None,
         shrink: Shrink | bool = True,
         store: str | MemoryStore | None = None,
         pool: str | None = None,
         on_event: Hook | Sequence[Hook] | None = None,
         clock: Clock | None = None,
     ) -> None:
-        require_number("max_wait", max_wait, least=0, example=130)
-        if fallback_after is not None:
-            require_number("fallback_after", fallback_after, least=0, example=5)
-        if not isinstance(shrink, Shrink | bool):
-            raise TypeError("shrink must be a Shrink(…), or False to only wait.")
         if pool is not None and not (isinstance(pool, str) and pool.strip()):
             raise ValueError('pool must be a name for the Google project, such as "prod".')
         if clock is not None and not isinstance(clock, Clock):
@@ -62,8 +85,12 @@ class QuotaGuard:
             max_wait=max_wait,
             fallback_after=fallback_after,
             wait_for_reset=wait_for_reset,
-            limits=_checked_limits({} if limits is None else limits),
-            shrink=Shrink() if shrink is True else shrink or None,
+            deadline=deadline,
+            priority=priority,
+            limits=by_model("limits", limits, Limits, "Limits(rpm=15)"),
+            budget=budget,
+            prices=by_model("prices", prices, Price, "Price(input=0.75, output=3.75)"),
+            shrink=as_shrink(shrink),
         )
         self._policy = Policy(
             options,
@@ -73,15 +100,42 @@ class QuotaGuard:
             clock=clock or WALL_CLOCK,
         )
 
+    @classmethod
+    def batch(cls, **options: Any) -> Self:
+        """For bulk work: background, never shrinks, and waits as long as it takes.
+
+        That includes the daily reset. Keywords are those of `QuotaGuard`, and override it.
+        """
+        patient = {"max_wait": FOREVER, "wait_for_reset": True}
+        return cls(**patient | {"priority": "background", "shrink": False} | options)  # type: ignore[arg-type]
+
     @contextmanager
-    def track(self) -> Iterator[list[Event]]:
-        """Collect the events of the calls made in this block, and in the tasks that it starts."""
-        events: list[Event] = []
-        token = tracked.set((*tracked.get(), events))
-        try:
+    def options(self, **options: Unpack[_BlockOptions]) -> Iterator[None]:
+        """Other options for this guard's calls in this block, and in the tasks that it starts."""
+        allowed = _BlockOptions.__annotations__
+        if unknown := ", ".join(options.keys() - allowed):
+            raise TypeError(f"A block can set {', '.join(allowed)}; not {unknown}.")
+        changes: dict[str, Any] = {**options}
+        if "shrink" in options:
+            changes["shrink"] = as_shrink(options["shrink"])
+        own = {self._policy: replace(self._policy.options, **changes)}
+        with _setting(overridden, {**(overridden.get() or {}), **own}):
+            yield
+
+    @contextmanager
+    def track(self, label: str | None = None) -> Iterator[list[Event]]:
+        """Collect the events of the calls made in this block, and in the tasks that it starts.
+
+        Args:
+            label: Marks those events, also in hooks. It should be an id, never a prompt.
+        """
+        if not isinstance(label, str | None):
+            raise TypeError(
+                f'label must be text, such as "ticket-17"; got a {type(label).__name__}.'
+            )
+        outer, events = tracking.get(), list[Event]()
+        with _setting(tracking, Tracking((*outer.lists, events), label or outer.label)):
             yield events
-        finally:
-            tracked.reset(token)
 
     def status(self, pool: str | None = None) -> list[ModelStatus]:
         """Each model that the store has heard of lately, in one pool or in all.
@@ -99,19 +153,20 @@ class QuotaGuard:
     def reset(self, pool: str | None = None) -> None:
         """Forget what was learned about one pool, or all, for every user of the store.
 
+        The money spent stays, so that budgets still hold.
+
         Raises `ConnectionError` if a shared store cannot be written.
         """
         policy = self._policy
-        pools = {*policy.store.snapshot(), *policy.recent_pools} if pool is None else {pool}
-        policy.store.clear(pool)
-        for name in pools:
-            policy.pool(name).forget()
+        for name in {*policy.store.snapshot(), *policy.recent_pools}:
+            if pool in (None, name):
+                policy.pool(name).forget()
 
     def __repr__(self) -> str:
         policy = self._policy
         return (
-            f"QuotaGuard(max_wait={policy.options.max_wait}, "
-            f"fallback_after={policy.options.fallback_after}, "
+            f"QuotaGuard(max_wait={policy.own_options.max_wait}, "
+            f"fallback_after={policy.own_options.fallback_after}, "
             f"pool={policy.pool_name!r}, store={policy.store!r})"
         )
 
@@ -120,13 +175,11 @@ class QuotaGuard:
 
     def __reduce__(self) -> tuple[Any, ...]:
         policy = self._policy
+        options = {field.name: getattr(policy.own_options, field.name) for field in fields(Options)}
+        options["shrink"] = options["shrink"] or False
         rebuild = functools.partial(
             type(self),
-            max_wait=policy.options.max_wait,
-            fallback_after=policy.options.fallback_after,
-            wait_for_reset=policy.options.wait_for_reset,
-            limits=policy.options.limits,
-            shrink=policy.options.shrink or False,
+            **options,
             store=self._store_argument,
             pool=policy.pool_name,
             on_event=policy.hooks,
@@ -139,15 +192,13 @@ def policy_of(guard: QuotaGuard) -> Policy:
     return guard._policy
 
 
-def _checked_limits(limits: Any) -> dict[str, Limits]:
-    if not isinstance(limits, Mapping) or not all(
-        isinstance(model, str) and isinstance(value, Limits) for model, value in limits.items()
-    ):
-        raise TypeError(
-            "limits maps model names to Limits, "
-            'as in limits={"gemini-flash-latest": Limits(rpm=15)}.'
-        )
-    return {model_name(model): value for model, value in limits.items()}
+@contextmanager
+def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 def _checked_hooks(on_event: Any) -> tuple[Hook, ...]:

@@ -66,6 +66,7 @@ class _Direct(Unary[Answer], Streaming[Answer]):
             cut_short=reason == "MAX_TOKENS",
             input_tokens=usage["promptTokenCount"],
             output_tokens=usage["totalTokenCount"] - usage["promptTokenCount"],
+            version=answer["modelVersion"],
         )
 
     def _play(self, attempt: Attempt, stream: bool) -> Any:

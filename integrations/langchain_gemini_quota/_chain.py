@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableWithFallbacks
 from pydantic import Field, field_serializer
 
 from gemini_quota import QuotaGuard
-from gemini_quota._integration import account_of, adopt, check_model
+from gemini_quota._integration import Account, account_of, adopt, check_model
 from langchain_gemini_quota import _stock
 from langchain_gemini_quota._private import StockProxy
 from langchain_gemini_quota._stock import Stock
@@ -23,7 +23,7 @@ class ModelChain(StockProxy):
 
     # Where it stands in a `with_fallbacks`. These become the exchange's attributes.
     _has_fallback: bool = False
-    _signing_endpoint: str | None = None
+    _home: Account | None = None
 
     if TYPE_CHECKING:
         # The stock model's other settings are there too, untyped.
@@ -76,7 +76,7 @@ class ModelChain(StockProxy):
     def _with_chain(self, entries: list[Any], stock: list[Stock], profile: ModelProfile) -> Self:
         copy = copy_with(self, profile=profile)
         vars(copy)["models"], copy._stock = entries, stock
-        adopt(copy.guard, account_of(stock[0].client))
+        adopt(copy.guard, copy._home or account_of(stock[0].client))
         return copy
 
     @field_serializer("models")

@@ -41,7 +41,7 @@ class _Chat(Exchange[T]):
             # Passed on, it would send every model's request to this one.
             models[0] = _stock.renamed(models[0], name)
         self._models, self._messages, self._kwargs = models, messages, kwargs
-        self.has_fallback, self.home = chain._has_fallback, chain._signing_endpoint
+        self.has_fallback, self.home = chain._has_fallback, chain._home
         self.routes = [_stock.route_for(model, kwargs) for model in models]
         self.turns = [_messages.to_turn(message) for message in messages]
         describe(self, _stock.config_of(models[0], kwargs))

@@ -11,7 +11,7 @@ from langchain_core.runnables.retry import RunnableRetry
 from langchain_google_genai import GoogleGenerativeAI, GoogleGenerativeAIEmbeddings
 
 from gemini_quota import QuotaGuard
-from gemini_quota._integration import account_of, chosen_guard, model_list
+from gemini_quota._integration import Account, account_of, chosen_guard, model_list
 from langchain_gemini_quota import _private
 from langchain_gemini_quota._chain import ModelChain
 from langchain_gemini_quota._configurable import GuardedConfigurable, alternatives_of
@@ -32,10 +32,10 @@ class GuardInstaller:
     overrides_guards: bool = False
     fallbacks: Sequence[str | Stock] = ()
     has_fallback: bool = False
-    signed_at: str | None = None
-    """The endpoint of the first model of a `with_fallbacks`, which unmarked signatures are from."""
-    reached: list[str | None] = field(default_factory=list)
-    """The endpoint of each chat model guarded, or `None` for one that only a call will choose."""
+    home: Account | None = None
+    """The account of the first model of a `with_fallbacks`."""
+    reached: list[Account | None] = field(default_factory=list)
+    """The account of each chat model guarded, or `None` for one that only a call will choose."""
 
     @classmethod
     def of(cls, chat_model: type[ModelChain], fallbacks: Any, guard: QuotaGuard | None) -> Self:
@@ -78,8 +78,8 @@ class GuardInstaller:
         guard = self.default_guard if self.overrides_guards else model.guard
         model = model._with_later_models(self.fallbacks, guard)
         model._has_fallback |= self.has_fallback
-        model._signing_endpoint = self.signed_at or model._signing_endpoint
-        self.reached.append(account_of(model._stock[0].client).endpoint)
+        model._home = self.home or model._home
+        self.reached.append(account_of(model._stock[0].client))
         return model
 
     def with_fallbacks(
@@ -88,12 +88,12 @@ class GuardInstaller:
         """A model with a fallback behind it need not wait out a closure."""
         handled = with_network_error(tuple(node.exceptions_to_handle))
         catches = issubclass(GoogleQuotaError, handled)
-        before, signed_at = len(self.reached), self.signed_at
+        before, home = len(self.reached), self.home
         guarded = []
         for position, runnable in enumerate(node.runnables):
             has_fallback = self.has_fallback or (catches and position < len(node.fallbacks))
-            guarded.append(replace(self, has_fallback=has_fallback, signed_at=signed_at)(runnable))
-            signed_at = signed_at or next(filter(None, self.reached[before:]), None)
+            guarded.append(replace(self, has_fallback=has_fallback, home=home)(runnable))
+            home = home or next(filter(None, self.reached[before:]), None)
         if all(new is old for new, old in zip(guarded, node.runnables, strict=True)):
             return node
         first, *rest = guarded

@@ -19,7 +19,7 @@ RATE = Diagnosis(Kind.RATE_LIMIT, "input_tokens", limit=250_000)
 
 
 def line(diagnosis, model=MODEL, back=""):
-    return f"{model}: {cause(diagnosis)}{back}. {advice(diagnosis.kind)}"
+    return f"{model}: {cause(diagnosis)}{back}. {advice(diagnosis)}"
 
 
 def raised(*lines, source=None):

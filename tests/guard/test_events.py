@@ -120,7 +120,7 @@ def test_status_shows_closures_limits_and_pressure_and_reset_clears_them(app, ge
     guard.reset()
     assert guard.status() == []
     gemini.quotas.clear()
-    assert llm.ask() == {"model": PRO, "attempts": 1, "waited": 0, "shrunk": None}
+    assert llm.ask().items() >= {"model": PRO, "attempts": 1, "waited": 0, "shrunk": None}.items()
 
 
 def test_a_fallback_to_another_pool_names_it(app, framework, gemini, caplog):

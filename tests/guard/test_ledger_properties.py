@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from gemini_quota import Diagnosis, Kind
 from gemini_quota._ledger.admission import admit
-from gemini_quota._ledger.outcomes import Answer, Refusal, abandoned, answered, refused
+from gemini_quota._ledger.outcomes import Answer, Charged, Refusal, abandoned, answered, refused
 from gemini_quota._ledger.permit import Ask, Hold, Permit
 from gemini_quota._ledger.remedy import HOUR, REMEDIES, Action
 from gemini_quota._ledger.state import NEW_POOL
@@ -43,12 +43,12 @@ def play(steps, declared):
         if not isinstance(admission, Permit) or outcome == "lose":
             pass
         elif outcome == "answer":
-            state = answered(state, Answer(admission, now, tokens), now)
+            state = answered(state, Answer(admission, now, tokens, tokens / 1_000), now)
         elif outcome == "abandon":
-            state = abandoned(state, admission, now, counted=False)
+            state = abandoned(state, admission, now, Charged.NOTHING)
         else:
             state, _ = refused(
-                state, Refusal(admission, outcome, 0.5, serial % 2 == 0, most_pressure=2), now
+                state, Refusal(admission, outcome, 0.5, down=serial % 2 == 0, most_pressure=2), now
             )
         yield state, now, admission
 
@@ -76,11 +76,13 @@ def test_a_declared_limit_is_never_exceeded_by_requests_that_may_have_counted(st
         t for (*_, outcome), (_, _, t) in played if isinstance(t, Permit) and outcome != "abandon"
     ]
     for permit in sent:
-        minute = [t for t in sent if t.model == permit.model and 0 <= permit.sent - t.sent < 60]
+        minute = [
+            t for t in sent if t.ask.model == permit.ask.model and 0 <= permit.sent - t.sent < 60
+        ]
         assert len(minute) <= 3
 
 
 def test_the_state_stays_small_at_any_request_rate():
     flood = [(0.02, "a", 100, "answer")] * 4_000
     *_, (state, _, _) = play(flood, {})
-    assert len(encode(state)) < 5_000
+    assert sum(map(len, encode(state))) < 8_000

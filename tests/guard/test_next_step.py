@@ -1,12 +1,17 @@
 """Send, wait or fail, as a table."""
 
+import math
+
 import pytest
 
 from gemini_quota import Diagnosis, Kind
-from gemini_quota._call.history import Candidate, Excuse, History
-from gemini_quota._call.next_step import Fail, Send, Wait, next_step
+from gemini_quota._call.history import Candidate, History
+from gemini_quota._call.next_step import next_step
 from gemini_quota._call.options import Options
+from gemini_quota._call.steps import Fail, Listen, Send, Wait
 from gemini_quota._ledger.permit import Hold, Urgency
+from gemini_quota._pool.silences import Speed
+from gemini_quota._report.advice import Excuse
 from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD
 
 NOW = 100.0
@@ -28,7 +33,16 @@ REPEATED = failed(1, 2, Diagnosis(Kind.RATE_LIMIT, quota_id=IDENTICAL_PAYLOAD))
 DAILY = held("daily_quota", 9_000)
 DOWN = held("overloaded", 40)
 CONTESTED = held("rate_limit", 30, hold={"contested": True})
-BACKLOG = held("rate_limit", 200, hold={"backlog": 180})
+BACKLOG = held("rate_limit", 200, hold={"uncertain": 180})
+
+SPEED = Speed(usual=5, slow=13, overdue=20)
+SENT = Candidate("pool", speed=SPEED, first_sent=0)
+
+
+def due_in(seconds, silent_for=None):
+    in_flight = () if silent_for is None else ((0, NOW - silent_for),)
+    return {"deadline": 45}, {"deadline": NOW + seconds, "in_flight": in_flight}
+
 
 TABLE = {
     "the first model": ([OPEN, OPEN], {}, {}, Send(0)),
@@ -42,7 +56,7 @@ TABLE = {
     ),
     "a spent day is skipped": ([DAILY, OPEN], {}, {}, Send(1)),
     "and fails the last model": ([DAILY], {}, {}, Fail()),
-    "unless the guard waits for resets": ([DAILY], {"wait_for_reset": True}, {}, (0, 9_000)),
+    "unless the guard waits for resets": ([DAILY], {"wait_for_reset": True}, {}, (0, 600)),
     "but not with a lesser cause": (
         [DAILY, held("rate_limit", 500)], {"wait_for_reset": True}, {}, Fail(),
     ),
@@ -67,6 +81,19 @@ TABLE = {
     "but kept while its limit may rise": ([BACKLOG], {}, {}, (0, 130)),
     "a contested limit is first waited for": ([CONTESTED], {}, {"spent": 55}, (0, 10)),
     "and then competed for": ([CONTESTED], {}, {"spent": 65}, Send(0, Urgency.INSISTENT)),
+    "a deadline ends it": ([OPEN], {"deadline": 9}, {"deadline": NOW}, Fail()),
+    "no wait begins that leaves no time to answer": (
+        [held("rate_limit", 26, speed=SPEED)], *due_in(30), Fail(),
+    ),
+    "nor one that leaves a later model none": (
+        [held("rate_limit", 20), Candidate("pool", speed=SPEED)], *due_in(30), Send(1),
+    ),
+    "without a deadline, silence is listened to": (
+        [SENT], {}, {"in_flight": ((0, 0),)}, Listen(math.inf),
+    ),
+    "with one, until it is overdue": ([SENT], *due_in(40, silent_for=5), Listen(15)),
+    "then another request goes": ([SENT], *due_in(25, silent_for=20), Send(0, extra=True)),
+    "and in the end the next model": ([SENT, SENT], *due_in(13, silent_for=32), Send(1)),
 }  # fmt: skip
 
 

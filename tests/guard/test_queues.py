@@ -27,7 +27,7 @@ def test_a_probe_that_is_not_refused_lets_the_queue_go_before_its_answer(project
 def test_after_a_spend_window_the_queue_goes_a_few_at_a_time(project):
     project.gemini.conditions = STEADY
     project.gemini.script(Failure("spend_rate"))
-    client = project.client()
+    client = project.client(shrink=False)
     first, rest = project.run(project.call(client), project.chat(client, 40, every=0, after=1))
     assert not lost([first, *rest])
     sent = [request.time for request in project.gemini.answered]

@@ -11,7 +11,7 @@ from gemini_quota.testing import Failure, FakeGemini, Quota, Reply, Spend, Virtu
 from tests.names import FLASH, LITE, PRO, long_prompt, wire
 
 HOUR = 3600
-EXPENSIVE = [Reply(thinking_tokens=60_000)] * 6
+EXPENSIVE = [Reply(thinking_tokens=60_000)] * 8
 
 
 def gaps(requests):
@@ -28,7 +28,15 @@ def test_every_kind_has_a_remedy():
 
 
 def test_a_call_that_goes_well_is_one_request(app, gemini):
-    assert app().ask() == {"model": PRO, "attempts": 1, "waited": 0, "shrunk": None}
+    assert app(pool="prod").ask() == {
+        "model": PRO,
+        "attempts": 1,
+        "waited": 0,
+        "shrunk": None,
+        "pool": "prod",
+        "cost": pytest.approx(gemini.bill),
+        "tier": "standard",
+    }
     assert wire(gemini) == [(PRO, None)]
 
 
@@ -326,10 +334,10 @@ class TestUnknown429:
         assert app().ask()["model"] == PRO
 
     def test_it_is_a_spend_limit_where_the_traffic_explains_it(self, app, gemini):
-        gemini.spend = Spend(tokens=2_100_000, window=100, explicit=False)
+        gemini.spend = Spend(tokens=2_800_000, window=100, explicit=False)
         gemini.script(*EXPENSIVE)
         llm = app(max_wait=300)
-        llm.ask_all("123456", 1)
+        llm.ask_all("12345678", 1)
         report = llm.ask(long_prompt())
         assert (report["model"], "input_tokens" in report["shrunk"]) == (PRO, True)
         start = gemini.refused[0]
@@ -338,7 +346,7 @@ class TestUnknown429:
     def test_it_is_no_spend_limit_while_another_model_answers(self, app, gemini, clock):
         gemini.script(*EXPENSIVE)
         llm = app()
-        llm.ask_all("123456", 1)
+        llm.ask_all("12345678", 1)
         gemini.outage(PRO, kind="unknown_429")
         for _ in range(8):
             report = llm.ask(long_prompt())
@@ -348,7 +356,7 @@ class TestUnknown429:
     def test_free_tier_traffic_explains_no_spend_limit(self, app, gemini):
         gemini.script(Failure("rate_limit", retry_after=1), *EXPENSIVE)
         llm = app()
-        llm.ask_all("123456", 1)
+        llm.ask_all("12345678", 1)
         gemini.outage(PRO, kind="unknown_429")
         report = llm.ask(long_prompt())
         assert (report["model"], report["shrunk"]) == (FLASH, None)

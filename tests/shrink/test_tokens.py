@@ -9,7 +9,6 @@ from tiktoken_ext import openai_public
 
 from gemini_quota._shrink import tokens as _tokens
 from gemini_quota._shrink.tokens import (
-    MEDIA_TOKENS,
     Scale,
     best_count,
     estimate,
@@ -38,12 +37,12 @@ def test_estimate_follows_the_script(text, tokens):
 
 
 def test_size_includes_what_cannot_be_cut():
-    turns = [Turn("system", ("word",)), Turn("user", ("word", "word"), MEDIA_TOKENS)]
-    assert size(turns) == 3 + MEDIA_TOKENS
+    turns = [Turn("system", ("word",)), Turn("user", ("word", "word"), 1_000)]
+    assert size(turns) == 3 + 1_000
 
 
 def test_scaled_turns_add_up_to_the_corrected_size(either_counter):
-    turns = [Turn("system", (context(2_000),)), Turn("user", (chinese(500),), MEDIA_TOKENS)]
+    turns = [Turn("system", (context(2_000),)), Turn("user", (chinese(500),), 1_000)]
     assert sum(map(Scale(turns, 7_777).turn, turns)) == pytest.approx(7_777)
 
 

@@ -11,7 +11,7 @@ from gemini_quota import Kind, MemoryStore
 from gemini_quota._ledger.state import NEW_POOL, ModelState, PoolState
 from gemini_quota._pool.status import describe
 from gemini_quota._stores import memory, sqlite
-from gemini_quota._stores.codec import FORMAT, decode
+from gemini_quota._stores.codec import FORMAT, Records, decode
 from gemini_quota._stores.redis import RedisStore
 from gemini_quota._stores.sqlite import SqliteStore
 
@@ -59,10 +59,8 @@ def test_pools_are_apart_and_their_names_stay_text(connect):
     names = ["a", "a*", "'; DROP TABLE gemini_quota; --", "项目 1"]
     for name in names:
         connect().update(name, count)
-    connect().clear("a*")
-    assert connect().snapshot() == {n: PoolState(peak_pressure=1) for n in names if n != "a*"}
-    connect().clear()
-    assert connect().snapshot() == {}
+    connect().update("a*", count)
+    assert connect().snapshot() == {n: PoolState(peak_pressure=1 + (n == "a*")) for n in names}
 
 
 def test_state_expires_by_itself(connect, monkeypatch):
@@ -85,7 +83,7 @@ def test_the_number_of_pools_is_bounded(connect, monkeypatch):
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_ledger_of_each_format_still_opens(version):
-    state = decode("pool", (Path(__file__).parent / f"format-{version}.json").read_bytes())
+    state = decode("pool", Records((Path(__file__).parent / f"format-{version}.json").read_bytes()))
     flash, pro = describe("pool", state, now=1_767_614_470)
     assert (pro.state, pro.kind, pro.pressure) == ("closed", Kind.DAILY_QUOTA, 1)
     assert flash.rpm == 2

@@ -1,14 +1,19 @@
 """The drivers, for a thread and for a task. They perform a call's effects and decide nothing."""
 
+import asyncio
+import functools
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future, InvalidStateError
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from gemini_quota._call.call import Call
-from gemini_quota._call.effects import Compute, R, Request, Sleep, Steps, UseStore
+from gemini_quota._call.effects import Announce, Compute, R, Request, Sleep, Steps, UseStore
 from gemini_quota._call.exchange import Attempt, Reading, T, Unary
 from gemini_quota._call.policy import Policy
-from gemini_quota._runtime.threads import in_background, in_event_loop, off_loop
+from gemini_quota._runtime.clock import Clock
+from gemini_quota._runtime.interrupt import check_interrupt, may_be_interrupted, woken_by_interrupt
+from gemini_quota._runtime.threads import in_background, in_thread, off_loop, running_loop
 
 Sent = tuple[Any, Reading]
 
@@ -17,43 +22,38 @@ def run(policy: Policy, exchange: Unary[T]) -> T:
     def send(attempt: Attempt) -> Sent:
         return (answer := exchange.send(attempt)), exchange.read(answer)
 
-    call = Call(policy, exchange)
-    with closing(call):
-        return drive(call, _whole(call), send)
+    with opened(Call(policy, exchange), in_task=False) as call:
+        return drive(call, call.whole(), send)
 
 
 async def arun(policy: Policy, exchange: Unary[T]) -> T:
     async def send(attempt: Attempt) -> Sent:
         return (answer := await exchange.asend(attempt)), exchange.read(answer)
 
-    call = Call(policy, exchange)
-    with closing(call, on_loop=True):
-        return await adrive(call, _whole(call), send)
-
-
-def _whole(call: Call[T]) -> Steps[T]:
-    answer, reading = yield from call.begin()
-    yield from call.finish(reading)
-    return call.annotate(answer, reading)
+    with opened(Call(policy, exchange), in_task=True) as call:
+        return await adrive(call, call.whole(), send)
 
 
 @contextmanager
-def closing(call: Call[Any], *, on_loop: bool = False) -> Iterator[None]:
-    if not on_loop and in_event_loop():
-        call.go_first()
+def opened(call: Call[T], *, in_task: bool) -> Iterator[Call[T]]:
+    waiter, loop = call.holdings.waiter, running_loop()
+    if in_task:
+        waiter.is_stranded = lambda: not loop.is_running()
+    elif loop:
+        waiter.order *= -1  # It blocks the loop, so the tasks ahead of it could never move.
     try:
-        yield
-    except BaseException:
-        # A task that was cancelled cannot wait.
-        in_background(on_loop and call.policy.store.shared, call.close)
+        yield call
+    except BaseException as error:
+        call.stop(error)
+        in_background(in_task and call.policy.store.shared, call.holdings.close)
         raise
 
 
-def drive(call: Call[Any], steps: Steps[R], send: Callable[[Attempt], Sent]) -> R:
-    clock = call.policy.clock
-    result: object = None
+def drive(call: Call[Any], steps: Steps[R], send: Callable[[Attempt], Any]) -> R:
+    clock, result = call.policy.clock, None
     with clock.running():
         while True:
+            check_interrupt()
             try:
                 effect = steps.send(result)
             except StopIteration as done:
@@ -62,17 +62,16 @@ def drive(call: Call[Any], steps: Steps[R], send: Callable[[Attempt], Sent]) -> 
                 case UseStore(work) | Compute(work):
                     result = work()
                 case Sleep(seconds, bell):
-                    clock.sleep(seconds, bell)
-                case Request(attempt):
-                    try:
-                        result = send(attempt)
-                    except Exception as error:
-                        result = error
+                    with woken_by_interrupt(bell):
+                        clock.sleep(seconds, bell)
+                case Request(attempt, detached):
+                    result = _start(functools.partial(send, attempt), clock, detached)
+                case Announce(wait):
+                    call.exchange.announce(wait)
 
 
-async def adrive(call: Call[Any], steps: Steps[R], send: Callable[[Attempt], Awaitable[Sent]]) -> R:
-    clock = call.policy.clock
-    result: object = None
+async def adrive(call: Call[Any], steps: Steps[R], send: Callable[[Attempt], Awaitable[Any]]) -> R:
+    clock, result = call.policy.clock, None
     with clock.running():
         while True:
             try:
@@ -86,8 +85,50 @@ async def adrive(call: Call[Any], steps: Steps[R], send: Callable[[Attempt], Awa
                     result = await off_loop(True, work)
                 case Sleep(seconds, bell):
                     await clock.asleep(seconds, bell)
-                case Request(attempt):
-                    try:
-                        result = await send(attempt)
-                    except Exception as error:
-                        result = error
+                case Request(attempt, detached):
+                    result = await _astart(functools.partial(send, attempt), clock, detached)
+                case Announce(wait):
+                    await call.exchange.aannounce(wait)
+
+
+def _start(send: Callable[[], Any], clock: Clock, detached: bool) -> Any:
+    # Ctrl-C would not reach a request that blocks a batch's thread or an event loop, and
+    # LlamaIndex's sync methods call asyncio.run, which fails in a running loop.
+    if detached or may_be_interrupted() or running_loop():
+        return in_thread(send, finally_=_running(clock).close)
+    future: Future[Any] = Future()
+    with _outcome_to(future):
+        future.set_result(send())
+    return future
+
+
+async def _astart(send: Callable[[], Awaitable[Any]], clock: Clock, detached: bool) -> Any:
+    future: Future[Any] = Future()
+
+    async def request() -> None:
+        with _outcome_to(future):
+            future.set_result(await send())
+
+    if not detached:
+        await request()
+        return future
+    task, running = asyncio.create_task(request()), _running(clock)
+    task.add_done_callback(lambda _: running.close())
+    future.add_done_callback(lambda _: future.cancelled() and task.cancel())
+    return future
+
+
+def _running(clock: Clock) -> ExitStack:
+    """Entered before the caller can sleep, so that a virtual clock waits for the request."""
+    stack = ExitStack()
+    stack.enter_context(clock.running())
+    return stack
+
+
+@contextmanager
+def _outcome_to(future: Future[Any]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        with suppress(InvalidStateError):  # It has been given up.
+            future.set_exception(error)

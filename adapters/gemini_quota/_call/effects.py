@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from gemini_quota._call.exchange import Attempt
 from gemini_quota._runtime.clock import Bell
+from gemini_quota._values.events import Event
 
 R = TypeVar("R")
 
@@ -32,10 +33,17 @@ class Sleep:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """Send back its answer with a `Reading` of it, or its exception."""
+    """Send back a future of its answer or its exception. To cancel that is to give it up."""
 
     attempt: Attempt
+    detached: bool
+    """The call has to go on meanwhile. Otherwise the driver may wait for it."""
 
 
-Effect = UseStore | Compute | Sleep | Request
+@dataclass(frozen=True, slots=True)
+class Announce:
+    wait: Event
+
+
+Effect = UseStore | Compute | Sleep | Request | Announce
 Steps = Generator[Effect, Any, R]

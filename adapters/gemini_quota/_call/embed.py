@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from gemini_quota._call.call import Divide
 from gemini_quota._call.drive import arun, run
 from gemini_quota._call.exchange import Unary
 from gemini_quota._call.policy import Policy
+from gemini_quota._call.rejections import Divide
 from gemini_quota._values.error import QuotaError
 from gemini_quota._values.prompt import Turn
 from gemini_quota._values.route import Route
@@ -22,7 +22,7 @@ MOST_TEXTS = 100
 class EmbeddingExchange(Unary[Vectors], ABC):
     """One request for `texts`."""
 
-    shrinkable = False
+    shrinkable = generates = False
 
     def __init__(self, route: Route, texts: Sequence[str]) -> None:
         self.routes = (route,)
@@ -47,8 +47,8 @@ class _Job:
         size = batch.stop - batch.start
         try:
             yield
-        except Divide:
-            self._sizes.extendleft((size // 2, size - size // 2))
+        except Divide as divide:
+            self._sizes.extendleft((size - divide.first, divide.first))
         except QuotaError as error:
             error.partial = self.vectors
             raise
@@ -64,7 +64,7 @@ def embed(
     sizes: Iterable[int],
     on_progress: Callable[[int], object] = lambda _: None,
 ) -> Vectors:
-    """`sizes` are those of the batches, in order. One that can never fit a limit is halved."""
+    """`sizes` are those of the batches, in order. One that is too large for a limit is divided."""
     job = _Job(sizes, on_progress)
     for batch in job:
         with job.embedding(batch):

@@ -4,11 +4,13 @@ from abc import ABC, abstractmethod
 from base64 import urlsafe_b64decode
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from gemini_quota._values.error import QuotaError
+from gemini_quota._values.events import Event
+from gemini_quota._values.price import Usage
 from gemini_quota._values.prompt import Cut, Turn
-from gemini_quota._values.route import Route, Thinking
+from gemini_quota._values.route import Account, Route, Thinking
 
 T = TypeVar("T")
 
@@ -32,6 +34,8 @@ class Attempt:
     """`None` leaves the user's setting, here and in `max_output`."""
     max_output: int | None = None
     cut: Cut | None = None
+    hide_thoughts: bool = False
+    """Leave out `include_thoughts`, which this model rejects."""
     resign: frozenset[int] = frozenset()
     """The turns that need the placeholder signature."""
 
@@ -47,6 +51,21 @@ class Reading:
     cut_short: bool = False
     input_tokens: int = 0
     output_tokens: int = 0
+    """Thinking included."""
+    cached_tokens: int = 0
+    input_audio_tokens: int = 0
+    output_image_tokens: int = 0
+    version: str | None = None
+    """The reply's `modelVersion`."""
+    tier: str | None = None
+    """That served it, in lower case, if the reply says."""
+    fault: Literal["empty", "malformed"] | None = None
+    """It ended with nothing in it, or with a broken tool call. Never for what was blocked."""
+
+    @property
+    def usage(self) -> Usage:
+        media = self.input_audio_tokens, self.output_image_tokens
+        return Usage(self.input_tokens, self.output_tokens, self.cached_tokens, *media)
 
 
 class Exchange(Generic[T]):
@@ -62,6 +81,8 @@ class Exchange(Generic[T]):
     overhead_tokens = 0
     """The estimated size of its tool declarations and schemas."""
     shrinkable = True
+    generates = True
+    """As against embedding, which has no output to pay for and no model to fall back to."""
     bulk = False
     """One batch of many. Its budget for waiting starts again with each batch that succeeds."""
     structured = False
@@ -73,8 +94,15 @@ class Exchange(Generic[T]):
     shows_thoughts = False
     has_fallback = False
     """The framework has another model to try if this call fails."""
-    home: str | None = None
-    """The endpoint that unmarked signatures are from, if not that of the first route."""
+    home: Account | None = None
+    """Of the application's first model, where the framework has fallen back to this chain.
+
+    `pool=` names it, and unmarked signatures are from its endpoint.
+    """
+
+    @property
+    def first_account(self) -> Account:
+        return self.home or self.routes[0].account
 
     def read(self, answer: T) -> Reading:
         return Reading(has_content=True, finished=True)
@@ -82,8 +110,15 @@ class Exchange(Generic[T]):
     def annotate(self, answer: T, report: dict[str, Any], signed_at: str | None) -> T:
         return answer
 
-    def means_cut_short(self, error: Exception) -> bool:
-        return False
+    def read_error(self, error: Exception) -> Reading | None:
+        """Where the framework raises for an answer that the server gave with a 200."""
+        return None
+
+    def announce(self, wait: Event) -> None:
+        """Tell the framework's user interface that the call has begun to wait."""
+
+    async def aannounce(self, wait: Event) -> None:
+        self.announce(wait)
 
 
 class Unary(Exchange[T], ABC):

@@ -1,18 +1,15 @@
 """What has happened to a call so far. Times are monotonic."""
 
+import math
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from gemini_quota._ledger.permit import Hold, Urgency
-from gemini_quota._ledger.remedy import Action, Strike, remedy_for
+from gemini_quota._ledger.remedy import STOCK_TRIES, Action, Strike, remedy_for
+from gemini_quota._pool.silences import Speed
+from gemini_quota._report.advice import Excuse
+from gemini_quota._values.cases import OUT_OF_TIME
 from gemini_quota._values.diagnosis import Diagnosis, Kind
-
-
-class Excuse(NamedTuple):
-    """Why a model cannot take this call, where that is not simply the server's error."""
-
-    cause: str
-    advice: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,10 +27,23 @@ class Candidate:
     error: Exception | None = None
     failures: int = 0
     """Refusals in a row that have the same remedy."""
+    tries: int = STOCK_TRIES
+    """How many of them make the next model the better bet."""
     failing_since: float = 0.0
     not_before: float = 0.0
     """The end of the call's own backoff."""
     waited: float = 0.0
+    first_sent: float = math.inf
+    speed: Speed | None = None
+    """Of its recent answers. It is looked up only for a call with a deadline."""
+
+    @property
+    def usual_time(self) -> float:
+        return self.speed.usual if self.speed else 0.0
+
+    @property
+    def exhausted(self) -> bool:
+        return self.failing and self.failures >= self.tries
 
     @property
     def failing(self) -> bool:
@@ -43,7 +53,10 @@ class Candidate:
 
     def held(self, hold: Hold, urgency: Urgency) -> Self:
         # Our own diagnosis has the server's message, which the ledger's has not.
-        cause = self.cause if hold.cause.kind is self.cause.kind else hold.cause
+        same = hold.cause.kind is self.cause.kind and remedy_for(hold.cause) is remedy_for(
+            self.cause
+        )
+        cause = self.cause if same or hold.cause is OUT_OF_TIME else hold.cause
         return replace(self, hold=hold, urgency=urgency, cause=cause)
 
     def refused(self, error: Exception, cause: Diagnosis, jitter: float, now: float) -> Self:
@@ -51,9 +64,7 @@ class Candidate:
         again = self.failures > 0 and remedy.action is remedy_for(self.cause).action
         failures = self.failures + 1 if again else 1
         backs_off = remedy.action is Action.BACK_OFF
-        pause = (
-            remedy.retry_in(Strike(failures, cause.retry_after, jitter, now)) if backs_off else 0
-        )
+        pause = remedy.retry_in(Strike(failures, cause.retry_after, jitter)) if backs_off else 0
         return replace(
             self,
             error=error,
@@ -71,6 +82,9 @@ class History:
     """The framework has another model to try if this call fails."""
     renews: bool = False
     """Others' progress restores its `max_wait`, so any wait within that is worth starting."""
+    deadline: float = math.inf
+    in_flight: tuple[tuple[int, float], ...] = ()
+    """For each request that is still silent, its model and when it was sent."""
     attempts: int = 0
     timeouts: int = 0
     """Requests that were silent for the whole of a default timeout."""
@@ -79,8 +93,10 @@ class History:
     """What of `waited` counts against `max_wait`."""
 
     def as_seen(self, index: int) -> Candidate:
-        """With the hold of an earlier model, where that covers the whole pool."""
+        """As people should hear of it: silent, or under the hold of an earlier model's pool."""
         candidate = self.candidates[index]
+        if index in dict(self.in_flight):
+            return replace(candidate, cause=OUT_OF_TIME, hold=None)
         for other in self.candidates[:index]:
             covers = other.pool == candidate.pool and remedy_for(other.cause).scope == "pool"
             if covers and other.hold and not candidate.excuse:
@@ -101,6 +117,11 @@ class History:
     def with_candidate(self, index: int, candidate: Candidate, **changes: Any) -> Self:
         candidates = (*self.candidates[:index], candidate, *self.candidates[index + 1 :])
         return replace(self, candidates=candidates, **changes)
+
+    def sent(self, index: int, now: float) -> Self:
+        candidate = self.candidates[index]
+        candidate = replace(candidate, first_sent=min(candidate.first_sent, now))
+        return self.with_candidate(index, candidate, attempts=self.attempts + 1)
 
     def afresh(self) -> Self:
         """Time has passed, so what the ledger said may no longer be so."""

@@ -1,148 +1,166 @@
 """What a call does next: send to a model, wait, or fail. This is the only place that decides."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gemini_quota._call.history import Candidate, History
 from gemini_quota._call.options import Options
+from gemini_quota._call.steps import Fail, Listen, Send, Step, Wait
 from gemini_quota._ledger.permit import Hold, Urgency
-from gemini_quota._ledger.remedy import HOUR, STOCK_TRIES, remedy_for
+from gemini_quota._ledger.remedy import HOUR, MINUTE, STOCK_TRIES, remedy_for
 
 _MOST_TIMEOUTS = 2
 _LONGEST_FOR_RESET = 49 * HOUR
 """Both midnights, with room for a reset that is late."""
+_LONGEST_SLEEP = 10 * MINUTE
 _SHORTEST_SLEEP = 0.001
 
 
-@dataclass(frozen=True, slots=True)
-class Send:
-    """If the ledger admits it. If not, its hold goes into the history, and we decide again."""
-
-    index: int
-    urgency: Urgency = Urgency.NORMAL
-
-
-@dataclass(frozen=True, slots=True)
-class Wait:
-    index: int
-    hold: Hold
-    seconds: float
-    """Until the call decides again, unless it is woken sooner."""
-    in_line: bool = True
-    """A call that backs off keeps nobody else waiting."""
-    counts: bool = True
-    """Against `max_wait`."""
-
-
-@dataclass(frozen=True, slots=True)
-class Fail:
-    pass
-
-
-Step = Send | Wait | Fail
-
-
 def next_step(options: Options, history: History, now: float) -> Step:
-    """The first model that can take the call or is worth waiting for; else a last resort."""
-    if history.timeouts >= _MOST_TIMEOUTS:
+    if history.timeouts >= _MOST_TIMEOUTS or now >= history.deadline:
         return Fail()
-    left = options.max_wait - history.spent
-    passed_over: dict[int, Candidate] = {}
-    for index, candidate in _usable(history):
-        exhausted = candidate.failing and candidate.failures >= STOCK_TRIES
-        if not exhausted:
-            patience = left
-            if options.fallback_after is not None:
-                patience = min(left, options.fallback_after - candidate.waited)
-            if not candidate.hold and now >= candidate.not_before:
+    moment = _Moment(options, history, now)
+    return moment.beside_silent_requests() if history.in_flight else moment.choose()
+
+
+@dataclass(frozen=True, slots=True)
+class _Moment:
+    options: Options
+    history: History
+    now: float
+
+    def choose(self) -> Step:
+        """The first model that can take the call or is worth waiting for; else a last resort."""
+        passed_over: dict[int, Candidate] = {}
+        for index, candidate in self._usable():
+            passed_over[index] = candidate
+            time_left = self._handover(index) - self.now
+            if candidate.exhausted or (candidate.failures and time_left <= 0):
+                continue
+            if self._may_ask(candidate):
                 return Send(index)
-            skip = candidate.hold and candidate.hold.skip
-            if not skip and (wait := _wait(options, history, index, patience, now)):
-                return _unless_contested(options, history, wait)
-        passed_over[index] = candidate
-    if history.has_fallback:
-        return Fail()
-    return _last_resort(options, history, passed_over, now)
+            if candidate.hold and candidate.hold.skip:
+                continue
+            patience = time_left - candidate.usual_time
+            if self.options.fallback_after is not None:
+                patience = min(patience, self.options.fallback_after - candidate.waited)
+            if wait := self._wait(index, patience):
+                return self._unless_contested(wait)
+        return Fail() if self.history.has_fallback else self._last_resort(passed_over)
 
+    def beside_silent_requests(self) -> Step:
+        """Turn to a later model while it still has time, and send again where one is overdue."""
+        history, deadline = self.history, self.options.deadline
+        if deadline is None:
+            return Listen(math.inf)
+        index, sent = max(history.in_flight)
+        candidate = history.candidates[index]
+        # A model that was turned to late still gets half of what was left.
+        handover = max(self._handover(index), (candidate.first_sent + history.deadline) / 2)
+        overdue = sent + (candidate.speed.overdue if candidate.speed else deadline / 2)
+        if self.now >= handover:
+            for later, other in self._usable():
+                if later > index and self._may_ask(other) and not other.exhausted:
+                    return Send(later)
+        if self.now >= overdue and self._may_ask(candidate):
+            return Send(index, extra=True)
+        # What is due already was held back, and is tried again every second.
+        moments = (at - self.now if at > self.now else 1.0 for at in (handover, overdue))
+        return Listen(max(min(*moments, history.deadline - self.now), _SHORTEST_SLEEP))
 
-def _usable(history: History) -> Iterator[tuple[int, Candidate]]:
-    """Less those that are excused, and those that an earlier one's trouble also covers."""
-    closed_pools = set()
-    for index, candidate in enumerate(history.candidates):
-        if candidate.excuse or candidate.pool in closed_pools:
-            continue
-        yield index, candidate
-        scope = remedy_for(candidate.cause).scope
-        if scope == "call" and candidate.failures:
-            return
-        if scope == "pool" and candidate.hold:
-            closed_pools.add(candidate.pool)
+    def _usable(self) -> Iterator[tuple[int, Candidate]]:
+        """Less those that are excused, and those that an earlier one's trouble also covers."""
+        closed_pools = set()
+        for index, candidate in enumerate(self.history.candidates):
+            if candidate.excuse or candidate.pool in closed_pools:
+                continue
+            yield index, candidate
+            scope = remedy_for(candidate.cause).scope
+            if scope == "call" and candidate.failures:
+                return
+            if scope == "pool" and candidate.hold:
+                closed_pools.add(candidate.pool)
 
+    def _may_ask(self, candidate: Candidate) -> bool:
+        return not candidate.hold and self.now >= candidate.not_before
 
-def _last_resort(
-    options: Options, history: History, candidates: dict[int, Candidate], now: float
-) -> Step:
-    """Wait for a limit that ends soon; else keep trying what is failing; else wait for the day."""
-    left = options.max_wait - history.spent
-    failing = {index: candidate for index, candidate in candidates.items() if candidate.failing}
-    holds = {index: c.hold for index, c in candidates.items() if c.hold and index not in failing}
-    # A probe in flight, whose hold names no wait, is about to tell.
-    ending = [
-        i for i, hold in holds.items() if remedy_for(hold.cause).ends == "soon" or not hold.wait
-    ]
-    ending += [index for index in candidates if index not in failing and index not in holds]
-    waits = [_wait(options, history, index, left, now, hopeful=True) for index in ending]
-    if any(waits):
-        return _unless_contested(options, history, min(filter(None, waits), key=_length))
+    def _handover(self, index: int) -> float:
+        """When this model must make way, for the next to have time to answer."""
+        deadline, ends = self.options.deadline, self.history.deadline
+        later = (c for at, c in self._usable() if at > index and not (c.hold and c.hold.skip))
+        if deadline is None or (following := next(later, None)) is None:
+            return ends
+        return ends - min(following.speed.slow if following.speed else deadline / 3, deadline / 2)
 
-    for index, candidate in sorted(failing.items(), key=lambda item: item[1].failures):
-        urgency = Urgency.INSISTENT if candidate.failures < STOCK_TRIES else Urgency.EAGER
-        if now >= candidate.not_before and candidate.urgency < urgency:
-            return Send(index, urgency)
-        waits.append(_wait(options, history, index, left, now))
-    if any(waits):
-        return min(filter(None, waits), key=_length)
+    def _last_resort(self, candidates: dict[int, Candidate]) -> Step:
+        """Wait for a limit that ends soon; else keep trying what fails; else wait for a reset."""
+        failing = {index: c for index, c in candidates.items() if c.failing}
+        ending: list[int] = []
+        for index, candidate in candidates.items():
+            if index in failing:
+                continue
+            if self._may_ask(candidate):
+                return Send(index)
+            # A hold that names no wait is for a request in flight, which is about to tell.
+            if (
+                not (hold := candidate.hold)
+                or remedy_for(hold.cause).ends == "soon"
+                or not hold.wait
+            ):
+                ending.append(index)
+        if wait := self._shortest_wait(ending):
+            return self._unless_contested(wait)
 
-    if options.wait_for_reset and not (ending or failing):
+        for index, candidate in sorted(failing.items(), key=lambda item: item[1].failures):
+            urgency = Urgency.INSISTENT if candidate.failures < STOCK_TRIES else Urgency.EAGER
+            if self.now >= candidate.not_before and candidate.urgency < urgency:
+                return Send(index, urgency)
+        if ending or failing or not self.options.wait_for_reset:
+            return self._shortest_wait(list(failing)) or Fail()
+        return self._wait_for_reset(candidates) or Fail()
+
+    def _shortest_wait(self, indexes: list[int]) -> Wait | None:
+        left = self.history.deadline - self.now
+        waits = (
+            self._wait(index, left - self.history.candidates[index].usual_time, hopeful=True)
+            for index in indexes
+        )
+        return min(filter(None, waits), key=lambda wait: wait.hold.wait, default=None)
+
+    def _wait(self, index: int, patience: float, *, hopeful: bool = False) -> Wait | None:
+        """`None` if it would not be over in time. If `hopeful`, a learned limit may rise."""
+        candidate, max_wait = self.history.candidates[index], self.options.max_wait
+        backoff = candidate.not_before - self.now
+        hold = Hold(candidate.cause, backoff, backoff) if backoff > 0 else candidate.hold
+        assert hold is not None
+        needed = hold.wait - hold.uncertain if hopeful else hold.wait
+        left = max_wait - self.history.spent
+        renewed = self.history.renews and needed < max_wait
+        if min(patience - needed, left if renewed else left - needed) <= _SHORTEST_SLEEP:
+            return None
+        seconds = max(min(hold.recheck, left, patience, _LONGEST_SLEEP), _SHORTEST_SLEEP)
+        return Wait(index, hold, seconds, in_line=backoff <= 0)
+
+    def _wait_for_reset(self, candidates: dict[int, Candidate]) -> Wait | None:
+        holds = {index: c.hold for index, c in candidates.items() if c.hold}
+        longest = max(_LONGEST_FOR_RESET, self.options.max_wait) - self.history.waited
         for index, hold in sorted(holds.items(), key=lambda item: item[1].wait):
-            longest = _LONGEST_FOR_RESET - history.waited
-            if remedy_for(hold.cause).ends == "at reset" and hold.wait < longest:
-                return Wait(index, hold, hold.recheck, counts=False)
-    return Fail()
-
-
-def _wait(
-    options: Options,
-    history: History,
-    index: int,
-    left: float,
-    now: float,
-    *,
-    hopeful: bool = False,
-) -> Wait | None:
-    """`None` if it would not be over in time. A `hopeful` call trusts that a limit will rise."""
-    candidate = history.candidates[index]
-    backoff = candidate.not_before - now
-    hold = Hold(candidate.cause, backoff, backoff) if backoff > 0 else candidate.hold
-    assert hold is not None
-    needed = hold.wait - hold.backlog if hopeful else hold.wait
-    if history.renews and needed < options.max_wait:
-        needed = 0.0
-    if left - needed <= _SHORTEST_SLEEP:
+            # Our own counts renew when we say they do, however far off.
+            in_time = (hold.wait < longest or not hold.cause.status) and (
+                self.now + hold.wait < self.history.deadline
+            )
+            if remedy_for(hold.cause).ends == "at reset" and in_time:
+                return Wait(index, hold, min(hold.recheck, _LONGEST_SLEEP), counts=False)
         return None
-    return Wait(index, hold, max(min(hold.recheck, left), _SHORTEST_SLEEP), in_line=backoff <= 0)
 
-
-def _unless_contested(options: Options, history: History, wait: Wait) -> Send | Wait:
-    """Against a client that never yields, a call that is running out of time competes too."""
-    candidate = history.candidates[wait.index]
-    if not wait.hold.contested or candidate.failures >= STOCK_TRIES:
-        return wait
-    polite_for = options.max_wait / 2 - history.spent
-    if polite_for > _SHORTEST_SLEEP:
-        return replace(wait, seconds=min(wait.seconds, polite_for))
-    return wait if candidate.urgency is Urgency.INSISTENT else Send(wait.index, Urgency.INSISTENT)
-
-
-def _length(wait: Wait) -> float:
-    return wait.hold.wait
+    def _unless_contested(self, wait: Wait) -> Send | Wait:
+        """Against a client that never yields, a call that is running out of time competes too."""
+        candidate, options = self.history.candidates[wait.index], self.options
+        if not wait.hold.contested or candidate.failures >= STOCK_TRIES:
+            return wait
+        polite_for = min(options.max_wait, options.deadline or math.inf) / 2 - self.history.spent
+        if polite_for > _SHORTEST_SLEEP:
+            return replace(wait, seconds=min(wait.seconds, polite_for))
+        insisted = candidate.urgency is Urgency.INSISTENT
+        return wait if insisted else Send(wait.index, Urgency.INSISTENT)

@@ -2,11 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any, Literal
 
-from gemini_quota._values.options import Limits, Shrink
+from gemini_quota._values.options import Budget, Limits, Shrink, require_number
+from gemini_quota._values.price import Price
+from gemini_quota._values.route import model_name
+
+Priority = Literal["normal", "background"]
 
 DEFAULT_MAX_WAIT = 130
 """Two full minutes, and the moments that it takes to reopen after each."""
+FOREVER = 10**9
+"""As a `max_wait`: about thirty years."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -16,9 +23,42 @@ class Options:
     max_wait: float = DEFAULT_MAX_WAIT
     fallback_after: float | None = None
     wait_for_reset: bool = False
+    deadline: float | None = None
+    priority: Priority = "normal"
     limits: Mapping[str, Limits] = field(default_factory=dict)
+    budget: Budget | None = None
+    prices: Mapping[str, Price] = field(default_factory=dict)
     shrink: Shrink | None = None
+
+    def __post_init__(self) -> None:
+        require_number("max_wait", self.max_wait, least=0, example=130)
+        if self.fallback_after is not None:
+            require_number("fallback_after", self.fallback_after, least=0, example=5)
+        if self.deadline is not None:
+            require_number("deadline", self.deadline, least=0.001, example=30)
+        if self.priority not in ("normal", "background"):
+            raise ValueError(f'priority must be "normal" or "background"; got {self.priority!r}.')
+        if not isinstance(self.budget, Budget | None):
+            raise TypeError("budget must be a Budget(…), as in budget=Budget(day=50).")
 
     def steps(self, pressure: int) -> int:
         """How many times to halve a request under this pressure."""
         return min(pressure, int(self.shrink.max_steps)) if self.shrink else 0
+
+
+def as_shrink(shrink: object) -> Shrink | None:
+    if not isinstance(shrink, Shrink | bool):
+        raise TypeError("shrink must be a Shrink(…), or False to only wait.")
+    return Shrink() if shrink is True else shrink or None
+
+
+def by_model(option: str, values: Any, kind: type, example: str) -> dict[str, Any]:
+    values = {} if values is None else values
+    if not isinstance(values, Mapping) or not all(
+        isinstance(model, str) and isinstance(value, kind) for model, value in values.items()
+    ):
+        raise TypeError(
+            f"{option} maps model names to {kind.__name__}, "
+            f'as in {option}={{"gemini-flash-latest": {example}}}.'
+        )
+    return {model_name(model): value for model, value in values.items()}

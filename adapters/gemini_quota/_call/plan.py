@@ -1,17 +1,22 @@
 """The form that each request of a call takes, and the account of what it lost."""
 
-import re
+import math
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 from gemini_quota._call.exchange import Attempt, Exchange, Reading
+from gemini_quota._call.notes import Notes
+from gemini_quota._call.options import Options
+from gemini_quota._call.rejections import outputs_needed
 from gemini_quota._call.target import Target
+from gemini_quota._classify.rejections import named_setting
+from gemini_quota._report.log import warn_once
 from gemini_quota._shrink import settings
 from gemini_quota._shrink.ranking import REDUCTIONS
 from gemini_quota._shrink.tokens import load_tokenizer
-from gemini_quota._shrink.trim import plan_cut
-from gemini_quota._values.diagnosis import Diagnosis, Kind
+from gemini_quota._shrink.trim import plan_cut, why_left_whole
+from gemini_quota._values.diagnosis import Diagnosis
 from gemini_quota._values.options import Shrink
 from gemini_quota._values.prompt import Cut
 from gemini_quota._values.route import Thinking
@@ -19,9 +24,10 @@ from gemini_quota._values.route import Thinking
 DEFAULT_TIMEOUT = 300.0
 """Seconds of silence. Some requests hang with no error."""
 LONG_TIMEOUT = 900.0
+_AFTER_DEADLINE = 1.0
 
-_NAMES_THINKING = re.compile(r"thinking", re.IGNORECASE)
-_NAMES_CAP = re.compile(r"max.?output.?tokens", re.IGNORECASE)
+_MOST_FAULTS = 2
+_FAULTS = {"empty": "the answer was empty", "malformed": "the answer had a malformed tool call"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,12 +37,15 @@ class Plan:
     """As sent."""
     shrunk: dict[str, Any]
     """What pressure took, before and after. Empty if nothing."""
+    default_timeout: bool
 
 
 class Planner:
-    def __init__(self, exchange: Exchange[Any], shrink: Shrink | None, *, streaming: bool) -> None:
+    def __init__(self, exchange: Exchange[Any], options: Options, *, streaming: bool) -> None:
         self._exchange = exchange
-        self._shrink = shrink if exchange.shrinkable else None
+        self._shrink = options.shrink if exchange.shrinkable else None
+        self._deadline = options.deadline
+        self._faults = 0
         self._cuts: dict[int, Cut | None] = {}
         self._lessons = ExitStack()
         # A stream cannot be asked for again once it has begun, so it is capped only where
@@ -66,68 +75,83 @@ class Planner:
             may_cap = shrink.output and lowers and self._may_cap and not notes.rejects_cap
             if may_cap and (cap := settings.lowered_cap(route, steps, shrink)):
                 shrunk["max_output_tokens"] = _change(route.max_output, cap)
-            if cut := self._cut(target.load.input_tokens, steps, shrink):
+            if cut := self._cut(self._prompt_tokens(target), steps, shrink):
                 shrunk["input_tokens"] = _change(cut.tokens_before, cut.tokens_after)
-        home = exchange.home or first.account.endpoint
+        home = exchange.first_account.endpoint
+        timeout = route.timeout or _default_timeout(target, after_timeout)
+        # The call keeps its own deadline. This only ends a request that it has left behind.
+        longest = (self._deadline or math.inf) + _AFTER_DEADLINE
         attempt = Attempt(
             index=target.index,
-            timeout=route.timeout or _default_timeout(target, after_timeout),
+            timeout=min(timeout, longest),
             thinking=None if thinking == route.thinking else thinking,
             max_output=cap,
             cut=cut,
+            hide_thoughts=bool(target.index and exchange.shows_thoughts and notes.rejects_thoughts),
             resign=settings.turns_to_resign(exchange.turns, route.account.endpoint, home),
         )
-        return Plan(attempt, thinking, shrunk)
+        return Plan(attempt, thinking, shrunk, not route.timeout and timeout <= longest)
 
-    def heard(self, target: Target, silence: float) -> None:
-        target.notes.slow |= silence > DEFAULT_TIMEOUT
-
-    def timed_out(self, plan: Plan, target: Target, lasted: float) -> bool:
-        """On a timeout of ours. The server may end the request a moment before we would."""
-        return target.route.timeout is None and lasted >= 0.95 * plan.attempt.timeout
-
-    def asks_again(self, plan: Plan, reading: Reading) -> bool:
-        """Whether our cap has made this answer useless. If so, the cap is not used again."""
+    def why_ask_again(self, plan: Plan, reading: Reading) -> str | None:
+        """Where the answer is useless, and another may not be."""
         exchange = self._exchange
         # A tool call that the cap cut off leaves no trace in the answer.
         useless = not reading.text or exchange.may_call_tools or exchange.structured
-        if plan.attempt.max_output is None or not (reading.cut_short and useless):
-            return False
-        self._may_cap = False
-        return True
+        if plan.attempt.max_output and reading.cut_short and useless:
+            self._may_cap = False
+            return "the lowered output cap cut the answer short"
+        # After a tool's result, a model may rightly have nothing to add.
+        after_tool = [turn.role for turn in exchange.turns[-1:]] == ["tool"]
+        if not reading.fault or (reading.fault == "empty" and after_tool):
+            return None
+        self._faults += 1
+        return _FAULTS[reading.fault] if self._faults <= _MOST_FAULTS else None
 
-    def withdraws(self, target: Target, plan: Plan, diagnosis: Diagnosis) -> bool:
+    def withdraws(self, target: Target, plan: Plan, cause: Diagnosis) -> bool:
         """Whether the server rejected a setting of ours. If so, it is not sent there again."""
-        if diagnosis.kind is not Kind.BAD_REQUEST:
-            return False
         route, notes, first = target.route, target.notes, self._exchange.routes[0]
-        if plan.attempt.max_output and _NAMES_CAP.search(diagnosis.message):
-            notes.rejects_cap = True
-            self._lessons.callback(setattr, notes, "rejects_cap", False)
-            return True
+        feature = named_setting(cause)
+        if feature == "max_output_tokens" and plan.attempt.max_output:
+            return self._learn(notes, "rejects_cap")
         instead = settings.fitted_thinking(route, first, notes.rejected_thinking | {plan.thinking})
-        if _NAMES_THINKING.search(diagnosis.message) and instead != plan.thinking:
+        if feature == "thinking" and instead != plan.thinking:
             notes.rejected_thinking.add(plan.thinking)
             self._lessons.callback(notes.rejected_thinking.discard, plan.thinking)
             return True
+        shown = target.index and self._exchange.shows_thoughts and not plan.attempt.hide_thoughts
+        if feature in ("include_thoughts", "thinking") and shown:
+            return self._learn(notes, "rejects_thoughts")
         # It is rejected without our settings too, so they were not the cause. Unlearn that.
         self._lessons.close()
         return False
 
+    def _learn(self, notes: Notes, flag: str) -> bool:
+        setattr(notes, flag, True)
+        self._lessons.callback(setattr, notes, flag, False)
+        return True
+
+    def _prompt_tokens(self, target: Target) -> int:
+        """Without the tools, schemas and cached content, which no cut can reach."""
+        beside = self._exchange.overhead_tokens + target.notes.sizes.cached(target.route.cache)
+        return max(0, target.load.input_tokens - beside)
+
     def _cut(self, tokens: int, steps: int, shrink: Shrink) -> Cut | None:
         """Planned once for each step, so that a retry sends what the last attempt sent."""
-        if steps not in self._cuts:
-            turns = self._exchange.turns
-            left = steps - REDUCTIONS.steps_taken(turns)
-            cut = plan_cut(turns, tokens=tokens, steps=left, shrink=shrink) if left > 0 else None
-            self._cuts[steps] = cut
-        return self._cuts[steps]
+        exchange, turns = self._exchange, self._exchange.turns
+        if steps not in self._cuts and (left := steps - REDUCTIONS.steps_taken(turns)) > 0:
+            terms: dict[str, Any] = {"tokens": tokens, "steps": left, "shrink": shrink}
+            terms["has_schema"] = exchange.structured
+            terms["text_output"] = exchange.text_output and not outputs_needed(exchange)
+            self._cuts[steps] = plan_cut(turns, **terms)
+            if sentence := why_left_whole(turns, **terms):
+                warn_once(sentence, sentence)
+        return self._cuts.setdefault(steps, None)
 
 
 def _default_timeout(target: Target, after_timeout: bool) -> float:
     traffic = target.model.traffic
     may_need_longer = target.notes.slow or traffic.timed_out_at > traffic.answered_at
-    queues = target.route.bucket.endswith("@flex")
+    queues = target.route.tier == "flex"
     return LONG_TIMEOUT if after_timeout or may_need_longer or queues else DEFAULT_TIMEOUT
 
 

@@ -1,12 +1,12 @@
 """A guard, as its calls use it: their options, their store, and who hears of them."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from gemini_quota._call.options import Options
 from gemini_quota._pool.pool import Pool, pool_named
@@ -18,20 +18,34 @@ from gemini_quota._values.route import Account
 
 Hook = Callable[[Event], object]
 
-tracked: ContextVar[tuple[list[Event], ...]] = ContextVar("gemini_quota_tracked", default=())
+
+class Tracking(NamedTuple):
+    lists: tuple[list[Event], ...] = ()
+    label: str | None = None
+
+
+tracking = ContextVar("gemini_quota_tracking", default=Tracking())  # noqa: B039 (immutable)
+overridden: ContextVar[Mapping["Policy", Options] | None] = ContextVar(
+    "gemini_quota_options", default=None
+)
 
 _MOST_POOLS = 64
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Policy:
-    options: Options
+    own_options: Options
     store: Store
     pool_name: str | None
     hooks: Sequence[Hook]
     clock: Clock
     _recent_pools: OrderedDict[str, None] = field(default_factory=OrderedDict)
     _failed_hooks: set[int] = field(default_factory=set)
+
+    @property
+    def options(self) -> Options:
+        """As any `guard.options` block that we are in has changed them."""
+        return (overridden.get() or {}).get(self, self.own_options)
 
     def pool(self, name: str) -> Pool:
         return pool_named(self.store, self.clock, name)
@@ -55,10 +69,12 @@ class Policy:
             if len(self._recent_pools) > _MOST_POOLS:
                 self._recent_pools.popitem(last=False)
 
-    def emit(self, type: EventType, **details: Any) -> None:
-        event = Event(type=type, time=datetime.fromtimestamp(self.clock.now(), UTC), **details)
+    def emit(self, type: EventType, tracked: Tracking | None = None, **details: Any) -> Event:
+        lists, label = tracked or tracking.get()
+        time = datetime.fromtimestamp(self.clock.now(), UTC)
+        event = Event(type=type, time=time, label=label, **details)
         log_event(event)
-        for events in tracked.get():
+        for events in lists:
             events.append(event)
         for position, hook in enumerate(self.hooks):
             try:
@@ -67,3 +83,4 @@ class Policy:
                 if position not in self._failed_hooks:
                     self._failed_hooks.add(position)
                     logger.exception("An on_event hook failed. Its later failures are not logged.")
+        return event

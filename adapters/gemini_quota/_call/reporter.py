@@ -1,61 +1,86 @@
-"""What a call tells people: its events, and its `QuotaError`."""
+"""What a call tells people: its events, its report, and its exception."""
 
+import os
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Any
 
-from gemini_quota._call.exchange import Exchange
-from gemini_quota._call.history import Candidate, History
+from gemini_quota._call.bill import Bill, cost_of
+from gemini_quota._call.exchange import Exchange, Reading
+from gemini_quota._call.failure import named, quota_error, why
+from gemini_quota._call.flight import Flight
+from gemini_quota._call.history import History
+from gemini_quota._call.options import Options
 from gemini_quota._call.plan import Plan
-from gemini_quota._call.policy import Policy
+from gemini_quota._call.policy import Policy, tracking
 from gemini_quota._call.target import Target
-from gemini_quota._ledger.midnight import names_reset
-from gemini_quota._ledger.permit import Hold
-from gemini_quota._ledger.remedy import remedy_for
-from gemini_quota._report.advice import advice, cause, duration
+from gemini_quota._classify import classify
+from gemini_quota._ledger.permit import Hold, Permit
+from gemini_quota._ledger.remedy import MINUTE
+from gemini_quota._report.advice import cause, duration
+from gemini_quota._report.log import warn_once
+from gemini_quota._values.cases import BUDGET_DAY, OUT_OF_TIME
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 from gemini_quota._values.error import QuotaError
-from gemini_quota._values.events import EventType
+from gemini_quota._values.events import Event, EventType
 
 _SETTINGS = {
     "input_tokens": "input tokens",
     "thinking": "thinking",
     "max_output_tokens": "the output cap",
 }
+_LONG_WAIT = 5 * MINUTE
+_REFITTED = Diagnosis(Kind.BAD_REQUEST)
 
 
 class Reporter:
-    def __init__(self, policy: Policy, exchange: Exchange[Any], targets: Sequence[Target]) -> None:
-        self._policy, self._exchange, self._targets = policy, exchange, targets
+    def __init__(
+        self, policy: Policy, options: Options, exchange: Exchange[Any], targets: Sequence[Target]
+    ) -> None:
+        self.bill = Bill()
+        self._policy, self._options, self._exchange = policy, options, exchange
+        self._targets = targets
+        # A stream may end, or be collected, in another context than it began in.
+        self._tracking, self._id = tracking.get(), os.urandom(8).hex()
+        self._latest = targets[0]
         self._passed_over: set[int] = set()
         self._waiting_for: tuple[int, Kind] | None = None
         self._shrunk: dict[str, Any] = {}
+        self._ended = False
 
-    def waiting(self, target: Target, hold: Hold) -> None:
-        """Once for each wait, however often the call wakes during it."""
-        if self._waiting_for != (waiting_for := (target.index, hold.cause.kind)):
-            self._waiting_for = waiting_for
-            how_long = duration(hold.wait) if hold.wait else "for its turn"
-            detail = f"{cause(hold.cause)}; waiting {how_long}."
-            self._emit("wait", target, hold.cause, detail, wait=round(hold.wait, 3))
+    def waiting(self, history: History, target: Target, hold: Hold) -> Event | None:
+        """An event once for each wait, however often the call wakes during it."""
+        how_long = duration(hold.wait) if hold.wait else "for its turn"
+        if history.waited >= _LONG_WAIT:
+            progress = (
+                f"{target.route.entry}: {cause(hold.cause)}; {target.pool.queue.length} in line, "
+                f"one for {duration(history.waited)} now, and waiting {how_long}."
+            )
+            warn_once(target.model, progress, again_after=_LONG_WAIT, now=self._now)
+        if self._waiting_for == (waiting_for := (target.index, hold.cause.kind)):
+            return None
+        self._waiting_for = waiting_for
+        detail = f"{cause(hold.cause)}; waiting {how_long}."
+        return self._emit("wait", target, hold.cause, detail, wait=round(hold.wait, 3))
 
-    def passing_over(self, history: History, instead: Target | None) -> None:
-        """With no model `instead`, the framework takes over."""
-        self._waiting_for = None
-        for target in self._targets[: instead.index if instead else None]:
-            if target.index not in self._passed_over:
-                self._passed_over.add(target.index)
-                candidate = history.as_seen(target.index)
-                other = _named(instead, beside=target) if instead else "the next fallback"
-                detail = f"{self._why(candidate)}; using {other} instead."
-                self._emit("fallback", target, candidate.cause, detail)
+    def store_was_slow(self, target: Target, seconds: float) -> None:
+        detail = f"the store took {duration(seconds)} to reply."
+        self._emit("wait", target, None, detail, wait=round(seconds, 3))
 
-    def changes(self, target: Target, plan: Plan) -> None:
-        """How the request differs from what the user asked for."""
+    def sending(
+        self, history: History, target: Target, permit: Permit, plan: Plan, *, extra: bool
+    ) -> None:
+        """Whatever sets this request apart from what the user asked for."""
+        self._latest, self._waiting_for = target, None
+        self._passing_over(history, target)
+        if extra:
+            detail = "a request has been silent for unusually long; sending another beside it."
+            self._emit("wait", target, OUT_OF_TIME, detail)
         if plan.attempt.thinking is not None and "thinking" not in plan.shrunk:
             level = plan.thinking.level or "its default"
             detail = f"it does not accept the thinking setting; using {level}."
-            self._emit("shrink", target, Diagnosis(Kind.BAD_REQUEST), detail)
+            self._emit("shrink", target, _REFITTED, detail)
+        if plan.attempt.hide_thoughts:
+            self._emit("shrink", target, _REFITTED, "it cannot show its thoughts; asking without.")
         if plan.shrunk and plan.shrunk != self._shrunk:
             self._shrunk = plan.shrunk
             changes = ", ".join(
@@ -64,81 +89,114 @@ class Reporter:
                 for setting, change in plan.shrunk.items()
             )
             detail = f"under the spend limit, lowered {changes}."
-            self._emit("shrink", target, Diagnosis(Kind.SPEND_RATE), detail)
+            self._emit("shrink", target, Diagnosis(Kind.SPEND_RATE), detail, shrunk=plan.shrunk)
+        if budget := permit.nearly_spent:
+            period = "day" if budget == BUDGET_DAY else "month"
+            warn_once(
+                (target.pool, budget, permit.day_ends),
+                f"Pool {target.pool.name} has used 80% of your budget for the {period}.",
+            )
 
-    def refused(self, target: Target, diagnosis: Diagnosis, tokens: int) -> None:
-        self._emit("refusal", target, diagnosis, f"{cause(diagnosis)}.", input_tokens=tokens)
+    def refused(self, flight: Flight, diagnosis: Diagnosis) -> None:
+        detail = f"{cause(diagnosis)}."
+        self._emit("refusal", flight.target, diagnosis, detail, input_tokens=flight.tokens)
+
+    def asking_again(self, target: Target, reason: str) -> None:
+        self._emit("refusal", target, None, f"{reason}; asking again.")
 
     def recovered(self, target: Target, ended: Diagnosis) -> None:
         self._emit("recovery", target, ended, "answering again.")
 
-    def answered(
-        self, target: Target, input_tokens: int, output_tokens: int, waited: float
-    ) -> None:
-        usage = {"input_tokens": input_tokens, "output_tokens": output_tokens}
-        self._emit("answer", target, None, "answered.", wait=round(waited, 3), **usage)
+    def report(
+        self, history: History, flight: Flight, reading: Reading, *, settled: bool
+    ) -> dict[str, Any]:
+        """A stream carries its report before its usage is `settled` on the bill."""
+        route = flight.target.route
+        return {
+            "model": route.name,
+            "attempts": history.attempts,
+            "waited": round(history.waited, 3),
+            "shrunk": _shrunk(flight, reading),
+            "pool": flight.target.pool.name,
+            "cost": self.bill.total(0.0 if settled else cost_of(flight, reading)),
+            "tier": reading.tier or route.tier or "standard",
+        }
 
-    def failure(self, history: History) -> QuotaError:
-        return self._error("No Gemini model can take this request now.", history, self._targets)
+    def answered(self, history: History, flight: Flight, reading: Reading) -> None:
+        self._end("answer", history, flight.target, None, "answered.", _shrunk(flight, reading))
+
+    def failed(self, history: History, error: BaseException) -> None:
+        diagnosis = classify(error) if isinstance(error, Exception) else None
+        if diagnosis is None:
+            detail = "the call was cancelled."
+        elif diagnosis.kind is Kind.OTHER:
+            detail = f"the call failed with {type(error).__name__}."
+        else:
+            detail = f"the call failed, because {cause(diagnosis)}."
+        self._end("failure", history, self._latest, diagnosis, detail, self._shrunk or None)
+
+    def nothing_left(self, history: History) -> QuotaError:
+        if history.has_fallback:
+            self._passing_over(history, None)
+        deadline = self._options.deadline
+        when = f"within its deadline of {duration(deadline)}" if deadline else "now"
+        headline = f"No Gemini model can take this request {when}."
+        return quota_error(headline, self._exchange, history, self._targets, self._now)
 
     def broken_stream(self, history: History, target: Target, partial: str) -> QuotaError:
         headline = "The stream broke off. What it had delivered is in .partial."
-        return self._error(headline, history, [target], partial)
+        return quota_error(headline, self._exchange, history, [target], self._now, partial)
 
-    def _error(
-        self, headline: str, history: History, targets: Sequence[Target], partial: str | None = None
-    ) -> QuotaError:
-        lines, tried = [headline], []
-        for target in targets:
-            candidate = history.as_seen(target.index)
-            if known := candidate.cause.kind is not Kind.OTHER:
-                tried.append(candidate)
-            if known or candidate.excuse:
-                fix = candidate.excuse.advice if candidate.excuse else advice(candidate.cause.kind)
-                lines.append(f"{_named(target, beside=targets[0])}: {self._why(candidate)}. {fix}")
-        returning = [(back, candidate) for candidate in tried if (back := self._back_at(candidate))]
-        last = (tried or history.candidates)[-1]
-        retry_at, first_back = min(returning, key=lambda pair: pair[0], default=(None, last))
-        error = self._exchange.error(
-            "\n  ".join(lines),
-            diagnosis=first_back.cause,
-            attempts=history.attempts,
-            retry_at=retry_at,
-            partial=partial,
+    @property
+    def _now(self) -> float:
+        return self._policy.clock.now()
+
+    def _passing_over(self, history: History, instead: Target | None) -> None:
+        """With no model `instead`, the framework takes over."""
+        for target in self._targets[: instead.index if instead else None]:
+            if target.index not in self._passed_over:
+                self._passed_over.add(target.index)
+                candidate = history.as_seen(target.index)
+                other = named(instead, beside=target) if instead else "the next fallback"
+                detail = f"{why(candidate, self._now)}; using {other} instead."
+                self._emit("fallback", target, candidate.cause, detail)
+
+    def _end(
+        self,
+        type: EventType,
+        history: History,
+        target: Target,
+        diagnosis: Diagnosis | None,
+        detail: str,
+        shrunk: dict[str, Any] | None,
+    ) -> None:
+        if self._ended:
+            return
+        self._ended, bill = True, self.bill
+        self._emit(
+            type,
+            target,
+            diagnosis,
+            detail,
+            wait=round(history.waited, 3),
+            shrunk=shrunk,
+            cost=bill.total(),
+            input_tokens=bill.input_tokens or target.load.input_tokens,
+            output_tokens=bill.output_tokens,
+            cached_tokens=bill.cached_tokens,
         )
-        errors = (candidate.error for candidate in (first_back, *reversed(tried)))
-        error.__cause__ = next(filter(None, errors), None)
-        return error
-
-    def _back_at(self, candidate: Candidate) -> datetime | None:
-        """When the model should be back. Some closures only name the time of the next probe."""
-        if (hold := candidate.hold) and remedy_for(hold.cause).ends != "unknown":
-            return datetime.fromtimestamp(self._policy.clock.now() + hold.wait, UTC)
-        return None
-
-    def _why(self, candidate: Candidate) -> str:
-        why, hold = (
-            candidate.excuse.cause if candidate.excuse else cause(candidate.cause),
-            candidate.hold,
-        )
-        if not (hold and hold.wait and (back := self._back_at(candidate))):
-            return why
-        if remedy_for(hold.cause).ends == "at reset":
-            guess = "" if names_reset(hold.cause.retry_after) else " at the earliest"
-            return f"{why} until {back:%H:%M} UTC, in {duration(hold.wait)}{guess}"
-        return f"{why}, next try in {duration(hold.wait)}"
 
     def _emit(
-        self, type: EventType, target: Target, why: Diagnosis | None, detail: str, **figures: Any
-    ) -> None:
+        self, type: EventType, target: Target, reason: Diagnosis | None, detail: str, **figures: Any
+    ) -> Event:
         details = target.load._asdict() | figures
-        if why:
-            details |= {"kind": why.kind, "status": why.status, "code": why.code}
-            details |= {"quota_id": why.quota_id, "limit": why.limit}
-        pool, model = target.pool.name, target.route.bucket
-        self._policy.emit(type, pool=pool, model=model, detail=detail, **details)
+        if reason:
+            details |= {"kind": reason.kind, "status": reason.status, "code": reason.code}
+            details |= {"quota_id": reason.quota_id, "limit": reason.limit}
+        details |= {"pool": target.pool.name, "model": target.route.entry, "call": self._id}
+        return self._policy.emit(type, self._tracking, detail=detail, **details)
 
 
-def _named(target: Target, *, beside: Target) -> str:
-    name = target.route.bucket
-    return name if target.pool is beside.pool else f"{name} of pool {target.pool.name}"
+def _shrunk(flight: Flight, reading: Reading) -> dict[str, Any] | None:
+    truncated = reading.cut_short and flight.plan.attempt.max_output is not None
+    return flight.plan.shrunk | ({"truncated": True} if truncated else {}) or None

@@ -1,13 +1,15 @@
 """Streams. Until the first content they are retried like any call; after it, never."""
 
 import asyncio
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator
-from dataclasses import replace
-from typing import ClassVar, Generic
+from contextlib import suppress
+from dataclasses import fields, replace
+from typing import Any, ClassVar, Generic
 
 from gemini_quota._call.call import Call
-from gemini_quota._call.drive import Sent, adrive, closing, drive
+from gemini_quota._call.drive import Sent, adrive, drive, opened
 from gemini_quota._call.exchange import Attempt, Exchange, Reading, T
 from gemini_quota._call.policy import Policy
 
@@ -25,6 +27,15 @@ class Streaming(Exchange[T], ABC):
     @abstractmethod
     def unfinished(self, last: T | None) -> list[T]:
         """For a stream with no finish reason: raise, or give a last chunk to carry the report."""
+
+
+def _combined(old: Reading, new: Reading, *, usage_adds_up: bool) -> Reading:
+    values: dict[str, Any] = {}
+    for field in fields(Reading):
+        both = getattr(old, field.name), getattr(new, field.name)
+        counts = field.name.endswith("_tokens")
+        values[field.name] = (sum if usage_adds_up else max)(both) if counts else both[0] or both[1]
+    return Reading(**values)
 
 
 class _Progress(Generic[T]):
@@ -47,6 +58,14 @@ class _Progress(Generic[T]):
     def begun(self) -> bool:
         return self.ended or self.reading.has_content
 
+    @property
+    def beginning(self) -> Reading:
+        """A stream is empty if it has ended with no content, whatever a single chunk says."""
+        fault = self.reading.fault
+        return replace(
+            self.reading, fault=None if fault == "empty" and self.reading.has_content else fault
+        )
+
     def take(self, chunk: T | None) -> None:
         """`None` is the end."""
         if chunk is None:
@@ -55,15 +74,7 @@ class _Progress(Generic[T]):
         old, new = self.reading, self._exchange.read(chunk)
         self._texts.append(new.text)
         self._last = chunk
-        combine = sum if self._exchange.usage_adds_up else max
-        self.reading = Reading(
-            text=old.text or new.text,
-            has_content=old.has_content or new.has_content,
-            finished=old.finished or new.finished,
-            cut_short=old.cut_short or new.cut_short,
-            input_tokens=combine((old.input_tokens, new.input_tokens)),
-            output_tokens=combine((old.output_tokens, new.output_tokens)),
-        )
+        self.reading = _combined(old, new, usage_adds_up=self._exchange.usage_adds_up)
         self._unsent.append((chunk, new.finished and not old.finished))
 
     def flush(self, call: Call[T]) -> list[T]:
@@ -82,21 +93,21 @@ def stream(policy: Policy, exchange: Streaming[T]) -> Generator[T, None, None]:
         chunks, progress = exchange.open(attempt), _Progress(exchange)
         while not progress.begun:
             progress.take(next(chunks, None))
-        return (chunks, progress), progress.reading
+        return (chunks, progress), progress.beginning
 
-    call = Call(policy, exchange, streaming=True)
-    with closing(call):
+    with opened(Call(policy, exchange, streaming=True), in_task=False) as call:
         (chunks, progress), _ = drive(call, call.begin(), begin)
         failure = None
         try:
             yield from progress.flush(call)
             while not progress.ended:
-                progress.take(next(chunks, None))
+                progress.take(drive(call, call.next_chunk(), lambda _: next(chunks, None)))
                 yield from progress.flush(call)
         except Exception as error:
             failure = error
         finally:
-            chunks.close()
+            with suppress(ValueError):  # A thread that we have given up is still reading it.
+                chunks.close()
             drive(call, call.end_stream(progress.reading, progress.text, failure), begin)
 
 
@@ -105,10 +116,9 @@ async def astream(policy: Policy, exchange: Streaming[T]) -> AsyncGenerator[T, N
         chunks, progress = exchange.aopen(attempt), _Progress(exchange)
         while not progress.begun:
             progress.take(await _next(chunks, attempt))
-        return (chunks, progress), progress.reading
+        return (chunks, progress), progress.beginning
 
-    call = Call(policy, exchange, streaming=True)
-    with closing(call, on_loop=True):
+    with opened(Call(policy, exchange, streaming=True), in_task=True) as call:
         (chunks, progress), _ = await adrive(call, call.begin(), begin)
         failure = None
         try:
@@ -117,11 +127,14 @@ async def astream(policy: Policy, exchange: Streaming[T]) -> AsyncGenerator[T, N
                     yield ready
                 if progress.ended:
                     break
-                progress.take(await _next(chunks, call.flight.plan.attempt))
+                progress.take(
+                    await adrive(call, call.next_chunk(), functools.partial(_next, chunks))
+                )
         except Exception as error:
             failure = error
         finally:
-            await chunks.aclose()
+            with suppress(RuntimeError):  # A task that we have cancelled is still reading it.
+                await chunks.aclose()
             await adrive(call, call.end_stream(progress.reading, progress.text, failure), begin)
 
 

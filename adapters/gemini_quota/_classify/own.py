@@ -8,14 +8,13 @@ from dataclasses import dataclass, replace
 
 from gemini_quota._classify.delay import SPELLED, seconds_in
 from gemini_quota._classify.violations import Violation
-from gemini_quota._report.advice import cause
+from gemini_quota._report.advice import CASES, TOO_LARGE, cause
 from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Kind
 
 _LONGEST_NAME = 200
 _NAME = r"(?P<indent>  )?(?<![\w./@-])(?P<model>[\w./@-]++)(?: of pool .+)?\Z"
 _FIGURE = r"(?: \((?P<limit>\d[\d,]{0,18})(?P<unit>[a-z ]{0,40})\))?"
 _BACK = rf"[^.;]{{0,40}}? in (?P<wait>{SPELLED})(?P<guess>at the earliest)?"
-_TOO_LARGE = "the request alone is larger than its minute limit"
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,8 +84,11 @@ def _name_before(text: str, end: int) -> re.Match[str] | None:
 def _causes() -> list[tuple[str, Diagnosis]]:
     """A pattern for each clause that `cause` can write, and what it stands for."""
     meanings = [Diagnosis(kind) for kind in Kind if kind is not Kind.OTHER]
-    meanings.append(Diagnosis(Kind.RATE_LIMIT, "requests", quota_id=IDENTICAL_PAYLOAD))
-    causes = [(_TOO_LARGE, Diagnosis(Kind.RATE_LIMIT, "input_tokens"))]
+    meanings += [
+        replace(case, dimension="requests") if case.quota_id == IDENTICAL_PAYLOAD else case
+        for case in CASES
+    ]
+    causes = [(TOO_LARGE.cause, Diagnosis(Kind.RATE_LIMIT, "input_tokens"))]
     for meaning in meanings:
         around_figure = re.split(r" \(1\b[^)]*\)", cause(replace(meaning, limit=1)))
         causes.append((_FIGURE.join(map(re.escape, around_figure)), meaning))

@@ -77,6 +77,12 @@ def batch_limit(diagnosis: Diagnosis, error: BaseException | None = None) -> Bat
     return BatchLimit("bytes", None) if diagnosis.status == 413 else None
 
 
+def named_setting(diagnosis: Diagnosis) -> Feature | None:
+    """The setting that a 400 mentions, whatever it says of it."""
+    message = _words(diagnosis) if diagnosis.kind is Kind.BAD_REQUEST else ""
+    return next((name for name, pattern in _DROPPABLE if re.search(pattern, message)), None)
+
+
 def unsupported_feature(diagnosis: Diagnosis) -> Feature | None:
     """What this model refuses and another may accept: a setting that can be dropped, or "other".
 
@@ -85,7 +91,7 @@ def unsupported_feature(diagnosis: Diagnosis) -> Feature | None:
     message = _words(diagnosis)
     if diagnosis.kind is not Kind.BAD_REQUEST or re.search(_WRONG_FOR_ANY_MODEL, message):
         return None
-    setting = next((name for name, pattern in _DROPPABLE if re.search(pattern, message)), None)
+    setting = named_setting(diagnosis)
     if re.search(_UNSUPPORTED, message):
         return setting or "other"
     return setting if re.search(_OUT_OF_RANGE, message) else None

@@ -54,7 +54,7 @@ def _as_data(diagnosis: Diagnosis, now: float) -> dict[str, object]:
         "cause": cause(diagnosis),
         "waiting_helps": waiting(diagnosis.kind),
         "resets_at": reset.isoformat(timespec="seconds") if daily else None,
-        "advice": advice(diagnosis.kind),
+        "advice": advice(diagnosis),
     }
 
 
@@ -67,7 +67,7 @@ def _as_text(diagnosis: Diagnosis, now: float) -> str:
         ("Server's delay", None if delay is None else duration(delay)),
         ("Waiting helps?", waiting(kind)),
         ("Resets", _resets(delay, now) if kind is Kind.DAILY_QUOTA else None),
-        ("What to do", advice(kind)),
+        ("What to do", advice(diagnosis)),
     ]
     return f"{heading(f'{kind}: {cause(diagnosis)}')}\n\n{labelled(rows)}"
 

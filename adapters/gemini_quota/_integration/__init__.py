@@ -21,11 +21,21 @@ from gemini_quota._integration.arguments import (
     chosen_models,
     model_list,
 )
-from gemini_quota._integration.calls import adopt, aembed, arun, astream, embed, run, stream
+from gemini_quota._integration.calls import (
+    adopt,
+    aembed,
+    arun,
+    aservable,
+    astream,
+    embed,
+    run,
+    servable,
+    stream,
+)
 from gemini_quota._integration.description import describe
 from gemini_quota._integration.retrieval import documents_to_keep
 from gemini_quota._runtime.extras import needs_extra
-from gemini_quota._runtime.threads import outside_loop
+from gemini_quota._runtime.interrupt import interruptible
 from gemini_quota._sdk.client import account_of
 from gemini_quota._sdk.config import CallType, one_request, route_of, with_output, with_tier
 from gemini_quota._sdk.demands import Config

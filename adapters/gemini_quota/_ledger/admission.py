@@ -1,65 +1,87 @@
 """Whether a request may be sent now."""
 
-import sys
 from dataclasses import replace
-from typing import NamedTuple
 
-from gemini_quota._ledger import claims
-from gemini_quota._ledger.closure import hold_by, probe_has_passed
-from gemini_quota._ledger.pace import BLUR, never_fits
-from gemini_quota._ledger.permit import Admission, Ask, Hold, Permit, TooLarge, Urgency
-from gemini_quota._ledger.remedy import MINUTE, Action, remedy_for
+from gemini_quota._ledger import background, claims, minute, money
+from gemini_quota._ledger.closure import hold_by, probe_has_passed, reopen
+from gemini_quota._ledger.counts import ModelCounts
+from gemini_quota._ledger.permit import Admission, Ask, Hold, Permit, Urgency
+from gemini_quota._ledger.remedy import HOUR, MINUTE, Action, remedy_for
 from gemini_quota._ledger.state import TRANSIT, Closure, ModelState, PoolState
-from gemini_quota._ledger.window import Measure, add, after, room, total, wait_for_room
+from gemini_quota._ledger.window import add, room
+from gemini_quota._values.cases import DECLARED_DAY
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 
-class _Room(NamedTuple):
-    """The minute limits let a request through."""
-
-    entry: ModelState
-    beyond: dict[Measure, int]
-
-
-def admit(state: PoolState, ask: Ask, now: float) -> tuple[PoolState, Admission]:
-    state = state.reopened(ask.model, now, lambda closure: probe_has_passed(closure, ask, now))
-    entry = state.current(ask.model, now)
-    if verdict := too_large(entry, ask):
+def admit(
+    state: PoolState, ask: Ask, now: float, *, valid_for: float = 0.0
+) -> tuple[PoolState, Admission]:
+    """Every rule gives a hold, or what changes if the request goes. It goes if none holds it."""
+    ask = replace(ask, model=state.counts.shared_name(ask.model))
+    state = reopen(state, ask.scopes, now, lambda closure: probe_has_passed(closure, ask, now))
+    entry, counts = state.current(ask.model, now), state.counts.of(ask.model, now)
+    if verdict := minute.too_large(entry, ask):
         return state, verdict
+    dollars = state.counts.money_at(now)
+    if not ask.background and now - dollars.normal_at > MINUTE:
+        dollars = replace(dollars, normal_at=now)
+        state = replace(state, counts=replace(state.counts, money=dollars))
 
-    closures = [
-        each for each in (state.closure, entry.closure) if each and _binds(each, entry, ask)
+    closures = {
+        scope: closure
+        for scope, closure in state.closures(ask.scopes, now).items()
+        if _binds(closure, entry, ask)
+    }
+    named = ask.model in closures and remedy_for(closures[ask.model].cause).teaches_pace
+    by_minute = minute.paced(entry, ask, now, named=named)
+    by_share = background.paced(entry, counts, ask, now) if ask.background else counts
+    by_dollars = money.paced(dollars, ask, now)
+    replies = [
+        *(hold_by(closure, ask, now) for closure in closures.values()),
+        *(by_minute, by_share, by_dollars),
+        *(_day_used_up(counts, ask, now), money.used_up(dollars, ask, now)),
     ]
-    holds = [hold for closure in closures if (hold := hold_by(closure, ask, now))]
-    paced = _paced(entry, ask, now, probe=entry.closure in closures)
-    if holds or isinstance(paced, Hold):
-        longest = max(holds, key=lambda hold: hold.wait) if holds else paced
-        assert isinstance(longest, Hold)
-        if not remedy_for(longest.cause).teaches_pace:
-            return state, longest
-        entry = claims.with_claims(entry, ask, now, waiting=True)
-        return state.with_model(ask.model, entry), _with_outlook(longest, entry, ask, now)
+    if holds := [reply for reply in replies if isinstance(reply, Hold)]:
+        hold = max(holds, key=lambda hold: (hold.skip, hold.wait))
+        if not remedy_for(hold.cause).teaches_pace:
+            return state, hold
+        state = state.with_model(ask.model, claims.with_claims(entry, ask, now, waiting=True))
+        return state, minute.with_outlook(hold, entry, ask, now)
+    assert not isinstance(by_minute, Hold)
+    assert not isinstance(by_share, Hold)
+    assert not isinstance(by_dollars, Hold)
 
-    probing = closures[-1] if closures else None
-    permit = Permit(ask.model, ask.load, now, state.pressure(now), probing, paced.beyond)
-    entry = claims.with_claims(paced.entry, ask, now, waiting=False)
+    dollars, beyond_dollars = by_dollars
+    permit = Permit(
+        ask,
+        sent=now,
+        booked=now + valid_for + TRANSIT,
+        day_ends=counts.day_ends,
+        pressure=state.pressure(now),
+        probing=[None, *closures.values()][-1],
+        beyond=by_minute.beyond,
+        beyond_dollars=beyond_dollars,
+    )
+    dollars = money.reserve(dollars, permit)
+    counts = replace(by_share, requests=counts.requests + ask.load.requests)
+    entry = claims.with_claims(by_minute.entry, ask, now, waiting=False)
+    entry = background.remembering(entry, now) if ask.background else entry
     entry = replace(entry, reserved=add(entry.reserved, permit.booked, ask.load))
-    if entry.closure in closures:
-        entry = replace(entry, closure=replace(closures[-1], probed_at=now))
-    if state.closure in closures:
-        state = replace(state, closure=replace(closures[0], probed_at=now))
-    return state.with_model(ask.model, entry), permit
+    state = replace(state, counts=state.counts.with_model(ask.model, counts, dollars))
+    state = state.with_model(ask.model, entry)
+    for scope, closure in closures.items():
+        state = state.with_closure(scope, replace(closure, probed_at=now), now)
+    if nearly_spent := money.nearly_used_up(dollars, ask):
+        permit = replace(permit, nearly_spent=nearly_spent)
+    return state, permit
 
 
-def too_large(entry: ModelState, ask: Ask) -> TooLarge | None:
-    # A margin divides a batch, but does not turn away a prompt that the server would take.
-    margin = 1.0 if ask.load.requests > 1 else ask.margin
-    declared = [(measure, limit / margin) for measure, limit in ask.declared.items()]
-    learned = [(measure, pace.ceiling) for measure, pace in entry.paces.items()]
-    for measure, ceiling in declared + learned:
-        if never_fits(ask.load, measure, ceiling):
-            return TooLarge(_minute_limit(measure, round(ceiling)))
-    return None
+def _day_used_up(counts: ModelCounts, ask: Ask, now: float) -> Hold | None:
+    # A batch of texts that is larger than the whole day still goes on an unused one.
+    if ask.daily is None or counts.requests + min(ask.load.requests, ask.daily) <= ask.daily:
+        return None
+    cause = Diagnosis(Kind.DAILY_QUOTA, "requests", limit=ask.daily, quota_id=DECLARED_DAY)
+    return Hold(cause, counts.day_ends - now, min(counts.day_ends - now, HOUR), skip=True)
 
 
 def _binds(closure: Closure, entry: ModelState, ask: Ask) -> bool:
@@ -72,67 +94,3 @@ def _binds(closure: Closure, entry: ModelState, ask: Ask) -> bool:
         fits = ask.load.input_tokens <= room(entry.window, "input_tokens", pace.limit)
         return ask.was_refused or pace.unsure or not fits
     return True
-
-
-def _paced(entry: ModelState, ask: Ask, now: float, *, probe: bool) -> Hold | _Room:
-    if not (entry.paces or ask.declared):
-        return _Room(entry, {})
-    minute, limits = entry.window, dict(ask.declared)
-    named = probe and entry.closure is not None and remedy_for(entry.closure.cause).teaches_pace
-    beyond: dict[Measure, int] = {}
-    holds = [
-        Hold(_minute_limit(measure, limit), wait, wait)
-        for measure, limit in ask.declared.items()
-        if (wait := wait_for_room(minute, ask.load, {measure: limit}, now)) > 0
-    ]
-    for measure, pace in entry.paces.items():
-        if not pace.limit:
-            continue
-        window, cause = pace.counted(minute, now), _minute_limit(measure, pace.limit)
-        size, used = ask.load.of(measure), total(window, measure)
-        wait = wait_for_room(window, ask.load, {measure: pace.limit}, now)
-        if used + size <= pace.limit:
-            forgotten = total(minute, measure) - used
-            limits[measure] = min(pace.limit + forgotten, limits.get(measure, sys.maxsize))
-        elif named:
-            # The server has named this moment, which outranks our own count. If the probe passes
-            # long before that count would allow it, the server has begun a new window.
-            if wait > BLUR and not pace.crowded and pace.window_start < pace.refused_at:
-                start = max(pace.window_start + MINUTE, pace.refused_at + TRANSIT)
-                renewed = replace(pace, window_start=start)
-                entry = replace(entry, paces={**entry.paces, measure: renewed})
-        elif not used or (pace.unsure and ask.urgency is Urgency.INSISTENT):
-            beyond[measure] = used
-        elif pace.may_test(window, measure, size, now):
-            beyond[measure] = used
-            # A test that overtook an earlier call would get that call refused in its stead.
-            # Steady traffic always has a few on their way, but it soon has room for them too.
-            in_transit = total(after(entry.reserved, now), measure)
-            if in_transit > (pace.negligible if wait <= BLUR else 0) and not pace.tests_passed:
-                holds.append(Hold(cause, 0.0, TRANSIT))
-        else:
-            wait = min(wait, pace.longest_wait(now))
-            holds.append(Hold(cause, wait, wait))
-    if limits and not holds and claims.would_delay_earlier(entry, ask, limits, now):
-        holds.append(Hold(_minute_limit(max(limits), None), 0.0, TRANSIT))
-    return max(holds, key=lambda hold: hold.wait) if holds else _Room(entry, beyond)
-
-
-def _with_outlook(hold: Hold, entry: ModelState, ask: Ask, now: float) -> Hold:
-    """With what the calls behind this one need for judging their own wait."""
-    learned = {
-        measure: pace
-        for measure, pace in entry.paces.items()
-        if 0 < pace.limit < ask.declared.get(measure, pace.limit + 1)
-    }
-    return replace(
-        hold,
-        recheck=min(hold.recheck, claims.LIFE / 2),
-        limits={**ask.declared, **{measure: pace.limit for measure, pace in learned.items()}},
-        settled=not any(pace.unsure or pace.test_due(now) for pace in learned.values()),
-        contested=any(pace.unsure for pace in learned.values()),
-    )
-
-
-def _minute_limit(measure: Measure, limit: int | None) -> Diagnosis:
-    return Diagnosis(Kind.RATE_LIMIT, dimension=measure, limit=limit)

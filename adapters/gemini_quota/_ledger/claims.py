@@ -10,6 +10,8 @@ from gemini_quota._ledger.window import Load, Measure, Window, after, room, wait
 
 LIFE = 8.0
 """A claim lapses unless its queue asks again within this long."""
+BACKGROUND_MARK = "~"
+"""In the name of a line of background work, for which nobody else leaves room."""
 _MOST_CLAIMS = 64
 
 
@@ -56,11 +58,18 @@ def _earlier(entry: ModelState, ask: Ask) -> list[tuple[int, Load]]:
     earlier = []
     for line, claim in sorted(entry.claims.items(), key=lambda item: item[1].first_arrival):
         rival = line.removeprefix("+") != ask.line and _declared(line) == _declared(ask.line)
-        if rival and claim.first_arrival < ask.arrived:
+        yields = BACKGROUND_MARK in line
+        if ask.background and not yields:
+            earlier.append((claim.load.requests, _average(claim)))
+        elif rival and yields == ask.background and claim.first_arrival < ask.arrived:
             span = max(claim.last_arrival, ask.arrived) - claim.first_arrival
             count = claim.load.times((ask.arrived - claim.first_arrival) / span).requests
-            earlier.append((count, Load(1, claim.load.input_tokens // claim.load.requests)))
+            earlier.append((count, _average(claim)))
     return earlier
+
+
+def _average(claim: Claim) -> Load:
+    return Load(1, claim.load.input_tokens // claim.load.requests)
 
 
 def _declared(line: str) -> str:

@@ -1,10 +1,12 @@
 """The life of a closure: a refusal makes it, a probe tests it, and one that passes ends it."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from gemini_quota._ledger.permit import Ask, Hold, Permit, Urgency
 from gemini_quota._ledger.remedy import HOUR, Action, Strike, remedy_for
-from gemini_quota._ledger.state import Closure
+from gemini_quota._ledger.state import TRANSIT, Closure, PoolState, Scope
+from gemini_quota._ledger.window import after
 from gemini_quota._values.diagnosis import Diagnosis
 
 _SOONEST_PROBE = 15.0
@@ -21,7 +23,8 @@ def close(
     strikes = 1
     if (earlier := old or permit.probing) and earlier.cause.kind is cause.kind:
         strikes = earlier.strikes + (not in_flight_then)
-    ends = now + remedy_for(cause).closed_for(Strike(strikes, cause.retry_after, jitter, now))
+    strike = Strike(strikes, cause.retry_after, jitter, now - permit.sent, now)
+    ends = now + remedy_for(cause).closed_for(strike)
     if old and in_flight_then and old.ends >= ends:
         return old
     return Closure(cause, now, min(ends, now + HOUR), ends, strikes)
@@ -50,12 +53,31 @@ def is_ended_by_answer(closure: Closure, permit: Permit) -> bool:
     return permit.sent > closure.at and (outage or permit.sent >= closure.probe_due)
 
 
-def unprobed(closure: Closure | None, permit: Permit) -> Closure | None:
+def reopen(
+    state: PoolState, scopes: Iterable[Scope], now: float, is_over: Callable[[Closure], bool]
+) -> PoolState:
+    for scope, closure in state.closures(scopes, now).items():
+        if is_over(closure):
+            state = state.with_closure(scope, None, now)
+            if scope and (entry := state.models[scope]).paces:
+                # The server has forgotten what came before the window that let a request through.
+                start = max(pace.window_start for pace in entry.paces.values())
+                passed, reserved = (
+                    after(entry.passed, start),
+                    after(entry.reserved, start + TRANSIT),
+                )
+                state = state.with_model(scope, replace(entry, passed=passed, reserved=reserved))
+    return state
+
+
+def unprobed(state: PoolState, permit: Permit, now: float) -> PoolState:
     """Its probe has proved nothing, so another may go."""
-    if closure and closure.probed_at == permit.sent and permit.probing:
-        return replace(closure, probed_at=None)
-    return closure
+    for scope, closure in state.closures(permit.ask.scopes if permit.probing else (), now).items():
+        if closure.probed_at == permit.sent:
+            state = state.with_closure(scope, replace(closure, probed_at=None), now)
+    return state
 
 
 def _verdict_time(closure: Closure, ask: Ask) -> float:
-    return max(remedy_for(closure.cause).refused_within, 1.25 * ask.refusal_time)
+    seen = ask.refusal_times.get(closure.cause.kind, 0.0)
+    return max(remedy_for(closure.cause).refused_within, 1.25 * seen)

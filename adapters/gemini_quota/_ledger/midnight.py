@@ -18,6 +18,11 @@ def next_midnight(now: float, zone: tzinfo) -> float:
     return datetime.combine(tomorrow, time(), zone).timestamp()
 
 
+def next_month(now: float, zone: tzinfo) -> float:
+    first = (datetime.fromtimestamp(now, zone).date().replace(day=28) + timedelta(4)).replace(day=1)
+    return datetime.combine(first, time(), zone).timestamp()
+
+
 def names_reset(delay: float | None) -> TypeGuard[float]:
     return delay is not None and delay > _TRUSTED_DELAY
 

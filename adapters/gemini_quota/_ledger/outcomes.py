@@ -3,23 +3,33 @@
 import math
 import re
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
-from gemini_quota._ledger.closure import close, is_ended_by_answer, unprobed
+from gemini_quota._ledger import money
+from gemini_quota._ledger.background import with_normal
+from gemini_quota._ledger.closure import close, is_ended_by_answer, reopen, unprobed
 from gemini_quota._ledger.pace import confirm, learn, never_fits, recount
 from gemini_quota._ledger.permit import Permit
 from gemini_quota._ledger.remedy import MINUTE, Action, remedy_for
-from gemini_quota._ledger.state import SPEND_WINDOW, Closure, ModelState, PoolState
-from gemini_quota._ledger.window import NO_LOAD, Load, Measure, add, after, total
+from gemini_quota._ledger.state import Closure, ModelState, PoolState, Scope
+from gemini_quota._ledger.window import NO_LOAD, Load, Measure, add, total
 from gemini_quota._values.diagnosis import Diagnosis
 
 _FREE_TIER = re.compile(r"free.?tier", re.IGNORECASE)
-_OUTPUT_PRICE = 6
-"""An output token, in input tokens."""
-_LOWEST_SPEND_LIMIT = 2_000_000
-"""In input tokens: about $10."""
 _USUAL_TRANSIT = 0.2
 """Of a request that was answered. Every minute of a paced queue is longer by this much."""
 _STRIKES_IN_A_MINUTE = 5
+_NEARLY_FULL = 0.9
+
+
+class Charged(IntEnum):
+    """What a request that brought no answer is taken to have used."""
+
+    NOTHING = 0
+    QUOTA = 1
+    """It failed, and Gemini counts that against the day, and perhaps the minute."""
+    ESTIMATE = 2
+    """It may have been served."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +37,9 @@ class Answer:
     permit: Permit
     at: float
     input_tokens: int
-    """As the server reported them."""
-    output_tokens: int = 0
+    dollars: float = 0.0
+    names: tuple[str, str] | None = None
+    """The name that was asked for, and the model that the reply says is behind it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,12 +47,15 @@ class Refusal:
     permit: Permit
     diagnosis: Diagnosis
     jitter: float = 0.0
+    charged: Charged = Charged.NOTHING
+    about: str | None = None
+    """The name or the variant that it concerns, where that is not the whole model."""
     down: bool = False
     """This process's recent requests show that the model serves nobody."""
     lasted: float = 0.0
-    """How long every model that the call could try has been failing in this way."""
-    everywhere: bool = False
-    """The call has no other model of this pool that might be answering."""
+    """How long the call has been getting this kind of error from this model."""
+    may_be_spending: bool = False
+    """The endpoint has a spend limit, and a second model is refused too, if there is one."""
     most_pressure: int = 0
 
 
@@ -55,12 +69,10 @@ class Ruling:
 
 
 def answered(state: PoolState, answer: Answer, now: float) -> PoolState:
-    permit = answer.permit
-    load = Load(permit.load.requests, answer.input_tokens)
-    cost = answer.input_tokens + _OUTPUT_PRICE * answer.output_tokens
-    spent = add(after(state.spent, now - SPEND_WINDOW), answer.at, Load(1, cost), MINUTE)
-    state = state.reopened(permit.model, now, lambda closure: is_ended_by_answer(closure, permit))
-    entry = _settled(state.current(permit.model, now), permit, load)
+    permit, ask = answer.permit, answer.permit.ask
+    load = Load(ask.load.requests, answer.input_tokens)
+    state = reopen(state, ask.scopes, now, lambda closure: is_ended_by_answer(closure, permit))
+    entry = _unreserved(state.current(ask.model, now), permit, load)
     entry = replace(
         entry,
         streak=None,
@@ -70,47 +82,66 @@ def answered(state: PoolState, answer: Answer, now: float) -> PoolState:
             for measure, pace in entry.paces.items()
         },
     )
-    return replace(state, spent=spent).with_model(permit.model, entry)
+    own = state.counts.of(ask.model, now)
+    normal = own.normal if ask.background else with_normal(own.normal, load, answer.at)
+    own = replace(own, dollars=own.dollars + answer.dollars, normal=normal)
+    dollars = money.settle(state.counts.money_at(now), permit, answer.dollars, answer.at)
+    if permit.beyond_dollars is not None:
+        dollars = money.after_test(dollars, permit.beyond_dollars, answer.dollars)
+    counts = state.counts.with_model(ask.model, own, dollars)
+    if answer.names and answer.names not in counts.versions.items():
+        counts = replace(counts, versions={**counts.versions, **dict([answer.names])})
+    return replace(state, counts=counts).with_model(ask.model, entry)
 
 
-def abandoned(state: PoolState, permit: Permit, now: float, *, counted: bool) -> PoolState:
-    """Its request says nothing about quota. If the server may have `counted` it, it stays so."""
-    entry = state.current(permit.model, now)
-    entry = replace(entry, closure=unprobed(entry.closure, permit))
-    state = replace(state, closure=unprobed(state.closure, permit))
-    return state.with_model(permit.model, entry if counted else _settled(entry, permit, NO_LOAD))
+def abandoned(state: PoolState, permit: Permit, now: float, charged: Charged) -> PoolState:
+    """Its request says nothing about quota."""
+    ask, state = permit.ask, unprobed(state, permit, now)
+    entry, own = state.current(ask.model, now), state.counts.of(ask.model, now)
+    # Against a learned limit, tests and refusals find out whether failures count.
+    if charged < (Charged.QUOTA if ask.declared else Charged.ESTIMATE):
+        entry = _unreserved(entry, permit, NO_LOAD)
+    if not charged and permit.day_ends == own.day_ends:
+        own = replace(own, requests=max(0, own.requests - ask.load.requests))
+    cost = ask.cost if charged is Charged.ESTIMATE else 0.0
+    dollars = money.settle(state.counts.money_at(now), permit, cost, now)
+    counts = state.counts.with_model(ask.model, replace(own, dollars=own.dollars + cost), dollars)
+    return replace(state, counts=counts).with_model(ask.model, entry)
 
 
 def refused(state: PoolState, refusal: Refusal, now: float) -> tuple[PoolState, Ruling]:
-    permit = refusal.permit
+    permit, model = refusal.permit, refusal.permit.ask.model
     # The server's words may quote a prompt or a key, so they are never stored.
     cause = replace(refusal.diagnosis, message="", evidence="")
-    state = abandoned(state, permit, now, counted=False)
-    if cause.quota_id and remedy_for(cause).scope != "call":
+    state = abandoned(state, permit, now, refusal.charged)
+    if remedy_for(cause).scope in ("call", "process"):
+        return state, Ruling(cause)
+    if cause.quota_id:
         state = replace(state, free_tier=bool(_FREE_TIER.search(cause.quota_id)))
-    entry = state.current(permit.model, now)
-
-    if (hidden := remedy_for(cause).may_hide) and _is_spend_limit(state, entry, refusal, now):
+    if (hidden := remedy_for(cause).may_hide) and _is_spend_limit(state, refusal, now):
         cause = replace(cause, kind=hidden)
+
     remedy = remedy_for(cause)
-    if remedy.teaches_pace:
-        entry, fits = _with_pace(entry, permit, cause, now)
+    if remedy.teaches_pace and not refusal.about:
+        entry, fits = _with_pace(state.current(model, now), permit, cause, now)
+        state = state.with_model(model, entry)
         if not fits:
-            return state.with_model(permit.model, entry), Ruling(cause, too_large=True)
+            return state, Ruling(cause, too_large=True)
     if remedy.raises_pressure:
         state = _pressed(state, refusal, now)
+    if refusal.about in state.counts.versions:
+        # The name no longer leads to the model that it shared its quota with.
+        versions = {name: v for name, v in state.counts.versions.items() if name != refusal.about}
+        state = replace(state, counts=replace(state.counts, versions=versions))
 
-    closure = None
-    if remedy.scope == "pool":
-        closure = close(state.closure, cause, permit, refusal.jitter, now)
-        state = replace(state, closure=closure)
-    elif remedy.scope == "model":
-        closure = model_closure(entry.closure, cause, refusal, now)
-        entry = replace(entry, closure=closure)
-    return state.with_model(permit.model, entry), Ruling(cause, closure)
+    scope: Scope = None if remedy.scope == "pool" else refusal.about or model
+    old = state.closures([scope], now).get(scope)
+    if (closure := closure_after(old, cause, refusal, now)) is not old:
+        state = state.with_closure(scope, closure, now)
+    return state, Ruling(cause, closure)
 
 
-def model_closure(
+def closure_after(
     old: Closure | None, cause: Diagnosis, refusal: Refusal, now: float
 ) -> Closure | None:
     """A failure that may be partial closes a model only on evidence, or by failing its probe."""
@@ -122,14 +153,16 @@ def model_closure(
     return close(old, cause, refusal.permit, refusal.jitter, now)
 
 
-def _settled(entry: ModelState, permit: Permit, load: Load) -> ModelState:
+def _unreserved(entry: ModelState, permit: Permit, load: Load) -> ModelState:
     """Without the permit's reservation, whose request has in the end counted for `load`."""
+    booked = permit.ask.load
     paces = {
-        measure: recount(pace, permit.sent, load.of(measure) - permit.load.of(measure))
+        measure: recount(pace, permit.sent, load.of(measure) - booked.of(measure))
         for measure, pace in entry.paces.items()
     }
-    reserved = add(entry.reserved, permit.booked, permit.load.times(-1))
-    return replace(entry, reserved=reserved, paces=paces)
+    return replace(
+        entry, reserved=add(entry.reserved, permit.booked, booked.times(-1)), paces=paces
+    )
 
 
 def _with_pace(
@@ -137,7 +170,7 @@ def _with_pace(
 ) -> tuple[ModelState, bool]:
     """Also returns whether the request could ever fit the limit."""
     measure: Measure = "input_tokens" if cause.dimension == "input_tokens" else "requests"
-    size, pace = permit.load.of(measure), entry.paces.get(measure)
+    size, pace = permit.ask.load.of(measure), entry.paces.get(measure)
     if pace is None or permit.sent > pace.refused_at:
         # Fixed or sliding, the window that refused us began a minute before its delay ends.
         delay = cause.retry_after or 0.0
@@ -154,18 +187,23 @@ def _with_pace(
         )
     # With none of our traffic in the window, its size gets no benefit of the doubt.
     alone_over = not entry.window and size > pace.ceiling
-    fits = not (alone_over or never_fits(permit.load, measure, pace.ceiling))
+    fits = not (alone_over or never_fits(permit.ask.certain_load, measure, pace.ceiling))
     return replace(entry, paces={**entry.paces, measure: pace}), fits
 
 
-def _is_spend_limit(state: PoolState, entry: ModelState, refusal: Refusal, now: float) -> bool:
+def _is_spend_limit(state: PoolState, refusal: Refusal, now: float) -> bool:
     """Whether a 429 that gave no reason has lasted, on every model, after heavy spending."""
-    closure = entry.closure or refusal.permit.probing
-    lasted = closure and (closure.strikes >= _STRIKES_IN_A_MINUTE or refusal.lasted >= MINUTE)
-    if not (_spend_limited(state) or (lasted and refusal.everywhere)):
+    dollars, permit = state.counts.money_at(now), refusal.permit
+    if _spend_limited(state) and permit.probing:
+        return True
+    spent = money.settled(dollars)
+    if state.free_tier or not refusal.may_be_spending or spent < money.LEAST_SPEND_LIMIT:
         return False
-    spent = total(after(state.spent, now - SPEND_WINDOW), "input_tokens")
-    return not state.free_tier and spent > _LOWEST_SPEND_LIMIT
+    if _spend_limited(state) or (dollars.limit and spent >= _NEARLY_FULL * dollars.limit):
+        return True
+    closure = [permit.probing, *state.closures(permit.ask.scopes, now).values()][-1]
+    lasted = closure and (closure.strikes >= _STRIKES_IN_A_MINUTE or refusal.lasted >= MINUTE)
+    return bool(lasted) and not money.settled(dollars, now - MINUTE / 3)
 
 
 def _spend_limited(state: PoolState) -> bool:
@@ -173,6 +211,10 @@ def _spend_limited(state: PoolState) -> bool:
 
 
 def _pressed(state: PoolState, refusal: Refusal, now: float) -> PoolState:
+    dollars = money.after_refusal(state.counts.money_at(now), now)
+    state = replace(state, counts=replace(state.counts, money=dollars))
+    if money.mostly_background(dollars):
+        return state
     pressure = state.pressure(now)
     new_episode = not _spend_limited(state) and refusal.permit.sent > state.pressed_at
     if (new_episode or not pressure) and pressure < refusal.most_pressure:

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from gemini_quota._ledger.state import TRANSIT, Claim, Closure
+from gemini_quota._ledger.state import Claim, Closure, Scope
 from gemini_quota._ledger.window import Load, Measure
-from gemini_quota._values.diagnosis import Diagnosis
+from gemini_quota._values.diagnosis import Diagnosis, Kind
+from gemini_quota._values.options import Budget
 
 
 class Urgency(IntEnum):
@@ -26,9 +27,19 @@ class Ask:
     declared: Mapping[Measure, int] = field(default_factory=dict)
     """The user's limits, less their margin."""
     margin: float = 1.0
+    daily: int | None = None
+    """The user's requests a day, less their margin."""
+    guessed_tokens: int = 0
+    """What of `load` is for media of unknown size."""
+    cost: float = 0.0
+    """Estimated, in dollars."""
+    budget: Budget | None = None
+    background: bool = False
+    variant: str | None = None
+    """Names the model with a tier or a tool, which may be refused while plain requests pass."""
     urgency: Urgency = Urgency.NORMAL
     was_refused: bool = False
-    refusal_time: float = 0.0
+    refusal_times: Mapping[Kind, float] = field(default_factory=dict)
     """The longest that this model's recent refusals took to arrive."""
     line: str = ""
     """Names the queue that it waits in, among those of every process."""
@@ -36,23 +47,32 @@ class Ask:
     behind: Claim | None = None
     """The calls that wait behind it there."""
 
+    @property
+    def certain_load(self) -> Load:
+        return Load(self.load.requests, self.load.input_tokens - self.guessed_tokens)
+
+    @property
+    def scopes(self) -> tuple[Scope, ...]:
+        return (None, self.model, self.variant) if self.variant else (None, self.model)
+
 
 @dataclass(frozen=True, slots=True)
 class Permit:
     """Leave to send one request. It goes back to the ledger with the outcome."""
 
-    model: str
-    load: Load
+    ask: Ask
+    """Under the name that its model's quota is counted by."""
     sent: float
+    booked: float
+    """The time of its reservation."""
+    day_ends: float = 0.0
     pressure: int = 0
     probing: Closure | None = None
     beyond: Mapping[Measure, int] = field(default_factory=dict)
     """For each learned limit that it exceeds, what the window already held."""
-
-    @property
-    def booked(self) -> float:
-        """The time of its reservation."""
-        return self.sent + TRANSIT
+    beyond_dollars: float | None = None
+    nearly_spent: str | None = None
+    """A budget of which little is left."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,8 +88,8 @@ class Hold:
     """Another model is the better remedy, where there is one."""
     limits: Mapping[Measure, int] = field(default_factory=dict)
     """The minute limits in force, for judging the wait of a queue."""
-    backlog: float = 0.0
-    """What of `wait` is for the calls ahead, at a learned limit that may yet prove higher."""
+    uncertain: float = 0.0
+    """What of `wait` rests on a learned limit that a test may yet raise."""
     settled: bool = True
     """No test of `limits` is due."""
     contested: bool = False

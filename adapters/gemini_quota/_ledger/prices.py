@@ -63,6 +63,15 @@ def cost(
     return None
 
 
+def is_loaded() -> bool:
+    return _listed_rates.cache_info().currsize > 0
+
+
+def load() -> None:
+    """It takes about half a second, once."""
+    _listed_rates("gemini", "standard", 0)
+
+
 def _charge(usage: Usage, rates: _Rates) -> float:
     cached = min(usage.cached_tokens, usage.input_tokens)
     audio = min(usage.input_audio_tokens, usage.input_tokens - cached)

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import Literal, NamedTuple
 
 from gemini_quota._ledger.midnight import daily_reset
+from gemini_quota._values import cases
 from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Kind
 
 MINUTE = 60.0
@@ -33,7 +34,9 @@ class Strike(NamedTuple):
     retry_after: float | None
     jitter: float
     """From 0 to 1."""
-    now: float
+    age: float = 0.0
+    """Of its request. A task on a stopped loop may read yesterday's refusal."""
+    now: float = 0.0
 
     @property
     def server_delay(self) -> float:
@@ -61,7 +64,7 @@ _SLOWLY = _growing(2, 20)
 
 
 def _until_reset(strike: Strike) -> float:
-    return daily_reset(strike.now, strike.retry_after) - strike.now + 1 + strike.jitter
+    return daily_reset(strike.now - strike.age, strike.retry_after) - strike.now + 1 + strike.jitter
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,11 +82,19 @@ class Remedy:
     teaches_pace: bool = False
     raises_pressure: bool = False
     may_depend_on_load: bool = False
+    may_be_about: tuple[Literal["name", "tier", "tools"], ...] = ()
+    """What of the request may have drawn it, although the error does not say so."""
     may_hide: Kind | None = None
     """What it is taken for when it lasts and our traffic would explain that."""
 
 
-_OUTAGE = Remedy(Action.BACK_OFF, closed_for=_growing(5, 150, 3), refused_within=3.0, ends="soon")
+_OUTAGE = Remedy(
+    Action.BACK_OFF,
+    closed_for=_growing(5, 150, 3),
+    refused_within=3.0,
+    ends="soon",
+    may_be_about=("tier",),
+)
 _NO_CAPACITY = replace(_OUTAGE, may_depend_on_load=True)
 _CALLERS_PROBLEM = Remedy(Action.RAISE, "call")
 
@@ -97,14 +108,16 @@ REMEDIES = {
     ),
     Kind.SPEND_RATE: Remedy(Action.WAIT, "pool", _SLOWLY, ends="soon", raises_pressure=True),
     Kind.DAILY_QUOTA: Remedy(Action.NEXT_MODEL, closed_for=_until_reset, ends="at reset"),
-    Kind.ZERO_QUOTA: Remedy(Action.NEXT_MODEL),
-    Kind.MODEL_UNAVAILABLE: Remedy(Action.NEXT_MODEL),
+    Kind.ZERO_QUOTA: Remedy(Action.NEXT_MODEL, may_be_about=("tier",)),
+    Kind.MODEL_UNAVAILABLE: Remedy(Action.NEXT_MODEL, may_be_about=("name",)),
     Kind.BILLING: Remedy(Action.NEXT_MODEL, "pool", closed_for=lambda _: MINUTE),
     Kind.OVERLOADED: _OUTAGE,
     Kind.CAPACITY: _NO_CAPACITY,
     # A broken network says nothing about the next host's.
     Kind.NETWORK: replace(_OUTAGE, scope="process"),
-    Kind.UNKNOWN_429: replace(_NO_CAPACITY, may_hide=Kind.SPEND_RATE),
+    Kind.UNKNOWN_429: replace(
+        _NO_CAPACITY, may_be_about=("tier", "tools"), may_hide=Kind.SPEND_RATE
+    ),
     Kind.CONTEXT_OVERFLOW: _CALLERS_PROBLEM,
     Kind.AUTH: _CALLERS_PROBLEM,
     Kind.BAD_REQUEST: _CALLERS_PROBLEM,
@@ -112,10 +125,19 @@ REMEDIES = {
     Kind.OTHER: _CALLERS_PROBLEM,
 }
 
-_BY_QUOTA_ID: dict[str | None, Remedy] = {
-    IDENTICAL_PAYLOAD: Remedy(Action.BACK_OFF, "call", retry_in=_SLOWLY, ends="soon"),
+_THIS_REQUEST = Remedy(Action.BACK_OFF, "call", retry_in=_SLOWLY, ends="soon")
+_DOLLAR_PACE = Remedy(Action.WAIT, "pool", ends="soon")
+_OWN_BUDGET = Remedy(Action.NEXT_MODEL, "pool", ends="at reset")
+
+_BY_CASE: dict[str | None, Remedy] = {
+    IDENTICAL_PAYLOAD: _THIS_REQUEST,
+    cases.NOT_READY: _THIS_REQUEST,
+    cases.LEARNED_SPEND: _DOLLAR_PACE,
+    cases.BUDGET_TEN_MINUTES: _DOLLAR_PACE,
+    cases.BUDGET_DAY: _OWN_BUDGET,
+    cases.BUDGET_MONTH: _OWN_BUDGET,
 }
 
 
 def remedy_for(cause: Diagnosis) -> Remedy:
-    return _BY_QUOTA_ID.get(cause.quota_id) or REMEDIES[cause.kind]
+    return _BY_CASE.get(cases.case_of(cause)) or REMEDIES[cause.kind]

@@ -1,14 +1,17 @@
 """The ledger's data. Shared stores hold exactly this, so a change here is a change of format."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from gemini_quota._ledger.counts import NO_COUNTS, SPEND_WINDOW, Counts
 from gemini_quota._ledger.pace import MEMORY, Pace
 from gemini_quota._ledger.remedy import HOUR, MINUTE
 from gemini_quota._ledger.window import Load, Measure, Window, after
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
-SPEND_WINDOW = 10 * MINUTE
+Scope = str | None
+"""What a closure covers: a model, one variant of its requests, or with `None` the pool."""
+
 TRANSIT = 1.0
 """The server is taken to have counted a request within this long of its sending."""
 
@@ -75,8 +78,9 @@ class PoolState:
     peak_pressure: int = 0
     pressed_at: float = 0.0
     spent: Window = ()
-    """Ten minutes of traffic, with output weighted by its price."""
+    """Kept for workers of version 0.1, which count their spending here."""
     free_tier: bool = False
+    counts: Counts = NO_COUNTS
 
     def pressure(self, now: float) -> int:
         quiet_windows = int(max(0.0, now - self.pressed_at) // SPEND_WINDOW)
@@ -85,7 +89,7 @@ class PoolState:
     def calm(self, model: str) -> bool:
         """Nobody is waiting to hear how a request to this model went."""
         entry = self.models.get(model, NEW_MODEL)
-        return not (self.closure or entry.closure or entry.paces)
+        return not (self.closure or entry.closure or entry.paces or self.counts.money.limit)
 
     def current(self, model: str, now: float) -> ModelState:
         """A model's state, less what has expired."""
@@ -100,20 +104,14 @@ class PoolState:
             used_at=now,
         )
 
-    def reopened(self, model: str, now: float, is_over: Callable[[Closure], bool]) -> "PoolState":
-        """Without those of the pool's and the model's closures that are over."""
-        state, closure = self, self.models.get(model, NEW_MODEL).closure
-        if self.closure and (is_over(self.closure) or not unexpired(self.closure, now)):
-            state = replace(self, closure=None)
-        if not (closure and is_over(closure)):
-            return state
-        entry = state.current(model, now)
-        # The server has forgotten what came before the window that has let a request through.
-        start = max((pace.window_start for pace in entry.paces.values()), default=0.0)
-        passed, reserved = after(entry.passed, start), after(entry.reserved, start + TRANSIT)
-        return state.with_model(
-            model, replace(entry, closure=None, passed=passed, reserved=reserved)
-        )
+    def closures(self, scopes: Iterable[Scope], now: float) -> dict[Scope, Closure]:
+        found = ((s, self.models.get(s, NEW_MODEL).closure if s else self.closure) for s in scopes)
+        return {scope: closure for scope, each in found if (closure := unexpired(each, now))}
+
+    def with_closure(self, scope: Scope, closure: Closure | None, now: float) -> "PoolState":
+        if scope is None:
+            return replace(self, closure=closure)
+        return self.with_model(scope, replace(self.current(scope, now), closure=closure))
 
     def with_model(self, model: str, entry: ModelState) -> "PoolState":
         now = entry.used_at
@@ -121,10 +119,19 @@ class PoolState:
         return replace(self, models=kept | {model: entry}, closure=unexpired(self.closure, now))
 
     @property
+    def changed_at(self) -> float:
+        return max((entry.used_at for entry in self.models.values()), default=0.0)
+
+    @property
     def lifetime(self) -> float:
-        """Seconds from its last change until a store may drop it."""
-        changed = max((entry.used_at for entry in self.models.values()), default=0.0)
-        return max(map(_expiry, self.models.values()), default=HOUR) - changed
+        """Seconds from its last change until a store may drop all but its counts."""
+        return max(map(_expiry, self.models.values()), default=HOUR) - self.changed_at
+
+    @property
+    def counts_lifetime(self) -> float:
+        if self.counts == NO_COUNTS:
+            return self.lifetime
+        return min(max(self.counts.expires - self.changed_at, self.lifetime), 32 * 24 * HOUR)
 
 
 NEW_POOL = PoolState()

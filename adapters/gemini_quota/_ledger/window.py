@@ -51,7 +51,7 @@ def add(window: Window, at: float, load: Load, width: float = WIDTH) -> Window:
     if end and window[end - 1].at // width == slot:
         start -= 1
         at, load = max(at, window[start].at), load.plus(window[start].load)
-    merged = (Bucket(at, load),) if load.requests > 0 else ()
+    merged = (Bucket(at, load),) if max(load) > 0 and load.requests >= 0 else ()
     return window[:start] + merged + window[end:]
 
 

@@ -1,13 +1,16 @@
 """Applies the ledger's transitions to one pool's record in a store."""
 
+import atexit
 import threading
 from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
+from weakref import WeakSet
 
 from gemini_quota._ledger.rewind import rewound
 from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._runtime.clock import Clock
+from gemini_quota._runtime.fork import on_fork
 from gemini_quota._stores.store import Store
 
 T = TypeVar("T")
@@ -24,6 +27,11 @@ class LedgerClient:
         self._pool = pool
         self._lock = threading.Lock()
         self._unsent: deque[Entry] = deque()
+        self._on_exit: list[Callable[[], None]] = []
+        self.update_time = 0.0
+        """What an update has lately taken."""
+        if store.shared:
+            _clients.add(self)
 
     def now(self) -> float:
         return self._clock.now() + self.store.skew
@@ -47,9 +55,26 @@ class LedgerClient:
                 state, result = change(state, now)
                 return state, (state, result)
 
+            began = self._clock.monotonic()
             self.seen, result = self.store.update(self._pool, apply)
+            self.update_time += (self._clock.monotonic() - began - self.update_time) / 4
             return result
 
-    def forget(self) -> None:
-        with self._lock:
-            self._unsent.clear()
+    def on_exit(self, give_back: Callable[[], None]) -> None:
+        self._on_exit.append(give_back)
+
+    def close(self) -> None:
+        for give_back in self._on_exit:
+            give_back()
+        if self._unsent and not self.store.cut_off:
+            self.read()
+
+
+_clients: WeakSet[LedgerClient] = WeakSet()
+on_fork(child=_clients.clear)
+
+
+@atexit.register
+def _report_last_answers() -> None:
+    for client in list(_clients):
+        client.close()

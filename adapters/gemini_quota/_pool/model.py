@@ -6,12 +6,17 @@ import threading
 from dataclasses import dataclass, replace
 
 from gemini_quota._ledger import closure, outcomes
-from gemini_quota._ledger.admission import admit, too_large
-from gemini_quota._ledger.outcomes import Answer, Refusal, Ruling
-from gemini_quota._ledger.permit import Ask, Hold, Permit, TooLarge, Urgency
+from gemini_quota._ledger.admission import admit
+from gemini_quota._ledger.claims import BACKGROUND_MARK
+from gemini_quota._ledger.minute import too_large
+from gemini_quota._ledger.outcomes import Answer, Charged, Refusal, Ruling
+from gemini_quota._ledger.permit import Admission, Ask, Hold, Permit, TooLarge, Urgency
 from gemini_quota._ledger.remedy import Action, remedy_for
-from gemini_quota._ledger.state import Closure, PoolState
+from gemini_quota._ledger.state import Closure
 from gemini_quota._pool.client import LedgerClient
+from gemini_quota._pool.leases import Leases
+from gemini_quota._pool.local_closure import LocalClosure
+from gemini_quota._pool.silences import Silences
 from gemini_quota._pool.traffic import Slot, Traffic
 from gemini_quota._pool.wait_queue import LineName, Waiter, WaitQueue
 from gemini_quota._runtime.clock import Clock
@@ -38,61 +43,63 @@ class Model:
 
     def __init__(self, ledger: LedgerClient, queue: WaitQueue, clock: Clock, process: str) -> None:
         self.traffic = Traffic()
+        self.silences = Silences()
         self._ledger, self._queue, self._clock, self._process = ledger, queue, clock, process
-        self._lock = threading.Lock()
-        self._closure: Closure | None = None
-        """For a cause that concerns this process alone. Its times are monotonic."""
+        self._local = LocalClosure()
+        self._leases = Leases(ledger)
+        self._asking = threading.Lock()
         self._passed_over = 0
         self._queue_moved_at = -math.inf
 
     def admit(self, ask: Ask, line: LineName, waiter: Waiter) -> Grant | Hold | TooLarge:
         """Blocks."""
-        now = self._clock.monotonic()
-        eager = Urgency.EAGER if self._passed_over >= _CALLS_FOR_A_PROBE - 1 else Urgency.NORMAL
-        ask = replace(ask, urgency=max(ask.urgency, eager), refusal_time=self.traffic.refusal_time)
+        now, ask = self._clock.monotonic(), self._informed(ask)
         if hold := self._turn(ask, line, waiter, now):
             return too_large(self._ledger.seen.current(ask.model, self._ledger.now()), ask) or hold
-        if isinstance(slot := self.traffic.take(now), Diagnosis):
+        if isinstance(slot := self.traffic.take(now, background=ask.background), Diagnosis):
             return Hold(slot, 0.0, 1.0)
 
-        probing = self._probe_locally(ask, now)
-        reply = probing if isinstance(probing, Hold) else self._ask_ledger(ask, line, waiter)
+        local = self._local.admit(ask, now)
+        reply = local if isinstance(local, Hold) else self._ask_ledger(ask, line, waiter)
         cause = reply.probing and reply.probing.cause if isinstance(reply, Permit) else reply.cause
         if cause and remedy_for(cause).raises_pressure:
             # Spending shows only as answers end, so one success says little about the room left.
             self.traffic.start_slowly(cause, now)
-        if isinstance(reply, Permit):
-            self._passed_over *= not (reply.probing or probing)
-            if now - waiter.arrived > 2 * _HEAD_START:
-                self._queue_moved_at = now
-            permit = replace(reply, probing=probing) if isinstance(probing, Closure) else reply
-            return Grant(permit, slot)
-        self.traffic.give_back(slot)
-        if isinstance(probing, Closure):
-            self._release_probe(probing)
-        self._passed_over += isinstance(reply, Hold) and reply.skip
-        return reply
+        if not isinstance(reply, Permit):
+            self.traffic.give_back(slot)
+            self._local.release(local)
+            self._passed_over += isinstance(reply, Hold) and reply.skip
+            return reply
+        permit = replace(reply, probing=local) if isinstance(local, Closure) else reply
+        if permit.probing:
+            self._passed_over = 0
+        if now - waiter.arrived > 2 * _HEAD_START:
+            self._queue_moved_at = now
+        return Grant(permit, slot)
+
+    def would_admit(self, ask: Ask) -> Admission:
+        """Blocks. What the ledger would say, with nothing taken."""
+        return admit(self._ledger.read(), self._informed(ask), self._ledger.now())[1]
 
     def reopen(self, grant: Grant) -> None:
         """Blocks. The probe has begun to answer, and a stream may be long in ending."""
         ends = functools.partial(closure.is_ended_by_answer, permit=grant.permit)
-        self._closure = None
-        self._ledger.defer(lambda state, now: state.reopened(grant.permit.model, now, ends))
+        self._local.answered(grant.slot.taken)
+        self._ledger.defer(lambda s, now: closure.reopen(s, grant.permit.ask.scopes, now, ends))
         self.report()
 
-    def answered(self, grant: Grant, input_tokens: int, output_tokens: int) -> None:
-        """The ledger hears of it with the next `report` or request."""
-        permit = self._in_present(grant.permit)
-        answer = Answer(permit, self._ledger.now(), input_tokens, output_tokens)
+    def answered(
+        self, grant: Grant, input_tokens: int, dollars: float, names: tuple[str, str] | None
+    ) -> bool:
+        """Returns whether to `report` it now. Otherwise it goes with the next request."""
+        ledger, permit = self._ledger, self._in_present(grant.permit)
+        answer = Answer(permit, ledger.now(), input_tokens, dollars, names)
         self.traffic.answered(grant.slot, self._clock.monotonic())
-        if self._closure and grant.slot.taken > self._closure.at:
-            self._closure = None
-        self._ledger.defer(lambda state, now: outcomes.answered(state, answer, now))
+        self._local.answered(grant.slot.taken)
+        ledger.defer(lambda state, now: outcomes.answered(state, answer, now))
         self._queue.wake()
-
-    def has_news(self, grant: Grant) -> bool:
-        """Whether other callers need to hear of this request's answer before our next request."""
-        return not (self._ledger.store.shared and self._ledger.seen.calm(grant.permit.model))
+        awaited = permit.ask.declared or permit.ask.budget or not ledger.seen.calm(permit.ask.model)
+        return not ledger.store.shared or bool(awaited and not self._leases.wanted)
 
     def report(self) -> None:
         """Blocks."""
@@ -103,38 +110,42 @@ class Model:
         """Blocks. Also returns what the closure, if there is one now, tells the next caller."""
         now, cause = self._clock.monotonic(), refusal.diagnosis
         remedy, permit = remedy_for(cause), self._in_present(grant.permit)
-        self.traffic.note_refusal_time(now - grant.slot.taken)
+        self.traffic.note_refusal_time(cause.kind, now - grant.slot.taken)
         down = False
         if remedy.action is Action.BACK_OFF and remedy.scope != "call" and not permit.probing:
             down = self.traffic.refused(grant.slot, cause, remedy, now)
         else:
             self.traffic.give_back(grant.slot)
         refusal = replace(refusal, permit=permit, down=down)
-        self._release_probe(permit.probing)
+        self._local.release(permit.probing)
 
+        ruling = self._ledger.update(lambda state, at: outcomes.refused(state, refusal, at))
         if remedy.scope == "process":
-            self._ledger.update(lambda s, at: (outcomes.abandoned(s, permit, at, counted=False), 0))
-            local = replace(refusal, permit=replace(permit, sent=grant.slot.taken))
-            with self._lock:
-                self._closure = outcomes.model_closure(self._closure, cause, local, now)
-                ruling = Ruling(cause, self._closure)
+            ruling = Ruling(cause, self._local.refused(refusal, grant.slot.taken, now))
         else:
-            ruling = self._ledger.update(lambda state, at: outcomes.refused(state, refusal, at))
             now = self._ledger.now()
+        if ruling.closure:
+            self._leases.give_back()
         self._queue.wake()
-        ask = Ask(permit.model, permit.load)
+        ask = Ask(permit.ask.model, permit.ask.load)
         return ruling, closure.hold_by(ruling.closure, ask, now) if ruling.closure else None
 
-    def abandoned(self, grant: Grant, *, counted: bool) -> None:
+    def abandoned(self, grant: Grant, charged: Charged) -> None:
         """Blocks."""
         self.traffic.give_back(grant.slot)
-        self._release_probe(grant.permit.probing)
-        self._ledger.defer(lambda s, now: outcomes.abandoned(s, grant.permit, now, counted=counted))
+        self._local.release(grant.permit.probing)
+        self._ledger.defer(lambda state, now: outcomes.abandoned(state, grant.permit, now, charged))
         self.report()
 
     def forget(self) -> None:
-        self._closure = None
+        self._local.answered(math.inf)
+        self._leases.give_back()
         self.traffic.forget()
+
+    def _informed(self, ask: Ask) -> Ask:
+        eager = Urgency.EAGER if self._passed_over >= _CALLS_FOR_A_PROBE - 1 else Urgency.NORMAL
+        urgency = max(ask.urgency, eager)
+        return replace(ask, urgency=urgency, refusal_times=self.traffic.refusal_times)
 
     def _turn(self, ask: Ask, line: LineName, waiter: Waiter, now: float) -> Hold | None:
         if ask.urgency is Urgency.INSISTENT:
@@ -142,50 +153,40 @@ class Model:
         # Processes that have lost their store all wake as a new minute begins. If each holds its
         # new calls briefly then, everybody's waiting calls go first.
         wait = min(self._queue_moved_at, waiter.arrived) + _HEAD_START - now
-        if self._ledger.store.cut_off and wait > 0:
+        paced = ask.declared or not self._ledger.seen.calm(ask.model)
+        if self._ledger.store.cut_off and paced and wait > 0:
             return Hold(Diagnosis(Kind.RATE_LIMIT), wait, wait)
         return self._queue.hold_for(line, waiter, now)
 
-    def _ask_ledger(self, ask: Ask, line: LineName, waiter: Waiter) -> Permit | Hold | TooLarge:
-        behind = self._queue.behind(line, waiter)
-        name = f"{self._process}/{line.size}{line.declared or ''}"
-
-        def change(state: PoolState, at: float) -> tuple[PoolState, Permit | Hold | TooLarge]:
-            offset = at - self._clock.monotonic()
-            claim = behind and replace(
-                behind,
-                first_arrival=behind.first_arrival + offset,
-                last_arrival=behind.last_arrival + offset,
-            )
-            placed = replace(ask, line=name, arrived=waiter.arrived + offset, behind=claim)
-            return admit(state, placed, at)
-
-        reply = self._ledger.update(change)
-        if isinstance(reply, Hold) and self._ledger.store.shared:
+    def _ask_ledger(self, ask: Ask, line: LineName, waiter: Waiter) -> Admission:
+        ask = self._placed(ask, line, waiter)
+        if not self._ledger.store.shared:
+            return self._ledger.update(lambda state, now: admit(state, ask, now))
+        if permit := self._leases.draw(ask):
+            return permit
+        with self._asking:
+            # Another thread may have taken a lease while this one waited.
+            if not (permit := self._leases.draw(ask, counts=False)) and self._leases.wanted:
+                self._leases.renew(ask)
+                permit = self._leases.draw(ask, counts=False)
+            reply = permit or self._ledger.update(lambda state, now: admit(state, ask, now))
+        if isinstance(reply, Hold):
             soonest, latest = _POLL_SECONDS
             poll = min(max(reply.wait / 10, soonest), latest)
             return replace(reply, recheck=min(reply.recheck, poll))
         return reply
 
-    def _probe_locally(self, ask: Ask, now: float) -> Closure | Hold | None:
-        """The local closure that this request is to probe, or that holds it back."""
-        with self._lock:
-            if self._closure and closure.probe_has_passed(self._closure, ask, now):
-                self._closure = None
-            if self._closure is None or ask.urgency is Urgency.INSISTENT:
-                return None
-            if hold := closure.hold_by(self._closure, ask, now):
-                return hold
-            self._closure = replace(self._closure, probed_at=now)
-            return self._closure
-
-    def _release_probe(self, probed: Closure | None) -> None:
-        with self._lock:
-            if probed and self._closure is probed:
-                self._closure = replace(probed, probed_at=None)
+    def _placed(self, ask: Ask, line: LineName, waiter: Waiter) -> Ask:
+        """With its place among the queues of every process, in the ledger's time."""
+        offset = self._ledger.now() - self._clock.monotonic()
+        if behind := self._queue.behind(line, waiter):
+            first, last = behind.first_arrival + offset, behind.last_arrival + offset
+            behind = replace(behind, first_arrival=first, last_arrival=last)
+        mark = BACKGROUND_MARK if line.background else ""
+        name = f"{self._process}{mark}{line.size}{hash(line.rest) % 997}{line.declared or ''}"
+        return replace(ask, line=name, arrived=waiter.arrived + offset, behind=behind)
 
     def _in_present(self, permit: Permit) -> Permit:
         """The wall clock may have been set back since it was issued."""
-        return (
-            permit if permit.sent <= (now := self._ledger.now()) + 1 else replace(permit, sent=now)
-        )
+        now = self._ledger.now()
+        return permit if permit.sent <= now + 1 else replace(permit, sent=now)

@@ -3,9 +3,13 @@
 import functools
 import os
 import threading
+from dataclasses import replace
 
+from gemini_quota._ledger.counts import Counts
+from gemini_quota._ledger.state import PoolState
 from gemini_quota._pool.client import LedgerClient
 from gemini_quota._pool.model import Model
+from gemini_quota._pool.silences import ExtraRequests
 from gemini_quota._pool.wait_queue import WaitQueue
 from gemini_quota._runtime.clock import Clock
 from gemini_quota._runtime.fork import on_fork
@@ -17,6 +21,7 @@ class Pool:
         self.name = name
         self.ledger = LedgerClient(store, clock, name)
         self.queue = WaitQueue()
+        self.extra_requests = ExtraRequests()
         self._clock = clock
         self._process = os.urandom(6).hex()
         self._models: dict[str, Model] = {}
@@ -31,10 +36,14 @@ class Pool:
         return self.ledger.read().pressure(self.ledger.now())
 
     def forget(self) -> None:
-        """Drop what this process knows beyond the store, and have its waiters ask again."""
-        self.ledger.forget()
+        """Blocks. All but the money spent, so that a budget still holds. Waiters ask again."""
         for model in list(self._models.values()):
             model.forget()
+
+        def forgotten(state: PoolState, _: float) -> tuple[PoolState, None]:
+            return PoolState(counts=Counts(money=replace(state.counts.money, limit=None))), None
+
+        self.ledger.update(forgotten)
         self.queue.wake()
 
 

@@ -8,10 +8,13 @@ from itertools import islice, takewhile
 
 from gemini_quota._ledger import health
 from gemini_quota._ledger.remedy import HOUR, MINUTE, Remedy
+from gemini_quota._values.cases import YIELDING
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 _REMEMBERED = 200
 _RECENT = 100
+_FIRST_BURST = 500
+"""Background requests in flight. More would run a process out of sockets before any answer."""
 _LOAD_MEMORY = 5 * MINUTE
 # At its capacity, one request in so many, or one in so many seconds, tests whether that has risen.
 _TEST_EVERY, _TEST_AFTER = 10, 2.0
@@ -41,24 +44,30 @@ class Traffic:
         self._lock = threading.Lock()
         self._slots: deque[Slot] = deque()
         self._in_flight: set[Slot] = set()
-        self._refusal_times: deque[float] = deque(maxlen=20)
+        self._refusal_times: deque[tuple[Kind, float]] = deque(maxlen=20)
         self._capacity: int | None = None
         self._capacity_cause = Diagnosis(Kind.UNKNOWN_429)
         self._tested_at = 0.0
         self._since_test = 0
         self._ramp: _Ramp | None = None
-        self._answers = 0
+        self._answers = self._answers_when_idle = 0
         self.answered_at = -math.inf
         self.timed_out_at = -math.inf
 
     @property
-    def refusal_time(self) -> float:
-        return max(self._refusal_times.copy(), default=0.0)
+    def refusal_times(self) -> dict[Kind, float]:
+        """The longest that each kind of refusal has lately taken."""
+        return dict(sorted(self._refusal_times.copy()))
 
-    def take(self, now: float) -> Slot | Diagnosis:
+    def take(self, now: float, *, background: bool) -> Slot | Diagnosis:
         """A slot, or why there is none until a request ends or a second has passed."""
         with self._lock:
             in_flight = len(self._in_flight)
+            if not in_flight:
+                self._answers_when_idle = self._answers
+            most = _FIRST_BURST + (self._answers - self._answers_when_idle) / 10
+            if background and in_flight >= most:
+                return YIELDING
             if (
                 ramp := self._ramp
             ) and in_flight >= 2 + self._answers - ramp.answers + now - ramp.began:
@@ -104,8 +113,8 @@ class Traffic:
                     self._slots.pop()
             return down
 
-    def note_refusal_time(self, seconds: float) -> None:
-        self._refusal_times.append(seconds)
+    def note_refusal_time(self, kind: Kind, seconds: float) -> None:
+        self._refusal_times.append((kind, seconds))
 
     def start_slowly(self, cause: Diagnosis, now: float) -> None:
         """From two requests at a time, with one more for each answer and each second."""

@@ -7,6 +7,7 @@ import itertools
 import math
 import threading
 from bisect import bisect_left
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from gemini_quota._ledger.remedy import HOUR, MINUTE
 from gemini_quota._ledger.state import Claim
 from gemini_quota._ledger.window import NO_LOAD, Load
 from gemini_quota._runtime.clock import Bell, ring
+from gemini_quota._values.cases import YIELDING
 
 # A task whose event loop has stopped neither wakes nor leaves. So a waiter that oversleeps by
 # this much loses its place, and those behind it wake this much after their turn, to check.
@@ -31,11 +33,20 @@ class LineName(NamedTuple):
     model: str
     size: int
     declared: tuple[int, ...]
+    background: bool = False
+    rest: Hashable = None
+    """Whatever else can hold one call and not another."""
 
     @classmethod
     def of(cls, ask: Ask) -> "LineName":
         size = math.ceil(math.log(max(1.0, ask.load.input_tokens / _SMALL_PROMPT), 8))
-        return cls(ask.model, size, tuple(ask.declared.values()))
+        return cls(
+            ask.model,
+            size,
+            tuple(ask.declared.values()),
+            ask.background,
+            (ask.variant, ask.daily, ask.budget),
+        )
 
 
 @dataclass(slots=True, eq=False)
@@ -46,9 +57,14 @@ class Waiter:
     load: Load
     patient: bool = False
     """It waits for as long as the line moves, so its place in it does not matter."""
+    is_stranded: Callable[[], bool] = lambda: False
+    """Whether its event loop has stopped."""
     order: int = field(default_factory=_arrivals.__next__)
     wakes_at: float = math.inf
     bell: Bell = field(default_factory=Bell)
+
+    def is_gone(self, now: float) -> bool:
+        return now > self.wakes_at + OVERSLEPT or self.is_stranded()
 
 
 @dataclass(slots=True)
@@ -77,14 +93,27 @@ class WaitQueue:
         self._lock = threading.Lock()
         self._lines: dict[LineName, _Line] = {}
 
+    @property
+    def length(self) -> int:
+        with self._lock:
+            return sum(len(line.waiters) for line in self._lines.values())
+
     def hold_for(self, name: LineName, waiter: Waiter, now: float) -> Hold | None:
         """The wait to expect, or `None` if nobody is ahead."""
         with self._lock:
-            if (line := self._lines.get(name)) is None:
-                return None
-            while line.position(waiter) and now > line.waiters[0].wakes_at + OVERSLEPT:
-                line.remove(0)
-            return _forecast(line, waiter, now) if line.position(waiter) else None
+            if line := self._lines.get(name):
+                while line.position(waiter) and line.waiters[0].is_gone(now):
+                    line.remove(0)
+                if line.position(waiter):
+                    return _forecast(line, waiter, now)
+            # A normal call that waits for a request to end gets the next free slot.
+            if name.background and any(
+                other.model == name.model and not (other.background or line.hold.wait)
+                for other, line in self._lines.items()
+                if line.waiters and not line.waiters[0].is_gone(now)
+            ):
+                return Hold(YIELDING, 0.0, 1.0)
+            return None
 
     def behind(self, name: LineName, waiter: Waiter) -> Claim | None:
         with self._lock:
@@ -102,7 +131,7 @@ class WaitQueue:
             if not line.holds(waiter):
                 line.waiters.insert(position, waiter)
                 line.load = line.load.plus(waiter.load)
-                if line.waiters[-1] is not waiter:
+                if line.waiters[-1] is not waiter and not waiter.patient:
                     ring(line.waiters[-1].bell)  # Its wait has just grown.
                 if not position:
                     ring(waiter.bell)  # Nobody could wake it for what changed since it asked.
@@ -114,7 +143,8 @@ class WaitQueue:
             ):
                 # The others chose to wait on a forecast that no longer stands.
                 for other in line.waiters[1:]:
-                    ring(other.bell)
+                    if not other.patient:
+                        ring(other.bell)
             line.hold, line.held_at = hold, now
 
     def leave(self, name: LineName, waiter: Waiter) -> None:
@@ -124,13 +154,17 @@ class WaitQueue:
                 line.remove(line.position(waiter))
                 if not line.waiters:
                     del self._lines[name]
+                    self._wake()
 
     def wake(self) -> None:
         """Something has changed, so the first of each line asks again."""
         with self._lock:
-            for line in self._lines.values():
-                for first in line.waiters[:1]:
-                    ring(first.bell)
+            self._wake()
+
+    def _wake(self) -> None:
+        for line in self._lines.values():
+            for first in line.waiters[:1]:
+                ring(first.bell)
 
 
 def _forecast(line: _Line, waiter: Waiter, now: float) -> Hold:
@@ -149,6 +183,6 @@ def _forecast(line: _Line, waiter: Waiter, now: float) -> Hold:
     return replace(
         line.hold,
         wait=wait,
-        recheck=min(wait + OVERSLEPT, HOUR),
-        backlog=0.0 if line.hold.settled else backlog,
+        recheck=min(wait + OVERSLEPT * (min(position, 30) if waiter.patient else 1), HOUR),
+        uncertain=line.hold.uncertain + (0.0 if line.hold.settled else backlog),
     )

@@ -1,7 +1,9 @@
 """Events as log lines: a warning for each episode, not for each call that it touches."""
 
 import logging
+import math
 from collections import OrderedDict
+from collections.abc import Hashable
 from contextlib import suppress
 
 from gemini_quota._values.events import Event
@@ -13,17 +15,29 @@ _EPISODE_GAP = 600.0
 _MOST_MODELS = 4096
 
 _episodes: OrderedDict[tuple[str, str], dict[object, tuple[float]]] = OrderedDict()
+_warned: dict[Hashable, tuple[float]] = {}
 
 
 def log_event(event: Event) -> None:
     if event.type == "answer":
         level = logging.DEBUG
-    elif event.type in ("refusal", "recovery"):
+    elif event.type in ("refusal", "recovery") and event.kind:
         level = logging.INFO
         _note_turn(event)
     else:
         level = logging.WARNING if _begins_episode(event) else logging.DEBUG
     logger.log(level, "%s: %s", event.model, event.detail)
+
+
+def warn_once(
+    key: Hashable, message: str, *, again_after: float = math.inf, now: float = 0.0
+) -> None:
+    if len(_warned) > _MOST_MODELS:
+        _warned.clear()
+    mine = (now,)
+    if (last := _warned.setdefault(key, mine)) is mine or abs(now - last[0]) >= again_after:
+        _warned[key] = mine
+        logger.warning("%s", message)
 
 
 def _heard_of(event: Event) -> dict[object, tuple[float]]:

@@ -1,8 +1,10 @@
 """Time, behind one seam, so that tests can replace it."""
 
 import time
-from concurrent.futures import Future, InvalidStateError, wait
+from concurrent.futures import Future, InvalidStateError
 from contextlib import AbstractContextManager, nullcontext, suppress
+
+from gemini_quota._runtime.threads import wait_for
 
 # A future is the one primitive that any thread can set and both threads and tasks can wait on.
 Bell = Future[None]
@@ -25,7 +27,7 @@ class Clock:
         return time.monotonic()
 
     def sleep(self, seconds: float, bell: Bell) -> None:
-        wait([bell], timeout=seconds)
+        wait_for(bell, seconds)
 
     async def asleep(self, seconds: float, bell: Bell) -> None:
         import asyncio

@@ -13,7 +13,9 @@ def account_of(client: Any) -> Account:
     api, url = client._api_client, default_http_options(client).base_url or ""
     endpoint = f"{'vertex' if api.vertexai else 'gemini'} {url.rstrip('/')}"
     identity = f"{api.project}/{api.location}" if api.vertexai and api.project else api.api_key
-    return Account(_fingerprint(endpoint), _fingerprint(f"{endpoint} {identity}"))
+    return Account(
+        _fingerprint(endpoint), _fingerprint(f"{endpoint} {identity}"), bool(api.vertexai)
+    )
 
 
 def is_vertex(client: Any) -> bool:

@@ -12,9 +12,6 @@ from gemini_quota._values.prompt import Turn
 
 logger = logging.getLogger("gemini_quota")
 
-MEDIA_TOKENS = 1_000
-"""One media part, taken for an image. Reported usage corrects for longer media."""
-
 # tiktoken is quadratic in a run without spaces, so it sees a text in slices of this length.
 _SLICE = 1_024
 _SAMPLES = 32

@@ -33,7 +33,7 @@ class MemoryStore(Store):
             new, result = change(old)
             if new is not old:
                 now = time.monotonic()
-                self._pools[pool] = (new, now + new.lifetime)
+                self._pools[pool] = (new, now + new.counts_lifetime)
                 self._pools.move_to_end(pool)
                 while len(self._pools) > MOST_POOLS or next(iter(self._pools.values()))[1] < now:
                     self._pools.popitem(last=False)

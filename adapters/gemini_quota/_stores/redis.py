@@ -6,7 +6,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from gemini_quota._runtime.extras import needs_extra
-from gemini_quota._stores.shared import TIMEOUT, SharedStore
+from gemini_quota._stores.codec import Records
+from gemini_quota._stores.shared import TIMEOUT, Lifetimes, SharedStore
 
 with needs_extra("redis", "A Redis store"):
     from redis import Redis
@@ -14,11 +15,16 @@ with needs_extra("redis", "A Redis store"):
     from redis.exceptions import ConnectionError as Disconnected
     from redis.retry import Retry
 
-_PREFIX = "gemini-quota:"
+# Version 0.1 scans for the first prefix, so the second must not begin with it.
+_PREFIXES = ("gemini-quota:", "gemini-quota-counts:")
 _SWAP = """
-local found = redis.call('GET', KEYS[1]) or ''
-if found == ARGV[1] and found ~= ARGV[2] then
-    redis.call('SET', KEYS[1], ARGV[2], 'EX', ARGV[3])
+local found = {redis.call('GET', KEYS[1]) or '', redis.call('GET', KEYS[2]) or ''}
+if found[1] == ARGV[1] and found[2] == ARGV[2] then
+    for n = 1, 2 do
+        if found[n] ~= ARGV[2 + n] then
+            redis.call('SET', KEYS[n], ARGV[2 + n], 'EX', ARGV[4 + n])
+        end
+    end
 end
 return {found, redis.call('TIME')}
 """
@@ -36,31 +42,38 @@ class RedisStore(SharedStore):
             retry=Retry(NoBackoff(), 1, supported_errors=(Disconnected,)),
         )
         self._script = self._redis.register_script(_SWAP)
+        self._origin: float | None = None
+        """The server's time when our monotonic clock was at zero."""
         parts = urlsplit(url)
         super().__init__(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}")
 
-    def _swap(self, pool: str, expected: bytes, new: bytes, lifetime: float) -> bytes:
-        asked = time.time()
-        found, clock = self._script([_PREFIX + pool], [expected, new, math.ceil(lifetime)])
+    @property
+    def skew(self) -> float:
+        """Held against the monotonic clock, so that setting this host's time changes nothing."""
+        return 0.0 if self._origin is None else self._origin + time.monotonic() - time.time()
+
+    def _swap(self, pool: str, expected: Records, new: Records, lifetimes: Lifetimes) -> Records:
+        keys, asked = [prefix + pool for prefix in _PREFIXES], time.monotonic()
+        found, clock = self._script(keys, [*expected, *new, *map(math.ceil, lifetimes)])
         self._follow(clock, asked)
-        return bytes(found)
+        return Records(*found)
 
     def _follow(self, clock: tuple[int, int], asked: float) -> None:
-        told = time.time()
-        server = int(clock[0]) + int(clock[1]) / 1e6
-        if not asked - _SKEW_TOLERANCE <= server - self.skew <= told + _SKEW_TOLERANCE:
-            self.skew = server - (asked + told) / 2
+        told, server = time.monotonic(), int(clock[0]) + int(clock[1]) / 1e6
+        origin = time.time() - told if self._origin is None else self._origin
+        agrees = asked - _SKEW_TOLERANCE <= server - origin <= told + _SKEW_TOLERANCE
+        self._origin = origin if agrees else server - (asked + told) / 2
 
-    def _records(self) -> dict[str, bytes]:
-        asked = time.time()
+    def _records(self) -> dict[str, Records]:
+        asked = time.monotonic()
         self._follow(self._redis.time(), asked)
-        keys = list(self._redis.scan_iter(f"{_PREFIX}*", count=1000))
-        records = zip(keys, self._redis.mget(keys) if keys else [], strict=True)
-        return {key.decode().removeprefix(_PREFIX): stored for key, stored in records if stored}
-
-    def _delete(self, pools: list[str]) -> None:
-        if pools:
-            self._redis.delete(*(_PREFIX + pool for pool in pools))
-
-    def _disconnect(self) -> None:
-        self._redis.connection_pool.disconnect()
+        pools = {
+            key.decode().removeprefix(prefix)
+            for prefix in _PREFIXES
+            for key in self._redis.scan_iter(f"{prefix}*", count=1000)
+        }
+        columns: list[Any] = [
+            self._redis.mget([p + pool for pool in pools]) if pools else [] for p in _PREFIXES
+        ]
+        rows = zip(pools, *columns, strict=True)
+        return {pool: Records(state or b"", counts or b"") for pool, state, counts in rows}

@@ -1,22 +1,25 @@
 """Everything that SQLite and Redis have in common: all but the raw reads and writes."""
 
-import threading
+import random
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from gemini_quota._ledger.state import PoolState
 from gemini_quota._report.log import logger
-from gemini_quota._runtime.fork import on_fork
-from gemini_quota._stores.codec import ABSENT, decode, encode
+from gemini_quota._stores.codec import ABSENT, Records, decode, encode
 from gemini_quota._stores.memory import MemoryStore
 from gemini_quota._stores.store import Change, Store, StoreError, T
 
 TIMEOUT = 1.0
-"""A store that takes longer than this is treated as down."""
+"""A store that takes longer than this for one operation is treated as down."""
 RECONNECT_AFTER = 5.0
 _MOST_CONFLICTS = 100
+_CONFLICT_PAUSE = 0.005
+
+Lifetimes = tuple[float, float]
+"""In seconds, of each record."""
 
 
 class SharedStore(Store):
@@ -30,67 +33,58 @@ class SharedStore(Store):
     def __init__(self, name: str) -> None:
         self.name = name
         self._seen = MemoryStore()
-        self._lock = threading.Lock()
         self._reached = False
         self._down_until: float | None = None
-        on_fork(before=self._before_fork, parent=self._lock.release, child=self._lock.release)
 
     @abstractmethod
-    def _swap(self, pool: str, expected: bytes, new: bytes, lifetime: float) -> bytes:
-        """Return what is stored. If that is `expected`, and `new` differs, store `new`."""
+    def _swap(self, pool: str, expected: Records, new: Records, lifetimes: Lifetimes) -> Records:
+        """Return what is stored. If that is `expected`, store each record that differs."""
 
     @abstractmethod
-    def _records(self) -> dict[str, bytes]: ...
-
-    @abstractmethod
-    def _delete(self, pools: list[str]) -> None: ...
-
-    @abstractmethod
-    def _disconnect(self) -> None: ...
+    def _records(self) -> dict[str, Records]: ...
 
     @property
     def cut_off(self) -> bool:
         return self._down_until is not None
 
     def update(self, pool: str, change: Change[T]) -> T:
-        if not self._down():
-            with suppress(StoreError), self._connection(on_failure=self._went_down):
-                # It may have gone down while this thread waited for its turn.
-                if not self._down():
+        if time.monotonic() >= (self._down_until or 0.0):
+            try:
+                with self._naming_errors():
                     return self._update(pool, change)
+            except StoreError as error:
+                was_down, self._down_until = self._down_until, time.monotonic() + RECONNECT_AFTER
+                if not was_down:
+                    logger.warning(
+                        "%s Going on from this process's memory until it is back.", error
+                    )
         return self._seen.update(pool, change)
 
     def recent(self) -> list[str]:
         return self._seen.recent()
 
     def snapshot(self) -> dict[str, PoolState]:
-        with self._connection():
+        with self._naming_errors():
             return {pool: decode(pool, stored) for pool, stored in self._records().items()}
-
-    def clear(self, pool: str | None = None) -> None:
-        self._seen.clear(pool)
-        with self._connection():
-            self._delete(list(self._records()) if pool is None else [pool])
 
     def _update(self, pool: str, change: Change[T]) -> T:
         if not self._reached:
             # The change will need the store's time.
-            self._swap(pool, ABSENT, ABSENT, 0.0)
+            self._swap(pool, ABSENT, ABSENT, (0.0, 0.0))
             self._reached = True
         state = self._seen.update(pool, lambda state: (state, state))
-        stored, fresh = encode(state), False
-        deadline = time.monotonic() + 2 * TIMEOUT
-        for _ in range(_MOST_CONFLICTS):
+        stored = encode(state)
+        for conflicts in range(_MOST_CONFLICTS):
             new, result = change(state)
             wanted = encode(new)
-            if (fresh and wanted == stored) or (
-                found := self._swap(pool, stored, wanted, new.lifetime)
+            if (conflicts and wanted == stored) or (
+                found := self._swap(pool, stored, wanted, (new.lifetime, new.counts_lifetime))
             ) == stored:
                 self._remember(pool, new)
                 return result
-            if time.monotonic() > deadline:
-                break
-            state, stored, fresh = decode(pool, found), found, True
+            state, stored = decode(pool, found), found
+            if conflicts > 2:
+                time.sleep(random.SystemRandom().uniform(0, _CONFLICT_PAUSE))
         raise StoreError("other processes kept changing it")
 
     def _remember(self, pool: str, state: PoolState) -> None:
@@ -100,37 +94,12 @@ class SharedStore(Store):
             logger.info("The store %s is back.", self.name)
 
     @contextmanager
-    def _connection(
-        self, on_failure: Callable[[StoreError], None] = lambda _: None
-    ) -> Iterator[None]:
-        locked = self._lock.acquire(timeout=2 * TIMEOUT)
+    def _naming_errors(self) -> Iterator[None]:
         try:
-            if not locked:
-                raise StoreError("it is too slow")
             yield
         except Exception as error:
-            if locked:
-                self._disconnect()
-            failure = StoreError(f"The store {self.name} cannot be used: {str(error).rstrip('.')}.")
-            on_failure(failure)
-            raise failure from error
-        finally:
-            if locked:
-                self._lock.release()
-
-    def _down(self) -> bool:
-        down_until = self._down_until
-        return down_until is not None and time.monotonic() < down_until
-
-    def _went_down(self, error: StoreError) -> None:
-        if self._down_until is None:
-            logger.warning("%s Going on from this process's memory until it is back.", error)
-        self._down_until = time.monotonic() + RECONNECT_AFTER
-
-    def _before_fork(self) -> None:
-        """No connection may cross a fork, least of all in the middle of an operation."""
-        self._lock.acquire()
-        self._disconnect()
+            reason = str(error).rstrip(".")
+            raise StoreError(f"The store {self.name} cannot be used: {reason}.") from error
 
     def __repr__(self) -> str:
         return repr(self.name)

@@ -19,8 +19,11 @@ class StoreError(ConnectionError):
 class Store(ABC):
     shared = False
     """Other processes use it too, and its operations block."""
-    skew = 0.0
-    """How far the store's clock is ahead of ours."""
+
+    @property
+    def skew(self) -> float:
+        """How far the store's clock is ahead of ours."""
+        return 0.0
 
     @property
     def cut_off(self) -> bool:
@@ -38,7 +41,3 @@ class Store(ABC):
     @abstractmethod
     def snapshot(self) -> dict[str, PoolState]:
         """Every pool's state. Raises `StoreError`."""
-
-    @abstractmethod
-    def clear(self, pool: str | None = None) -> None:
-        """Forget one pool, or all. Raises `StoreError`."""

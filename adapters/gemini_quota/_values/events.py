@@ -1,12 +1,13 @@
 """The one record that hooks, logs and `track()` receive."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from gemini_quota._values.diagnosis import Kind
+from gemini_quota._values.pickling import set_state
 
-EventType = Literal["answer", "refusal", "wait", "fallback", "shrink", "recovery"]
+EventType = Literal["answer", "failure", "refusal", "wait", "fallback", "shrink", "recovery"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,6 +31,17 @@ class Event:
     """As the server reported for an answer, else our estimate."""
     output_tokens: int = 0
     wait: float = 0.0
-    """Seconds: of a `wait`, how long it should last; of an `answer`, how long the call waited."""
+    """Seconds: of a `wait`, how long it should last; of a call's last event, how long it waited."""
     detail: str = ""
     """One sentence for people, in our own words."""
+    call: str | None = None
+    """The same for all events of one call, of which the last is an `answer` or a `failure`."""
+    label: str | None = None
+    """From `guard.track(label=…)`."""
+    shrunk: dict[str, Any] | None = field(default=None, hash=False)
+    """As in the response's report."""
+    cost: float | None = None
+    """Estimated dollars for the whole call, on its last event. `None` without a price."""
+    cached_tokens: int = 0
+
+    __setstate__ = set_state

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from gemini_quota._values.pickling import set_state
+
 
 def require_number(name: str, value: object, *, least: float, example: float) -> None:
     number = isinstance(value, int | float) and not isinstance(value, bool)
@@ -23,19 +25,51 @@ class Limits:
     """Input tokens a minute."""
     margin: float = 1.0
     """The share of each limit to use."""
+    rpd: int | None = None
+    """Requests a day, until midnight Pacific. Everybody's on the store count."""
+
+    __setstate__ = set_state
 
     def __post_init__(self) -> None:
-        if self.rpm is None and self.tpm is None:
-            raise ValueError("Limits needs rpm, tpm or both, as in Limits(rpm=15).")
+        if self.rpm is None and self.tpm is None and self.rpd is None:
+            raise ValueError("Limits needs rpm, tpm or both, or rpd, as in Limits(rpm=15).")
         if self.rpm is not None:
             require_number("rpm", self.rpm, least=1, example=15)
         if self.tpm is not None:
             require_number("tpm", self.tpm, least=1, example=250_000)
-        if not (isinstance(self.margin, int | float) and 0 < self.margin <= 1):
-            raise ValueError(
-                f"margin is the share of a limit to use, above 0 and at most 1, such as 0.8; "
-                f"got {self.margin!r}."
-            )
+        if self.rpd is not None:
+            require_number("rpd", self.rpd, least=1, example=1_000)
+        _require_margin(self.margin)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Budget:
+    """Dollars that a pool may spend, by estimate. Everybody's spending on the store counts."""
+
+    ten_minutes: float | None = None
+    """A rolling window like Google's. Calls are paced to fit it."""
+    day: float | None = None
+    """Until midnight Pacific. Calls stop, as they do for `month`."""
+    month: float | None = None
+    margin: float = 1.0
+    """The share of each figure to use."""
+
+    def __post_init__(self) -> None:
+        figures = {name: getattr(self, name) for name in ("ten_minutes", "day", "month")}
+        if all(figure is None for figure in figures.values()):
+            raise ValueError("Budget needs ten_minutes, day or month, as in Budget(day=50).")
+        for name, figure in figures.items():
+            if figure is not None:
+                require_number(name, figure, least=0.000001, example=50)
+        _require_margin(self.margin)
+
+
+def _require_margin(margin: object) -> None:
+    if not (isinstance(margin, int | float) and 0 < margin <= 1):
+        raise ValueError(
+            f"margin is the share of a limit to use, above 0 and at most 1, such as 0.8; "
+            f"got {margin!r}."
+        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

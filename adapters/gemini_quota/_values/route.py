@@ -23,13 +23,15 @@ class Account(NamedTuple):
 
     endpoint: str
     credential: str
+    vertex: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Route:
     model: str
     account: Account
-    tier: object = None
+    tier: str | None = None
+    """`None` is standard."""
     thinking: Thinking = Thinking()  # noqa: RUF009 (immutable)
     levels: tuple[str, ...] | None = None
     """The thinking levels that it accepts: `None` if unknown, empty if it does not think."""
@@ -46,11 +48,14 @@ class Route:
         return model_name(self.model)
 
     @property
-    def bucket(self) -> str:
-        """What its quota is counted under. Service tiers count separately."""
-        if self.tier and (tier := _name(self.tier)) not in ("standard", "unspecified"):
-            return f"{self.name}@{tier}"
-        return self.name
+    def entry(self) -> str:
+        """As a chain spells it."""
+        return f"{self.name}@{self.tier}" if self.tier else self.name
+
+    @property
+    def variant(self) -> str | None:
+        """With its tier and tools, for which Gemini may refuse it while plain requests pass."""
+        return "+".join([self.entry, *sorted(self.tools)]) if self.tier or self.tools else None
 
 
 def model_name(model: str) -> str:

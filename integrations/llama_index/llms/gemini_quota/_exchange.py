@@ -25,7 +25,6 @@ from gemini_quota._integration import (
     astream,
     describe,
     one_request,
-    outside_loop,
     route_of,
     stream,
     with_output,
@@ -74,8 +73,7 @@ class _Request(Unary[T], Streaming[T]):
     def _call(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
         if limiter := self._models[attempt.index].rate_limiter:
             limiter.acquire()
-        # Its sync methods call asyncio.run, which fails in a running loop, as in a notebook.
-        return outside_loop(self._begin, method, attempt, call_type)
+        return self._begin(method, attempt, call_type)
 
     async def _acall(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
         if limiter := self._models[attempt.index].rate_limiter:
@@ -111,9 +109,10 @@ class Chat(_Request[ChatResponse]):
             answer.message.additional_kwargs[SIGNED_AT_KEY] = signed_at
         return answer
 
-    def means_cut_short(self, error: Exception) -> bool:
+    def read_error(self, error: Exception) -> Reading | None:
         reasons = ("MAX_TOKENS", "MALFORMED_FUNCTION_CALL")
-        return isinstance(error, RuntimeError) and str(error).endswith(reasons)
+        ended = isinstance(error, RuntimeError) and str(error).endswith(reasons)
+        return Reading(cut_short=True) if ended else None
 
     def unfinished(self, last: ChatResponse | None) -> list[ChatResponse]:
         """The stock model drops a last chunk that has no parts, and the finish reason with it."""
@@ -183,9 +182,9 @@ class Prediction(_Request[Any]):
         self._latest = answer
         return Reading(has_content=True)
 
-    def means_cut_short(self, error: Exception) -> bool:
+    def read_error(self, error: Exception) -> Reading | None:
         """The stock model does not look at the finish reason here. It fails to parse the JSON."""
-        return isinstance(error, ValueError)
+        return Reading(cut_short=True) if isinstance(error, ValueError) else None
 
     def unfinished(self, last: Any) -> list[Any]:
         return []

@@ -1,0 +1,82 @@
+"""A call's `QuotaError`: what happened to each model, when it is back, and what to do."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from gemini_quota._call.exchange import Exchange
+from gemini_quota._call.history import Candidate, History
+from gemini_quota._call.target import Target
+from gemini_quota._ledger.midnight import names_reset
+from gemini_quota._ledger.remedy import HOUR, remedy_for
+from gemini_quota._report.advice import advice, cause, duration, tool_advice
+from gemini_quota._values.diagnosis import Kind
+from gemini_quota._values.error import QuotaError
+
+
+def quota_error(
+    headline: str,
+    exchange: Exchange[Any],
+    history: History,
+    targets: Sequence[Target],
+    now: float,
+    partial: str | None = None,
+) -> QuotaError:
+    lines, tried = [headline], []
+    for target in targets:
+        candidate = history.as_seen(target.index)
+        if known := candidate.cause.kind is not Kind.OTHER:
+            tried.append(candidate)
+        if known or candidate.excuse:
+            fix = _advice(exchange, target, candidate)
+            lines.append(f"{named(target, beside=targets[0])}: {why(candidate, now)}. {fix}")
+    returning = [(back, candidate) for candidate in tried if (back := _back_at(candidate, now))]
+    # A fallback's 400 is not why the call has failed.
+    last = ([c for c in tried if not c.excuse] or tried or history.candidates)[-1]
+    retry_at, first_back = min(returning, key=lambda pair: pair[0], default=(None, last))
+    error = exchange.error(
+        "\n  ".join(lines),
+        diagnosis=first_back.cause,
+        attempts=history.attempts,
+        retry_at=retry_at,
+        partial=partial,
+    )
+    errors = (candidate.error for candidate in (first_back, *reversed(tried)))
+    error.__cause__ = next(filter(None, errors), None)
+    return error
+
+
+def why(candidate: Candidate, now: float) -> str:
+    """Why a model has not answered, and until when, as a clause."""
+    clause, hold = (
+        candidate.excuse.cause if candidate.excuse else cause(candidate.cause),
+        candidate.hold,
+    )
+    if not (hold and hold.wait and (back := _back_at(candidate, now))):
+        return clause
+    if remedy_for(hold.cause).ends != "at reset":
+        return f"{clause}, next try in {duration(hold.wait)}"
+    guessed = hold.cause.status and not names_reset(hold.cause.retry_after)
+    day = f"{back:%Y-%m-%d} " if hold.wait > 24 * HOUR else ""
+    span = duration(hold.wait) + (" at the earliest" if guessed else "")
+    return f"{clause} until {day}{back:%H:%M} UTC, in {span}"
+
+
+def named(target: Target, *, beside: Target) -> str:
+    name = target.route.entry
+    return name if target.pool is beside.pool else f"{name} of pool {target.pool.name}"
+
+
+def _advice(exchange: Exchange[Any], target: Target, candidate: Candidate) -> str:
+    if candidate.excuse:
+        return candidate.excuse.advice
+    if target.route.tools and "tools" in remedy_for(candidate.cause).may_be_about:
+        return tool_advice(target.route.tools)
+    return advice(candidate.cause, may_fall_back=exchange.generates)
+
+
+def _back_at(candidate: Candidate, now: float) -> datetime | None:
+    """When the model should be back. Some closures only name the time of the next probe."""
+    if (hold := candidate.hold) and remedy_for(hold.cause).ends != "unknown":
+        return datetime.fromtimestamp(now + hold.wait, UTC)
+    return None

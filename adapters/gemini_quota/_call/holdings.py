@@ -1,0 +1,66 @@
+"""What a call holds in its pools, and must give back: a place in line, and grants."""
+
+import threading
+
+from gemini_quota._call.target import Target
+from gemini_quota._ledger.outcomes import Charged
+from gemini_quota._ledger.permit import Ask, Hold, TooLarge
+from gemini_quota._pool.model import Grant
+from gemini_quota._pool.wait_queue import Waiter
+
+
+class Holdings:
+    def __init__(self, waiter: Waiter) -> None:
+        self.waiter = waiter
+        # A cancelled task closes its holdings while a thread may still be admitting it.
+        self._lock = threading.Lock()
+        self._closed = False
+        self._in_line_for: Target | None = None
+        self._grants: dict[Grant, tuple[Target, Charged]] = {}
+
+    def ask(self, target: Target, ask: Ask) -> Grant | Hold | TooLarge | None:
+        """Blocks."""
+        with self._lock:
+            if self._closed:
+                return None
+            reply = target.model.admit(ask, target.line, self.waiter)
+            if isinstance(reply, Grant):
+                self._grants[reply] = target, Charged.NOTHING
+                self.leave_line()
+            return reply
+
+    def sending(self, grant: Grant, target: Target) -> None:
+        self._grants[grant] = target, Charged.ESTIMATE
+
+    def hand_in(self, grant: Grant) -> None:
+        """The caller tells the pool what became of its request."""
+        self._grants.pop(grant, None)
+
+    def join_line(self, target: Target, hold: Hold, now: float) -> None:
+        if self._in_line_for is not target:
+            self.leave_line()
+        self._in_line_for = target
+        target.pool.queue.join(target.line, self.waiter, hold, now)
+
+    def leave_line(self) -> None:
+        if target := self._in_line_for:
+            self._in_line_for = None
+            target.pool.queue.leave(target.line, self.waiter)
+
+    def give_back(self, grant: Grant, charged: Charged | None = None) -> None:
+        """Blocks. For a request that says nothing about the quota."""
+        if held := self._grants.pop(grant, None):
+            held[0].model.abandoned(grant, held[1] if charged is None else charged)
+
+    def abandon(self, *, but: Grant | None = None) -> None:
+        """Blocks, if there is a grant to give back."""
+        for grant in list(self._grants):
+            if grant is not but:
+                self.give_back(grant)
+
+    def close(self) -> None:
+        """Blocks."""
+        with self._lock:
+            self._closed = True
+            self.leave_line()
+            self.abandon()

@@ -1,0 +1,89 @@
+"""What a model cannot take: known before a request, or learned from its 400."""
+
+import re
+from collections.abc import Hashable
+from typing import Any
+
+from gemini_quota._call.exchange import Exchange
+from gemini_quota._call.target import Target
+from gemini_quota._classify.rejections import batch_limit, unsupported_feature
+from gemini_quota._ledger.remedy import HOUR
+from gemini_quota._report import advice
+from gemini_quota._shrink.settings import lacks_cache
+from gemini_quota._values.diagnosis import Diagnosis, Kind
+
+# The API does not list a model's kinds of output, but its name says.
+_OUTPUTS = {"image": re.compile(r"image|banana"), "audio": re.compile(r"tts|audio")}
+
+
+class Divide(Exception):  # noqa: N818 (a signal to `embed`, which users never see)
+    """A batch of texts is too large for one request."""
+
+    def __init__(self, first: int) -> None:
+        self.first = first
+        """How many of its texts to try on their own."""
+
+
+def outputs_needed(exchange: Exchange[Any]) -> frozenset[str]:
+    """Besides text."""
+    return exchange.modalities or _outputs_of(exchange.routes[0].name)
+
+
+def known_excuse(exchange: Exchange[Any], target: Target, now: float) -> advice.Excuse | None:
+    """The first model is always asked, since its own error is what the user needs to see."""
+    if not target.index:
+        return None
+    if lacks_cache(target.route, exchange.routes[0]):
+        return advice.LACKS_CACHE
+    if not outputs_needed(exchange) <= _outputs_of(target.route.name):
+        return advice.LACKS_OUTPUT
+    rejected_at = target.notes.rejected_requests.get(_kind_of_request(exchange, target))
+    return advice.REJECTS_REQUEST if rejected_at and now - rejected_at < HOUR else None
+
+
+def excuse_for(
+    exchange: Exchange[Any], target: Target, cause: Diagnosis, now: float
+) -> advice.Excuse | None:
+    """Where it is our switch of model that has caused a 400."""
+    if not target.index:
+        return None
+    if unsupported_feature(cause):
+        target.notes.rejected_requests[_kind_of_request(exchange, target)] = now
+        return advice.REJECTS_REQUEST
+    if cause.kind is Kind.CONTEXT_OVERFLOW:
+        return advice.Excuse(advice.cause(cause), advice.advice(cause))
+    return None
+
+
+def check_batch(exchange: Exchange[Any], target: Target) -> None:
+    """Raises `Divide` for more texts than this model is known to take at once."""
+    texts, notes = exchange.requests, target.notes
+    fitting = min(notes.most_texts, texts * notes.most_tokens / max(1, target.estimate.text))
+    if texts > max(1, fitting):
+        raise Divide(max(1, int(fitting)))
+
+
+def learn_batch(
+    exchange: Exchange[Any], target: Target, cause: Diagnosis, error: Exception
+) -> None:
+    """Raises `Divide` if fewer texts could pass. One text that is too long never will."""
+    if exchange.requests == 1 or not (limit := batch_limit(cause, error)):
+        return
+    if limit.unit == "texts":
+        target.notes.most_texts = min(limit.most or exchange.requests // 2, exchange.requests - 1)
+    else:
+        # By our own estimate, which may be under the server's count.
+        stated = limit.most if limit.unit == "tokens" else None
+        size = target.estimate.text
+        target.notes.most_tokens = 0.9 * stated if stated and stated < size else 0.6 * size
+    check_batch(exchange, target)
+
+
+def _outputs_of(model: str) -> frozenset[str]:
+    return frozenset(kind for kind, pattern in _OUTPUTS.items() if pattern.search(model))
+
+
+def _kind_of_request(exchange: Exchange[Any], target: Target) -> Hashable:
+    features = exchange.structured, exchange.may_call_tools, exchange.modalities
+    roles = frozenset(turn.role for turn in exchange.turns), [t.role for t in exchange.turns[-1:]]
+    return target.route.variant, features, roles[0], *roles[1], bool(target.estimate.media)

@@ -1,0 +1,78 @@
+"""A busy process's leases on one model, renewed before they run out."""
+
+import threading
+from collections import deque
+from collections.abc import Hashable
+
+from gemini_quota._ledger import lease, outcomes
+from gemini_quota._ledger.outcomes import Charged
+from gemini_quota._ledger.permit import Ask, Permit
+from gemini_quota._pool.client import LedgerClient
+from gemini_quota._runtime.threads import in_background
+
+_BUSY = 0.2
+"""The share of its time that a process may spend at the store before it takes leases."""
+_FEWEST_CALLS = 5
+_RENEW_WITH = 1 / 3
+"""Of a lease's size or life left."""
+
+
+class Leases:
+    def __init__(self, ledger: LedgerClient) -> None:
+        self._ledger = ledger
+        self._lock = threading.Lock()
+        self._held: dict[Hashable, Permit] = {}
+        self._renewing: set[Hashable] = set()
+        self._asked: deque[float] = deque()
+        ledger.on_exit(self.give_back)
+
+    def draw(self, ask: Ask, *, counts: bool = True) -> Permit | None:
+        """This never blocks."""
+        now, key = self._ledger.now(), _key(ask)
+        with self._lock:
+            if counts:
+                self._asked.append(now)
+                while not 0 <= now - self._asked[0] <= 1:
+                    self._asked.popleft()
+            if not (drawn := key in self._held and lease.draw(self._held[key], ask, now)):
+                return None
+            permit, left = drawn
+            self._held[key], wanted = left, self.wanted
+            low = left.ask.load.requests <= _RENEW_WITH * wanted * ask.load.requests
+            old = now - left.sent >= (1 - _RENEW_WITH) * lease.LIFE
+            if (low or old) and wanted and key not in self._renewing:
+                self._renewing.add(key)
+                in_background(True, self.renew, ask)
+            return permit
+
+    @property
+    def wanted(self) -> int:
+        """The calls to lease for, or 0 where asking for each is cheap enough."""
+        rate = len(self._asked)
+        busy = rate >= _FEWEST_CALLS and rate * self._ledger.update_time > _BUSY
+        return round(rate * lease.LIFE) if busy else 0
+
+    def renew(self, ask: Ask) -> None:
+        """Blocks."""
+        key, calls = _key(ask), self.wanted
+        try:
+            new = self._ledger.update(lambda state, now: lease.lease(state, ask, calls, now))
+            with self._lock:
+                self._return(self._held.pop(key, None))
+                if new:
+                    self._held[key] = new
+        finally:
+            self._renewing.discard(key)
+
+    def give_back(self) -> None:
+        with self._lock:
+            while self._held:
+                self._return(self._held.popitem()[1])
+
+    def _return(self, left: Permit | None) -> None:
+        if left:
+            self._ledger.defer(lambda s, now: outcomes.abandoned(s, left, now, Charged.NOTHING))
+
+
+def _key(ask: Ask) -> Hashable:
+    return ask.line, ask.daily, ask.budget

@@ -1,0 +1,46 @@
+"""A closure for a cause that concerns this process alone, such as its network."""
+
+import threading
+from dataclasses import replace
+
+from gemini_quota._ledger.closure import hold_by, probe_has_passed
+from gemini_quota._ledger.outcomes import Refusal, closure_after
+from gemini_quota._ledger.permit import Ask, Hold, Urgency
+from gemini_quota._ledger.state import Closure
+
+
+class LocalClosure:
+    """Times are monotonic."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._closure: Closure | None = None
+
+    def admit(self, ask: Ask, now: float) -> Closure | Hold | None:
+        """The closure, if this request is to probe it."""
+        with self._lock:
+            if self._closure and probe_has_passed(self._closure, ask, now):
+                self._closure = None
+            if self._closure is None or ask.urgency is Urgency.INSISTENT:
+                return None
+            if hold := hold_by(self._closure, ask, now):
+                return hold
+            self._closure = replace(self._closure, probed_at=now)
+            return self._closure
+
+    def release(self, probed: object) -> None:
+        """Its probe has proved nothing, so another may go."""
+        with self._lock:
+            if self._closure and self._closure is probed:
+                self._closure = replace(self._closure, probed_at=None)
+
+    def refused(self, refusal: Refusal, sent: float, now: float) -> Closure | None:
+        refusal = replace(refusal, permit=replace(refusal.permit, sent=sent))
+        with self._lock:
+            self._closure = closure_after(self._closure, refusal.diagnosis, refusal, now)
+            return self._closure
+
+    def answered(self, sent: float) -> None:
+        with self._lock:
+            if self._closure and sent > self._closure.at:
+                self._closure = None
