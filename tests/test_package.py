@@ -18,7 +18,7 @@ PUBLIC = {
     "langchain_gemini_quota": "QuotaAwareChatModel QuotaAwareCompressor QuotaAwareEmbeddings "
     "QuotaMiddleware quota_aware",
     "llama_index.embeddings.gemini_quota": "QuotaAwareEmbedding",
-    "llama_index.llms.gemini_quota": "QuotaAwareLLM QuotaAwarePostprocessor",
+    "llama_index.llms.gemini_quota": "QuotaAwareLLM QuotaAwarePostprocessor QuotaWaitEvent",
 }
 
 

@@ -1,5 +1,7 @@
 """What callbacks and instrumentation see of a call that was retried."""
 
+import json
+
 import pytest
 from llama_index.core.callbacks import CallbackManager, LlamaDebugHandler, TokenCountingHandler
 from llama_index.core.instrumentation import get_dispatcher
@@ -7,7 +9,7 @@ from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.instrumentation.span_handlers import SimpleSpanHandler
 from llama_index.embeddings.gemini_quota import QuotaAwareEmbedding
 from llama_index.embeddings.google_genai import GoogleGenAIEmbedding
-from llama_index.llms.gemini_quota import QuotaAwareLLM
+from llama_index.llms.gemini_quota import QuotaAwareLLM, QuotaWaitEvent
 
 from gemini_quota.testing import Failure
 from tests.llamaindex.app import PREDICTIONS, call, collect, forms, stock
@@ -50,7 +52,7 @@ async def test_instrumentation_sees_one_call_and_each_token_once(gemini, llm, tr
     if method not in PREDICTIONS:
         kind = "LLMChat" if "chat" in method else "LLMCompletion"
         tokens = [f"{kind}InProgressEvent"] * len(chunks) if "stream" in method else []
-        assert events == [f"{kind}StartEvent", *tokens, f"{kind}EndEvent"]
+        assert events == [f"{kind}StartEvent", "QuotaWaitEvent", *tokens, f"{kind}EndEvent"]
 
 
 async def test_a_call_with_tools_is_traced_like_the_stock_models(gemini, llm, trace):
@@ -68,7 +70,23 @@ async def test_embedding_is_traced_like_the_stock_models(gemini, guard, trace, m
     theirs = trace.take()
     gemini.script(Failure("rate_limit"))
     await collect(getattr(QuotaAwareEmbedding(EMBEDDING, guard=guard), method)(texts))
-    assert list(map(sorted, trace.take())) == list(map(sorted, theirs))
+    events, spans = trace.take()
+    assert sorted(events) == sorted([*theirs[0], "QuotaWaitEvent"])
+    assert sorted(spans) == sorted(theirs[1])
+
+
+@pytest.mark.parametrize("method", forms("chat") + PREDICTIONS)
+async def test_a_wait_is_announced_as_it_begins(gemini, llm, clock, trace, method):
+    gemini.script(Failure("rate_limit", retry_after=7))
+    began = clock.now()
+
+    await collect(call(llm, method))
+
+    (wait,) = [each for each in trace.events if isinstance(each, QuotaWaitEvent)]
+    assert (wait.event.model, wait.event.kind) == (PRO, "rate_limit")
+    assert 7 <= wait.event.wait < 10
+    assert wait.event.time.timestamp() - began < 1
+    assert json.loads(wait.model_dump_json())["event"]["detail"] == wait.event.detail
 
 
 @pytest.mark.parametrize("method", forms("chat") + forms("complete"))

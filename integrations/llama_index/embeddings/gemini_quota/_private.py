@@ -9,6 +9,7 @@ from typing import Any
 from google.genai.types import EmbedContentConfig
 from llama_index.core.base.embeddings.base import BaseEmbedding
 from llama_index.embeddings.google_genai import GoogleGenAIEmbedding
+from llama_index.llms.gemini_quota import _instrumentation
 from pydantic import Field
 
 from gemini_quota import QuotaError, QuotaGuard
@@ -29,6 +30,8 @@ _CACHE_COLLECTION = "embeddings"
 
 
 class Batch(EmbeddingExchange):
+    announce = staticmethod(_instrumentation.announce)
+
     def __init__(self, stock: Stock, texts: list[str], task_type: str | None) -> None:
         self._config = dict(EmbedContentConfig.model_validate(stock.embedding_config or {}))
         super().__init__(route_of(stock._client, stock.model_name, self._config), texts)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage, ChatResponse, MessageRole
-from llama_index.llms.gemini_quota import _messages, _stock
+from llama_index.llms.gemini_quota import _instrumentation, _messages, _stock
 from llama_index.llms.gemini_quota._private import CHAT_METHODS, client_of
 from llama_index.llms.gemini_quota._stock import Stock
 
@@ -35,6 +35,7 @@ from gemini_quota._integration import (
 class _Request(Unary[T], Streaming[T]):
     raises_when_cut = True
     usage_adds_up = False
+    announce = staticmethod(_instrumentation.announce)
     methods: tuple[str, str, str, str]
     """To send and to stream, each sync and async."""
 
