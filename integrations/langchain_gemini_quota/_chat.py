@@ -29,6 +29,7 @@ from langchain_gemini_quota._configurable import GuardedConfigurable
 from langchain_gemini_quota._derived import PassesGuardOn, derived
 from langchain_gemini_quota._exchange import ChatCall, ChatStream
 from langchain_gemini_quota._installer import GuardInstaller
+from langchain_gemini_quota._private import streaming_run
 from langchain_gemini_quota._stock import Stock
 from langchain_gemini_quota._tree import rewrite
 
@@ -79,17 +80,18 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
     def _generate(
         self, messages: Messages, stop: Stop = None, run_manager: Run = None, **kwargs: Any
     ) -> ChatResult:
-        return run(self.guard, ChatCall(self, messages, stop, kwargs))
+        return run(self.guard, ChatCall(self, messages, stop, kwargs, run_manager))
 
     async def _agenerate(
         self, messages: Messages, stop: Stop = None, run_manager: AsyncRun = None, **kwargs: Any
     ) -> ChatResult:
-        return await arun(self.guard, ChatCall(self, messages, stop, kwargs))
+        return await arun(self.guard, ChatCall(self, messages, stop, kwargs, run_manager))
 
     def _stream(
         self, messages: Messages, stop: Stop = None, run_manager: Run = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
-        with closing(stream(self.guard, ChatStream(self, messages, stop, kwargs))) as chunks:
+        exchange = ChatStream(self, messages, stop, kwargs, run_manager or streaming_run())
+        with closing(stream(self.guard, exchange)) as chunks:
             for chunk in chunks:
                 if run_manager:
                     run_manager.on_llm_new_token(chunk.text, chunk=chunk)
@@ -98,9 +100,8 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
     async def _astream(
         self, messages: Messages, stop: Stop = None, run_manager: AsyncRun = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
-        async with aclosing(
-            astream(self.guard, ChatStream(self, messages, stop, kwargs))
-        ) as chunks:
+        exchange = ChatStream(self, messages, stop, kwargs, run_manager or streaming_run())
+        async with aclosing(astream(self.guard, exchange)) as chunks:
             async for chunk in chunks:
                 if run_manager:
                     await run_manager.on_llm_new_token(chunk.text, chunk=chunk)

@@ -25,6 +25,7 @@ from gemini_quota._integration import (
 )
 from langchain_gemini_quota._error import GoogleQuotaError
 from langchain_gemini_quota._private import batch_sizes, with_http_options
+from langchain_gemini_quota._run import InRun
 
 Stock = GoogleGenerativeAIEmbeddings
 
@@ -111,7 +112,7 @@ class QuotaAwareEmbeddings(Embeddings):
         return f"QuotaAwareEmbeddings(model={self.model!r})"
 
 
-class _Documents(EmbeddingExchange):
+class _Documents(EmbeddingExchange, InRun[Vectors]):
     error = GoogleQuotaError
     bulk = True
 

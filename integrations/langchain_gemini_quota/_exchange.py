@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Generator, Sequence
 from contextlib import aclosing
 from typing import Any
 
+from langchain_core.callbacks import BaseRunManager
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 
@@ -12,7 +13,6 @@ from gemini_quota._integration import (
     SIGNED_AT_KEY,
     Attempt,
     CallType,
-    Exchange,
     Reading,
     Streaming,
     T,
@@ -23,9 +23,10 @@ from gemini_quota._integration import (
 from langchain_gemini_quota import _messages, _private, _stock
 from langchain_gemini_quota._chain import ModelChain
 from langchain_gemini_quota._error import GoogleQuotaError
+from langchain_gemini_quota._run import InRun
 
 
-class _Chat(Exchange[T]):
+class _Chat(InRun[T]):
     error = GoogleQuotaError
 
     def __init__(
@@ -34,7 +35,9 @@ class _Chat(Exchange[T]):
         messages: Sequence[BaseMessage],
         stop: list[str] | None,
         kwargs: dict[str, Any],
+        run: BaseRunManager | None,
     ) -> None:
+        self.run = run
         kwargs = _stock.with_code_execution(kwargs | {"stop": stop})
         models = list(chain._stock)
         if name := kwargs.pop("model", None):
@@ -55,6 +58,15 @@ class _Chat(Exchange[T]):
         kwargs = _stock.keywords(model, self._kwargs, attempt)
         kwargs["http_options"] = one_request(model.client, kwargs, attempt.timeout, call_type)
         return _private.sender(_stock.without_tier(model), call_type, sync=sync)(messages, **kwargs)
+
+    def _annotate(
+        self, generation: ChatGeneration, report: dict[str, Any], signed_at: str | None
+    ) -> None:
+        """LangChain copies a generation's info into its message's `response_metadata`."""
+        generation.generation_info = (generation.generation_info or {}) | {REPORT_KEY: report}
+        if signed_at:
+            generation.generation_info[SIGNED_AT_KEY] = signed_at
+        self.name_in_traces(report["model"])
 
     # The stock methods that we call do not ask the model's rate limiter, so we do.
 
@@ -83,7 +95,7 @@ class ChatCall(_Chat[ChatResult], Unary[ChatResult]):
         self, answer: ChatResult, report: dict[str, Any], signed_at: str | None
     ) -> ChatResult:
         for generation in answer.generations:
-            _annotate(generation, report, signed_at)
+            self._annotate(generation, report, signed_at)
         return answer
 
 
@@ -104,16 +116,9 @@ class ChatStream(_Chat[ChatGenerationChunk], Streaming[ChatGenerationChunk]):
     def annotate(
         self, answer: ChatGenerationChunk, report: dict[str, Any], signed_at: str | None
     ) -> ChatGenerationChunk:
-        _annotate(answer, report, signed_at)
+        self._annotate(answer, report, signed_at)
         return answer
 
     def unfinished(self, last: ChatGenerationChunk | None) -> list[ChatGenerationChunk]:
         # The SDK drops some malformed errors in silence, and this is what gives them away.
         raise ConnectionError("The stream ended without a finish reason.")
-
-
-def _annotate(generation: ChatGeneration, report: dict[str, Any], signed_at: str | None) -> None:
-    """LangChain copies a generation's info into its message's `response_metadata`."""
-    generation.generation_info = (generation.generation_info or {}) | {REPORT_KEY: report}
-    if signed_at:
-        generation.generation_info[SIGNED_AT_KEY] = signed_at

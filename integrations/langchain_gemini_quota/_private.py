@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
+from langchain_core.callbacks import BaseRunManager
 from langchain_core.language_models import BaseChatModel, LangSmithParams, ModelProfile
 from langchain_core.language_models.chat_models import _ChatModelBinding
 from langchain_core.outputs import ChatResult
@@ -131,12 +132,20 @@ def _held_by(function: Any) -> Any:
     return cell.cell_contents
 
 
-def arguments_of_running(function: Callable[..., Any]) -> Mapping[str, Any] | None:
-    """The local names of the call to `function` that this thread is inside, if there is one."""
-    code, frame = inspect.unwrap(function).__code__, inspect.currentframe()
-    while frame and frame.f_code is not code:
+def arguments_of_running(*functions: Callable[..., Any]) -> Mapping[str, Any] | None:
+    """The local names of the innermost call to one of these that this thread is inside."""
+    codes = [inspect.unwrap(function).__code__ for function in functions]
+    frame = inspect.currentframe()
+    while frame and frame.f_code not in codes:
         frame = frame.f_back
     return frame.f_locals if frame else None
+
+
+def streaming_run() -> BaseRunManager | None:
+    """The run of the stream that is calling us. LangChain hands it to `_stream` only at times."""
+    callers = "stream", "astream", "_generate_with_cache", "_agenerate_with_cache"
+    names = arguments_of_running(*(getattr(BaseChatModel, caller) for caller in callers))
+    return names.get("run_manager") if names else None
 
 
 def is_init_model(node: object) -> bool:

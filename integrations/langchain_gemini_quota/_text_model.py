@@ -1,14 +1,18 @@
 """The text model `GoogleGenerativeAI`, which is a thin layer over a chat model."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
 from langchain_core.callbacks import CallbackManagerForLLMRun
+from langchain_core.messages import HumanMessage
 from langchain_core.outputs import GenerationChunk, LLMResult
 from langchain_google_genai import GoogleGenerativeAI
 
+from gemini_quota._integration import stream
 from langchain_gemini_quota._cache import caching_whole_answers
 from langchain_gemini_quota._chain import ModelChain
+from langchain_gemini_quota._exchange import ChatStream
 
 
 class GuardedTextModel(GoogleGenerativeAI):
@@ -40,8 +44,11 @@ class GuardedTextModel(GoogleGenerativeAI):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> Iterator[GenerationChunk]:
-        # Given the run manager, both layers would report each token.
-        for chunk in super()._stream(prompt, stop, None, **kwargs):
-            if run_manager:
-                run_manager.on_llm_new_token(chunk.text, chunk=chunk)
-            yield chunk
+        # The stock method has both layers report each token.
+        exchange = ChatStream(self.client, [HumanMessage(prompt)], stop, kwargs, run_manager)
+        with closing(stream(self.client.guard, exchange)) as chunks:
+            for each in chunks:
+                chunk = GenerationChunk(text=each.message.text)
+                if run_manager:
+                    run_manager.on_llm_new_token(chunk.text, chunk=chunk)
+                yield chunk
