@@ -2,13 +2,15 @@
 
 import asyncio
 import dataclasses
+import inspect
 import logging
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
 
 from gemini_quota import Kind, QuotaError
-from gemini_quota.testing import Failure, Quota
+from gemini_quota.testing import Failure, Quota, Reply
 from tests.names import FLASH, PRO, long_prompt
 
 
@@ -128,3 +130,47 @@ def test_a_fallback_to_another_pool_names_it(app, framework, gemini, caplog):
     events = []
     app([PRO, framework.stock(PRO, api_key="other")], on_event=events.append).ask()
     assert f"using {PRO} of pool {events[-1].pool} instead" in warnings_in(caplog)[0]
+
+
+class TestTheTrail:
+    ENDINGS = (
+        ([], "answer"),
+        ([Failure("overloaded")], "answer"),
+        ([Failure("daily_quota")], "failure"),
+        ([Failure("bad_request")], "failure"),
+        ([Reply("Once upon a time", then=Failure("billing"))], "failure"),
+    )
+
+    @pytest.mark.parametrize("path", ["invoke", "ainvoke", "stream", "astream"])
+    @pytest.mark.parametrize(("script", "ending"), ENDINGS)
+    async def test_every_call_ends_in_one_event(self, app, gemini, guard, path, script, ending):
+        gemini.script(*script)
+        with guard.track(label="ticket-17") as events, suppress(Exception):
+            answer = getattr(app([PRO]), path)("Hello")
+            await answer if inspect.isawaitable(answer) else answer
+        assert [e.type for e in events if e.type in ("answer", "failure")] == [ending]
+        assert events[-1].type == ending
+        assert {(event.call, event.label) for event in events} == {(events[0].call, "ticket-17")}
+
+    async def test_a_cancelled_call_is_a_failure(self, app, gemini, guard):
+        gemini.script(Reply(silence=30))
+        with guard.track() as events, pytest.raises(TimeoutError):
+            await asyncio.wait_for(app().aask(), 1)
+        assert [(e.type, e.detail) for e in events] == [("failure", "the call was cancelled.")]
+
+    def test_many_failed_calls_are_as_many_events_and_one_warning(self, app, gemini, guard, caplog):
+        gemini.script(Failure("daily_quota"))
+        llm = app([PRO])
+        with guard.track() as events:
+            for _ in range(10):
+                with pytest.raises(QuotaError):
+                    llm.ask()
+        assert len({event.call for event in events if event.type == "failure"}) == 10
+        assert len(warnings_in(caplog)) == 1
+
+    def test_the_last_event_says_what_was_cut_and_what_it_cost(self, app, gemini, guard):
+        gemini.script(Failure("spend_rate"))
+        with guard.track() as events:
+            report = app().ask(long_prompt())
+        assert (events[-1].shrunk, events[-1].cost) == (report["shrunk"], report["cost"])
+        assert report["cost"] == pytest.approx(gemini.bill) == guard.status()[0].cost_today

@@ -398,6 +398,31 @@ def test_the_callers_own_problem_raises_the_stock_exception_after_one_request(
     assert llm.ask()["model"] == PRO
 
 
+class TestAliases:
+    NEW = "gemini-3.8-flash"
+
+    def test_an_alias_and_its_model_share_what_is_learned(self, app, gemini):
+        gemini.aliases[FLASH] = self.NEW
+        app([FLASH]).ask()
+        gemini.script(Failure("daily_quota"))
+        app([self.NEW, LITE]).ask()
+        assert app([FLASH, LITE]).ask()["attempts"] == 1
+        assert len(gemini.refused) == 1
+
+    def test_a_retired_name_does_not_close_the_model_behind_it(self, app, gemini):
+        gemini.aliases[FLASH] = self.NEW
+        app([FLASH]).ask(), app([self.NEW]).ask()
+        gemini.retire(FLASH)
+        assert [app([FLASH, self.NEW]).ask()["attempts"] for _ in range(2)] == [2, 1]
+
+
+def test_a_file_that_is_not_ready_is_waited_for_and_closes_nothing(app, gemini):
+    message = "The File abc is not in an ACTIVE state and usage is not allowed."
+    error = {"code": 400, "message": message, "status": "FAILED_PRECONDITION"}
+    gemini.script(*[Failure(status=400, body={"error": error})] * 7)
+    assert app().ask()["model"] == PRO
+
+
 class TestPools:
     def test_one_key_never_blocks_another(self, app, gemini):
         gemini.script(Failure("daily_quota"))

@@ -1,6 +1,5 @@
 """Real processes on one store."""
 
-import itertools
 import multiprocessing
 import subprocess
 import sys
@@ -22,21 +21,12 @@ from gemini_quota._stores.redis import RedisStore
 from gemini_quota.testing import Failure, FakeGemini, Quota, Reply
 from tests.frameworks import LangChain
 from tests.names import FLASH, PRO, wire
+from tests.stores.processes import as_another_process
 
 ASK = """
 from langchain_gemini_quota import QuotaAwareChatModel
 print(QuotaAwareChatModel().invoke("Hello").response_metadata["gemini_quota"]["model"])
 """
-
-
-_serials = itertools.count(1)
-
-
-def as_another_process(url):
-    """Another spelling of the URL, which gets a connection, a queue and a memory of its own."""
-    if url.startswith("redis"):
-        return f"{url}?client_name=process{next(_serials)}"
-    return url.replace("/ledger/", "/ledger/" + "../ledger/" * next(_serials))
 
 
 def admit(pool, ask, arrived=0):

@@ -183,12 +183,13 @@ class Call(Generic[T]):
         self._flights.append(Flight(target, grant, plan, outcome))
 
     def _turned_away(self, step: Send, reply: Hold | TooLarge) -> None:
-        candidate = self._history.candidates[step.index]
-        if isinstance(reply, TooLarge):
-            candidate = replace(candidate, cause=reply.cause, excuse=TOO_LARGE)
+        target = self._targets[step.index]
+        if isinstance(reply, Hold):
+            self._history = self._history.held(step.index, reply, step.urgency)
         else:
-            candidate = candidate.held(reply, step.urgency)
-        self._history = self._history.with_candidate(step.index, candidate)
+            self._update(
+                target, replace(self._candidate(target), cause=reply.cause, excuse=TOO_LARGE)
+            )
 
     def _wait(self, step: Wait) -> Steps[None]:
         target, began = self._targets[step.index], self._now()

@@ -118,6 +118,17 @@ class History:
         candidates = (*self.candidates[:index], candidate, *self.candidates[index + 1 :])
         return replace(self, candidates=candidates, **changes)
 
+    def held(self, index: int, hold: Hold, urgency: Urgency) -> Self:
+        """A cause that covers the pool also explains why its other models were failing."""
+        pool = self.candidates[index].pool if remedy_for(hold.cause).scope == "pool" else None
+        candidates = (
+            each.held(hold, urgency)
+            if at == index or (each.pool == pool and each.failing)
+            else each
+            for at, each in enumerate(self.candidates)
+        )
+        return replace(self, candidates=tuple(candidates))
+
     def sent(self, index: int, now: float) -> Self:
         candidate = self.candidates[index]
         candidate = replace(candidate, first_sent=min(candidate.first_sent, now))

@@ -119,6 +119,10 @@ def refused(state: PoolState, refusal: Refusal, now: float) -> tuple[PoolState, 
     if cause.quota_id:
         state = replace(state, free_tier=bool(_FREE_TIER.search(cause.quota_id)))
     if (hidden := remedy_for(cause).may_hide) and _is_spend_limit(state, refusal, now):
+        # The models that it has closed were never down.
+        for name, closure in state.closures(state.models, now).items():
+            if closure.cause.kind is cause.kind:
+                state = state.with_closure(name, None, now)
         cause = replace(cause, kind=hidden)
 
     remedy = remedy_for(cause)
@@ -136,9 +140,9 @@ def refused(state: PoolState, refusal: Refusal, now: float) -> tuple[PoolState, 
 
     scope: Scope = None if remedy.scope == "pool" else refusal.about or model
     old = state.closures([scope], now).get(scope)
-    if (closure := closure_after(old, cause, refusal, now)) is not old:
-        state = state.with_closure(scope, closure, now)
-    return state, Ruling(cause, closure)
+    if (new := closure_after(old, cause, refusal, now)) is not old:
+        state = state.with_closure(scope, new, now)
+    return state, Ruling(cause, new)
 
 
 def closure_after(

@@ -40,10 +40,11 @@ class Leases:
             self._held[key], wanted = left, self.wanted
             low = left.ask.load.requests <= _RENEW_WITH * wanted * ask.load.requests
             old = now - left.sent >= (1 - _RENEW_WITH) * lease.LIFE
-            if (low or old) and wanted and key not in self._renewing:
+            if renews := (low or old) and wanted and key not in self._renewing:
                 self._renewing.add(key)
-                in_background(True, self.renew, ask)
-            return permit
+        if renews:
+            in_background(True, self.renew, ask)
+        return permit
 
     @property
     def wanted(self) -> int:

@@ -5,7 +5,7 @@ from collections import deque
 from typing import NamedTuple
 
 _REMEMBERED = 200
-_FAR_LONGER = 1.6
+_MARGIN, _FAR_LONGER = 1.2, 1.6
 _SHORTEST_PATIENCE = 1.0
 _EXTRA_SHARE, _FIRST_EXTRAS, _MOST_EXTRAS = 0.05, 5.0, 50.0
 
@@ -15,6 +15,7 @@ class Speed(NamedTuple):
 
     usual: float
     slow: float
+    """Enough for nearly every answer."""
     overdue: float
 
 
@@ -31,7 +32,7 @@ class Silences:
         slow = times[int(0.95 * len(times))]
         # A few samples have probably missed the tail.
         overdue = max(_SHORTEST_PATIENCE, slow * (_FAR_LONGER + 4 / len(times)))
-        return Speed(times[len(times) // 2], slow, overdue)
+        return Speed(times[len(times) // 2], _MARGIN * slow + _SHORTEST_PATIENCE, overdue)
 
 
 class ExtraRequests:

@@ -1,0 +1,133 @@
+"""Budgets, the spend limit in dollars, and tiers."""
+
+import pytest
+
+from gemini_quota import Budget, Limits, Price, QuotaError, QuotaGuard
+from gemini_quota.testing import Conditions, Failure, Reply, Spend
+from tests.names import FLASH, PRO, long_prompt, wire
+from tests.traffic import lost, slowest
+
+STEADY = {"*": Conditions(spread=0)}
+ANSWER = 6.4
+LARGE = {"tokens": 100_000}  # With its answer, 21 cents on Pro.
+
+
+@pytest.mark.parametrize("period", ["day", "month"])
+def test_a_budget_stops_calls_unsent_and_says_whose_it_is(app, gemini, clock, caplog, period):
+    llm = app(budget=Budget(**{period: 0.3}))
+    with pytest.raises(QuotaError, match=f"your own budget for the {period}") as raised:
+        llm.ask_all(map(str, range(20)), 1)
+    assert 0.25 < gemini.bill <= 0.3
+    assert not gemini.refused and {request.model for request in gemini.requests} == {PRO}
+    renews = {"day": "01-06 08:00", "month": "02-01 08:00"}[period]
+    assert f"{raised.value.retry_at:%m-%d %H:%M}" == renews
+    assert caplog.text.count("80% of your budget") == 1
+
+
+def test_a_budget_is_overshot_by_no_more_than_the_calls_in_flight(project):
+    project.gemini.conditions = {"*": Conditions()}
+    client = project.client([PRO], budget=Budget(day=2))
+    assert lost(project.run(project.job(client, calls=40, callers=20, **LARGE)))
+    assert 1.75 < project.gemini.bill < 2.1
+
+
+def test_a_guard_that_waits_for_resets_waits_for_its_budget(project):
+    client = project.client([PRO], make=QuotaGuard.batch, budget=Budget(day=1))
+    assert not lost(project.run(project.job(client, calls=10, callers=3, **LARGE)))
+    assert project.now == pytest.approx((20 + 24) * 3_600, abs=60)
+
+
+def test_reset_forgets_limits_but_not_the_money(app, gemini, guard):
+    llm = app(budget=Budget(day=0.04))
+    llm.ask()
+    guard.reset()
+    with pytest.raises(QuotaError, match="budget"):
+        llm.ask()
+
+
+def test_ten_minutes_paces_from_the_first_call_and_chat_goes_first(project):
+    project.gemini.conditions, project.gemini.spend = STEADY, Spend(dollars=10)
+    budget = {"budget": Budget(ten_minutes=10)}
+    chat, batch = project.run(
+        project.chat(project.client([PRO], **budget), calls=60, every=20),
+        project.job(project.client([PRO], QuotaGuard.batch, **budget), 80, callers=8, **LARGE),
+    )
+    assert not lost(chat + batch) and not project.gemini.refused
+    assert slowest(chat) < ANSWER + 1
+
+
+@pytest.mark.parametrize("explicit", [True, False])
+def test_the_spend_limit_is_learned_and_remembered_for_days(project, explicit):
+    project.gemini.conditions, project.gemini.spend = STEADY, Spend(dollars=10, explicit=explicit)
+    client = project.client([PRO], make=QuotaGuard.batch)
+    assert not lost(project.run(project.job(client, calls=60, callers=4, **LARGE)))
+    project.run(project.call(client, after=3 * 86_400))
+    project.gemini.requests.clear()
+    assert not lost(project.run(project.job(client, calls=60, callers=4, **LARGE)))
+    assert len(project.gemini.refused) <= 8
+
+
+def test_a_raised_spend_limit_is_found(project):
+    project.gemini.conditions, project.gemini.spend = STEADY, Spend(dollars=10)
+    client = project.client([PRO], make=QuotaGuard.batch)
+    project.run(project.job(client, calls=50, callers=4, **LARGE))
+    project.gemini.spend, began = Spend(dollars=50), project.now
+    project.run(project.job(client, calls=140, callers=16, **LARGE))
+    assert project.now - began < 600
+
+
+@pytest.mark.parametrize(("make", "pressure"), [(QuotaGuard.batch, 0), (QuotaGuard, 1)])
+def test_only_a_window_that_normal_calls_filled_raises_pressure(project, make, pressure):
+    project.gemini.spend = Spend(dollars=1)
+    client = project.client([PRO], make, max_wait=0, shrink=False)
+    project.run(project.job(client, calls=6, callers=1, **LARGE))
+    [state] = project.store.snapshot().values()
+    assert (state.peak_pressure, state.counts.money.limit) == (pressure, None)
+
+
+def test_bare_429s_after_cheap_traffic_are_no_spend_limit(app, gemini):
+    gemini.script(*[Reply(thinking_tokens=60_000)] * 8)
+    app([FLASH]).ask_all("12345678", 1)
+    gemini.outage(PRO, seconds=100, kind="unknown_429")
+    assert app([PRO]).ask(long_prompt())["shrunk"] is None
+
+
+def test_a_model_without_a_price_warns_once_and_with_a_budget_is_an_error(
+    app, framework, gemini, caplog
+):
+    name = f"tuned-{framework.__name__}"
+    assert [report["cost"] for report in app([name]).ask_all("ab", 1)] == [None, None]
+    assert caplog.text.count("has no price") == 1
+    with pytest.raises(ValueError, match=r"prices=\{"):
+        app([name], budget=Budget(day=1)).ask()
+    report = app([name], budget=Budget(day=1), prices={name: Price(input=0, output=1)}).ask()
+    assert report["cost"] == pytest.approx(gemini.answered[-1].output_tokens / 1e6)
+
+
+def test_a_request_that_was_given_up_keeps_its_estimate(project):
+    project.gemini.conditions = {"*": Conditions(hang=1)}
+    project.run(project.call(project.client([PRO], deadline=10), **LARGE))
+    [state] = project.store.snapshot().values()
+    assert state.counts.money.day == pytest.approx(0.224 * len(project.gemini.requests), rel=0.01)
+    assert not state.counts.money.reserved
+
+
+class TestTiers:
+    def test_a_flex_refusal_moves_on_at_once_and_leaves_standard_open(self, app, gemini, clock):
+        gemini.outage(f"{PRO}@flex")
+        reports = app([f"{PRO}@flex", PRO]).ask_all(map(str, range(9)), 1)
+        assert {(report["tier"], report["waited"]) for report in reports} == {("standard", 0)}
+        assert len(gemini.refused) == 6
+
+    def test_flex_has_a_quarter_of_an_hour_and_costs_half(self, app, gemini):
+        flex, standard = app([f"{PRO}@flex"]).ask(), app([PRO]).ask()
+        assert gemini.requests[0].headers["x-server-timeout"] == "900"
+        assert (flex["tier"], flex["cost"]) == ("flex", pytest.approx(standard["cost"] / 2))
+
+    def test_tiers_count_against_the_standard_limits(self, app, gemini):
+        limits = {PRO: Limits(rpm=1)}
+        app([f"{PRO}@priority"], limits=limits).ask()
+        assert app([PRO], limits=limits).ask()["waited"] >= 60
+        gemini.script(Failure("daily_quota"))
+        app([f"{PRO}@flex", PRO, FLASH]).ask()
+        assert wire(gemini)[2:] == [(PRO, "daily_quota"), (FLASH, None)]

@@ -1,0 +1,152 @@
+"""Counts, money and leases among processes, and beside workers of the first release."""
+
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from benchmarks.contenders import bare_guard
+from gemini_quota import Budget, Limits, QuotaError, QuotaGuard
+from gemini_quota._guard import policy_of
+from gemini_quota._pool import leases
+from gemini_quota.testing import Conditions, Failure, FakeGemini, Quota
+from tests.frameworks import LangChain
+from tests.names import FLASH, PRO, wire
+from tests.stores.processes import as_another_process
+from tests.traffic import lost, project, slowest
+
+FIRST_RELEASE = "30abb32"
+ASK = """
+import sys
+from langchain_gemini_quota import QuotaAwareChatModel
+for _ in sys.stdin:
+    print(QuotaAwareChatModel().invoke("Hi").response_metadata["gemini_quota"]["model"], flush=True)
+"""
+
+
+def calls_that_pass(gemini, calls, url, clock, **options):
+    """In a process of their own."""
+    client = bare_guard.build(
+        [PRO], QuotaGuard(store=as_another_process(url), clock=clock, **options), gemini
+    )
+    for made in range(calls):
+        try:
+            client.call("Hello")
+        except QuotaError:
+            return made
+    return calls
+
+
+def test_a_days_requests_are_counted_across_short_processes_and_idle_hours(url, gemini, clock):
+    passed = []
+    for _ in range(4):
+        passed.append(calls_that_pass(gemini, 3, url, clock, limits={PRO: Limits(rpd=7)}))
+        clock.advance(6 * 3_600)
+    assert passed == [3, 3, 1, 0]
+    assert calls_that_pass(gemini, 3, url, clock, limits={PRO: Limits(rpd=7)}) == 3
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_days_budget_holds_across_processes(url, clock):
+    def work():
+        with FakeGemini(clock=clock) as gemini:
+            gemini.api_key = "one project"
+            calls_that_pass(gemini, 50, url, clock, budget=Budget(day=1))
+            bills.put(gemini.bill)
+
+    context = multiprocessing.get_context("fork")
+    bills = context.Queue()
+    workers = [context.Process(target=work) for _ in range(3)]
+    for worker in workers:
+        worker.start()
+    spent = sum(bills.get(timeout=120) for _ in workers)
+    for worker in workers:
+        worker.join()
+    assert 0.95 < spent < 1 + 3 * 0.005
+
+
+@pytest.mark.parametrize("url", ["sqlite"], indirect=True)  # Redis keeps real time.
+def test_a_batch_leaves_room_for_chat_in_another_process(url):
+    with project() as app:
+        app.gemini.conditions = {"*": Conditions(spread=0)}
+        app.gemini.quotas = {FLASH: Quota(rpm=40, sliding=True)}
+        batch, chat = app.run(
+            app.job(app.client(make=QuotaGuard.batch, store=as_another_process(url)), 100, 50),
+            app.chat(app.client(store=as_another_process(url)), calls=16, every=6, after=70),
+        )
+    assert not lost(batch + chat)
+    assert slowest(chat) < 6.4 + 4
+
+
+class TestLeases:
+    @pytest.fixture(autouse=True)
+    def always_busy(self, monkeypatch):
+        monkeypatch.setattr(leases, "_BUSY", -1)
+        monkeypatch.setattr(leases, "in_background", lambda _, renew, ask: renew(ask))
+
+    def test_a_busy_process_seldom_goes_to_the_store(self, redis_server, gemini, clock):
+        limits = {PRO: Limits(rpm=30_000)}
+        assert calls_that_pass(gemini, 300, redis_server.url, clock, limits=limits) == 300
+        assert redis_server.client.info("commandstats")["cmdstat_evalsha"]["calls"] < 40
+
+    def test_leases_exceed_no_limit_and_what_is_unused_goes_back(self, url, gemini, clock):
+        limits = {PRO: Limits(rpm=500)}
+        guards = [
+            QuotaGuard(
+                store=as_another_process(url), clock=clock, limits=limits, max_wait=0, pool="p"
+            )
+            for _ in "ab"
+        ]
+        clients = [bare_guard.build([PRO], guard, gemini) for guard in guards]
+        with pytest.raises(QuotaError):
+            for turn in range(501):
+                clients[turn % 2].call("Hello")
+        assert 490 <= len(gemini.requests) <= 500
+        for guard in guards:
+            policy_of(guard).pool("p").ledger.close()
+        assert guards[0].status()[0].requests_today == len(gemini.requests)
+
+
+@pytest.fixture
+def first_release(tmp_path):
+    root, archive = Path(__file__).parents[2], tmp_path / "release.tar"
+    command = ["git", "archive", "-o", archive, FIRST_RELEASE, "adapters", "integrations"]
+    if subprocess.run(command, cwd=root, capture_output=True, check=False).returncode:
+        pytest.skip("needs the repository's history")
+    with tarfile.open(archive) as files:
+        files.extractall(tmp_path, filter="data")
+    return os.pathsep.join(str(tmp_path / folder) for folder in ("adapters", "integrations"))
+
+
+def test_a_released_worker_and_a_new_one_share_closures(url, first_release, monkeypatch):
+    monkeypatch.setenv("GEMINI_QUOTA_STORE", url)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with FakeGemini() as gemini:
+        new = LangChain(guard := QuotaGuard())
+        gemini.script(
+            Failure("daily_quota", retry_after=7_200),
+            None,
+            Failure("daily_quota", retry_after=7_200),
+        )
+        new.ask()
+        env = os.environ | {"PYTHONPATH": first_release}
+        with subprocess.Popen([sys.executable, "-c", ASK], env=env, **pipes) as old:
+            answered_by, _ = old.communicate("\n", timeout=200)
+        assert new.ask()["model"] == answered_by.strip() == "gemini-flash-lite-latest"
+    assert [kind for _, kind in wire(gemini)] == ["daily_quota", None, "daily_quota", None, None]
+    assert sum(status.requests_today for status in guard.status()) == 2
+
+
+def test_the_counts_are_not_in_the_record_that_released_workers_rewrite(
+    redis_server, gemini, clock
+):
+    calls_that_pass(gemini, 1, redis_server.url, clock, pool="prod")
+    assert redis_server.client.keys("gemini-quota:*") == [b"gemini-quota:prod"]
+    stored = json.loads(redis_server.client.get("gemini-quota:prod"))["state"]
+    released = json.loads((Path(__file__).parent / "format-1.json").read_text())["state"]
+    assert stored.keys() == released.keys()
