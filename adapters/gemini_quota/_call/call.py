@@ -326,7 +326,8 @@ class Call(Generic[T]):
     def _up_to_date(self) -> History:
         """With the requests in flight and, where time matters, how quick each model has been."""
         in_flight = tuple((flight.target.index, flight.sent) for flight in self._flights)
-        self._history = replace(self._history, in_flight=in_flight)
+        if in_flight != self._history.in_flight:
+            self._history = replace(self._history, in_flight=in_flight)
         for target in self._targets if self._options.deadline else ():
             speed = target.model.silences.speed(streaming=self._streaming)
             self._update(target, replace(self._candidate(target), speed=speed))

@@ -136,7 +136,9 @@ class History:
 
     def afresh(self) -> Self:
         """Time has passed, so what the ledger said may no longer be so."""
-        fresh = (replace(c, hold=None, urgency=Urgency.NORMAL) for c in self.candidates)
+        fresh = (
+            replace(c, hold=None, urgency=Urgency.NORMAL) if c.hold else c for c in self.candidates
+        )
         return replace(self, candidates=tuple(fresh))
 
     def slept(self, index: int, seconds: float, *, counts: bool) -> Self:

@@ -23,7 +23,7 @@ class Holdings:
         with self._lock:
             if self._closed:
                 return None
-            reply = target.model.admit(ask, target.line, self.waiter)
+            reply = target.model.admit(ask, target.line(ask), self.waiter)
             if isinstance(reply, Grant):
                 self._grants[reply] = target, Charged.NOTHING
                 self.leave_line()
@@ -40,12 +40,12 @@ class Holdings:
         if self._in_line_for is not target:
             self.leave_line()
         self._in_line_for = target
-        target.pool.queue.join(target.line, self.waiter, hold, now)
+        target.pool.queue.join(target.line(), self.waiter, hold, now)
 
     def leave_line(self) -> None:
         if target := self._in_line_for:
             self._in_line_for = None
-            target.pool.queue.leave(target.line, self.waiter)
+            target.pool.queue.leave(target.line(), self.waiter)
 
     def give_back(self, grant: Grant, charged: Charged | None = None) -> None:
         """Blocks. For a request that says nothing about the quota."""

@@ -1,5 +1,6 @@
 """What a model cannot take: known before a request, or learned from its 400."""
 
+import functools
 import re
 from collections.abc import Hashable
 from typing import Any
@@ -37,7 +38,8 @@ def known_excuse(exchange: Exchange[Any], target: Target, now: float) -> advice.
         return advice.LACKS_CACHE
     if not outputs_needed(exchange) <= _outputs_of(target.route.name):
         return advice.LACKS_OUTPUT
-    rejected_at = target.notes.rejected_requests.get(_kind_of_request(exchange, target))
+    rejected = target.notes.rejected_requests
+    rejected_at = rejected and rejected.get(_kind_of_request(exchange, target))
     return advice.REJECTS_REQUEST if rejected_at and now - rejected_at < HOUR else None
 
 
@@ -79,6 +81,7 @@ def learn_batch(
     check_batch(exchange, target)
 
 
+@functools.lru_cache(maxsize=256)
 def _outputs_of(model: str) -> frozenset[str]:
     return frozenset(kind for kind, pattern in _OUTPUTS.items() if pattern.search(model))
 

@@ -33,10 +33,9 @@ class Target:
         tokens = self.notes.sizes.input(self.estimate, self.route.cache)
         return Load(self._exchange.requests, tokens)
 
-    @property
-    def line(self) -> LineName:
-        """It stays the same for the whole call."""
-        self._line = self._line or LineName.of(self.ask())
+    def line(self, ask: Ask | None = None) -> LineName:
+        """That of its first ask, for the whole call."""
+        self._line = self._line or LineName.of(ask or self.ask())
         return self._line
 
     def ask(self, urgency: Urgency = Urgency.NORMAL, *, was_refused: bool = False) -> Ask:

@@ -17,7 +17,8 @@ def admit(
     state: PoolState, ask: Ask, now: float, *, valid_for: float = 0.0
 ) -> tuple[PoolState, Admission]:
     """Every rule gives a hold, or what changes if the request goes. It goes if none holds it."""
-    ask = replace(ask, model=state.counts.shared_name(ask.model))
+    if (name := state.counts.shared_name(ask.model)) != ask.model:
+        ask = replace(ask, model=name)
     state = reopen(state, ask.scopes, now, lambda closure: probe_has_passed(closure, ask, now))
     entry, counts = state.current(ask.model, now), state.counts.of(ask.model, now)
     if verdict := minute.too_large(entry, ask):

@@ -37,6 +37,8 @@ def would_delay_earlier(
 
 def with_claims(entry: ModelState, ask: Ask, now: float, *, waiting: bool) -> ModelState:
     """The first call claims apart from the rest, so that its size is known exactly."""
+    if not (waiting or ask.behind or entry.claims):
+        return entry
     own = {
         ask.line: Claim(ask.arrived, ask.arrived, ask.load) if waiting else None,
         f"+{ask.line}": ask.behind,

@@ -2,8 +2,10 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import reduce
 
 from gemini_quota._ledger import money
 from gemini_quota._ledger.background import with_normal
@@ -11,8 +13,8 @@ from gemini_quota._ledger.closure import close, is_ended_by_answer, reopen, unpr
 from gemini_quota._ledger.pace import confirm, learn, never_fits, recount
 from gemini_quota._ledger.permit import Permit
 from gemini_quota._ledger.remedy import MINUTE, Action, remedy_for
-from gemini_quota._ledger.state import Closure, ModelState, PoolState, Scope
-from gemini_quota._ledger.window import NO_LOAD, Load, Measure, add, total
+from gemini_quota._ledger.state import TRANSIT, Closure, ModelState, PoolState, Scope
+from gemini_quota._ledger.window import NO_LOAD, WIDTH, Load, Measure, add, total
 from gemini_quota._values.diagnosis import Diagnosis
 
 _FREE_TIER = re.compile(r"free.?tier", re.IGNORECASE)
@@ -68,6 +70,29 @@ class Ruling:
     too_large: bool = False
 
 
+def merged(answers: Iterable[Answer]) -> list[Answer]:
+    """Those of one lease that share a bucket, each as one. A busy process has hundreds."""
+    groups: dict[object, list[Answer]] = {}
+    for answer in answers:
+        permit = answer.permit
+        leased = permit.booked != permit.sent + TRANSIT
+        key = permit.booked, permit.ask.line, permit.ask.model, permit.sent // WIDTH, answer.names
+        groups.setdefault(key if leased else id(answer), []).append(answer)
+    return [group[0] if len(group) == 1 else _sum(group) for group in groups.values()]
+
+
+def _sum(answers: list[Answer]) -> Answer:
+    last, asks = answers[-1], [answer.permit.ask for answer in answers]
+    load = reduce(Load.plus, (ask.load for ask in asks))
+    ask = replace(last.permit.ask, load=load, cost=sum(ask.cost for ask in asks))
+    return replace(
+        last,
+        permit=replace(last.permit, ask=ask, sent=max(answer.permit.sent for answer in answers)),
+        input_tokens=sum(answer.input_tokens for answer in answers),
+        dollars=sum(answer.dollars for answer in answers),
+    )
+
+
 def answered(state: PoolState, answer: Answer, now: float) -> PoolState:
     permit, ask = answer.permit, answer.permit.ask
     load = Load(ask.load.requests, answer.input_tokens)
@@ -78,7 +103,7 @@ def answered(state: PoolState, answer: Answer, now: float) -> PoolState:
         streak=None,
         passed=add(entry.passed, min(answer.at, permit.sent + _USUAL_TRANSIT), load),
         paces={
-            measure: confirm(pace, load.of(measure), permit.sent, permit.beyond.get(measure))
+            measure: confirm(pace, load, measure, permit.sent, permit.beyond.get(measure))
             for measure, pace in entry.paces.items()
         },
     )

@@ -129,7 +129,7 @@ class PoolState:
 
     @property
     def counts_lifetime(self) -> float:
-        if self.counts == NO_COUNTS:
+        if not self.counts.money.month_ends:
             return self.lifetime
         return min(max(self.counts.expires - self.changed_at, self.lifetime), 32 * 24 * HOUR)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 from weakref import WeakSet
 
+from gemini_quota._ledger.outcomes import Answer, answered, merged
 from gemini_quota._ledger.rewind import rewound
 from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._runtime.clock import Clock
@@ -26,7 +27,7 @@ class LedgerClient:
         self._clock = clock
         self._pool = pool
         self._lock = threading.Lock()
-        self._unsent: deque[Entry] = deque()
+        self._unsent: deque[Answer | Entry] = deque()
         self._on_exit: list[Callable[[], None]] = []
         self.update_time = 0.0
         """What an update has lately taken."""
@@ -36,7 +37,7 @@ class LedgerClient:
     def now(self) -> float:
         return self._clock.now() + self.store.skew
 
-    def defer(self, entry: Entry) -> None:
+    def defer(self, entry: Answer | Entry) -> None:
         """It goes with the next update, which saves a round trip. This never blocks."""
         self._unsent.append(entry)
 
@@ -45,11 +46,15 @@ class LedgerClient:
 
     def update(self, change: Callable[[PoolState, float], tuple[PoolState, T]]) -> T:
         with self._lock:
-            entries = [self._unsent.popleft() for _ in range(len(self._unsent))]
+            unsent = [self._unsent.popleft() for _ in range(len(self._unsent))]
+            answers = merged(entry for entry in unsent if isinstance(entry, Answer))
+            entries = [entry for entry in unsent if not isinstance(entry, Answer)]
 
             def apply(state: PoolState) -> tuple[PoolState, tuple[PoolState, T]]:
                 now = self.now()
                 state = rewound(state, now)
+                for answer in answers:
+                    state = answered(state, answer, now)
                 for entry in entries:
                     state = entry(state, now)
                 state, result = change(state, now)

@@ -96,7 +96,7 @@ class Model:
         answer = Answer(permit, ledger.now(), input_tokens, dollars, names)
         self.traffic.answered(grant.slot, self._clock.monotonic())
         self._local.answered(grant.slot.taken)
-        ledger.defer(lambda state, now: outcomes.answered(state, answer, now))
+        ledger.defer(answer)
         self._queue.wake()
         awaited = permit.ask.declared or permit.ask.budget or not ledger.seen.calm(permit.ask.model)
         return not ledger.store.shared or bool(awaited and not self._leases.wanted)
