@@ -38,7 +38,7 @@ async def measure() -> str:
 def write_up(results: dict[Workload, Results]) -> str:
     """Publish the chart and the summary, and return the full tables."""
     chart.draw({w: results[w] for w in PRODUCTION}, SUMMARY.with_suffix(".png"))
-    summarised = {w: results[w] for w in _PUBLISHED if w not in CONTENTION}
+    summarised = {w: results[w] for w in PRODUCTION + SCHEDULING + MONEY}
     publish("summary", _summary(summarised), SUMMARY)
     return "\n\n".join(map(_details, results, results.values()))
 
@@ -61,24 +61,23 @@ async def _in_virtual_time() -> dict[Workload, Results]:
 
 
 def _summary(results: dict[Workload, Results]) -> str:
-    shown = [*OURS, STOCK_LANGCHAIN]
+    shown = [OURS[0], STOCK_LANGCHAIN]
     rows = []
     for workload, own in results.items():
-        best = _best_peer(workload, own)
+        best = _best_peer(own)
         cells = [_cell(workload, own[contender]) for contender in (*shown, best)]
         stopped = sum(own[peer].stopped for peer in PEERS if peer in own)
         note = best.label.partition(",")[0] + (f"; {stopped} stopped" if stopped else "")
         rows.append([workload.name, *cells[:-1], f"{cells[-1]} ({note})"])
-    return table(["Lost / refused / time", *(who.label for who in shown), "Best peer"], rows)
+    return table(["Lost/refused/time", *(who.label for who in shown), "Best peer"], rows)
 
 
-def _best_peer(workload: Workload, results: Results) -> Contender:
+def _best_peer(results: Results) -> Contender:
     def rank(peer: Contender) -> tuple[float, ...]:
         result = results[peer]
         return (
             result.stopped,
             result.lost,
-            result.refused if workload in LIMITS else 0,
             result.seconds,
         )
 
@@ -89,7 +88,7 @@ def _cell(workload: Workload, result: Result) -> str:
     if result.stopped:
         return f"stopped at {result.refused:,} refused"
     times = ", ".join(s.time for s in result.scores if s.job or s is result.scores[0])
-    cell = f"{result.lost:,} / {result.refused:,} / {times}"
+    cell = f"{result.lost:,}/{result.refused:,}/{times}"
     if workload in PRODUCTION and len(workload.models) > 1:
         return f"{cell}, {result.served(workload.models).partition(',')[0]}"
     return cell
