@@ -72,7 +72,7 @@ class Project:
 @contextmanager
 def project(seed=1):
     with (
-        patch("gemini_quota._call.call._jitter", random.Random(seed).random),
+        patch("gemini_quota._call.recorder._jitter", random.Random(seed).random),
         FakeGemini(seed=seed) as gemini,
         asyncio.Runner(loop_factory=VirtualLoop) as runner,
     ):

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import inspect
 import logging
+import threading
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -174,3 +175,10 @@ class TestTheTrail:
             report = app().ask(long_prompt())
         assert (events[-1].shrunk, events[-1].cost) == (report["shrunk"], report["cost"])
         assert report["cost"] == pytest.approx(gemini.bill) == guard.status()[0].cost_today
+
+    async def test_a_stream_that_is_cancelled_midway_is_a_failure(self, app, gemini, guard):
+        gemini.script(Reply("Once upon a time", hold=(hold := threading.Event())))
+        with guard.track() as events, pytest.raises(TimeoutError):
+            await asyncio.wait_for(app().astream("Hello"), 2)
+        hold.set()
+        assert [event.type for event in events] == ["failure"]

@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 
 from gemini_quota import Diagnosis, Kind
 from gemini_quota._ledger.admission import admit
-from gemini_quota._ledger.outcomes import Answer, Charged, Refusal, abandoned, answered, refused
+from gemini_quota._ledger.outcomes import Answer, Charged, abandoned, answered
 from gemini_quota._ledger.permit import Ask, Hold, Permit
+from gemini_quota._ledger.refusals import Refusal, refused
 from gemini_quota._ledger.remedy import HOUR, REMEDIES, Action
 from gemini_quota._ledger.state import NEW_POOL
 from gemini_quota._ledger.window import Load

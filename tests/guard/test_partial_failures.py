@@ -70,3 +70,13 @@ def test_concurrency_returns_when_the_capacity_does(project):
     project.gemini.conditions, began = {"*": Conditions(**STEADY)}, project.now
     project.run(project.job(client, calls=400, callers=50))
     assert project.now - began < 2 * 8 * 6.4
+
+
+def test_an_outage_is_seen_although_concurrency_is_being_held_down(project):
+    project.gemini.conditions = {"*": Conditions(concurrency=10, **STEADY)}
+    client = project.client([PRO, FLASH])
+    project.run(project.job(client, calls=60, callers=30))
+    project.gemini.conditions = {PRO: Conditions(overloaded=1), FLASH: Conditions(**STEADY)}
+    project.gemini.requests.clear()
+    assert not lost(project.run(project.chat(client, calls=100, every=0.5)))
+    assert len(project.gemini.refused) <= 30

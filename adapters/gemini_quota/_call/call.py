@@ -1,7 +1,6 @@
-"""One call: it carries out each next step, and records what comes of it."""
+"""One call: it carries out each next step."""
 
 import math
-import random
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, Generic
@@ -16,29 +15,23 @@ from gemini_quota._call.next_step import next_step
 from gemini_quota._call.options import FOREVER
 from gemini_quota._call.plan import DEFAULT_TIMEOUT, Plan, Planner
 from gemini_quota._call.policy import Policy
+from gemini_quota._call.recorder import Recorder, has_remedy
 from gemini_quota._call.reporter import Reporter
 from gemini_quota._call.sizes import Estimate
 from gemini_quota._call.steps import Fail, Listen, Send, Wait
 from gemini_quota._call.target import Target
 from gemini_quota._classify import classify
 from gemini_quota._ledger import prices
-from gemini_quota._ledger.outcomes import Charged, Refusal
-from gemini_quota._ledger.permit import Hold, Permit, TooLarge, Urgency
-from gemini_quota._ledger.remedy import HOUR, STOCK_TRIES, Action, remedy_for
+from gemini_quota._ledger.permit import Hold, Permit, TooLarge
+from gemini_quota._ledger.remedy import HOUR, STOCK_TRIES
 from gemini_quota._pool.model import Grant
 from gemini_quota._pool.wait_queue import Waiter
 from gemini_quota._report.advice import TOO_LARGE
 from gemini_quota._runtime.clock import Bell, ring
-from gemini_quota._shrink.tokens import load_tokenizer
 from gemini_quota._values.cases import OUT_OF_TIME
-from gemini_quota._values.diagnosis import Diagnosis, Kind
-from gemini_quota._values.options import Shrink
 
 _SLOW_STORE = 0.25
 """Seconds at the store that count as a wait."""
-
-# Of the system, so that neither a seeded application nor a fork makes callers retry in step.
-_jitter = random.SystemRandom().random
 
 
 class Call(Generic[T]):
@@ -68,6 +61,7 @@ class Call(Generic[T]):
         self._planner = Planner(exchange, options, streaming=streaming)
         patient = exchange.bulk or options.max_wait >= FOREVER
         self.holdings = Holdings(Waiter(self._now(), self._targets[0].load, patient))
+        self._recorder = Recorder(policy, exchange, self.holdings, self._reporter, self._planner)
         self._flights: list[Flight] = []
         self._answering: Flight
         if exchange.shrinkable:
@@ -75,7 +69,7 @@ class Call(Generic[T]):
 
     def whole(self) -> Steps[T]:
         answer, reading = yield from self.begin()
-        yield from self._settle(self._answering, reading)
+        yield from self._recorder.answered(self._answering, reading)
         annotated = self.annotate(answer, reading, settled=True)
         self._reporter.answered(self._history, self._answering, reading)
         return annotated
@@ -119,13 +113,15 @@ class Call(Generic[T]):
         finally:
             chunk.cancel()
 
-    def end_stream(self, reading: Reading, text: str, error: Exception | None) -> Steps[None]:
+    def end_stream(self, reading: Reading, text: str, error: BaseException | None) -> Steps[None]:
         """Raises, if the stream failed after it had delivered `text`."""
         flight = self._answering
-        if error and remedy_for(cause := classify(error)).action is not Action.RAISE:
-            yield from self._refused(flight, error, cause, Charged.ESTIMATE)
-            raise self._reporter.broken_stream(self._history, flight.target, text)
-        yield from self._settle(flight, reading)
+        if isinstance(error, Exception) and has_remedy(cause := classify(error)):
+            history = yield from self._recorder.refused(
+                self._history, flight, error, cause, begun=True
+            )
+            raise self._reporter.broken_stream(history, flight.target, text)
+        yield from self._recorder.answered(flight, reading)
         if error:
             raise error
         self._reporter.answered(self._history, flight, reading)
@@ -160,7 +156,9 @@ class Call(Generic[T]):
         if step.extra and not target.pool.extra_requests.spend():
             self._turned_away(step, Hold(OUT_OF_TIME, 0.0, 1.0))
             return
-        ask = target.ask(step.urgency, was_refused=self._candidate(target).failures > 0)
+        ask = target.ask(
+            step.urgency, was_refused=self._history.candidates[step.index].failures > 0
+        )
         grant = yield UseStore(lambda: self.holdings.ask(target, ask))
         if (delay := self._now() - began) >= _SLOW_STORE and self.policy.store.shared:
             self._history = replace(self._history, waited=self._history.waited + delay)
@@ -183,13 +181,10 @@ class Call(Generic[T]):
         self._flights.append(Flight(target, grant, plan, outcome))
 
     def _turned_away(self, step: Send, reply: Hold | TooLarge) -> None:
-        target = self._targets[step.index]
         if isinstance(reply, Hold):
             self._history = self._history.held(step.index, reply, step.urgency)
         else:
-            self._update(
-                target, replace(self._candidate(target), cause=reply.cause, excuse=TOO_LARGE)
-            )
+            self._change(step.index, cause=reply.cause, excuse=TOO_LARGE)
 
     def _wait(self, step: Wait) -> Steps[None]:
         target, began = self._targets[step.index], self._now()
@@ -227,7 +222,7 @@ class Call(Generic[T]):
         reading = self.exchange.read_error(error) if error else flight.outcome.result()[1]
         if reading is None:
             assert error is not None
-            yield from self._failed(flight, error)
+            self._history = yield from self._recorder.failed(self._history, flight, error)
             return False
         silence = self._now() - flight.sent
         target.notes.slow |= silence > DEFAULT_TIMEOUT
@@ -237,7 +232,7 @@ class Call(Generic[T]):
             yield UseStore(lambda: target.model.reopen(flight.grant))
         why = self._planner.why_ask_again(flight.plan, reading)
         if why or error:
-            yield from self._settle(flight, reading)
+            yield from self._recorder.answered(flight, reading)
         if why:
             self._reporter.asking_again(target, why)
             return False
@@ -245,74 +240,6 @@ class Call(Generic[T]):
         if self._give_up_flights():
             yield UseStore(lambda: self.holdings.abandon(but=flight.grant))
         return True
-
-    def _settle(self, flight: Flight, reading: Reading) -> Steps[None]:
-        """Tell the pool what an answer has used."""
-        target, tokens = flight.target, reading.input_tokens or flight.tokens
-        dollars = self._reporter.bill.add_answer(flight, reading)
-        if not flight.plan.attempt.cut:
-            target.notes.sizes.learn(target.estimate, target.route.cache, reading)
-        names = (target.route.name, reading.version) if reading.version else None
-        self.holdings.hand_in(flight.grant)
-        if target.model.answered(flight.grant, tokens, dollars, names):
-            yield UseStore(target.model.report)
-
-    def _failed(self, flight: Flight, error: Exception) -> Steps[None]:
-        """Raises `error` itself where no remedy applies."""
-        target, cause = flight.target, classify(error)
-        charged = flight.charged_for(cause, self._now())
-        if remedy_for(cause).action is not Action.RAISE:
-            yield from self._refused(flight, error, cause, charged)
-            return
-        if cause.kind is not Kind.OTHER:
-            self._reporter.refused(flight, cause)
-        yield UseStore(lambda: self.holdings.give_back(flight.grant, charged))
-        rejections.learn_batch(self.exchange, target, cause, error)
-        if self._planner.withdraws(target, flight.plan, cause):
-            return
-        if not (
-            excuse := rejections.excuse_for(self.exchange, target, cause, self.policy.clock.now())
-        ):
-            raise error
-        self._update(
-            target, replace(self._candidate(target), excuse=excuse, cause=cause, error=error)
-        )
-
-    def _refused(
-        self, flight: Flight, error: Exception, cause: Diagnosis, charged: Charged
-    ) -> Steps[None]:
-        target, now, jitter = flight.target, self._now(), _jitter()
-        self._reporter.refused(flight, cause)
-        if charged is Charged.ESTIMATE:
-            self._reporter.bill.add_estimate(flight)
-        candidate = self._candidate(target).refused(error, cause, jitter, now)
-        if flight.timed_out(now) and flight.plan.default_timeout:
-            traffic = target.model.traffic
-            if traffic.answered_at < flight.sent - DEFAULT_TIMEOUT:
-                # Nothing shows that it is alive, so the one retry is better spent elsewhere.
-                candidate = replace(candidate, tries=1)
-            traffic.timed_out_at = now
-            self._history = replace(self._history, timeouts=self._history.timeouts + 1)
-        refusal = Refusal(
-            flight.grant.permit,
-            cause,
-            jitter,
-            charged,
-            about=flight.subject_of(cause),
-            lasted=now - candidate.failing_since,
-            may_be_spending=self._history.fails_everywhere(target.index, cause)
-            and not target.route.account.vertex,
-            most_pressure=int((self._options.shrink or Shrink()).max_steps),
-        )
-        self.holdings.hand_in(flight.grant)
-        ruling, hold = yield UseStore(lambda: target.model.refused(flight.grant, refusal))
-        if remedy_for(ruling.cause).raises_pressure and self._options.shrink:
-            load_tokenizer()
-        if ruling.too_large:
-            candidate = replace(candidate, excuse=TOO_LARGE)
-        elif hold and hold.skip:
-            candidate = candidate.held(hold, Urgency.NORMAL)
-        self._update(target, candidate)
 
     def _give_up_flights(self) -> bool:
         flights, self._flights = self._flights, []
@@ -330,14 +257,12 @@ class Call(Generic[T]):
             self._history = replace(self._history, in_flight=in_flight)
         for target in self._targets if self._options.deadline else ():
             speed = target.model.silences.speed(streaming=self._streaming)
-            self._update(target, replace(self._candidate(target), speed=speed))
+            self._change(target.index, speed=speed)
         return self._history
 
-    def _candidate(self, target: Target) -> Candidate:
-        return self._history.candidates[target.index]
-
-    def _update(self, target: Target, candidate: Candidate) -> None:
-        self._history = self._history.with_candidate(target.index, candidate)
+    def _change(self, index: int, **changes: Any) -> None:
+        candidate = replace(self._history.candidates[index], **changes)
+        self._history = self._history.with_candidate(index, candidate)
 
     def _deadline(self) -> float:
         """A little early, to leave time for raising the error."""

@@ -4,7 +4,7 @@ import asyncio
 import functools
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 from gemini_quota._call.call import Call
@@ -51,7 +51,7 @@ def opened(call: Call[T], *, in_task: bool) -> Iterator[Call[T]]:
 
 def drive(call: Call[Any], steps: Steps[R], send: Callable[[Attempt], Any]) -> R:
     clock, result = call.policy.clock, None
-    with clock.running():
+    with clock.running(), closing(steps):
         while True:
             check_interrupt()
             try:
@@ -72,7 +72,7 @@ def drive(call: Call[Any], steps: Steps[R], send: Callable[[Attempt], Any]) -> R
 
 async def adrive(call: Call[Any], steps: Steps[R], send: Callable[[Attempt], Awaitable[Any]]) -> R:
     clock, result = call.policy.clock, None
-    with clock.running():
+    with clock.running(), closing(steps):
         while True:
             try:
                 effect = steps.send(result)

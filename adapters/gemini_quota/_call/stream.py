@@ -103,7 +103,9 @@ def stream(policy: Policy, exchange: Streaming[T]) -> Generator[T, None, None]:
             while not progress.ended:
                 progress.take(drive(call, call.next_chunk(), lambda _: next(chunks, None)))
                 yield from progress.flush(call)
-        except Exception as error:
+        except GeneratorExit:
+            raise  # The reader has all that it wants.
+        except BaseException as error:
             failure = error
         finally:
             with suppress(ValueError):  # A thread that we have given up is still reading it.
@@ -130,7 +132,9 @@ async def astream(policy: Policy, exchange: Streaming[T]) -> AsyncGenerator[T, N
                 progress.take(
                     await adrive(call, call.next_chunk(), functools.partial(_next, chunks))
                 )
-        except Exception as error:
+        except GeneratorExit:
+            raise  # The reader has all that it wants.
+        except BaseException as error:
             failure = error
         finally:
             with suppress(RuntimeError):  # A task that we have cancelled is still reading it.

@@ -4,8 +4,8 @@ import threading
 from dataclasses import replace
 
 from gemini_quota._ledger.closure import hold_by, probe_has_passed
-from gemini_quota._ledger.outcomes import Refusal, closure_after
 from gemini_quota._ledger.permit import Ask, Hold, Urgency
+from gemini_quota._ledger.refusals import Refusal, closure_after
 from gemini_quota._ledger.state import Closure
 
 

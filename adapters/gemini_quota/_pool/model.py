@@ -9,8 +9,9 @@ from gemini_quota._ledger import closure, outcomes
 from gemini_quota._ledger.admission import admit
 from gemini_quota._ledger.claims import BACKGROUND_MARK
 from gemini_quota._ledger.minute import too_large
-from gemini_quota._ledger.outcomes import Answer, Charged, Refusal, Ruling
+from gemini_quota._ledger.outcomes import Answer, Charged
 from gemini_quota._ledger.permit import Admission, Ask, Hold, Permit, TooLarge, Urgency
+from gemini_quota._ledger.refusals import Refusal, Ruling, refused
 from gemini_quota._ledger.remedy import Action, remedy_for
 from gemini_quota._ledger.state import Closure
 from gemini_quota._pool.client import LedgerClient
@@ -119,7 +120,7 @@ class Model:
         refusal = replace(refusal, permit=permit, down=down)
         self._local.release(permit.probing)
 
-        ruling = self._ledger.update(lambda state, at: outcomes.refused(state, refusal, at))
+        ruling = self._ledger.update(lambda state, at: refused(state, refusal, at))
         if remedy.scope == "process":
             ruling = Ruling(cause, self._local.refused(refusal, grant.slot.taken, now))
         else:

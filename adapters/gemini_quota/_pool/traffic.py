@@ -104,8 +104,8 @@ class Traffic:
             if remedy.may_depend_on_load:
                 self._capacity_cause = cause
                 self._measure_capacity(now)
-            if self._capacity is not None and self._in_flight:
-                return False
+                if self._capacity is not None and self._in_flight:
+                    return False
             down = health.is_down([each.fate for each in self._slots], len(self._in_flight))
             if down:
                 # An outage says nothing about how often the model fails while it is up.

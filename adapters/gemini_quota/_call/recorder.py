@@ -1,0 +1,113 @@
+"""Telling the pool, and the call's history, what became of a request."""
+
+import random
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gemini_quota._call import rejections
+from gemini_quota._call.effects import Steps, UseStore
+from gemini_quota._call.exchange import Exchange, Reading
+from gemini_quota._call.flight import Flight
+from gemini_quota._call.history import History
+from gemini_quota._call.holdings import Holdings
+from gemini_quota._call.plan import DEFAULT_TIMEOUT, Planner
+from gemini_quota._call.policy import Policy
+from gemini_quota._call.reporter import Reporter
+from gemini_quota._classify import classify
+from gemini_quota._ledger.outcomes import Charged
+from gemini_quota._ledger.permit import Urgency
+from gemini_quota._ledger.refusals import Refusal
+from gemini_quota._ledger.remedy import Action, remedy_for
+from gemini_quota._report.advice import TOO_LARGE
+from gemini_quota._shrink.tokens import load_tokenizer
+from gemini_quota._values.diagnosis import Diagnosis, Kind
+from gemini_quota._values.options import Shrink
+
+# Of the system, so that neither a seeded application nor a fork makes callers retry in step.
+_jitter = random.SystemRandom().random
+
+
+def has_remedy(cause: Diagnosis) -> bool:
+    return remedy_for(cause).action is not Action.RAISE
+
+
+@dataclass(frozen=True, slots=True)
+class Recorder:
+    policy: Policy
+    exchange: Exchange[Any]
+    holdings: Holdings
+    reporter: Reporter
+    planner: Planner
+
+    def answered(self, flight: Flight, reading: Reading) -> Steps[None]:
+        target, tokens = flight.target, reading.input_tokens or flight.tokens
+        dollars = self.reporter.bill.add_answer(flight, reading)
+        if not flight.plan.attempt.cut:
+            target.notes.sizes.learn(target.estimate, target.route.cache, reading)
+        names = (target.route.name, reading.version) if reading.version else None
+        self.holdings.hand_in(flight.grant)
+        if target.model.answered(flight.grant, tokens, dollars, names):
+            yield UseStore(target.model.report)
+
+    def failed(self, history: History, flight: Flight, error: Exception) -> Steps[History]:
+        """Raises `error` itself where no remedy applies, and we have not caused it."""
+        target, clock = flight.target, self.policy.clock
+        if has_remedy(cause := classify(error)):
+            return (yield from self.refused(history, flight, error, cause))
+        if cause.kind is not Kind.OTHER:
+            self.reporter.refused(flight, cause)
+        charged = flight.charged_for(cause, clock.monotonic())
+        yield UseStore(lambda: self.holdings.give_back(flight.grant, charged))
+        rejections.learn_batch(self.exchange, target, cause, error)
+        if self.planner.withdraws(target, flight.plan, cause):
+            return history
+        if excuse := rejections.excuse_for(self.exchange, target, cause, clock.now()):
+            candidate = history.candidates[target.index]
+            candidate = replace(candidate, excuse=excuse, cause=cause, error=error)
+            return history.with_candidate(target.index, candidate)
+        raise error
+
+    def refused(
+        self,
+        history: History,
+        flight: Flight,
+        error: Exception,
+        cause: Diagnosis,
+        *,
+        begun: bool = False,
+    ) -> Steps[History]:
+        """A stream that had `begun` may be billed, as may a request that timed out."""
+        target, now, jitter = flight.target, self.policy.clock.monotonic(), _jitter()
+        shrink, traffic = self.policy.options.shrink, target.model.traffic
+        self.reporter.refused(flight, cause)
+        charged = Charged.ESTIMATE if begun else flight.charged_for(cause, now)
+        if charged is Charged.ESTIMATE:
+            self.reporter.bill.add_estimate(flight)
+        candidate = history.candidates[target.index].refused(error, cause, jitter, now)
+        if flight.timed_out(now) and flight.plan.default_timeout and not begun:
+            if traffic.answered_at < flight.sent - DEFAULT_TIMEOUT:
+                # Nothing shows that it is alive, so the one retry is better spent elsewhere.
+                candidate = replace(candidate, tries=1)
+            traffic.timed_out_at = now
+            history = replace(history, timeouts=history.timeouts + 1)
+
+        everywhere = history.fails_everywhere(target.index, cause)
+        refusal = Refusal(
+            flight.grant.permit,
+            cause,
+            jitter,
+            charged,
+            about=flight.subject_of(cause),
+            lasted=now - candidate.failing_since,
+            may_be_spending=everywhere and not target.route.account.vertex,
+            most_pressure=int((shrink or Shrink()).max_steps),
+        )
+        self.holdings.hand_in(flight.grant)
+        ruling, hold = yield UseStore(lambda: target.model.refused(flight.grant, refusal))
+        if remedy_for(ruling.cause).raises_pressure and shrink:
+            load_tokenizer()
+        if ruling.too_large:
+            candidate = replace(candidate, excuse=TOO_LARGE)
+        elif hold and hold.skip:
+            candidate = candidate.held(hold, Urgency.NORMAL)
+        return history.with_candidate(target.index, candidate)
