@@ -1,13 +1,18 @@
 import pytest
 
 from gemini_quota import Diagnosis, Kind
-from gemini_quota._report.advice import advice, cause, duration, waiting
+from gemini_quota._report.advice import CASES, advice, cause, duration, waiting
 
 
 @pytest.mark.parametrize("kind", Kind)
 def test_every_kind_has_words_that_leave_out_the_servers_message(kind):
     assert "secret" not in cause(Diagnosis(kind, message="secret", evidence="secret"))
     assert advice(Diagnosis(kind)).endswith(".") and waiting(kind).endswith(".")
+
+
+def test_no_cause_begins_another_since_pastes_are_read_by_them():
+    causes = [cause(diagnosis) for diagnosis in (*CASES, *map(Diagnosis, Kind))]
+    assert sum(one.startswith(other) for one in causes for other in causes) == len(causes)
 
 
 @pytest.mark.parametrize(

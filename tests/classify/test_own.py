@@ -6,9 +6,11 @@ import traceback
 import pytest
 from google.genai.errors import ClientError
 
-from gemini_quota import Diagnosis, Kind, QuotaError, QuotaGuard, classify
+from gemini_quota import Budget, Diagnosis, Kind, Limits, QuotaError, QuotaGuard, classify
 from gemini_quota._classify.log import last_error
-from gemini_quota._report.advice import advice, cause
+from gemini_quota._report import advice as words
+from gemini_quota._report.advice import CASES, advice, cause
+from gemini_quota._values import cases
 from gemini_quota.testing import Quota
 from tests.classify.payloads import DAY, MINUTE, MODEL, quota, rpc
 from tests.frameworks import LangChain, LlamaIndex
@@ -54,6 +56,66 @@ def test_every_cause_is_read_back_whatever_its_advice_mentions(read):
     for kind in set(Kind) - {Kind.OTHER}:
         found = read(raised(line(Diagnosis(kind))))
         assert (found.kind, found.model) == (kind, MODEL)
+
+
+@each_reader
+def test_every_case_of_our_own_is_read_back_and_is_no_delay_of_the_servers(read):
+    for case in CASES:
+        found = read(raised(line(case, f"{MODEL}@flex", " until 2026-02-01 08:00 UTC, in 644 h")))
+        assert (found.kind, found.quota_id, found.retry_after) == (case.kind, case.quota_id, None)
+
+
+def test_the_log_line_of_a_failed_call_is_read_back():
+    for case in (*CASES, Diagnosis(Kind.BILLING)):
+        found = last_error(f"WARNING:gemini_quota:{MODEL}: the call failed, because {cause(case)}.")
+        assert (found.kind, found.quota_id, found.model) == (case.kind, case.quota_id, MODEL)
+
+
+@each_reader
+def test_a_fallbacks_excuse_is_not_why_the_call_failed(read):
+    overflow = Diagnosis(Kind.CONTEXT_OVERFLOW)
+    excuses = [each for each in vars(words).values() if isinstance(each, words.Excuse)]
+    for why, fix in (*excuses, (cause(overflow), advice(overflow))):
+        lines = line(Diagnosis(Kind.ZERO_QUOTA)), f"gemini-9-lite: {why}. {fix}"
+        source = ClientError(400, rpc(400, "Function calling is not enabled."))
+        assert read(raised(*lines, source=source)).kind is Kind.ZERO_QUOTA
+        assert read(raised(lines[1], line(RATE))).kind is Kind.RATE_LIMIT
+
+
+@each_reader
+def test_a_deadline_that_passed_before_any_request_is_read_from_the_headline(read):
+    error = QuotaError("No Gemini model can take this request within its deadline of 5 s.")
+    assert read(error).quota_id == cases.DEADLINE
+
+
+@each_reader
+def test_our_budget_is_not_taken_for_the_servers_daily_quota(read):
+    budget = Diagnosis(Kind.DAILY_QUOTA, quota_id=cases.BUDGET_DAY)
+    error = raised(
+        line(DAILY, back=" until 09:00 UTC, in 7 h"),
+        line(budget, "gemini-9-lite", " until 08:00 UTC, in 6 h"),
+        source=ClientError(429, quota({DAY: 1_500})),
+    )
+    assert read(error).quota_id == cases.BUDGET_DAY
+
+
+@pytest.mark.parametrize(
+    ("options", "case"),
+    [
+        ({"limits": {FLASH: Limits(rpm=1)}}, cases.DECLARED_MINUTE),
+        ({"limits": {FLASH: Limits(rpd=1)}}, cases.DECLARED_DAY),
+        ({"budget": Budget(ten_minutes=0.001)}, cases.BUDGET_TEN_MINUTES),
+        ({"budget": Budget(day=0.001)}, cases.BUDGET_DAY),
+        ({"budget": Budget(month=0.001), "deadline": 30}, cases.BUDGET_MONTH),
+    ],
+)
+def test_a_real_error_for_a_limit_of_our_own_is_read_as_it_was_raised(options, case, gemini, clock):
+    llm = LangChain(QuotaGuard(clock=clock, max_wait=0, **options), [FLASH])
+    with pytest.raises(QuotaError) as caught:
+        llm.ask_all(["Hello"] * 3, callers=1)
+    for read in READERS.values():
+        found = read(caught.value)
+        assert (found.quota_id, found.limit) == (case, caught.value.diagnosis.limit)
 
 
 @each_reader

@@ -6,9 +6,12 @@ from datetime import UTC, datetime
 import pytest
 from click.testing import CliRunner
 
-from gemini_quota import Diagnosis
+from gemini_quota import Diagnosis, Kind
 from gemini_quota._cli import main
 from gemini_quota._cli.explain import MAX_INPUT, MAX_LINES
+from gemini_quota._ledger.midnight import pacific
+from gemini_quota._report.advice import LACKS_CACHE, TOO_LARGE, cause
+from gemini_quota._values import cases
 from tests.classify.payloads import (
     DAY,
     KEY,
@@ -135,3 +138,20 @@ def test_keys_and_escape_codes_never_reach_the_terminal():
     assert result.stdout.startswith("auth")
     assert KEY not in result.stdout
     assert result.stdout.replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize("case", [cases.DECLARED_DAY, cases.BUDGET_DAY, cases.BUDGET_MONTH])
+def test_a_limit_of_the_users_own_resets_at_midnight_pacific_and_is_not_blamed_on_google(case):
+    text = f"gemini-9-pro: {cause(Diagnosis(Kind.DAILY_QUOTA, quota_id=case))} until then, in 3 h."
+    found = explained(text)
+    reset = datetime.fromisoformat(found["resets_at"]).astimezone(pacific())
+    assert reset.hour == 0 and (reset.day == 1 or case != cases.BUDGET_MONTH)
+    assert "your own" in found["waiting_helps"]
+    output = run(text).stdout
+    assert not any(words in output for words in ("Server's", "midnight UTC", "Raise the quota"))
+
+
+@pytest.mark.parametrize("excuse", [TOO_LARGE, LACKS_CACHE])
+def test_a_request_that_a_model_can_never_take_is_not_told_to_wait(excuse):
+    found = explained(f"gemini-9-pro: {excuse.cause}. {excuse.advice}")
+    assert (found["waiting_helps"], found["cause"], found["advice"]) == ("No.", *excuse)

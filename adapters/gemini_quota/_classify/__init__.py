@@ -11,7 +11,9 @@ from gemini_quota._classify.facts import read_facts
 from gemini_quota._classify.own import conclude, read_verdicts
 from gemini_quota._classify.reply import Reply, read_reply
 from gemini_quota._classify.rules import diagnose
+from gemini_quota._classify.text import flatten
 from gemini_quota._values.diagnosis import Diagnosis, Kind
+from gemini_quota._values.error import QuotaError
 
 __all__ = ["classify"]
 
@@ -49,6 +51,9 @@ def classify(
                 diagnosis = client_failure(link) or diagnosis
             if diagnosis.kind is not Kind.OTHER:
                 break
+        # Rebuilt from its message, and its cause may be from a model that is not back first.
+        if isinstance(error, QuotaError) and (verdicts := read_verdicts(flatten(str(error)))):
+            return conclude(verdicts, diagnosis)
         return diagnosis
     except Exception:
         # Callers are already handling an error, which a broken `__str__` must not replace.

@@ -8,13 +8,26 @@ from dataclasses import dataclass, replace
 
 from gemini_quota._classify.delay import SPELLED, seconds_in
 from gemini_quota._classify.violations import Violation
-from gemini_quota._report.advice import CASES, TOO_LARGE, cause
+from gemini_quota._report import advice
+from gemini_quota._values.cases import OUT_OF_TIME, case_of
 from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Kind
 
 _LONGEST_NAME = 200
 _NAME = r"(?P<indent>  )?(?<![\w./@-])(?P<model>[\w./@-]++)(?: of pool .+)?\Z"
 _FIGURE = r"(?: \((?P<limit>\d[\d,]{0,18})(?P<unit>[a-z ]{0,40})\))?"
 _BACK = rf"[^.;]{{0,40}}? in (?P<wait>{SPELLED})(?P<guess>at the earliest)?"
+_FAILED = "(?:the call failed, because )?"
+"""Before the cause, in the log."""
+_DEADLINE = "No Gemini model can take this request within its deadline"
+"""A headline, which stands alone if time ran out before any model was asked."""
+_EVIDENCE = "gemini-quota's own message says so"
+
+_EXCUSES = {
+    advice.TOO_LARGE: Diagnosis(Kind.RATE_LIMIT, "input_tokens"),
+    advice.LACKS_CACHE: Diagnosis(Kind.BAD_REQUEST),
+    advice.LACKS_OUTPUT: Diagnosis(Kind.BAD_REQUEST),
+    advice.REJECTS_REQUEST: Diagnosis(Kind.BAD_REQUEST),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,9 +41,15 @@ class Verdict:
 
 def read_verdicts(text: str) -> list[Verdict]:
     """The verdicts in a text whose spaces are single."""
-    if not _any_cause().search(text):
-        return []
-    return sorted(_verdicts(text), key=lambda verdict: verdict.start)
+    verdicts = list(_verdicts(text)) if _any_cause().search(text) else []
+    if not verdicts and (start := text.find(_DEADLINE)) >= 0:
+        return [Verdict(start, replace(OUT_OF_TIME, evidence=_EVIDENCE), math.inf)]
+    return sorted(verdicts, key=lambda verdict: verdict.start)
+
+
+def excuse_in(diagnosis: Diagnosis) -> advice.Excuse | None:
+    """The excuse that this diagnosis was read from. It says more than the kind does."""
+    return next((each for each in _EXCUSES if diagnosis.message.startswith(each.cause)), None)
 
 
 def is_listed(line: str) -> bool:
@@ -42,16 +61,30 @@ def is_listed(line: str) -> bool:
 
 def conclude(verdicts: Sequence[Verdict], raised_from: Diagnosis | None) -> Diagnosis:
     """As in the `QuotaError`, the model that is back first. The server's own error says more."""
-    if raised_from and any(raised_from.kind is each.diagnosis.kind for each in verdicts):
-        alike = [each for each in verdicts if each.diagnosis.kind is raised_from.kind]
-        return replace(raised_from, model=raised_from.model or conclude(alike, None).model)
-    return min(reversed(verdicts), key=lambda verdict: verdict.wait).diagnosis
+    # That a fallback could not take the request is not why the call failed.
+    reasons = [each for each in verdicts if not _is_excuse(each.diagnosis)] or verdicts
+    soonest = min(each.wait for each in reasons)
+    first_back = [each.diagnosis for each in reversed(reasons) if each.wait == soonest]
+    for diagnosis in first_back:
+        if raised_from and _stands_for(diagnosis, raised_from):
+            return replace(raised_from, model=raised_from.model or diagnosis.model)
+    return first_back[0]
+
+
+def _is_excuse(diagnosis: Diagnosis) -> bool:
+    return diagnosis.kind is Kind.CONTEXT_OVERFLOW or excuse_in(diagnosis) is not None
+
+
+def _stands_for(ours: Diagnosis, servers: Diagnosis) -> bool:
+    """The user's own budget is not the server's daily quota, though they share a kind."""
+    same_case = ours.quota_id in (None, case_of(servers))
+    return ours.kind is servers.kind and same_case and not excuse_in(ours)
 
 
 def _verdicts(text: str) -> Iterator[Verdict]:
     names_gemini = "Gemini" in text
     for pattern, meaning in _causes():
-        for said in re.finditer(f": {pattern}(?:{_BACK})?", text):
+        for said in re.finditer(f": {_FAILED}{pattern}(?:{_BACK})?", text):
             name = _name_before(text, said.start())
             # Clauses such as "access was refused" could be anybody's, after any other word.
             if name and (re.search("[/-]", name["model"]) or names_gemini):
@@ -64,7 +97,8 @@ def _diagnosis(meaning: Diagnosis, model: str, said: re.Match[str], wait: float)
     limit = stated.get("limit", "").replace(",", "")
     unit = stated.get("unit", "").replace("image", "images per")
     # Any other wait is the guard's own estimate, not the server's delay.
-    named_reset = meaning.kind is Kind.DAILY_QUOTA and said["wait"] and not said["guess"]
+    googles_day = meaning.kind is Kind.DAILY_QUOTA and not meaning.quota_id
+    named_reset = googles_day and said["wait"] and not said["guess"]
     return replace(
         meaning,
         dimension=meaning.dimension or Violation(about=unit).dimension,
@@ -72,7 +106,7 @@ def _diagnosis(meaning: Diagnosis, model: str, said: re.Match[str], wait: float)
         model=model,
         limit=int(limit) if limit else None,
         message=said[0].removeprefix(": ").strip(),
-        evidence="gemini-quota's own message says so",
+        evidence=_EVIDENCE,
     )
 
 
@@ -86,11 +120,11 @@ def _causes() -> list[tuple[str, Diagnosis]]:
     meanings = [Diagnosis(kind) for kind in Kind if kind is not Kind.OTHER]
     meanings += [
         replace(case, dimension="requests") if case.quota_id == IDENTICAL_PAYLOAD else case
-        for case in CASES
+        for case in advice.CASES
     ]
-    causes = [(TOO_LARGE.cause, Diagnosis(Kind.RATE_LIMIT, "input_tokens"))]
+    causes = [(re.escape(excuse.cause), meaning) for excuse, meaning in _EXCUSES.items()]
     for meaning in meanings:
-        around_figure = re.split(r" \(1\b[^)]*\)", cause(replace(meaning, limit=1)))
+        around_figure = re.split(r" \(1\b[^)]*\)", advice.cause(replace(meaning, limit=1)))
         causes.append((_FIGURE.join(map(re.escape, around_figure)), meaning))
     return causes
 
@@ -99,4 +133,4 @@ def _causes() -> list[tuple[str, Diagnosis]]:
 def _any_cause() -> re.Pattern[str]:
     # Only the first words, since the rest may have been wrapped on to the next line.
     openings = (pattern.partition(_FIGURE)[0].split(r"\ ")[:3] for pattern, _ in _causes())
-    return re.compile(f": (?:{'|'.join(map(' '.join, openings))})")
+    return re.compile(f": {_FAILED}(?:{'|'.join(map(' '.join, openings))})")

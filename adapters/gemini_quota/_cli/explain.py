@@ -3,18 +3,38 @@
 import time
 from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 import click
 
 from gemini_quota._classify.log import last_error
+from gemini_quota._classify.own import excuse_in
 from gemini_quota._cli.terminal import TEXT_FILE, echo_json, heading, json_option, labelled
-from gemini_quota._ledger.midnight import daily_reset, names_reset, next_midnight, pacific
+from gemini_quota._ledger.midnight import (
+    daily_reset,
+    names_reset,
+    next_midnight,
+    next_month,
+    pacific,
+)
 from gemini_quota._report.advice import advice, cause, duration, waiting
+from gemini_quota._values import cases
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 MAX_INPUT = 5_000_000
 MAX_LINES = 200_000
+
+_OWN_PERIODS = {
+    cases.DECLARED_DAY: next_midnight,
+    cases.BUDGET_DAY: next_midnight,
+    cases.BUDGET_MONTH: next_month,
+}
+
+
+class _Words(NamedTuple):
+    cause: str
+    waiting_helps: str
+    advice: str
 
 
 @click.command()
@@ -47,36 +67,48 @@ def explain(file: TextIO, as_json: bool) -> None:
 
 
 def _as_data(diagnosis: Diagnosis, now: float) -> dict[str, object]:
-    daily = diagnosis.kind is Kind.DAILY_QUOTA
-    reset = _local(daily_reset(now, diagnosis.retry_after))
-    return {
-        **asdict(diagnosis),
-        "cause": cause(diagnosis),
-        "waiting_helps": waiting(diagnosis.kind),
-        "resets_at": reset.isoformat(timespec="seconds") if daily else None,
-        "advice": advice(diagnosis),
-    }
+    resets_at = None
+    if diagnosis.kind is Kind.DAILY_QUOTA:
+        reset = _own_reset(diagnosis, now) or daily_reset(now, diagnosis.retry_after)
+        resets_at = _local(reset).isoformat(timespec="seconds")
+    return {**asdict(diagnosis), **_words(diagnosis)._asdict(), "resets_at": resets_at}
 
 
 def _as_text(diagnosis: Diagnosis, now: float) -> str:
-    kind, delay = diagnosis.kind, diagnosis.retry_after
+    kind, delay, words = diagnosis.kind, diagnosis.retry_after, _words(diagnosis)
     rows = [
         ("Model", diagnosis.model),
         ("Evidence", diagnosis.evidence[:1].upper() + diagnosis.evidence[1:] + "."),
         ("Message", " ".join(diagnosis.message.split())),
         ("Server's delay", None if delay is None else duration(delay)),
-        ("Waiting helps?", waiting(kind)),
-        ("Resets", _resets(delay, now) if kind is Kind.DAILY_QUOTA else None),
-        ("What to do", advice(diagnosis)),
+        ("Waiting helps?", words.waiting_helps),
+        ("Resets", _resets(diagnosis, now) if kind is Kind.DAILY_QUOTA else None),
+        ("What to do", words.advice),
     ]
-    return f"{heading(f'{kind}: {cause(diagnosis)}')}\n\n{labelled(rows)}"
+    return f"{heading(f'{kind}: {words.cause}')}\n\n{labelled(rows)}"
 
 
-def _resets(delay: float | None, now: float) -> str:
-    def when(moment: float) -> str:
-        return f"{_local(moment):%a %H:%M %Z}, in {duration(moment - now)}"
+def _words(diagnosis: Diagnosis) -> _Words:
+    if excuse := excuse_in(diagnosis):
+        return _Words(excuse.cause, "No.", excuse.advice)
+    waiting_helps = waiting(diagnosis.kind)
+    if diagnosis.quota_id in _OWN_PERIODS:
+        waiting_helps = "Only until it resets. The limit is your own, not Google's."
+    return _Words(cause(diagnosis), waiting_helps, advice(diagnosis))
 
-    if names_reset(delay):
+
+def _own_reset(diagnosis: Diagnosis, now: float) -> float | None:
+    period_end = _OWN_PERIODS.get(diagnosis.quota_id or "")
+    return period_end(now, pacific()) if period_end else None
+
+
+def _resets(diagnosis: Diagnosis, now: float) -> str:
+    def when(moment: float, day: str = "%a") -> str:
+        return f"{_local(moment):{day} %H:%M %Z}, in {duration(moment - now)}"
+
+    if own := _own_reset(diagnosis, now):
+        return f"{when(own, '%a %d %b')} (midnight Pacific)."
+    if names_reset(delay := diagnosis.retry_after):
         return f"{when(daily_reset(now, delay))}, if the error has only just happened."
     return (
         f"{when(next_midnight(now, pacific()))} (midnight Pacific, as documented), "
