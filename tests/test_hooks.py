@@ -13,7 +13,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 
 from gemini_quota import Event, Kind
-from gemini_quota._report.event_lines import decode
+from gemini_quota._report.event_lines import decode, encode
 from gemini_quota.hooks import JsonLines, OpenTelemetry
 
 NOON = datetime(2026, 1, 5, 12, tzinfo=UTC)
@@ -21,6 +21,8 @@ ANSWER = Event(
     type="answer", time=NOON, pool="prod", model="flash", input_tokens=70, output_tokens=5, wait=1.5
 )
 REFUSAL = replace(ANSWER, type="refusal", kind=Kind.DAILY_QUOTA, limit=20, detail="Spent.\n日")
+SHRUNK = {"thinking": {"before": None, "after": "low"}, "truncated": True}
+CUT = replace(ANSWER, call="9f", label="ticket-17", shrunk=SHRUNK, cost=0.25, cached_tokens=60)
 
 
 def test_an_event_is_one_line_that_reads_back_the_same(tmp_path):
@@ -62,10 +64,10 @@ def test_a_bad_path_fails_at_construction(tmp_path, name):
         JsonLines(tmp_path / name)
 
 
-def test_metrics_count_events_tokens_and_waits_across_pools():
+def test_metrics_count_events_tokens_waits_and_cost_across_pools_and_labels():
     reader = InMemoryMetricReader()
     hook = OpenTelemetry(MeterProvider([reader]))
-    for event in (ANSWER, replace(ANSWER, pool="tenant"), REFUSAL):
+    for event in (ANSWER, replace(CUT, pool="tenant"), REFUSAL, replace(CUT, type="failure")):
         hook(event)
     (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics
     points = {
@@ -80,6 +82,9 @@ def test_metrics_count_events_tokens_and_waits_across_pools():
         ("gemini_quota.events", "flash", "refusal", "daily_quota"): 1,
         ("gemini_quota.tokens", "flash", "input"): 140,
         ("gemini_quota.tokens", "flash", "output"): 10,
+        ("gemini_quota.events", "flash", "failure"): 1,
+        ("gemini_quota.cost", "flash", "answer"): 0.25,
+        ("gemini_quota.cost", "flash", "failure"): 0.25,
     }
 
 
@@ -91,6 +96,16 @@ def test_the_current_span_gets_the_event_without_its_empty_fields():
     expected = {"gemini_quota.kind": "daily_quota", "gemini_quota.pool": "prod"}
     assert expected.items() <= dict(event.attributes).items()
     assert "gemini_quota.quota_id" not in event.attributes
+
+
+def test_a_calls_trail_reaches_the_span_and_the_file_whole():
+    with TracerProvider().get_tracer("app").start_as_current_span("ask") as span:
+        OpenTelemetry()(CUT)
+    attributes = span.events[0].attributes
+    assert json.loads(attributes["gemini_quota.shrunk"]) == SHRUNK
+    for name in ("call", "label", "cost", "cached_tokens"):
+        assert attributes[f"gemini_quota.{name}"] == getattr(CUT, name)
+    assert asdict(decode(encode(CUT).decode())) == {**asdict(CUT), "format": 1}
 
 
 def test_the_opentelemetry_hook_can_travel_with_a_model():

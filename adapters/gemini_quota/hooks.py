@@ -1,5 +1,6 @@
 """Ready-made hooks for `QuotaGuard(on_event=...)`."""
 
+import json
 import os
 from dataclasses import asdict
 from pathlib import Path
@@ -50,8 +51,9 @@ class OpenTelemetry:
     | `gemini_quota.events` | counter | `gemini_quota.type`, `gemini_quota.kind` |
     | `gemini_quota.tokens` | counter, of answers | `gen_ai.token.type` |
     | `gemini_quota.wait` | histogram of the seconds that each answer waited | |
+    | `gemini_quota.cost` | counter of estimated dollars, failed calls too | `gemini_quota.type` |
 
-    The pool is on span events only: a service with a key for each tenant has many.
+    The pool, the label and the call's id are on span events only, since there are many of each.
 
     Args:
         meter_provider: The default is the global one, even if that is set later.
@@ -76,6 +78,9 @@ class OpenTelemetry:
             "How long each answered call waited.",
             explicit_bucket_boundaries_advisory=_WAIT_BUCKETS,
         )
+        self._cost = meter.create_counter(
+            "gemini_quota.cost", "{USD}", "Estimated cost of calls to models that have a price."
+        )
 
     def __call__(self, event: Event) -> None:
         model = {"gen_ai.request.model": event.model}
@@ -85,11 +90,14 @@ class OpenTelemetry:
             self._tokens.add(event.input_tokens, {**model, "gen_ai.token.type": "input"})
             self._tokens.add(event.output_tokens, {**model, "gen_ai.token.type": "output"})
             self._wait.record(event.wait, model)
+        if event.cost:
+            self._cost.add(event.cost, {**model, "gemini_quota.type": event.type})
 
         span = self._current_span()
         if span.is_recording():
+            # An attribute cannot be a mapping.
             fields = {
-                f"gemini_quota.{name}": value
+                f"gemini_quota.{name}": json.dumps(value) if isinstance(value, dict) else value
                 for name, value in asdict(event).items()
                 if name not in ("type", "time", "model", "kind") and value not in (None, "")
             }

@@ -3,9 +3,9 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from gemini_quota import QuotaGuard
+from gemini_quota import Price, QuotaGuard
 from gemini_quota._cli import main
-from gemini_quota.testing import Failure, FakeGemini
+from gemini_quota.testing import Failure, FakeGemini, Quota
 from langchain_gemini_quota import QuotaAwareChatModel
 from tests.names import FLASH, PRO
 
@@ -48,8 +48,31 @@ def test_reset_clears_one_pool_or_all(store):
         "pools": ["prod"]
     }
     assert "Pool batch" in run("status", "--store", store).output
-    assert run("reset", "--store", store).output == "Reset 1 pool.\n"
+    assert run("reset", "--store", store).output.startswith("Reset 1 pool. The money spent is kept")
     assert "no model" in run("status", "--store", store).output
+
+
+def test_status_estimates_the_cost_and_reset_keeps_it(tmp_path):
+    url = f"sqlite:///{tmp_path}/quota.db"
+    with FakeGemini() as gemini:
+        gemini.quotas["in-house-model"] = Quota()
+        guard = QuotaGuard(store=url, pool="prod", prices={FLASH: Price(input=0, output=1e6)})
+        for model in (FLASH, "in-house-model"):
+            QuotaAwareChatModel(models=[model], guard=guard).invoke("Hello")
+        flash, unpriced = guard.status()
+        cost = f"${flash.cost_today:,.2f}"
+        assert flash.cost_today >= 1
+
+        text = " ".join(run("status", "--store", url).output.split())
+        assert f"{FLASH} open; today 1 request, {cost}" in text
+        assert f"{unpriced.model} open; today 1 request, no price" in text
+        assert f"Estimated cost {cost} in ten minutes, {cost} today, {cost} this month" in text
+        models = json.loads(run("status", "--store", url, "--json").output)["models"]
+        assert [model["cost_today"] for model in models] == [flash.cost_today, None]
+
+        run("reset", "--store", url)
+        QuotaAwareChatModel(models=[unpriced.model], guard=guard).invoke("Hello")
+    assert f"{cost} this month" in " ".join(run("status", "--store", url).output.split())
 
 
 @pytest.mark.parametrize("command", ["status", "reset"])

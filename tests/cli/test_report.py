@@ -2,38 +2,18 @@ import json
 import random
 import sys
 import tracemalloc
-from datetime import UTC, datetime, timedelta
+from contextlib import redirect_stdout
+from datetime import datetime
+from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from gemini_quota import Event, Kind
+from gemini_quota import Kind
 from gemini_quota._cli import main
 from gemini_quota._cli.event_file import MAX_LINE, MAX_LISTED
-from gemini_quota._cli.summary import summarise
 from gemini_quota._report.event_lines import encode
-from tests.classify.payloads import DAY, MINUTE, TOKENS_MINUTE
-
-NOON = datetime(2026, 1, 5, 12, tzinfo=UTC)
-
-
-def event(seconds=0, type="answer", **fields):
-    fields = {"pool": "prod", "model": "flash", "input_tokens": 100, **fields}
-    return Event(type=type, time=NOON + timedelta(seconds=seconds), **fields)
-
-
-def refusal(seconds=0, quota_id=MINUTE, limit=None, kind=Kind.RATE_LIMIT, **fields):
-    return event(seconds, "refusal", kind=kind, quota_id=quota_id, limit=limit, **fields)
-
-
-def run(lines, *options):
-    data = b"".join(encode(line) if isinstance(line, Event) else line for line in lines)
-    return CliRunner().invoke(main, ["report", "-", *map(str, options)], input=data)
-
-
-def models(events):
-    return json.loads(run(events, "--json").stdout)["models"]
-
+from tests.classify.payloads import DAY, TOKENS_MINUTE
+from tests.cli.event_logs import NOON, as_data, event, models, refusal, run
 
 TRAFFIC = [
     *(event(second, output_tokens=10) for second in (0, 20, 59)),
@@ -51,6 +31,12 @@ def test_only_answers_count_towards_peaks_and_totals():
             "pool": "prod",
             "model": "flash",
             "answers": 4,
+            "failed": 0,
+            "cut": 0,
+            "fell_back": 0,
+            "handed_over": 0,
+            "cost": None,
+            "unknown_cost_calls": 4,
             "peak_rpm": 3,
             "peak_tpm": 900,
             "refusals": {"rate_limit": 1, "daily_quota": 1},
@@ -64,6 +50,8 @@ def test_only_answers_count_towards_peaks_and_totals():
                     "input_tokens": 1_200,
                     "output_tokens": 30,
                     "refusals": 2,
+                    "cost": None,
+                    "unknown_cost_calls": 4,
                 }
             },
             "suggested_limits": {"rpm": 3},
@@ -125,6 +113,11 @@ def test_only_a_minute_limit_that_was_met_is_suggested(refused, suggested):
         encode(event()).replace(b"2026", b"0001"),
         encode(event(input_tokens=-1)),
         encode(event(input_tokens=10**19)),
+        encode(event(cached_tokens=-1)),
+        encode(event(cost=-0.5)),
+        encode(event(cost=1e300)),
+        encode(event(cost="nan")),
+        encode(event(shrunk={"thinking": [[]]})),
     ],
     ids=lambda line: repr(line[:20]),
 )
@@ -148,19 +141,54 @@ def test_a_file_saved_on_windows_reads_the_same():
     assert models(lines) == models(TRAFFIC)
 
 
-def test_whole_numbers_may_have_a_point():
+def test_a_file_filtered_through_pandas_reads_the_same():
+    assert models([event(cached_tokens=None)]) == models([event()])
     assert models([encode(event()).replace(b":100,", b":100.0,")]) == models([event()])
 
 
-def test_memory_does_not_grow_with_the_minutes():
-    def peak(count):
+def test_a_log_of_the_first_release_gives_the_figures_that_it_gave():
+    """That release wrote both files."""
+    lines = [Path(__file__).with_name("release-1.jsonl").read_bytes()]
+    then = json.loads(Path(__file__).with_name("release-1-report.json").read_bytes())
+
+    def old_part(now, then):
+        if isinstance(then, list):
+            return [old_part(*pair) for pair in zip(now, then, strict=True)]
+        if isinstance(then, dict):
+            return {key: old_part(now[key], value) for key, value in then.items()}
+        return now
+
+    assert old_part(as_data(lines), then) == then
+    text = run(lines).stdout
+    assert "not recorded" in text and "$" not in text and "0 failed" not in text
+
+    mixed = [*lines, event(call="a", cost=0.5), event(type="failure", call="b", cost=0.25)]
+    report = as_data(mixed)
+    assert (report["cost"], report["failed"], report["untraced_answers"]) == (0.75, 1, 5)
+    assert "$0.75 + 5 calls of unknown cost" in run(mixed).stdout
+
+
+def peak_memory(events, folder, *options):
+    log = folder / "events.jsonl"
+    log.write_bytes(b"".join(map(encode, events)))
+    with (folder / "report").open("w") as output, redirect_stdout(output):
         tracemalloc.start()
-        summarise(event(60 * n) for n in range(count))
+        main(["report", str(log), *options], standalone_mode=False)
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        return peak
+    return peak
 
-    assert peak(30_000) < 2 * peak(3_000)
+
+def test_memory_does_not_grow_with_the_minutes(tmp_path):
+    few, many = (peak_memory(map(event, range(0, 60 * n, 60)), tmp_path) for n in (999, 5_000))
+    assert many < 1.5 * few
+
+
+@pytest.mark.parametrize("options", [[], ["--json"], ["--degraded"], ["--degraded", "--json"]])
+def test_labels_are_not_kept_in_memory(options, tmp_path):
+    count, length = 200, 20_000
+    calls = (event(0, "failure", call=f"{n}", label=f"{n:{length}}") for n in range(count))
+    assert peak_memory(calls, tmp_path, *options) < count * length / 4
 
 
 def test_names_stay_text_in_the_terminal_and_the_plot(tmp_path):

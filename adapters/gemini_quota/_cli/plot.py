@@ -1,4 +1,4 @@
-"""Draw each model's traffic by the minute."""
+"""Draw each model's traffic and degraded calls by the minute."""
 
 import math
 import warnings
@@ -6,7 +6,7 @@ from datetime import UTC, timedelta
 from pathlib import Path
 
 from gemini_quota._cli.summary import Summary, Totals, Usage
-from gemini_quota._cli.terminal import printable
+from gemini_quota._cli.terminal import shortened
 from gemini_quota._runtime.extras import needs_extra
 
 with needs_extra("plot", "--plot"):
@@ -17,7 +17,12 @@ with needs_extra("plot", "--plot"):
     from matplotlib.ticker import EngFormatter, MaxNLocator
 
 MAX_MODELS = 8
-_LONGEST_NAME = 40
+_OUTCOME_COLOURS = {
+    "failed": "#c0392b",
+    "cut": "#e69f00",
+    "fell_back": "#5e4fa2",
+    "handed_over": "#999999",
+}
 
 
 def draw(summary: Summary, path: Path) -> None:
@@ -28,30 +33,39 @@ def draw(summary: Summary, path: Path) -> None:
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        figure = Figure(figsize=(12, 0.9 + 2.1 * len(usages)), dpi=110, layout="constrained")
-        grid = figure.subplots(len(usages), 2, sharex=True, squeeze=False)
-        for usage, (left, right) in zip(usages, grid, strict=True):
-            name = f"{_short(usage.model)} in pool {_short(usage.pool)}"
-            left.set_title(name, loc="left", fontweight="bold")
-            _panel(left, summary, usage, "requests", usage.suggested_limits.get("rpm"))
-            _panel(right, summary, usage, "input_tokens", usage.suggested_limits.get("tpm"))
+        columns = 3 if summary.outcomes.total() else 2
+        size = 6 + 3 * columns, 0.9 + 2.1 * len(usages)
+        figure = Figure(figsize=size, dpi=110, layout="constrained")
+        grid = figure.subplots(len(usages), columns, sharex=True, squeeze=False)
+        edges = _edges(summary)
+        for usage, (requests, tokens, *outcomes) in zip(usages, grid, strict=True):
+            name = f"{shortened(usage.model)} in pool {shortened(usage.pool)}"
+            requests.set_title(name, loc="left", fontweight="bold")
+            _traffic(requests, edges, usage, "requests", usage.suggested_limits.get("rpm"))
+            _traffic(tokens, edges, usage, "input_tokens", usage.suggested_limits.get("tpm"))
+            for axes in outcomes:
+                _outcomes(axes, edges, usage)
 
         marks = {
             mark.get_label(): mark
             for axes in figure.axes
             for mark in axes.get_legend_handles_labels()[0]
         }
-        figure.legend(handles=marks.values(), loc="outside upper right", ncols=3, frameon=False)
+        figure.legend(handles=marks.values(), loc="outside upper right", ncols=7, frameon=False)
         figure.supxlabel(_caption(summary), fontsize="medium")
         figure.savefig(path)
 
 
-def _panel(axes: Axes, summary: Summary, usage: Usage, measure: str, limit: int | None) -> None:
+def _edges(summary: Summary) -> list[float]:
     step = timedelta(minutes=summary.step)
     count = math.ceil((summary.end - summary.start) / step)
     times = [summary.start + number * step for number in range(count + 1)]
-    edges = date2num(times)  # type: ignore[no-untyped-call]
-    values = [getattr(usage.curve.get(number, Totals()), measure) for number in range(count)]
+    return list(date2num(times))  # type: ignore[no-untyped-call]
+
+
+def _traffic(axes: Axes, edges: list[float], usage: Usage, measure: str, limit: int | None) -> None:
+    steps = range(len(edges) - 1)
+    values = [getattr(usage.curve.get(number, Totals()), measure) for number in steps]
     axes.stairs(values, edges, fill=True, color="#9dbfe0", label="answered")
     if refused := [number for number, point in usage.curve.items() if point.refusals]:
         middles = [(edges[number] + edges[number + 1]) / 2 for number in refused]
@@ -59,9 +73,35 @@ def _panel(axes: Axes, summary: Summary, usage: Usage, measure: str, limit: int 
         axes.plot(middles, heights, "x", color="#c0392b", ms=5, clip_on=False, label="refusals")
     if limit:
         axes.axhline(limit, color="#555555", linestyle="--", linewidth=1, label="suggested limit")
+    _frame(axes, edges, measure.replace("_", " "), max(*values, limit or 1))
 
-    axes.set_ylabel(f"{measure.replace('_', ' ')} a minute")
-    axes.set_ylim(0, 1.1 * max(*values, limit or 1))
+
+def _outcomes(axes: Axes, edges: list[float], usage: Usage) -> None:
+    """Stacked, and outlined so that one bad minute in a week still shows."""
+    base = [0] * (len(edges) - 1)
+    for outcome, colour in _OUTCOME_COLOURS.items():
+        steps = [number for number, counts in usage.outcome_curve.items() if counts[outcome]]
+        if steps:
+            heights = [usage.outcome_curve[number][outcome] for number in steps]
+            axes.bar(
+                [edges[number] for number in steps],
+                heights,
+                edges[1] - edges[0],
+                [base[number] for number in steps],
+                align="edge",
+                color=colour,
+                edgecolor=colour,
+                linewidth=0.6,
+                label=outcome.replace("_", " "),
+            )
+            for number, height in zip(steps, heights, strict=True):
+                base[number] += height
+    _frame(axes, edges, "degraded calls", max(*base, 1))
+
+
+def _frame(axes: Axes, edges: list[float], measure: str, highest: int) -> None:
+    axes.set_ylabel(f"{measure} a minute")
+    axes.set_ylim(0, 1.1 * highest)
     axes.set_xlim(edges[0], edges[-1])
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     axes.yaxis.set_major_formatter(EngFormatter(sep=""))
@@ -78,8 +118,3 @@ def _caption(summary: Summary) -> str:
     if len(summary.usages) > MAX_MODELS:
         caption += f" These are the busiest {MAX_MODELS} of {len(summary.usages):,} models."
     return caption
-
-
-def _short(name: str) -> str:
-    name = printable(name)
-    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"

@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from gemini_quota._classify.violations import Violation
+from gemini_quota._cli.cost import Cost
+from gemini_quota._cli.trail import Tally, Trail
 from gemini_quota._ledger.midnight import pacific
 from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Kind
 from gemini_quota._values.events import Event
@@ -25,10 +27,6 @@ class Minute(NamedTuple):
     output_tokens: int
     refusals: int
 
-    @property
-    def start(self) -> datetime:
-        return datetime.fromtimestamp(self.number * 60, UTC)
-
 
 @dataclass(slots=True)
 class Totals:
@@ -36,6 +34,7 @@ class Totals:
     input_tokens: int = 0
     output_tokens: int = 0
     refusals: int = 0
+    cost: Cost = field(default=Cost())
 
 
 @dataclass(slots=True)
@@ -54,6 +53,14 @@ class Usage:
     """The busiest minute's figures in each of the summary's steps, by the step's number."""
     limits_met: dict[str, tuple[datetime, int | None]] = field(default_factory=dict)
     """When "rpm" or "tpm" last refused a request, and the figure that the server gave."""
+    outcomes: Counter[str] = field(default_factory=Counter)
+    """Of the calls that ended on this model, as is its cost."""
+    outcome_curve: dict[int, Counter[str]] = field(default_factory=dict)
+    """As `curve`."""
+
+    @property
+    def cost(self) -> Cost:
+        return sum((day.cost for day in self.days.values()), Cost())
 
     @property
     def suggested_limits(self) -> dict[str, int]:
@@ -76,7 +83,7 @@ class Usage:
     def add_minute(self, minute: Minute, step: int) -> None:
         self.peak_rpm = max(self.peak_rpm, minute.requests)
         self.peak_tpm = max(self.peak_tpm, minute.input_tokens)
-        day = self.days.setdefault(str(minute.start.astimezone(pacific()).date()), Totals())
+        day = self._day(minute.number)
         day.requests += minute.requests
         day.input_tokens += minute.input_tokens
         day.output_tokens += minute.output_tokens
@@ -85,6 +92,16 @@ class Usage:
         point.requests = max(point.requests, minute.requests)
         point.input_tokens = max(point.input_tokens, minute.input_tokens)
         point.refusals = max(point.refusals, minute.refusals)
+
+    def add_calls(self, minute: int, tally: Tally, step: int) -> None:
+        self._day(minute).cost += tally.cost
+        if tally.outcomes.total():
+            self.outcomes += tally.outcomes
+            self.outcome_curve[step] = self.outcome_curve.get(step, Counter()) | tally.outcomes
+
+    def _day(self, minute: int) -> Totals:
+        day = datetime.fromtimestamp(minute * 60, pacific()).date()
+        return self.days.setdefault(str(day), Totals())
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,9 +113,25 @@ class Summary:
     """Minutes to a point of each curve."""
     usages: list[Usage]
 
+    @property
+    def outcomes(self) -> Counter[str]:
+        return sum((usage.outcomes for usage in self.usages), Counter())
 
-def summarise(events: Iterable[Event]) -> Summary | None:
-    """`None` if there are no events. They may come in any order."""
+    @property
+    def cost(self) -> Cost:
+        return sum((usage.cost for usage in self.usages), Cost())
+
+    @property
+    def daily_costs(self) -> dict[str, Cost]:
+        costs: dict[str, Cost] = {}
+        for usage in self.usages:
+            for day, totals in usage.days.items():
+                costs[day] = costs.get(day, Cost()) + totals.cost
+        return dict(sorted(costs.items()))
+
+
+def summarise(events: Iterable[Event], trail: Trail) -> Summary | None:
+    """`None` if there are no events. They may come in any order, and also fill `trail`."""
     usages: dict[tuple[str, str], tuple[int, Usage]] = {}
 
     def rows() -> Iterator[tuple[int, ...]]:
@@ -108,6 +141,7 @@ def summarise(events: Iterable[Event]) -> Summary | None:
                 usages[key] = len(usages), Usage(*key)
             index, usage = usages[key]
             usage.add_event(event)
+            trail.add(event)
             served = event.requests, event.input_tokens, event.output_tokens
             counts = served if event.type == "answer" else (0, 0, 0)
             yield index, int(event.time.timestamp() // 60), *counts, event.type == "refusal"
@@ -127,6 +161,10 @@ def summarise(events: Iterable[Event]) -> Summary | None:
         ):
             minute = Minute(*figures)
             in_order[index].add_minute(minute, (minute.number - first) // step)
+
+    trail.finish()
+    for pool, model, number, tally in trail.by_minute():
+        usages[pool, model][1].add_calls(number, tally, (number - first) // step)
 
     start, end = (datetime.fromtimestamp(number * 60, UTC) for number in (first, last + 1))
     in_order.sort(key=lambda usage: (-usage.events["answer"], usage.pool, usage.model))

@@ -3,22 +3,52 @@
 import json
 import shutil
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import click
+
+_LONGEST_NAME = 40
 
 TEXT_FILE = click.File(encoding="utf-8-sig", errors="replace")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
-def echo_json(value: object) -> None:
-    click.echo(json.dumps(value, indent=2))
+def echo_json(members: Mapping[str, object]) -> None:
+    """An iterator becomes a list with an item a line, and is never held in memory."""
+    for position, (name, value) in enumerate(members.items()):
+        click.echo(f"{',' if position else '{'}\n  {json.dumps(name)}: ", nl=False)
+        if isinstance(value, Iterator):
+            click.echo("[", nl=False)
+            for number, item in enumerate(value):
+                click.echo(f"{',' if number else ''}\n    {json.dumps(item)}", nl=False)
+            click.echo("\n  ]", nl=False)
+        else:
+            click.echo(json.dumps(value, indent=2).replace("\n", "\n  "), nl=False)
+    click.echo("\n}")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def dollars(amount: float) -> str:
+    """One call often costs less than a cent, which must not read as nothing."""
+    if 0 < amount < 0.0001:
+        return "<$0.0001"
+    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
 
 
 def printable(text: str) -> str:
     """Spell out control characters, so that text from a file cannot drive the terminal."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def shortened(name: str) -> str:
+    name = printable(name)
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
 
 
 def heading(text: str) -> str:
@@ -27,7 +57,7 @@ def heading(text: str) -> str:
 
 def labelled(rows: Iterable[tuple[str, str | None]]) -> str:
     """Labels on the left and wrapped text on the right. Rows with no text are left out."""
-    filled = [(label, printable(text)) for label, text in rows if text]
+    filled = [(printable(label), printable(text)) for label, text in rows if text]
     indent = max(len(label) for label, _ in filled) + 4
     return "\n".join(
         textwrap.fill(

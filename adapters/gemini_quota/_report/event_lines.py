@@ -13,6 +13,9 @@ _LARGEST = 10**12
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Line(Event):
     format: int = FORMAT
+    shrunk: dict[str, bool | dict[str, int | str | None]] | None = None
+    # Version 0.1's lines lack it, and pandas fills that gap with null.
+    cached_tokens: int | None = 0  # type: ignore[assignment]
 
 
 # Lax, since a file filtered through pandas has 15.0 for 15.
@@ -20,7 +23,9 @@ _DECODER = msgspec.json.Decoder(_Line, strict=False)
 
 
 def encode(event: Event) -> bytes:
-    return msgspec.json.encode({"format": FORMAT, **asdict(event)}) + b"\n"
+    # A label made from a file's name may hold surrogates, which UTF-8 cannot.
+    label = event.label and event.label.encode(errors="backslashreplace").decode()
+    return msgspec.json.encode({"format": FORMAT, **asdict(event), "label": label}) + b"\n"
 
 
 def decode(line: str) -> Event:
@@ -35,7 +40,8 @@ def decode(line: str) -> Event:
         raise ValueError("its time has no UTC offset")
     if not 1970 <= event.time.year < 3000:
         raise ValueError(f"its time is in the year {event.time.year}")
-    figures = event.requests, event.input_tokens, event.output_tokens, event.wait, event.limit or 0
+    tokens = event.input_tokens, event.output_tokens, event.cached_tokens or 0
+    figures = event.requests, *tokens, event.wait, event.limit or 0, event.cost or 0
     if not all(0 <= figure <= _LARGEST for figure in figures):
         raise ValueError("one of its figures is negative or impossibly large")
     return event
