@@ -3,7 +3,13 @@
 from typing import Any
 
 from gemini_quota._call.exchange import Exchange
-from gemini_quota._sdk.demands import Config, declarations, is_structured, output_modalities
+from gemini_quota._sdk.demands import (
+    Config,
+    declarations,
+    is_structured,
+    output_modalities,
+    shows_thoughts,
+)
 from gemini_quota._shrink.tokens import estimate
 
 
@@ -12,4 +18,5 @@ def describe(exchange: Exchange[Any], config: Config) -> None:
     exchange.structured = is_structured(config)
     exchange.modalities = output_modalities(config)
     exchange.text_output = not exchange.modalities
+    exchange.shows_thoughts = shows_thoughts(config)
     exchange.overhead_tokens = estimate(declarations(config))

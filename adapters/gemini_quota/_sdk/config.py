@@ -66,12 +66,17 @@ def _tier_in(http_options: object) -> object:
     return headers.get(tier_header(headers))
 
 
-def with_output(config: Config, thinking: Thinking | None, cap: int | None) -> dict[str, Any]:
+def with_output(
+    config: Config, thinking: Thinking | None, cap: int | None, hide_thoughts: bool = False
+) -> dict[str, Any]:
     """A copy with an attempt's thinking and output cap. `None` leaves the user's."""
     result = dict(config)
-    if thinking is not None:
+    if thinking is not None or hide_thoughts:
         fields = _fields("ThinkingConfig", config.get("thinking_config"))
-        fields.update(thinking_level=thinking.level, thinking_budget=thinking.budget)
+        if thinking is not None:
+            fields.update(thinking_level=thinking.level, thinking_budget=thinking.budget)
+        if hide_thoughts:
+            fields.pop("include_thoughts", None)
         result["thinking_config"] = {k: v for k, v in fields.items() if v is not None} or None
     if cap is not None:
         result["max_output_tokens"] = cap

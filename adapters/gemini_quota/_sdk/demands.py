@@ -32,6 +32,10 @@ def is_structured(config: Config) -> bool:
     )
 
 
+def shows_thoughts(config: Config) -> bool:
+    return bool(_members(config.get("thinking_config")).get("include_thoughts"))
+
+
 def built_in_tools(config: Config) -> frozenset[str]:
     """Google's own, such as `google_search`."""
     from google.genai.types import Tool

@@ -1,0 +1,243 @@
+"""One answer, read from Gemini's replies, over as many requests as it takes.
+
+Gemini 4 gives a long answer in parts, and the SDK asks for each by itself. We make each part a
+call, so that it is admitted, retried and billed like any other. For the next part the framework
+is run again, and the tap gives the SDK the earlier parts without a request.
+"""
+
+from collections.abc import AsyncGenerator, Generator, Iterator
+from contextlib import AbstractContextManager, aclosing, closing, contextmanager, nullcontext
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from gemini_quota._call.exchange import Attempt, Reading, T, Unary
+from gemini_quota._call.stream import Streaming
+from gemini_quota._guard import QuotaGuard, policy_of
+from gemini_quota._integration import calls
+from gemini_quota._integration.tap import Paused, Tap, TappedAttempt
+from gemini_quota._values.error import QuotaError
+
+_NOTHING: Any = object()
+_SUMMED = ("attempts", "waited", "cost")
+_NO_TIME = 0.001
+
+
+@dataclass(frozen=True, slots=True)
+class _Heard:
+    """The framework's answer or chunk, if there is one, and what Gemini said."""
+
+    answer: Any
+    reading: Reading
+    paused: "_Run | None" = None
+    report: dict[str, Any] | None = None
+
+
+class _Run:
+    """One attempt's run of the framework."""
+
+    def __init__(self, part: "_Part", attempt: Attempt) -> None:
+        self._part, self._exchange = part, part.exchange
+        earlier = part.before.paused if part.before and attempt.index == 0 else None
+        if earlier:
+            attempt = replace(earlier.attempt, timeout=attempt.timeout)
+        else:
+            attempt = replace(attempt, index=attempt.index + part.first)
+        self._tap: Tap = Tap([*earlier._tap.paid, earlier._tap.replies] if earlier else ())
+        self._replayed: int = earlier.chunks if earlier else 0
+        self._last, self._finished = None, False
+        self.chunks: int = 0
+        settings = {field.name: getattr(attempt, field.name) for field in fields(Attempt)}
+        self.attempt: Attempt = TappedAttempt(**settings, tap=self._tap)
+
+    def hear(self, answer: Any) -> _Heard:
+        reading = self._exchange.read(answer)
+        if self._tap.replies:
+            self._part.usage_adds_up = False
+            reading = self._tap.take()
+        self._finished |= reading.finished
+        return _Heard(answer, reading)
+
+    def hear_chunk(self, chunk: Any) -> list[_Heard]:
+        self.chunks, self._last = self.chunks + 1, chunk
+        return [self.hear(chunk)] if self.chunks > self._replayed else []
+
+    def pause(self) -> _Heard:
+        return _Heard(_NOTHING, replace(self._tap.take(), finished=True), paused=self)
+
+    def end(self) -> list[_Heard]:
+        """For a last chunk that the framework has dropped."""
+        if self._finished or not self._tap.reason:
+            return []
+        chunks = self._exchange.unfinished(self._last) or [_NOTHING]
+        return [_Heard(chunk, self._tap.take()) for chunk in chunks]
+
+    def fail(self, error: Exception) -> list[_Heard]:
+        """Where the framework raises for a whole reply, that reply has been paid for."""
+        if not self._tap.reason:
+            return []
+        self._part.raised_for[error] = reading = self._tap.whole()
+        return [_Heard(_NOTHING, replace(reading, text="", has_content=False))]
+
+
+class _Part:
+    """The exchange, as the guard sees it for one part of the answer."""
+
+    def __init__(self, exchange: Any, before: _Heard | None = None) -> None:
+        self.exchange, self.before, self.first = exchange, before, 0
+        self.raised_for: dict[Exception, Reading] = {}
+        self.usage_adds_up = getattr(exchange, "usage_adds_up", False)
+        if before and before.paused:
+            # Another model would have to begin again, which a stream that has begun cannot.
+            self.first = before.paused.attempt.index
+            end = self.first + 1 if before.paused.chunks else None
+            self.routes = exchange.routes[self.first : end]
+            self.shrinkable = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.exchange, name)
+
+    def send(self, attempt: Attempt) -> _Heard:
+        run = _Run(self, attempt)
+        try:
+            return run.hear(self.exchange.send(run.attempt))
+        except Paused:
+            return run.pause()
+        except Exception as error:
+            run.fail(error)
+            raise
+
+    async def asend(self, attempt: Attempt) -> _Heard:
+        run = _Run(self, attempt)
+        try:
+            return run.hear(await self.exchange.asend(run.attempt))
+        except Paused:
+            return run.pause()
+        except Exception as error:
+            run.fail(error)
+            raise
+
+    def open(self, attempt: Attempt) -> Generator[_Heard, None, None]:
+        run = _Run(self, attempt)
+        try:
+            with closing(self.exchange.open(run.attempt)) as chunks:
+                for chunk in chunks:
+                    yield from run.hear_chunk(chunk)
+            yield from run.end()
+        except Paused:
+            yield run.pause()
+        except Exception as error:
+            yield from run.fail(error)
+            raise
+
+    async def aopen(self, attempt: Attempt) -> AsyncGenerator[_Heard, None]:
+        run = _Run(self, attempt)
+        try:
+            async with aclosing(self.exchange.aopen(run.attempt)) as chunks:
+                async for chunk in chunks:
+                    for heard in run.hear_chunk(chunk):
+                        yield heard
+            for heard in run.end():
+                yield heard
+        except Paused:
+            yield run.pause()
+        except Exception as error:
+            for heard in run.fail(error):
+                yield heard
+            raise
+
+    def read(self, heard: _Heard) -> Reading:
+        return heard.reading
+
+    def read_error(self, error: Exception) -> Reading | None:
+        return self.raised_for.get(error) or self.exchange.read_error(error)
+
+    def unfinished(self, last: _Heard | None) -> list[_Heard]:
+        return [_Heard(each, Reading()) for each in self.exchange.unfinished(last and last.answer)]
+
+    def annotate(self, heard: _Heard, report: dict[str, Any], signed_at: str | None) -> _Heard:
+        if earlier := self.before and self.before.report:
+            report = joined(earlier, report)
+        if heard.answer is _NOTHING:
+            return replace(heard, report=report)
+        return replace(heard, answer=self.exchange.annotate(heard.answer, report, signed_at))
+
+
+def joined(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    """One report for two calls that the user made as one."""
+    shrunk = (earlier if earlier["model"] == later["model"] else later)["shrunk"]
+    return later | {name: _sum(earlier[name], later[name]) for name in _SUMMED} | {"shrunk": shrunk}
+
+
+def _sum(one: float | None, other: float | None) -> float | None:
+    return None if one is None or other is None else round(one + other, 9)
+
+
+class _Answer:
+    """Gives the next part for as long as the last one was paused."""
+
+    def __init__(self, guard: QuotaGuard, exchange: Any) -> None:
+        self._guard, self._exchange, self._policy = guard, exchange, policy_of(guard)
+        self._began = self._policy.clock.monotonic()
+        self._paused: _Heard | None = None
+        self._texts: list[str] = []
+
+    def __iter__(self) -> Iterator[Any]:
+        yield _Part(self._exchange)
+        while before := self._paused:
+            self._paused = None
+            yield _Part(self._exchange, before)
+
+    def take(self, heard: _Heard) -> list[Any]:
+        self._texts.append(heard.reading.text)
+        self._paused = heard if heard.paused else None
+        return [] if heard.answer is _NOTHING else [heard.answer]
+
+    def one_deadline(self) -> AbstractContextManager[Any]:
+        if not (self._texts and (deadline := self._policy.options.deadline)):
+            return nullcontext()
+        left = self._began + deadline - self._policy.clock.monotonic()
+        return self._guard.options(deadline=max(left, _NO_TIME))
+
+    @contextmanager
+    def whole_partial(self) -> Iterator[None]:
+        earlier = "".join(self._texts)
+        try:
+            yield
+        except QuotaError as error:
+            if earlier:
+                error.partial = earlier + (error.partial or "")
+            raise
+
+
+def run(guard: QuotaGuard, exchange: Unary[T]) -> T:
+    answer, taken = _Answer(guard, exchange), list[T]()
+    for part in answer:
+        with answer.one_deadline():
+            taken = answer.take(calls.run(guard, part))
+    return taken[0]
+
+
+async def arun(guard: QuotaGuard, exchange: Unary[T]) -> T:
+    answer, taken = _Answer(guard, exchange), list[T]()
+    for part in answer:
+        with answer.one_deadline():
+            taken = answer.take(await calls.arun(guard, part))
+    return taken[0]
+
+
+def stream(guard: QuotaGuard, exchange: Streaming[T]) -> Generator[T, None, None]:
+    answer = _Answer(guard, exchange)
+    for part in answer:
+        with answer.whole_partial(), closing(calls.stream(guard, part)) as chunks:
+            for heard in chunks:
+                yield from answer.take(heard)
+
+
+async def astream(guard: QuotaGuard, exchange: Streaming[T]) -> AsyncGenerator[T, None]:
+    answer = _Answer(guard, exchange)
+    for part in answer:
+        with answer.whole_partial():
+            async with aclosing(calls.astream(guard, part)) as chunks:
+                async for heard in chunks:
+                    for chunk in answer.take(heard):
+                        yield chunk

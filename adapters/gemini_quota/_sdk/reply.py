@@ -1,0 +1,74 @@
+"""What a `GenerateContentResponse`, or a chunk of one, says."""
+
+from typing import Any
+
+from gemini_quota._sdk.demands import word
+
+_TRAFFIC_TYPES = {
+    "on_demand": "standard",
+    "on_demand_flex": "flex",
+    "on_demand_priority": "priority",
+}
+_MALFORMED = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE")
+_NOT_CONTENT = {"thought", "thought_signature", "part_metadata"}
+
+
+def reason_of(reply: Any) -> str | None:
+    """Why it ended, or why its prompt was blocked, as Gemini spells it."""
+    finished = reply.candidates and reply.candidates[0].finish_reason
+    blocked = reply.prompt_feedback and reply.prompt_feedback.block_reason
+    return word(reason).upper() if (reason := finished or blocked) else None
+
+
+def ending(reason: str | None, *, has_content: bool) -> dict[str, Any]:
+    """`Reading`'s fields on how an answer ended. What was blocked is no fault."""
+    malformed, empty = reason in _MALFORMED, reason == "STOP" and not has_content
+    return {
+        "finished": reason is not None,
+        "cut_short": reason == "MAX_TOKENS" or malformed,
+        "fault": "malformed" if malformed else "empty" if empty else None,
+    }
+
+
+def text_of(reply: Any) -> str:
+    return "".join(part.text for part in _parts(reply) if part.text and not part.thought)
+
+
+def has_content(reply: Any) -> bool:
+    return any(value for part in _parts(reply) for name, value in part if name not in _NOT_CONTENT)
+
+
+def metering(reply: Any) -> dict[str, Any]:
+    """Those of `Reading`'s fields that decide the price, where the reply states them."""
+    fields = {"version": reply.model_version, "tier": _tier(reply)}
+    if usage := reply.usage_metadata:
+        fields |= {
+            "input_tokens": usage.prompt_token_count,
+            "output_tokens": (usage.candidates_token_count or 0)
+            + (usage.thoughts_token_count or 0),
+            "cached_tokens": usage.cached_content_token_count,
+            "input_audio_tokens": _tokens("audio", usage.prompt_tokens_details),
+            "output_image_tokens": _tokens("image", usage.candidates_tokens_details),
+        }
+    return {name: value for name, value in fields.items() if value}
+
+
+def _parts(reply: Any) -> list[Any]:
+    content = reply.candidates and reply.candidates[0].content
+    return (content and content.parts) or []
+
+
+def _tokens(modality: str, details: Any) -> int:
+    return sum(each.token_count or 0 for each in details or () if word(each.modality) == modality)
+
+
+def _tier(reply: Any) -> str | None:
+    """SDK 2 drops the field, which leaves the header. Vertex has a field of its own."""
+    usage, response = reply.usage_metadata, reply.sdk_http_response
+    headers = {
+        name.lower(): value for name, value in ((response and response.headers) or {}).items()
+    }
+    tier = getattr(usage, "service_tier", None) or headers.get("x-gemini-service-tier")
+    if tier and word(tier) != "unspecified":
+        return word(tier)
+    return _TRAFFIC_TYPES.get(word(getattr(usage, "traffic_type", None)))

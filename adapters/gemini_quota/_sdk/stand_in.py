@@ -1,0 +1,75 @@
+"""A client that hands its requests to a hook. The SDK has no public way to intercept them."""
+
+import copy
+import functools
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Any, NamedTuple
+
+_CONTINUED = "_with_continuation"
+
+
+class Senders(NamedTuple):
+    """Each takes `model`, `contents` and `config`. Both streams are generator functions."""
+
+    send: Callable[..., Any]
+    asend: Callable[..., Any]
+    stream: Callable[..., Any]
+    astream: Callable[..., Any]
+
+
+def senders_of(client: Any, *, whole_answers: bool) -> Senders:
+    """The methods below automatic function calling.
+
+    Those for whole answers ask for the rest of a long one. The others send one request.
+    """
+    unary, streaming = _names(client, whole_answers)
+    sync, aio = client.models, client.aio.models
+    astream = getattr(aio, streaming)
+    if not streaming.endswith(_CONTINUED):
+        astream = functools.partial(_iterated, astream)
+    return Senders(getattr(sync, unary), getattr(aio, unary), getattr(sync, streaming), astream)
+
+
+def stand_in(client: Any, senders: Senders, *, whole_answers: bool) -> Any:
+    """A `Client` with these senders, and with everything else of `client`'s."""
+    unary, streaming = _names(client, whole_answers)
+    astream = senders.astream
+    if not streaming.endswith(_CONTINUED):
+        astream = functools.partial(_awaitable, astream)
+    result = _borrowed(client, {unary: senders.send, streaming: senders.stream})
+    result._aio = _borrowed(client.aio, {unary: senders.asend, streaming: astream})
+    return result
+
+
+def original_of(client: Any) -> Any:
+    return vars(client).get("_original", client)
+
+
+def _names(client: Any, whole_answers: bool) -> tuple[str, str]:
+    continues = whole_answers and hasattr(client.models, f"_generate_content{_CONTINUED}")
+    suffix = _CONTINUED if continues else ""
+    return f"_generate_content{suffix}", f"_generate_content_stream{suffix}"
+
+
+def _borrowed(client: Any, methods: dict[str, Any]) -> Any:
+    result: Any = object.__new__(_never_closing(client.__class__))
+    vars(result).update(vars(client), _original=client, _models=copy.copy(client.models))
+    vars(result._models).update(methods)
+    return result
+
+
+@functools.lru_cache(maxsize=16)
+def _never_closing(client_type: type) -> type:
+    """A client closes its connections when it is collected, and these are the original's."""
+    return type(client_type.__name__, (client_type,), {"__del__": lambda _: None})
+
+
+async def _iterated(begin: Callable[..., Any], **request: Any) -> AsyncGenerator[Any, None]:
+    async with aclosing(await begin(**request)) as chunks:
+        async for chunk in chunks:
+            yield chunk
+
+
+async def _awaitable(stream: Callable[..., Any], **request: Any) -> Any:
+    return stream(**request)
