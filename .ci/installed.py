@@ -7,11 +7,22 @@ from gemini_quota.testing import FakeGemini, Quota
 
 FLASH, EMBEDDING = "gemini-flash-latest", "gemini-embedding-2"
 MODULES = {
-    "genai": "google.genai",
     "otel": "opentelemetry.metrics",
     "plot": "matplotlib.figure",
     "redis": "redis",
 }
+
+
+def genai():
+    from google.genai import Client
+
+    from gemini_quota.genai import quota_aware, report_of
+
+    client = quota_aware(Client(), fallbacks=[FLASH])
+    response = client.models.generate_content(model="gemini-pro-latest", contents="Hello")
+    assert report_of(response)["model"] == FLASH
+    assert list(client.chats.create(model=FLASH).send_message_stream("Hello"))
+    assert client.models.embed_content(model=EMBEDDING, contents="Hello").embeddings
 
 
 def langchain():
@@ -38,4 +49,4 @@ with FakeGemini(quotas={"gemini-pro-latest": Quota(rpd=0)}):
         if extra in MODULES:
             importlib.import_module(MODULES[extra])
         else:
-            {"langchain": langchain, "llamaindex": llamaindex}[extra]()
+            {"genai": genai, "langchain": langchain, "llamaindex": llamaindex}[extra]()

@@ -1,17 +1,23 @@
-"""Both frameworks behind one face, so that a test of the guard runs through each."""
+"""The frameworks behind one face, so that a test of the guard runs through each."""
 
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from typing import ClassVar
 
+from google import genai
 from langchain_core.messages import HumanMessage
 from langchain_google_genai import ChatGoogleGenerativeAI
-from llama_index.core.llms import ChatMessage
-from llama_index.core.prompts import PromptTemplate
-from llama_index.core.tools import FunctionTool
-from llama_index.llms.gemini_quota import QuotaAwareLLM
-from llama_index.llms.google_genai import GoogleGenAI
 from pydantic import BaseModel
 
+from gemini_quota.genai import quota_aware, report_of
 from langchain_gemini_quota import QuotaAwareChatModel
+
+if find_spec("llama_index.core"):  # It is not in the environment with the newest SDK.
+    from llama_index.core.llms import ChatMessage
+    from llama_index.core.prompts import PromptTemplate
+    from llama_index.core.tools import FunctionTool
+    from llama_index.llms.gemini_quota import QuotaAwareLLM
+    from llama_index.llms.google_genai import GoogleGenAI
 
 
 class City(BaseModel):
@@ -136,3 +142,69 @@ class LlamaIndex(App):
         tools = [FunctionTool.from_defaults(weather)]
         response = await self.llm.achat_with_tools(tools, prompt, tool_required=True)
         return self.llm.get_tool_calls_from_response(response)[0].tool_name
+
+
+class Genai(App):
+    """The bare client. It has no batch method, so chats take that column."""
+
+    SCHEMA: ClassVar = {"response_mime_type": "application/json", "response_schema": City}
+    TOOLS: ClassVar = {
+        "tools": [weather],
+        "tool_config": {"function_calling_config": {"mode": "ANY"}},
+        "automatic_function_calling": {"disable": True},
+    }
+
+    def __init__(self, guard, models, **settings):
+        client = quota_aware(genai.Client(**settings), fallbacks=models[1:], guard=guard)
+        self.llm = client, models[0]
+
+    @staticmethod
+    def stock(model, max_retries=None, **settings):
+        return genai.Client(**settings), model
+
+    def _generate(self, prompt, config=None):
+        client, model = self.llm
+        return client.models.generate_content(model=model, contents=prompt, config=config)
+
+    async def _agenerate(self, prompt, config=None):
+        client, model = self.llm
+        return await client.aio.models.generate_content(model=model, contents=prompt, config=config)
+
+    def ask(self, prompt="Hello"):
+        return report_of(self._generate(prompt))
+
+    def invoke(self, prompt):
+        return self._generate(prompt).text
+
+    async def ainvoke(self, prompt):
+        return (await self._agenerate(prompt)).text
+
+    def batch(self, prompt):
+        client, model = self.llm
+        return client.chats.create(model=model).send_message(prompt).text
+
+    async def abatch(self, prompt):
+        client, model = self.llm
+        return (await client.aio.chats.create(model=model).send_message(prompt)).text
+
+    def stream(self, prompt):
+        client, model = self.llm
+        chunks = client.models.generate_content_stream(model=model, contents=prompt)
+        return "".join(chunk.text or "" for chunk in chunks)
+
+    async def astream(self, prompt):
+        client, model = self.llm
+        chunks = await client.aio.models.generate_content_stream(model=model, contents=prompt)
+        return "".join([chunk.text or "" async for chunk in chunks])
+
+    def structured(self, prompt):
+        return self._generate(prompt, self.SCHEMA).parsed
+
+    async def astructured(self, prompt):
+        return (await self._agenerate(prompt, self.SCHEMA)).parsed
+
+    def tools(self, prompt):
+        return self._generate(prompt, self.TOOLS).function_calls[0].name
+
+    async def atools(self, prompt):
+        return (await self._agenerate(prompt, self.TOOLS)).function_calls[0].name

@@ -12,6 +12,7 @@ from gemini_quota._guard import policy_of
 PUBLIC = {
     "gemini_quota": "Budget Diagnosis Event Kind Limits MemoryStore ModelStatus Price QuotaError "
     "QuotaGuard Shrink classify",
+    "gemini_quota.genai": "quota_aware report_of",
     "gemini_quota.hooks": "JsonLines OpenTelemetry",
     "gemini_quota.testing": "Conditions Failure FakeGemini Quota Reply Request Spend "
     "VirtualClock VirtualLoop",
@@ -44,6 +45,7 @@ def test_the_core_loads_no_framework_and_nothing_slow():
 @pytest.mark.parametrize(
     ("missing", "code", "fix"),
     [
+        ("google.genai", "import gemini_quota.genai", '".[genai]"'),
         ("langchain_google_genai", "import langchain_gemini_quota", '".[langchain]"'),
         ("langchain", "from langchain_gemini_quota import QuotaMiddleware", "install langchain"),
         ("llama_index.core", "import llama_index.llms.gemini_quota", '".[llamaindex]"'),

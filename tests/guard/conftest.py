@@ -2,13 +2,17 @@ import pytest
 
 from gemini_quota import QuotaGuard
 from tests import traffic
-from tests.frameworks import LangChain, LlamaIndex
+from tests.frameworks import Genai, LangChain, LlamaIndex
 from tests.names import FLASH, PRO
 
+# The other files test the core, which a third framework would only run once more.
+WITH_BARE_CLIENT = ("test_call_paths", "test_remedies")
 
-@pytest.fixture(params=[LangChain, LlamaIndex])
-def framework(request):
-    return request.param
+
+def pytest_generate_tests(metafunc):
+    if "framework" in metafunc.fixturenames:
+        bare = [Genai] if metafunc.definition.path.stem in WITH_BARE_CLIENT else []
+        metafunc.parametrize("framework", [LangChain, LlamaIndex, *bare])
 
 
 @pytest.fixture

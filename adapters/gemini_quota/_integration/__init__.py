@@ -12,7 +12,7 @@ from gemini_quota._call.exchange import (
     Unary,
 )
 from gemini_quota._call.stream import Streaming
-from gemini_quota._integration.answer import arun, astream, run, stream
+from gemini_quota._integration.answer import arun, astream, joined, run, stream
 from gemini_quota._integration.arguments import (
     check_model,
     check_settings,
@@ -35,9 +35,18 @@ from gemini_quota._integration.tap import tap_of, tapped
 from gemini_quota._runtime.extras import needs_extra
 from gemini_quota._runtime.interrupt import interruptible
 from gemini_quota._sdk.client import account_of
-from gemini_quota._sdk.config import CallType, one_request, route_of, with_output, with_tier
+from gemini_quota._sdk.config import (
+    CallType,
+    one_request,
+    route_of,
+    with_api_version,
+    with_output,
+    with_tier,
+)
+from gemini_quota._sdk.contents import contents_of, contents_to_embed
 from gemini_quota._sdk.demands import Config
 from gemini_quota._sdk.reply import ending
+from gemini_quota._sdk.stand_in import Senders, original_of, senders_of, stand_in
 from gemini_quota._sdk.tier import plain_name
 from gemini_quota._sdk.window import context_window
 from gemini_quota._shrink.media import Media, media_of

@@ -102,6 +102,15 @@ def one_request(
     return options
 
 
+def with_api_version(client: Any, model: str, config: Config) -> dict[str, Any]:
+    """SDK 3 defaults to `v1`, where an alias or a preview gives a 404. A user's choice stands."""
+    options = _fields("HttpOptions", config.get("http_options"))
+    by_default = getattr(client, "is_default_api_version", False) and not is_vertex(client)
+    if by_default and (model.endswith("-latest") or "preview" in model):
+        options.setdefault("api_version", "v1beta")
+    return {**config, "http_options": options}
+
+
 def _fields(sdk_type: str, value: object) -> dict[str, Any]:
     """The fields that are set. The SDK takes an instance, or a dict in either spelling."""
     from google.genai import types

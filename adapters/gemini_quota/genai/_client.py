@@ -1,0 +1,72 @@
+"""A client whose requests go through a guard."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, cast
+
+from google.genai import Client
+
+from gemini_quota import QuotaGuard
+from gemini_quota._integration import (
+    Senders,
+    account_of,
+    adopt,
+    arun,
+    astream,
+    check_model,
+    chosen_guard,
+    original_of,
+    run,
+    stand_in,
+    stream,
+)
+from gemini_quota.genai._embedding import aembed_content, embed_content
+from gemini_quota.genai._exchange import Generation, Model
+
+
+def quota_aware(
+    client: Client,
+    *,
+    fallbacks: Sequence[str | tuple[Client, str]] = (),
+    guard: QuotaGuard | None = None,
+) -> Client:
+    """A client like `client`, with `generate_content`, its stream, chats and embeddings guarded.
+
+    The two share their connections, and `client` is unchanged.
+
+    Args:
+        fallbacks: The models to try after the one that a call names. A pair of another client
+            and a name is a model of that client's project.
+    """
+    if not isinstance(client, Client):
+        raise TypeError(f"client must be a genai.Client(); got a {type(client).__name__}.")
+    if isinstance(fallbacks, str) or not isinstance(fallbacks, Sequence):
+        raise TypeError('fallbacks must be a list, as in fallbacks=["gemini-flash-latest"].')
+    client, guard = original_of(client), chosen_guard(guard)
+    others = [_fallback(client, entry) for entry in fallbacks]
+    adopt(guard, account_of(client))
+
+    def call(way: Any, *, model: str, contents: Any, config: Any = None) -> Any:
+        return way(guard, Generation([Model(client, model), *others], contents, config))
+
+    # These are below automatic function calling, so a retry never runs a tool again.
+    senders = Senders(*(partial(call, way) for way in (run, arun, stream, astream)))
+    guarded = stand_in(client, senders, whole_answers=True)
+    guarded.models.embed_content = partial(embed_content, client, guard)
+    guarded.aio.models.embed_content = partial(aembed_content, client, guard)
+    return cast(Client, guarded)
+
+
+def _fallback(client: Client, entry: object) -> Model:
+    match entry:
+        case str(name):
+            pass
+        case (Client() as client, str(name)):
+            pass
+        case _:
+            raise TypeError(
+                'A fallback is a name, or a pair such as (client, "gemini-flash-latest"); '
+                f"got a {type(entry).__name__}."
+            )
+    check_model(name, str)
+    return Model(original_of(client), name)

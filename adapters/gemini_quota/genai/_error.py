@@ -1,0 +1,51 @@
+"""`QuotaError` as handlers written for the SDK expect it."""
+
+from typing import Any, Self, cast
+
+from google.genai.errors import APIError, ClientError, ServerError
+
+from gemini_quota import Diagnosis, Kind, QuotaError
+
+_UNAVAILABLE = 503, "UNAVAILABLE"
+_EXHAUSTED = 429, "RESOURCE_EXHAUSTED"
+_STATUSES = {
+    Kind.OVERLOADED: _UNAVAILABLE,
+    Kind.NETWORK: _UNAVAILABLE,
+    Kind.MODEL_UNAVAILABLE: (404, "NOT_FOUND"),
+}
+
+
+class _SdkError(APIError):
+    """The SDK's error, without the response from which it would construct and pickle itself."""
+
+    def __init__(self, message: str) -> None:
+        Exception.__init__(self, message)
+
+    def __reduce__(self) -> Any:
+        return Exception.__reduce__(self)
+
+
+class GenaiQuotaError(QuotaError, _SdkError):
+    """Like `OSError`, it picks a subclass by its cause."""
+
+    def __new__(cls, *args: Any, diagnosis: Diagnosis | None = None, **_: Any) -> Self:
+        if diagnosis is None:
+            return Exception.__new__(cls, *args)
+        at_server = _STATUSES.get(diagnosis.kind) == _UNAVAILABLE
+        return cast(
+            Self, Exception.__new__(ServerQuotaError if at_server else ClientQuotaError, *args)
+        )
+
+    def __init__(self, message: str, **details: Any) -> None:
+        super().__init__(message, **details)
+        self.code, self.status = _STATUSES.get(self.diagnosis.kind, _EXHAUSTED)
+        self.message, self.response = message, None
+        self.details = {"error": {"code": self.code, "status": self.status, "message": message}}
+
+
+class ClientQuotaError(GenaiQuotaError, ClientError):
+    pass
+
+
+class ServerQuotaError(GenaiQuotaError, ServerError):
+    pass

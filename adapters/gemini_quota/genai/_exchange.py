@@ -1,0 +1,106 @@
+"""One request for content, to a chain of models."""
+
+from collections.abc import AsyncGenerator, Generator, Sequence
+from contextlib import aclosing, closing
+from typing import Any, NamedTuple
+
+from google.genai import Client
+from google.genai.types import GenerateContentConfig
+from google.genai.types import GenerateContentResponse as Response
+
+from gemini_quota._integration import (
+    Attempt,
+    CallType,
+    Route,
+    Senders,
+    Streaming,
+    Unary,
+    describe,
+    one_request,
+    route_of,
+    senders_of,
+    tapped,
+    with_api_version,
+    with_output,
+    with_tier,
+)
+from gemini_quota.genai import _contents
+from gemini_quota.genai._error import GenaiQuotaError
+from gemini_quota.genai._report import attach
+
+
+class Model(NamedTuple):
+    client: Client
+    name: str
+
+
+class Generation(Unary[Response], Streaming[Response]):
+    error = GenaiQuotaError
+    usage_adds_up = False
+
+    def __init__(self, models: Sequence[Model], contents: Any, config: Any) -> None:
+        settings = GenerateContentConfig.model_validate(config or {})
+        self._config = {name: value for name, value in settings if value is not None}
+        if "continuation_token" in self._config:  # Only its own model can read one.
+            models = models[:1]
+        chain: dict[object, tuple[Model, Route]] = {}
+        for model in models:
+            route = route_of(model.client, model.name, self._config)
+            chain.setdefault((route.entry, route.account), (model, route))
+        self._models, self.routes = zip(*chain.values(), strict=True)
+        self._prompt = _contents.Prompt(self._config.get("system_instruction"), contents)
+        self.turns = self._prompt.turns()
+        describe(self, self._config | {"system_instruction": None})
+        self.may_call_tools = bool(self._config.get("tools"))
+
+    def send(self, attempt: Attempt) -> Response:
+        senders, request = self._request(attempt, "unary")
+        return self._portable(senders.send(**request), attempt)
+
+    async def asend(self, attempt: Attempt) -> Response:
+        senders, request = self._request(attempt, "unary")
+        return self._portable(await senders.asend(**request), attempt)
+
+    def open(self, attempt: Attempt) -> Generator[Response, None, None]:
+        senders, request = self._request(attempt, "stream")
+        with closing(senders.stream(**request)) as chunks:
+            for chunk in chunks:
+                yield self._portable(chunk, attempt)
+
+    async def aopen(self, attempt: Attempt) -> AsyncGenerator[Response, None]:
+        senders, request = self._request(attempt, "async_stream")
+        async with aclosing(senders.astream(**request)) as chunks:
+            async for chunk in chunks:
+                yield self._portable(chunk, attempt)
+
+    def annotate(self, answer: Response, report: dict[str, Any], signed_at: str | None) -> Response:
+        attach(answer, report)
+        return answer
+
+    def unfinished(self, last: Response | None) -> list[Response]:
+        # The SDK drops some malformed errors in silence, and this is what gives them away.
+        raise ConnectionError("The stream ended without a finish reason.")
+
+    def _request(self, attempt: Attempt, call_type: CallType) -> tuple[Senders, dict[str, Any]]:
+        (client, name), route = self._models[attempt.index], self.routes[attempt.index]
+        config = with_output(
+            self._config, attempt.thinking, attempt.max_output, attempt.hide_thoughts
+        )
+        config = with_tier(client, name, config)
+        config["http_options"] = one_request(client, config, attempt.timeout, call_type)
+        config["system_instruction"], contents = self._prompt.for_attempt(attempt)
+        config = with_api_version(client, route.model, config)
+        request = {
+            "model": route.model,
+            "contents": contents,
+            "config": GenerateContentConfig(**config),
+        }
+        return senders_of(tapped(client, attempt), whole_answers=True), request
+
+    def _portable(self, response: Response, attempt: Attempt) -> Response:
+        """A `Content` has no place to record that its signatures are from another endpoint."""
+        if self.routes[attempt.index].account.endpoint != self.first_account.endpoint:
+            for candidate in response.candidates or ():
+                if candidate.content:
+                    candidate.content = _contents.with_placeholders(candidate.content)
+        return response
