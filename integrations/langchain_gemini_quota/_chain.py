@@ -76,8 +76,11 @@ class ModelChain(StockProxy):
     def _with_chain(self, entries: list[Any], stock: list[Stock], profile: ModelProfile) -> Self:
         copy = copy_with(self, profile=profile)
         vars(copy)["models"], copy._stock = entries, stock
-        adopt(copy.guard, copy._home or account_of(stock[0].client))
+        adopt(copy.guard, copy._first_account())
         return copy
+
+    def _first_account(self) -> Account:
+        return self._home or account_of(self._stock[0].client)
 
     @field_serializer("models")
     def _dump_models(self, _: object) -> list[str]:

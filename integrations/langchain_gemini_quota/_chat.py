@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, closing
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.language_models import LanguageModelInput
@@ -12,7 +12,6 @@ from langchain_core.runnables import Runnable, RunnableSerializable, RunnableWit
 
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import (
-    account_of,
     adopt,
     arun,
     astream,
@@ -24,6 +23,7 @@ from gemini_quota._integration import (
     stream,
 )
 from langchain_gemini_quota import _stock
+from langchain_gemini_quota._cache import caching_by_model
 from langchain_gemini_quota._chain import ModelChain
 from langchain_gemini_quota._configurable import GuardedConfigurable
 from langchain_gemini_quota._derived import PassesGuardOn, derived
@@ -73,7 +73,7 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
         own.setdefault("profile", _stock.shared_profile(stock))
         super().__init__(**_stock.options(own, stock))
         self._stock = stock
-        adopt(guard, account_of(stock[0].client))
+        adopt(guard, self._first_account())
 
     # One call
 
@@ -106,6 +106,16 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
                 if run_manager:
                     await run_manager.on_llm_new_token(chunk.text, chunk=chunk)
                 yield chunk
+
+    def _with_cache_for(
+        self, messages: Messages, stop: Stop = None, run_manager: Any = None, **kwargs: Any
+    ) -> Self:
+        return caching_by_model(
+            self,
+            self.guard,
+            lambda _: ChatCall(self, messages, stop, kwargs, run_manager),
+            lambda: self._fallback_keys(stop, kwargs),
+        )
 
     # Composition. `with_fallbacks` passes a method on to the fallbacks only if its return
     # annotation resolves at run time.

@@ -1,24 +1,23 @@
-"""What `bind_tools`, `with_config` and the like return, so that fallbacks added next are guarded.
+"""What `bind_tools`, `with_config` and the like return.
 
-LangChain's own classes would know nothing of the guard. These differ from them in no other way.
+Fallbacks added next are guarded, and Ctrl-C ends a batch. In all else they are LangChain's own.
 """
 
+import functools
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.runnables import (
-    RunnableBinding,
-    RunnableSequence,
-    RunnableWithFallbacks,
-)
-from langchain_core.runnables.retry import RunnableRetry
+from langchain_core.runnables import RunnableWithFallbacks
+from pydantic import BaseModel
 
+from langchain_gemini_quota._batch import InterruptibleBatches
 from langchain_gemini_quota._chain import ModelChain
 from langchain_gemini_quota._error import UnlessQuota
-from langchain_gemini_quota._private import ChatModelBinding
-from langchain_gemini_quota._tree import rewrite
+from langchain_gemini_quota._tree import copy_with, rewrite
+
+_CORE = "langchain_core."
 
 
-class PassesGuardOn:
+class PassesGuardOn(InterruptibleBatches):
     """Goes before a runnable's own class among its bases."""
 
     # Type checkers keep that class's signatures, which say more.
@@ -51,40 +50,22 @@ class PassesGuardOn:
             return derived(super().with_types(**kwargs))
 
 
-class _Binding(PassesGuardOn, ChatModelBinding):
-    pass
-
-
-class _Retry(PassesGuardOn, RunnableRetry[Any, Any]):
-    @classmethod
-    def lc_id(cls) -> list[str]:
-        return RunnableRetry.lc_id()
-
-
-class _Sequence(PassesGuardOn, RunnableSequence[Any, Any]):
-    @classmethod
-    def lc_id(cls) -> list[str]:
-        return RunnableSequence.lc_id()
-
-    def get_name(self, suffix: str | None = None, *, name: str | None = None) -> str:
-        """The name by which traces and event filters know it."""
-        return super().get_name(suffix, name=name or self.name or RunnableSequence.__name__)
-
-
-_OURS: dict[type, Any] = {
-    ChatModelBinding: _Binding,
-    RunnableBinding: _Binding,
-    RunnableRetry: _Retry,
-    RunnableSequence: _Sequence,
-}
-
-
 def derived(runnable: Any) -> Any:
-    """The same runnable in our class, where we have one."""
-    if ours := _OURS.get(type(runnable)):
-        fields = {name: getattr(runnable, name) for name in ours.model_fields}
-        return ours.model_construct(runnable.model_fields_set, **fields)
-    return runnable
+    """The same runnable in a class of ours, if it is one of LangChain's own combinations."""
+    theirs: Any = type(runnable)
+    is_combination = isinstance(runnable, BaseModel) and theirs.__module__.startswith(_CORE)
+    if not is_combination or isinstance(runnable, PassesGuardOn):
+        return runnable
+    ours = copy_with(runnable)
+    object.__setattr__(ours, "__class__", _with_guard(theirs))
+    return ours
+
+
+@functools.cache
+def _with_guard(theirs: Any) -> type:
+    """Under the same name, by which traces and event filters know it."""
+    name = (theirs.__pydantic_generic_metadata__["origin"] or theirs).__name__
+    return type(name, (PassesGuardOn, theirs), {"__module__": theirs.__module__})
 
 
 def _first_model(runnable: object) -> ModelChain | None:

@@ -35,7 +35,7 @@ class _Chat(InRun[T]):
         messages: Sequence[BaseMessage],
         stop: list[str] | None,
         kwargs: dict[str, Any],
-        run: BaseRunManager | None,
+        run: BaseRunManager | None = None,
     ) -> None:
         self.run = run
         kwargs = _stock.with_code_execution(kwargs | {"stop": stop})

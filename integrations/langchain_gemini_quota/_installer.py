@@ -10,8 +10,8 @@ from langchain_core.runnables.history import RunnableWithMessageHistory
 from langchain_core.runnables.retry import RunnableRetry
 from langchain_google_genai import GoogleGenerativeAI, GoogleGenerativeAIEmbeddings
 
-from gemini_quota import QuotaGuard
-from gemini_quota._integration import Account, account_of, chosen_guard, model_list
+from gemini_quota import MemoryStore, QuotaGuard
+from gemini_quota._integration import chosen_guard, model_list
 from langchain_gemini_quota import _private
 from langchain_gemini_quota._chain import ModelChain
 from langchain_gemini_quota._configurable import GuardedConfigurable, alternatives_of
@@ -20,6 +20,9 @@ from langchain_gemini_quota._error import GoogleQuotaError, UnlessQuota, with_ne
 from langchain_gemini_quota._stock import Stock
 from langchain_gemini_quota._text_model import GuardedTextModel
 from langchain_gemini_quota._tree import copy_with, rewrite, rewrite_parts
+
+_UNPLACED = QuotaGuard(store=MemoryStore())
+"""For a model whose place is not known yet, since a guard adopts the pool of each that it gets."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,10 @@ class GuardInstaller:
     overrides_guards: bool = False
     fallbacks: Sequence[str | Stock] = ()
     has_fallback: bool = False
-    home: Account | None = None
-    """The account of the first model of a `with_fallbacks`."""
-    reached: list[Account | None] = field(default_factory=list)
-    """The account of each chat model guarded, or `None` for one that only a call will choose."""
+    first: ModelChain | None = None
+    """The first model of the `with_fallbacks` that we are in."""
+    reached: list[ModelChain | None] = field(default_factory=list)
+    """Each chat model guarded, or `None` for one that only a call will choose."""
 
     @classmethod
     def of(cls, chat_model: type[ModelChain], fallbacks: Any, guard: QuotaGuard | None) -> Self:
@@ -53,10 +56,11 @@ class GuardInstaller:
         match node:
             case Stock():
                 # Under its old name, by which traces and event filters know it.
-                name = node.get_name()
-                return self(self.chat_model(model=node, guard=self.default_guard, name=name))
+                model = self.chat_model(model=node, guard=_UNPLACED, name=node.get_name())
+                return self._chat_model(model, self.default_guard)
             case ModelChain():
-                return self._chat_model(node)
+                guard = self.default_guard if self.overrides_guards else node.guard
+                return self._chat_model(copy_with(node), guard)
             case GoogleGenerativeAI():
                 return GuardedTextModel.of(node, self(node.client))
             case GoogleGenerativeAIEmbeddings():
@@ -74,12 +78,15 @@ class GuardInstaller:
             return _private.GuardedInitModel(node, self.for_one_call)
         return None
 
-    def _chat_model(self, model: ModelChain) -> ModelChain:
-        guard = self.default_guard if self.overrides_guards else model.guard
-        model = model._with_later_models(self.fallbacks, guard)
+    def _chat_model(self, model: ModelChain, guard: QuotaGuard) -> ModelChain:
         model._has_fallback |= self.has_fallback
-        model._home = self.home or model._home
-        self.reached.append(account_of(model._stock[0].client))
+        if self.first:
+            home, own = self.first._first_account(), model._first_account()
+            # Another guard's `pool=` names this model's own project.
+            apart = guard is not self.first.guard and own.endpoint == home.endpoint
+            model._home = model._home if apart else home
+        model = model._with_later_models(self.fallbacks, guard)
+        self.reached.append(model)
         return model
 
     def with_fallbacks(
@@ -88,12 +95,12 @@ class GuardInstaller:
         """A model with a fallback behind it need not wait out a closure."""
         handled = with_network_error(tuple(node.exceptions_to_handle))
         catches = issubclass(GoogleQuotaError, handled)
-        before, home = len(self.reached), self.home
+        before, leader = len(self.reached), self.first
         guarded = []
         for position, runnable in enumerate(node.runnables):
             has_fallback = self.has_fallback or (catches and position < len(node.fallbacks))
-            guarded.append(replace(self, has_fallback=has_fallback, home=home)(runnable))
-            home = home or next(filter(None, self.reached[before:]), None)
+            guarded.append(replace(self, has_fallback=has_fallback, first=leader)(runnable))
+            leader = leader or next(filter(None, self.reached[before:]), None)
         if all(new is old for new, old in zip(guarded, node.runnables, strict=True)):
             return node
         first, *rest = guarded

@@ -10,7 +10,7 @@ from langchain_core.messages import (
     SystemMessage,
     ToolMessage,
 )
-from langchain_core.outputs import ChatGeneration
+from langchain_core.outputs import ChatGeneration, Generation
 
 from gemini_quota._integration import (
     SIGNED_AT_KEY,
@@ -62,8 +62,10 @@ def for_attempt(
     return [kept for position, kept in enumerate(result) if position not in attempt.cut.dropped]
 
 
-def read(generation: ChatGeneration) -> Reading:
-    message = generation.message
+def read(generation: Generation) -> Reading:
+    message = (
+        generation.message if isinstance(generation, ChatGeneration) else AIMessage(generation.text)
+    )
     assert isinstance(message, AIMessage)
     reason = (generation.generation_info or {}).get("finish_reason")
     blocked = (message.response_metadata.get("prompt_feedback") or {}).get("block_reason")

@@ -2,12 +2,12 @@
 
 import inspect
 import re
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from langchain_core.callbacks import BaseRunManager
 from langchain_core.language_models import BaseChatModel, LangSmithParams, ModelProfile
-from langchain_core.language_models.chat_models import _ChatModelBinding
 from langchain_core.outputs import ChatResult
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.runnables.history import RunnableWithMessageHistory
@@ -16,7 +16,7 @@ from langchain_google_genai import GoogleGenerativeAIEmbeddings as StockEmbeddin
 from langchain_google_genai.chat_models import _get_default_model_profile
 
 from gemini_quota._integration import CallType, plain_name
-from langchain_gemini_quota._cache import caching_whole_answers
+from langchain_gemini_quota._batch import InterruptibleBatches
 from langchain_gemini_quota._tree import rewrite_parts
 
 try:
@@ -25,8 +25,6 @@ except ImportError:  # `langchain` is optional, and without it no model is of th
 
     class _ConfigurableModel: ...  # type: ignore[no-redef]
 
-
-ChatModelBinding = _ChatModelBinding
 
 CALL_SIGNATURES_KEY = "__gemini_function_call_thought_signatures__"
 
@@ -57,14 +55,24 @@ class StockProxy(BaseChatModel):
         return params
 
     def _get_llm_string(self, *args: Any, **kwargs: Any) -> str:
-        """The cache's key. Any model of the chain may have given the answer."""
+        """The cache's key for the first model's answers."""
         return "\n".join(model._get_llm_string(*args, **kwargs) for model in self._stock)
 
+    def _fallback_keys(self, stop: list[str] | None, kwargs: Mapping[str, Any]) -> list[str]:
+        """The key that each later model would have by itself."""
+        own = {name: value for name, value in kwargs.items() if name != "model"}
+        return [model._get_llm_string(stop, **own) for model in self._stock[1:]]
+
+    @abstractmethod
+    def _with_cache_for(self, *args: Any, **kwargs: Any) -> Self:
+        """Takes the arguments of `_generate`."""
+
     def _generate_with_cache(self, *args: Any, **kwargs: Any) -> ChatResult:
-        return BaseChatModel._generate_with_cache(caching_whole_answers(self), *args, **kwargs)
+        model = self._with_cache_for(*args, **kwargs)
+        return BaseChatModel._generate_with_cache(model, *args, **kwargs)
 
     async def _agenerate_with_cache(self, *args: Any, **kwargs: Any) -> ChatResult:
-        model = caching_whole_answers(self)
+        model = self._with_cache_for(*args, **kwargs)
         return await BaseChatModel._agenerate_with_cache(model, *args, **kwargs)
 
 
@@ -159,7 +167,7 @@ def may_be_gemini(model: _ConfigurableModel) -> bool:
     )
 
 
-class GuardedInitModel(_ConfigurableModel):
+class GuardedInitModel(InterruptibleBatches, _ConfigurableModel):
     """For `init_chat_model(configurable_fields=…)`, which builds a model for each call."""
 
     def __init__(self, source: Any, wrap: Callable[[Any], Any]) -> None:

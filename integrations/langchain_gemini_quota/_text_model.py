@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from typing import Any
+from typing import Any, Self
 
 from langchain_core.callbacks import CallbackManagerForLLMRun
 from langchain_core.messages import HumanMessage
@@ -10,12 +10,13 @@ from langchain_core.outputs import GenerationChunk, LLMResult
 from langchain_google_genai import GoogleGenerativeAI
 
 from gemini_quota._integration import stream
-from langchain_gemini_quota._cache import caching_whole_answers
+from langchain_gemini_quota._batch import InterruptibleBatches
+from langchain_gemini_quota._cache import caching_by_model
 from langchain_gemini_quota._chain import ModelChain
-from langchain_gemini_quota._exchange import ChatStream
+from langchain_gemini_quota._exchange import ChatCall, ChatStream
 
 
-class GuardedTextModel(GoogleGenerativeAI):
+class GuardedTextModel(InterruptibleBatches, GoogleGenerativeAI):
     def __init__(self, *, client: ModelChain, **fields: Any) -> None:
         """For `configurable_fields`, which builds a model again from the fields of the old one."""
         super().__init__(**fields)
@@ -31,11 +32,25 @@ class GuardedTextModel(GoogleGenerativeAI):
     def _identifying_params(self) -> dict[str, Any]:
         return {**super()._identifying_params, "models": self.client._names()}
 
-    def generate(self, *args: Any, **kwargs: Any) -> LLMResult:
-        return GoogleGenerativeAI.generate(caching_whole_answers(self), *args, **kwargs)
+    def generate(
+        self, prompts: list[str], stop: list[str] | None = None, *args: Any, **kwargs: Any
+    ) -> LLMResult:
+        return GoogleGenerativeAI.generate(self._with_cache(stop), prompts, stop, *args, **kwargs)
 
-    async def agenerate(self, *args: Any, **kwargs: Any) -> LLMResult:
-        return await GoogleGenerativeAI.agenerate(caching_whole_answers(self), *args, **kwargs)
+    async def agenerate(
+        self, prompts: list[str], stop: list[str] | None = None, *args: Any, **kwargs: Any
+    ) -> LLMResult:
+        model = self._with_cache(stop)
+        return await GoogleGenerativeAI.agenerate(model, prompts, stop, *args, **kwargs)
+
+    def _with_cache(self, stop: list[str] | None) -> Self:
+        chain = self.client
+        return caching_by_model(
+            self,
+            chain.guard,
+            lambda prompt: ChatCall(chain, [HumanMessage(prompt)], stop, {}),
+            lambda: chain._fallback_keys(stop, {}),
+        )
 
     def _stream(
         self,

@@ -6,6 +6,7 @@ from langchain_core.documents import Document
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda
 
+from gemini_quota import QuotaGuard, Shrink
 from gemini_quota.testing import Failure
 from langchain_gemini_quota import QuotaAwareCompressor, quota_aware
 from tests.langchain.parts import press, stock
@@ -50,10 +51,22 @@ async def test_sources_shown_under_pressure_are_the_sources_sent(
     assert "omitted" not in gemini.requests[0].text
 
 
-def test_call_that_meets_the_limit_first_gets_the_default_cut(gemini, rag):
+@pytest.mark.parametrize("allowed", ["auto", True])
+def test_call_that_meets_the_limit_first_has_its_system_context_cut_on_request(
+    gemini, guard, rag, allowed
+):
     gemini.script(Failure("spend_rate"))
-    rag.invoke(QUESTION)
-    assert "omitted" in gemini.answered[0].text
+    with guard.options(shrink=Shrink(documents=allowed)):
+        rag.invoke(QUESTION)
+    assert ("omitted" in gemini.answered[0].text) == (allowed is True)
+
+
+@pytest.mark.parametrize("pool", [None, "prod"])
+def test_fallback_in_another_project_does_not_hide_the_pressure(gemini, clock, documents, pool):
+    guard = QuotaGuard(pool=pool, clock=clock)
+    llm = quota_aware(stock().with_fallbacks([stock(api_key="other")]), guard=guard)
+    press(gemini, llm)
+    assert len(QuotaAwareCompressor(guard=guard).compress_documents(documents, "Which?")) < 20
 
 
 def test_rerankers_scores_outrank_the_order(gemini, chat, rag, documents):

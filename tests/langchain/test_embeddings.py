@@ -1,6 +1,8 @@
+import re
 from contextlib import suppress
 
 import pytest
+from google.oauth2.credentials import Credentials
 from langchain_classic.embeddings import CacheBackedEmbeddings
 from langchain_core.stores import InMemoryByteStore
 from langchain_core.vectorstores import InMemoryVectorStore
@@ -149,3 +151,43 @@ def test_progress_bar_counts_finished_texts_on_request(gemini, guard, capsys, sh
 def test_bad_configuration_names_the_fix(gemini, arguments, fix):
     with pytest.raises(TypeError, match=fix):
         QuotaAwareEmbeddings(model=EMBEDDING, **arguments)
+
+
+def on_vertex(model, guard):
+    settings = {"project": "one", "location": "global", "credentials": Credentials("token")}
+    return QuotaAwareEmbeddings(model=model, guard=guard, output_dimensionality=4, **settings)
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+@pytest.mark.parametrize(
+    ("model", "texts"),
+    [
+        (EMBEDDING, chunks(6)),
+        ("gemini-embedding-001", chunks(6)),
+        # The stock model counts words, and so takes these for small.
+        ("text-embedding-005", [f"{n}" + "x" * 7_000 for n in range(30)]),
+    ],
+    ids=["one text in the SDK", "one text", "tokens"],
+)
+async def test_batch_that_vertex_rejects_is_split_and_the_size_remembered(
+    gemini, guard, model, texts, asynchronous
+):
+    gemini.strict = True
+    for _ in range(2):
+        gemini.requests.clear()
+        embeddings = on_vertex(model, guard)
+        vectors = (
+            await embeddings.aembed_documents(texts)
+            if asynchronous
+            else embeddings.embed_documents(texts)
+        )
+        assert (len(vectors), embedded(gemini)) == (len(texts), texts)
+    assert gemini.refused == []
+
+
+@pytest.mark.parametrize("kind", ["daily_quota", "overloaded", "zero_quota", "unknown_429"])
+def test_error_advises_no_fallback(gemini, embeddings, kind):
+    gemini.outage(EMBEDDING, kind=kind)
+    with pytest.raises(QuotaError) as raised:
+        embeddings.embed_query("When?")
+    assert not re.search("fall ?back|another model|other model", str(raised.value))

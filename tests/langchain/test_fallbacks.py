@@ -12,7 +12,7 @@ from langchain_google_genai.chat_models import (
     GoogleRateLimitError,
 )
 
-from gemini_quota import QuotaError
+from gemini_quota import QuotaError, QuotaGuard
 from gemini_quota.testing import Failure
 from langchain_gemini_quota import quota_aware
 from tests.langchain.parts import (
@@ -21,6 +21,7 @@ from tests.langchain.parts import (
     City,
     add,
     ask,
+    one_a_day,
     other_vendor,
     report,
     spend_the_day,
@@ -128,3 +129,27 @@ def test_fallback_for_other_errors_does_not_take_a_spent_quota(gemini, guard, ha
     with pytest.raises(QuotaError):
         quota_aware(original, guard=guard).invoke("Hello")
     assert wire(gemini) == [(PRO, "daily_quota")]
+
+
+@pytest.mark.parametrize("how", WAYS)
+@pytest.mark.parametrize("shape", ["models", "with_fallbacks", "quota_aware", "fallbacks", "bound"])
+async def test_named_pool_is_the_first_project_alone(gemini, chat, clock, shape, how):
+    guard, other = QuotaGuard(pool="prod", clock=clock), stock(api_key="other")
+    llm = {
+        "models": lambda: chat(PRO, other, guard=guard),
+        "with_fallbacks": lambda: chat(PRO, guard=guard).with_fallbacks([other]),
+        "quota_aware": lambda: quota_aware(stock().with_fallbacks([other]), guard=guard),
+        "fallbacks": lambda: quota_aware(stock(), fallbacks=[other], guard=guard),
+        "bound": lambda: chat(PRO, guard=guard).bind(seed=1).with_fallbacks([other.bind(seed=1)]),
+    }[shape]()
+    one_a_day(gemini)
+    first, second = [report(await ask(llm, how))["pool"] for _ in range(2)]
+    assert first == "prod" != second
+    assert wire(gemini) == [(PRO, None), (PRO, "daily_quota"), (PRO, None)]
+
+
+def test_fallback_with_a_guard_of_its_own_keeps_its_pools_name(gemini, chat, clock):
+    backup = chat(stock(api_key="other"), guard=QuotaGuard(pool="backup", clock=clock))
+    llm = chat(PRO, guard=QuotaGuard(pool="prod", clock=clock)).with_fallbacks([backup])
+    one_a_day(gemini)
+    assert [report(llm.invoke("Hello"))["pool"] for _ in range(2)] == ["prod", "backup"]

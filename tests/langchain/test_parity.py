@@ -1,6 +1,7 @@
 """Whatever the stock model does, the wrapper does, on a fallback too."""
 
 import copy
+from unittest.mock import ANY
 
 import pytest
 from langchain_core.callbacks import get_usage_metadata_callback
@@ -75,7 +76,8 @@ async def test_every_way_of_asking_gives_the_stock_message(gemini, chat, api, ho
     spend_the_day(gemini, PRO)
     message = await ask(chat(**settings), how)
     assert comparable(message) == comparable(expected)
-    assert report(message) == {"model": FLASH, "attempts": 2, "waited": 0, "shrunk": None}
+    expected = {"model": FLASH, "attempts": 2, "waited": 0, "shrunk": None, "tier": "standard"}
+    assert report(message) == expected | {"pool": ANY, "cost": ANY}
 
 
 def test_include_raw_returns_a_parsing_error_without_asking_again(gemini, chat):

@@ -31,7 +31,6 @@ FUNCTIONS = {
     f"{EMBEDDINGS}._prepare_batches": "texts batch_size",
     "langchain_google_genai.chat_models:_get_default_model_profile": "model_name",
     "langchain_core.runnables.configurable:DynamicRunnable._prepare": "self config",
-    "langchain_core.language_models.chat_models:_ChatModelBinding.bind": "self",
     "langchain.chat_models.base:_ConfigurableModel._model": "self config",
 }
 
@@ -74,4 +73,4 @@ def test_one_file_uses_private_names_and_all_are_checked_here():
     checked = Path(__file__).read_text("utf-8")
     assert {name for name in used.pop("_private.py") if name not in checked} == set()
     # Ours, from the base class in that file.
-    assert set().union(*used.values()) <= {"_names", "_stock"}
+    assert set().union(*used.values()) <= {"_fallback_keys", "_names", "_stock"}

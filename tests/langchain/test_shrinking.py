@@ -91,9 +91,38 @@ def test_rag_prompt_keeps_its_instructions_and_question(gemini, chat, clock, mes
         assert kept in smaller.text
 
 
-def test_system_text_is_sent_whole_by_default(gemini, pressed):
-    pressed.invoke([SystemMessage(long_prompt()), HumanMessage("Hello")])
-    assert list(gemini.requests[0].texts) == [long_prompt(), "Hello"]
+@pytest.fixture(params=["json_schema", "function_calling", "system text", "speech"])
+def unsafe_to_cut(request, chat):
+    """A model, and the texts of a call that a cut could make wrong."""
+    match request.param:
+        case "system text":
+            return chat(), [SystemMessage(long_prompt()), HumanMessage("Hello")]
+        case "speech":
+            return chat(response_modalities=["AUDIO"]), [HumanMessage(long_prompt())]
+    shot = [HumanMessage(long_prompt(100)), AIMessage('{"name": "Oslo", "population": 1}')]
+    structured = chat().with_structured_output(City, method=request.param)
+    return structured, [*shot, *shot, HumanMessage(long_prompt())]
+
+
+async def test_what_is_unsafe_to_cut_is_sent_whole_and_the_log_says_once_how_to_allow_it(
+    gemini, chat, unsafe_to_cut, caplog, monkeypatch
+):
+    llm, messages = unsafe_to_cut
+    monkeypatch.setattr("gemini_quota._report.log._warned", {})  # It is once for the process.
+    press(gemini, chat())
+    llm.invoke(messages)
+    await llm.ainvoke(messages)
+    list(llm.stream(messages))
+    assert [list(request.texts) for request in gemini.requests] == [[m.text for m in messages]] * 3
+    assert caplog.text.count("documents=True") == 1
+
+
+def test_documents_true_cuts_any_text(gemini, chat, guard, unsafe_to_cut):
+    llm, messages = unsafe_to_cut
+    press(gemini, chat())
+    with guard.options(shrink=Shrink(documents=True)):
+        llm.invoke(messages)
+    assert OMITTED in gemini.requests[0].text
 
 
 @pytest.mark.parametrize("how", WAYS)

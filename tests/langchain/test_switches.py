@@ -7,6 +7,7 @@ from gemini_quota import QuotaError
 from gemini_quota.testing import Failure, FakeGemini, Reply
 from tests.langchain.parts import (
     CALLS_ADD,
+    WAYS,
     add,
     ask,
     on_vertex,
@@ -167,3 +168,14 @@ def test_tool_loop_crosses_to_vertex_and_back(gemini, chat, clock, vertex_first,
     assert report(llm.invoke(messages))["attempts"] == 1
     assert [r.vertex for r in gemini.answered] == [vertex_first, not vertex_first, vertex_first]
     assert len(gemini.refused) == 1
+
+
+@pytest.mark.parametrize("how", WAYS)
+async def test_refused_search_leaves_plain_calls_alone(gemini, chat, api, how):
+    gemini.lacks[PRO] = {"search"}
+    llm = chat(PRO, **api)
+    for _ in range(2):
+        with pytest.raises(QuotaError, match=r"(?i)search"):
+            await ask(llm.bind_tools([{"google_search": {}}]), how)
+    assert report(await ask(llm, how))["waited"] == 0
+    assert wire(gemini)[-1] == (PRO, None)
