@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 from langchain_core.embeddings import Embeddings
@@ -13,6 +14,7 @@ from gemini_quota._integration import (
     MOST_TEXTS,
     Attempt,
     EmbeddingExchange,
+    Reading,
     Vectors,
     aembed,
     check_settings,
@@ -112,6 +114,29 @@ class QuotaAwareEmbeddings(Embeddings):
         return f"QuotaAwareEmbeddings(model={self.model!r})"
 
 
+class _CountingClient:
+    """As much of a client as the stock model uses, which drops a reply's count of tokens."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self.models = SimpleNamespace(embed_content=self._embed)
+        self.aio = SimpleNamespace(models=SimpleNamespace(embed_content=self._aembed))
+        self.tokens = 0
+        """Zero where the reply does not say, which leaves the guard its estimate."""
+
+    def _embed(self, **request: Any) -> Any:
+        return self._count(self._client.models.embed_content(**request))
+
+    async def _aembed(self, **request: Any) -> Any:
+        return self._count(await self._client.aio.models.embed_content(**request))
+
+    def _count(self, reply: Any) -> Any:
+        usage = getattr(reply, "usage_metadata", None)  # Since SDK 3.
+        by_text = (each.statistics.token_count or 0 for each in reply.embeddings if each.statistics)
+        self.tokens = round((usage and usage.prompt_token_count) or sum(by_text))
+        return reply
+
+
 class _Documents(EmbeddingExchange, InRun[Vectors]):
     error = GoogleQuotaError
     bulk = True
@@ -120,6 +145,7 @@ class _Documents(EmbeddingExchange, InRun[Vectors]):
         timeout = (stock.request_options or {}).get("timeout")
         super().__init__(route_of(stock.client, stock.model, {}, timeout), texts)
         self._stock, self._texts, self._kwargs = stock, texts, kwargs
+        self._client = _CountingClient(stock.client)
 
     def send(self, attempt: Attempt) -> Vectors:
         return self._model(attempt).embed_documents(self._texts, **self._kwargs)
@@ -127,9 +153,12 @@ class _Documents(EmbeddingExchange, InRun[Vectors]):
     async def asend(self, attempt: Attempt) -> Vectors:
         return await self._model(attempt).aembed_documents(self._texts, **self._kwargs)
 
+    def read(self, answer: Vectors) -> Reading:
+        return Reading(has_content=True, finished=True, input_tokens=self._client.tokens)
+
     def _model(self, attempt: Attempt) -> Stock:
         options = one_request(self._stock.client, {}, attempt.timeout)
-        return with_http_options(self._stock, options)
+        return with_http_options(self._stock.model_copy(update={"client": self._client}), options)
 
 
 class _Query(_Documents):

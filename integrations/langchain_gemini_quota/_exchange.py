@@ -1,7 +1,7 @@
 """One call to a chain of stock chat models."""
 
 from collections.abc import AsyncGenerator, Generator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from typing import Any
 
 from langchain_core.callbacks import BaseRunManager
@@ -19,11 +19,20 @@ from gemini_quota._integration import (
     Unary,
     describe,
     one_request,
+    tapped,
 )
 from langchain_gemini_quota import _messages, _private, _stock
 from langchain_gemini_quota._chain import ModelChain
 from langchain_gemini_quota._error import GoogleQuotaError
 from langchain_gemini_quota._run import InRun
+from langchain_gemini_quota._tree import copy_with
+
+
+class _NoChunksError(ValueError):
+    """LangChain raises a `ValueError` for such a stream too."""
+
+    def __str__(self) -> str:
+        return "No generation chunks were returned: Gemini's stream was empty."
 
 
 class _Chat(InRun[T]):
@@ -49,7 +58,6 @@ class _Chat(InRun[T]):
         self.turns = [_messages.to_turn(message) for message in messages]
         describe(self, _stock.config_of(models[0], kwargs))
         self.may_call_tools = bool(kwargs.get("tools") or kwargs.get("functions"))
-        self.shows_thoughts = bool(_stock.thinking_of(models[0], kwargs).include_thoughts)
 
     def _begin(self, attempt: Attempt, call_type: CallType, *, sync: bool) -> Any:
         model = self._models[attempt.index]
@@ -57,6 +65,8 @@ class _Chat(InRun[T]):
         messages = _messages.for_attempt(self._messages, attempt, interactions=interactions)
         kwargs = _stock.keywords(model, self._kwargs, attempt)
         kwargs["http_options"] = one_request(model.client, kwargs, attempt.timeout, call_type)
+        if not interactions:
+            model = copy_with(model, client=tapped(model.client, attempt))
         return _private.sender(_stock.without_tier(model), call_type, sync=sync)(messages, **kwargs)
 
     def _annotate(
@@ -103,12 +113,25 @@ class ChatStream(_Chat[ChatGenerationChunk], Streaming[ChatGenerationChunk]):
     usage_adds_up = True
 
     def open(self, attempt: Attempt) -> Generator[ChatGenerationChunk, None, None]:
-        yield from self._call(attempt, "stream")
+        chunk = None
+        with closing(self._call(attempt, "stream")) as chunks:
+            for chunk in chunks:
+                yield chunk
+        if chunk is None:
+            raise _NoChunksError
 
     async def aopen(self, attempt: Attempt) -> AsyncGenerator[ChatGenerationChunk, None]:
+        chunk = None
         async with aclosing(await self._acall(attempt, "async_stream")) as chunks:
             async for chunk in chunks:
                 yield chunk
+        if chunk is None:
+            raise _NoChunksError
+
+    def read_error(self, error: Exception) -> Reading | None:
+        if isinstance(error, _NoChunksError):
+            return Reading(finished=True, fault="empty")
+        return super().read_error(error)
 
     def read(self, answer: ChatGenerationChunk) -> Reading:
         return _messages.read(answer)

@@ -1,6 +1,6 @@
 """LangChain's messages, to the guard's terms and back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import (
@@ -18,6 +18,7 @@ from gemini_quota._integration import (
     Reading,
     Role,
     Turn,
+    ending,
     estimate,
 )
 from langchain_gemini_quota._media import media_in
@@ -63,26 +64,25 @@ def for_attempt(
 
 
 def read(generation: Generation) -> Reading:
-    message = (
-        generation.message if isinstance(generation, ChatGeneration) else AIMessage(generation.text)
-    )
-    assert isinstance(message, AIMessage)
-    reason = (generation.generation_info or {}).get("finish_reason")
-    blocked = (message.response_metadata.get("prompt_feedback") or {}).get("block_reason")
-    broken_call = reason == "MALFORMED_FUNCTION_CALL"
+    """For what has not passed the tap: the Interactions API's answers, and the cache's."""
+    message = getattr(generation, "message", None) or AIMessage(generation.text)
+    info = (generation.generation_info or {}) | message.response_metadata
     calls = message.tool_calls or message.invalid_tool_calls
     calls_tools = bool(calls or vars(message).get("tool_call_chunks"))
     other_content = "audio" in message.additional_kwargs or any(
         map(_is_other_content, _blocks(message))
     )
-    usage = message.usage_metadata
+    has_content = bool(generation.text) or calls_tools or other_content
+    usage: Mapping[str, Any] = message.usage_metadata or {}
     return Reading(
         text=generation.text,
-        has_content=bool(generation.text) or calls_tools or other_content,
-        finished=bool(reason or blocked),
-        cut_short=reason == "MAX_TOKENS" or broken_call,
-        input_tokens=usage["input_tokens"] if usage else 0,
-        output_tokens=usage["output_tokens"] if usage else 0,
+        has_content=has_content,
+        input_tokens=usage.get("input_tokens", 0),
+        output_tokens=usage.get("output_tokens", 0),
+        cached_tokens=usage.get("input_token_details", {}).get("cache_read", 0),
+        version=info.get("model_name"),
+        tier=info.get("service_tier"),
+        **ending(info.get("finish_reason"), has_content=has_content),
     )
 
 

@@ -9,7 +9,7 @@ from langchain_core.language_models import BaseChatModel, ModelProfile
 from langchain_core.tools import BaseTool
 from langchain_google_genai import ChatGoogleGenerativeAI
 
-from gemini_quota._integration import Attempt, Config, Route, plain_name, route_of, with_tier
+from gemini_quota._integration import Attempt, Config, Route, Thinking, plain_name, route_of, with_tier
 from langchain_gemini_quota import _private
 from langchain_gemini_quota._tree import copy_with
 
@@ -168,13 +168,15 @@ def keywords(model: Stock, kwargs: Mapping[str, Any], attempt: Attempt) -> dict[
     """The call's own keywords, in the attempt's form and without the stock model's retries."""
     result = {**kwargs, "max_retries": 1, "timeout": attempt.timeout}
     config = dict(kwargs.get("generation_config") or {})
-    if attempt.thinking is not None:
+    if attempt.thinking is not None or attempt.hide_thoughts:
+        own = thinking_of(model, kwargs)
+        thinking = attempt.thinking or Thinking.of(own.thinking_level, own.thinking_budget)
         config.pop("thinking_config", None)
         result.pop("reasoning_effort", None)
         result["thinking_config"] = None
-        result["thinking_level"] = attempt.thinking.level
-        result["thinking_budget"] = attempt.thinking.budget
-        result["include_thoughts"] = thinking_of(model, kwargs).include_thoughts
+        result["thinking_level"] = thinking.level
+        result["thinking_budget"] = thinking.budget
+        result["include_thoughts"] = None if attempt.hide_thoughts else own.include_thoughts
     if attempt.max_output is not None:
         config.pop("max_output_tokens", None)
         result["max_output_tokens"] = attempt.max_output

@@ -19,6 +19,7 @@ needs_interactions = pytest.mark.skipif(
 )
 
 CALLS_ADD = Reply(tool_calls=[("add", {"a": 1, "b": 2})])
+VERTEX = {"project": "one", "location": "global", "credentials": Credentials("token")}
 IMAGE = {"type": "image", "base64": "iVBORw0KGgo=", "mime_type": "image/png"}
 
 
@@ -39,8 +40,7 @@ def stock(model=PRO, **settings):
 
 
 def on_vertex(model=PRO, **settings):
-    credentials = Credentials("token")
-    return stock(model, project="one", location="global", credentials=credentials, **settings)
+    return stock(model, **VERTEX, **settings)
 
 
 class OtherVendor(GenericFakeChatModel):

@@ -2,7 +2,6 @@ import re
 from contextlib import suppress
 
 import pytest
-from google.oauth2.credentials import Credentials
 from langchain_classic.embeddings import CacheBackedEmbeddings
 from langchain_core.stores import InMemoryByteStore
 from langchain_core.vectorstores import InMemoryVectorStore
@@ -11,6 +10,7 @@ from langchain_google_genai import GoogleGenerativeAIEmbeddings
 from gemini_quota import QuotaError
 from gemini_quota.testing import Failure, Quota
 from langchain_gemini_quota import QuotaAwareEmbeddings
+from tests.langchain.parts import VERTEX
 from tests.names import EMBEDDING, wire
 
 SMALL = {"model": EMBEDDING, "output_dimensionality": 16}
@@ -154,8 +154,7 @@ def test_bad_configuration_names_the_fix(gemini, arguments, fix):
 
 
 def on_vertex(model, guard):
-    settings = {"project": "one", "location": "global", "credentials": Credentials("token")}
-    return QuotaAwareEmbeddings(model=model, guard=guard, output_dimensionality=4, **settings)
+    return QuotaAwareEmbeddings(model=model, guard=guard, output_dimensionality=4, **VERTEX)
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])

@@ -2,6 +2,7 @@
 
 import pytest
 from google import genai
+from langchain_google_genai.chat_models import ChatGoogleGenerativeAIError
 
 from gemini_quota import QuotaError
 from gemini_quota.testing import Failure, FakeGemini, Reply
@@ -18,7 +19,7 @@ from tests.langchain.parts import (
     thinking_of,
     with_results,
 )
-from tests.names import FLASH, PRO, wire
+from tests.names import FLASH, LITE, PRO, wire
 
 MINIMAL = [
     {"thinking_level": "minimal"},
@@ -179,3 +180,54 @@ async def test_refused_search_leaves_plain_calls_alone(gemini, chat, api, how):
             await ask(llm.bind_tools([{"google_search": {}}]), how)
     assert report(await ask(llm, how))["waited"] == 0
     assert wire(gemini)[-1] == (PRO, None)
+
+
+@pytest.mark.parametrize("how", WAYS)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"include_thoughts": True, "thinking_level": "low"},
+        {"thinking_config": {"include_thoughts": True, "thinking_level": "low"}},
+    ],
+    ids=["flat", "nested"],
+)
+async def test_fallback_that_cannot_show_thoughts_is_asked_without(gemini, chat, how, settings):
+    gemini.lacks[FLASH] = {"include_thoughts"}
+    spend_the_day(gemini, PRO)
+    llm = chat(**settings)
+    for _ in range(2):
+        await ask(llm, how)
+    assert [kind for _, kind in wire(gemini)].count("bad_request") == 1
+    assert sent(gemini)[-2:] == [(FLASH, "low", None)] * 2
+
+
+@pytest.mark.parametrize("how", WAYS)
+async def test_fallback_that_rejects_tools_with_json_is_passed_over_for_those(
+    gemini, chat, api, how
+):
+    gemini.lacks[FLASH] = {"tools_with_json"}
+    spend_the_day(gemini, PRO)
+    llm = chat(PRO, FLASH, LITE, **api)
+    both = llm.bind_tools([add]).bind(response_mime_type="application/json")
+    for each in both, both, llm:
+        await ask(each, how)
+    assert wire(gemini)[1:] == [(FLASH, "bad_request"), (LITE, None), (LITE, None), (FLASH, None)]
+
+
+@pytest.mark.parametrize("settings", [{}, {"response_modalities": ["IMAGE"]}])
+def test_image_is_never_asked_of_a_text_model(gemini, chat, settings):
+    painter = "gemini-3-pro-image"
+    spend_the_day(gemini, painter)
+    with pytest.raises(QuotaError):
+        chat(painter, FLASH, **settings).invoke("Draw a cat.")
+    assert wire(gemini) == [(painter, "daily_quota")]
+
+
+@pytest.mark.parametrize("how", WAYS)
+@pytest.mark.parametrize("feature", ["include_thoughts", "tools_with_json"])
+async def test_first_models_own_400_is_raised_at_once(gemini, chat, how, feature):
+    gemini.lacks[PRO] = {feature}
+    llm = chat(include_thoughts=True, response_mime_type="application/json").bind_tools([add])
+    with pytest.raises(ChatGoogleGenerativeAIError):
+        await ask(llm, how)
+    assert wire(gemini) == [(PRO, "bad_request")]

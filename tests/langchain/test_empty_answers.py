@@ -1,0 +1,60 @@
+"""A 200 with nothing in it, or with only a part."""
+
+import pytest
+
+from gemini_quota.testing import Failure, Reply
+from tests.langchain.parts import CALLS_ADD, WAYS, add, ask, report, stock, with_results
+from tests.names import PRO, wire
+
+FAULTS = {
+    "empty": Reply(""),
+    "no chunks": Reply("", finish_reason=None),
+    "malformed": Reply("", finish_reason="MALFORMED_FUNCTION_CALL"),
+}
+BLOCKED = {"answer": Reply("", finish_reason="SAFETY"), "prompt": Reply(blocked="SAFETY")}
+
+
+async def outcome(llm, how):
+    """Its text and finish reason, or the kind of exception that a handler would name."""
+    try:
+        message = await ask(llm, how)
+    except Exception as error:
+        return next(kind for kind in type(error).__mro__ if "gemini_quota" not in kind.__module__)
+    return message.text, message.response_metadata.get("finish_reason")
+
+
+@pytest.mark.parametrize("how", WAYS)
+@pytest.mark.parametrize("fault", FAULTS)
+async def test_useless_answer_is_asked_for_again_and_reported(gemini, chat, guard, api, how, fault):
+    gemini.script(FAULTS[fault], "Here.")
+    with guard.track() as events:
+        message = await ask(chat(**api), how)
+    assert (message.text, report(message)["attempts"]) == ("Here.", 2)
+    assert wire(gemini) == [(PRO, None)] * 2
+    assert [event.type for event in events] == ["refusal", "answer"]
+
+
+@pytest.mark.parametrize("how", WAYS)
+@pytest.mark.parametrize("reply", [*FAULTS, *BLOCKED])
+async def test_in_the_end_the_result_is_the_stock_models(gemini, chat, api, how, reply):
+    gemini.reply = lambda _: (FAULTS | BLOCKED)[reply]
+    ours = await outcome(chat(**api), how)
+    assert [request.model for request in gemini.requests] == [PRO] * (3 if reply in FAULTS else 1)
+    assert ours == await outcome(stock(max_retries=1, **api), how)
+
+
+@pytest.mark.parametrize("how", WAYS)
+async def test_empty_turn_after_a_tools_result_is_an_answer(gemini, chat, api, how):
+    gemini.script(CALLS_ADD, Reply(""))
+    llm = chat(**api).bind_tools([add])
+    assert (await ask(llm, how, with_results(llm.invoke("Hello")))).text == ""
+    assert len(gemini.requests) == 2
+
+
+@pytest.mark.parametrize("how", WAYS)
+async def test_long_answers_first_part_is_paid_for_once(gemini, chat, how):
+    gemini.script(Reply("One", finish_reason="CONTINUATION"), Failure("overloaded"), "Two")
+    message = await ask(chat("gemini-4-pro"), how)
+    assert message.text == "OneTwo"
+    assert [request.kind for request in gemini.requests] == [None, "overloaded", None]
+    assert report(message)["attempts"] == 3
