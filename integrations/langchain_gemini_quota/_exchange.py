@@ -1,5 +1,6 @@
 """One call to a chain of stock chat models."""
 
+import re
 from collections.abc import AsyncGenerator, Generator, Sequence
 from contextlib import aclosing, closing
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from langchain_core.callbacks import BaseRunManager
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_google_genai.chat_models import GoogleAPIError
 
 from gemini_quota._integration import (
     REPORT_KEY,
@@ -18,6 +20,7 @@ from gemini_quota._integration import (
     T,
     Unary,
     describe,
+    ending,
     one_request,
     tapped,
 )
@@ -26,6 +29,8 @@ from langchain_gemini_quota._chain import ModelChain
 from langchain_gemini_quota._error import GoogleQuotaError
 from langchain_gemini_quota._run import InRun
 from langchain_gemini_quota._tree import copy_with
+
+_FAILED = re.compile(r"Interaction .* failed: \[(?P<code>\w+)\]")
 
 
 class _NoChunksError(ValueError):
@@ -58,6 +63,13 @@ class _Chat(InRun[T]):
         self.turns = [_messages.to_turn(message) for message in messages]
         describe(self, _stock.config_of(models[0], kwargs))
         self.may_call_tools = bool(kwargs.get("tools") or kwargs.get("functions"))
+
+    def read_error(self, error: Exception) -> Reading | None:
+        """The stock model turns an interaction that failed into a 500, and quotes its code."""
+        if isinstance(error, GoogleAPIError) and (failed := _FAILED.match(error.message or "")):
+            reading = Reading(**ending(failed["code"].upper(), has_content=False))
+            return reading if reading.fault else None
+        return None
 
     def _begin(self, attempt: Attempt, call_type: CallType, *, sync: bool) -> Any:
         model = self._models[attempt.index]

@@ -10,7 +10,7 @@ from langchain_core.messages import (
     SystemMessage,
     ToolMessage,
 )
-from langchain_core.outputs import ChatGeneration, Generation
+from langchain_core.outputs import Generation
 
 from gemini_quota._integration import (
     SIGNED_AT_KEY,

@@ -9,7 +9,15 @@ from langchain_core.language_models import BaseChatModel, ModelProfile
 from langchain_core.tools import BaseTool
 from langchain_google_genai import ChatGoogleGenerativeAI
 
-from gemini_quota._integration import Attempt, Config, Route, Thinking, plain_name, route_of, with_tier
+from gemini_quota._integration import (
+    Attempt,
+    Config,
+    Route,
+    Thinking,
+    plain_name,
+    route_of,
+    with_tier,
+)
 from langchain_gemini_quota import _private
 from langchain_gemini_quota._tree import copy_with
 

@@ -82,8 +82,10 @@ async def test_batches_and_structured_output(chat, api, billed):
 
 async def test_text_model(gemini, guard, billed):
     llm = quota_aware(GoogleGenerativeAI(model=FLASH), guard=guard)
-    for how in WAYS:
-        await ask(llm, how, PROMPT)
+    llm.invoke(PROMPT)
+    await llm.abatch([PROMPT] * 2)
+    list(llm.stream(PROMPT))
+    assert [text async for text in llm.astream(PROMPT)]
     billed()
 
 

@@ -8,7 +8,6 @@ from tests.names import PRO, wire
 
 FAULTS = {
     "empty": Reply(""),
-    "no chunks": Reply("", finish_reason=None),
     "malformed": Reply("", finish_reason="MALFORMED_FUNCTION_CALL"),
 }
 BLOCKED = {"answer": Reply("", finish_reason="SAFETY"), "prompt": Reply(blocked="SAFETY")}
@@ -41,6 +40,15 @@ async def test_in_the_end_the_result_is_the_stock_models(gemini, chat, api, how,
     ours = await outcome(chat(**api), how)
     assert [request.model for request in gemini.requests] == [PRO] * (3 if reply in FAULTS else 1)
     assert ours == await outcome(stock(max_retries=1, **api), how)
+
+
+@pytest.mark.parametrize("how", ["stream", "astream"])
+async def test_stream_with_no_chunks_is_asked_for_again_and_then_raises_as_stock(gemini, chat, how):
+    nothing = Reply("", finish_reason=None)
+    gemini.script(nothing, "Here.", *[nothing] * 4)
+    assert (await ask(chat(), how)).text == "Here."
+    assert await outcome(chat(), how) is await outcome(stock(), how) is ValueError
+    assert wire(gemini) == [(PRO, None)] * 6
 
 
 @pytest.mark.parametrize("how", WAYS)

@@ -1,12 +1,14 @@
 """What a call tells its run: waits for a user interface, and the model for a trace."""
 
 import json
+from unittest.mock import Mock
 
 import pytest
 from langchain.agents import create_agent
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda
+from langchain_core.tracers import LangChainTracer
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langchain_google_genai import GoogleGenerativeAI
 
@@ -101,3 +103,11 @@ async def test_openinference_names_the_model_that_answered(gemini, chat, how):
     finally:
         instrumentor.uninstrument()
     assert [span.attributes["llm.model_name"] for span in spans.get_finished_spans()] == [FLASH]
+
+
+@pytest.mark.parametrize("how", ["invoke", "stream"])
+async def test_langsmith_is_sent_the_model_that_answered(gemini, chat, how):
+    spend_the_day(gemini, PRO)
+    langsmith = Mock()  # Its service, which is no part of the test.
+    await ask(chat(), how, config={"callbacks": [LangChainTracer(client=langsmith)]})
+    assert langsmith.update_run.call_args.kwargs["extra"]["metadata"]["ls_model_name"] == FLASH
