@@ -1,5 +1,10 @@
 """Made-up data for the recipes."""
 
+import re
+from collections.abc import Callable
+
+from gemini_quota.testing import Failure, Request
+
 _ROUTINE = (
     "Isolate power before opening any housing. Inspect seals, bearings and couplings for wear. "
     "Record pressure, temperature and vibration, then sign off in your logbook. "
@@ -19,6 +24,26 @@ def manual(pages: int) -> list[str]:
         f"Pump P{n}. Service P{n} every {30 + n % 60} days. {_ROUTINE * 8}End of P{n}."
         for n in range(1, pages + 1)
     ]
+
+
+def look_up(request: Request) -> str | None:
+    """What the simulator says in a model's place. It knows only what the prompt still holds."""
+    pumps = re.findall(r"How often do I service (P\d+)\?", request.text)
+    if not pumps or "embed" in request.model:
+        return None
+    found = re.search(rf"Service {pumps[-1]} every (\d+ days)", request.text)
+    return f"Every {found[1]}." if found else "The pages do not say."
+
+
+def spend_limit_at(pump: str) -> Callable[[Request], Failure | str | None]:
+    """Like `look_up`, but other traffic fills the spend window just before this pump's answer."""
+    refusals = [Failure("spend_rate")]
+
+    def reply(request: Request) -> Failure | str | None:
+        answer = look_up(request)
+        return refusals.pop() if answer and refusals and f"{pump}?" in request.text else answer
+
+    return reply
 
 
 def reviews(count: int) -> list[str]:

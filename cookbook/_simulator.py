@@ -1,18 +1,20 @@
 """Runs a recipe on the simulator, or with `--live` on Gemini. Your app needs none of this."""
 
 import argparse
+import asyncio
 import logging
 import os
 import socket
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from gemini_quota.testing import FakeGemini, Quota, Reply, Request, Spend, VirtualClock
+from gemini_quota.testing import FakeGemini, Quota, VirtualClock, VirtualLoop
 
 
 @dataclass(frozen=True)
@@ -21,16 +23,17 @@ class Run:
     clock: VirtualClock | None = None
     """For `QuotaGuard(clock=...)`. `None` is real time."""
 
+    def let_pass(self, seconds: float) -> None:
+        """Time between a simulation's calls. A live run goes straight on."""
+        if self.clock:
+            self.clock.advance(seconds)
+
 
 @contextmanager
 def simulator_or_live(
-    quotas: dict[str, Quota] | None = None,
-    *,
-    spend: Spend | None = None,
-    reply: Callable[[Request], str | Reply | None] | None = None,
-    real_time: bool = False,
+    quotas: dict[str, Quota] | None = None, *, real_time: bool = False, **settings: Any
 ) -> Iterator[Run]:
-    """The arguments describe the simulator. A virtual clock serves one process only."""
+    """The settings are `FakeGemini`'s. A virtual clock serves one process only."""
     options = _command_line()
     show_decisions()
     with ExitStack() as stack:
@@ -48,12 +51,27 @@ def simulator_or_live(
         stay_offline()
         clock = None if real_time else VirtualClock()
         print("This is a simulation: its limits and answers are made up. --live uses Gemini.\n")
-        with FakeGemini(quotas, spend=spend, reply=reply, clock=clock) as gemini:
+        with FakeGemini(quotas, clock=clock, **settings) as gemini:
             yield Run(live=False, clock=clock)
         tally = f"\nSimulator: {len(gemini.answered):,} answered, {len(gemini.refused):,} refused"
         if clock and clock.elapsed:
             tally += f", {clock.elapsed:,.0f} s skipped on a virtual clock"
         print(f"{tally}.")
+
+
+def run_async(
+    main: Callable[[], Coroutine[Any, Any, None]],
+    quotas: dict[str, Quota] | None = None,
+    **settings: Any,
+) -> None:
+    """For async recipes, whose simulation runs on a virtual event loop and needs no `clock=`."""
+    with (
+        simulator_or_live(quotas, real_time=True, **settings) as run,
+        asyncio.Runner(loop_factory=None if run.live else VirtualLoop) as runner,
+    ):
+        runner.run(main())
+        if not run.live:
+            print(f"\nThat took {runner.get_loop().elapsed:,.0f} s of virtual time.")
 
 
 def show_decisions() -> None:

@@ -1,8 +1,11 @@
 """Never pay twice for a question: keep the answers in SQLite, across runs.
 
 A cached answer uses no quota, so it is served even when the day is spent. An answer to a shrunk
-request is not cached. LangChain's own SQLite cache is in langchain-community, which is no longer
-maintained, so this fills in `BaseCache` instead.
+request is not cached. A fallback's answer is kept under that model's own key, and served only while
+the call would go to that model anyway; `QuotaGuard.batch()` serves it at any time.
+
+LangChain's own SQLite cache is in langchain-community, which is no longer maintained, so this fills
+in `BaseCache` instead.
 """
 
 import json
@@ -16,8 +19,11 @@ from langchain_core.caches import BaseCache
 from langchain_core.messages import messages_from_dict, messages_to_dict
 from langchain_core.outputs import ChatGeneration
 
+from gemini_quota import QuotaGuard
 from gemini_quota.testing import Quota
 from langchain_gemini_quota import QuotaAwareChatModel
+
+FLASH, LITE = "gemini-flash-latest", "gemini-flash-lite-latest"
 
 
 class SqliteCache(BaseCache):
@@ -45,15 +51,20 @@ class SqliteCache(BaseCache):
             return connection.execute(sql, values).fetchone()
 
 
-def ask(questions: list[str]) -> None:
-    llm = QuotaAwareChatModel(model="gemini-flash-latest", cache=SqliteCache("answers.db"))
+def ask(questions: list[str], guard: QuotaGuard) -> None:
+    llm = QuotaAwareChatModel(models=[FLASH, LITE], guard=guard, cache=SqliteCache("answers.db"))
 
     for question in questions:
-        message = llm.invoke(question)
-        sent = message.response_metadata["gemini_quota"]["attempts"]
-        print(f"{question} ({'asked Gemini' if sent else 'from the cache'}) {message.text}")
+        report = llm.invoke(question).response_metadata["gemini_quota"]
+        print(f"{question} {'asked' if report['attempts'] else 'cached from'} {report['model']}")
 
 
 if __name__ == "__main__":
-    with simulator_or_live({"*": Quota(rpd=2)}):
-        ask(["What is a tide, in brief?", "What is fog, in brief?"] * 3)
+    with simulator_or_live({FLASH: Quota(rpd=1)}) as run:
+        questions = ["What is a tide, in brief?", "What is fog, in brief?"]
+        guard = QuotaGuard(clock=run.clock)
+        ask(questions * 2, guard)
+        if not run.live:
+            print("\nA day later, Flash is back:")
+            run.let_pass(24 * 3600)
+            ask(questions, guard)

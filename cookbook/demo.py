@@ -1,199 +1,236 @@
-"""The stock models beside gemini-quota, through three kinds of 429, on a simulated Gemini."""
+"""The stock models beside gemini-quota, through five kinds of trouble, on a simulated Gemini."""
 
 import asyncio
 import logging
+import math
+import random
 import textwrap
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from functools import partial
 
 from _samples import manual
 from _simulator import stay_offline
-from langchain_core.language_models import LanguageModelLike
-from langchain_core.output_parsers import StrOutputParser
+from langchain_core.documents import Document
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_google_genai import ChatGoogleGenerativeAI
 from llama_index.core import SummaryIndex
-from llama_index.core.llms import LLM
 from llama_index.core.schema import TextNode
-from llama_index.llms.gemini_quota import QuotaAwareLLM
+from llama_index.llms.gemini_quota import QuotaAwareLLM, QuotaAwarePostprocessor
 from llama_index.llms.google_genai import GoogleGenAI
 
 from gemini_quota import Event, Kind, QuotaError, QuotaGuard, classify
-from gemini_quota.testing import FakeGemini, Quota, Spend, VirtualClock
-from langchain_gemini_quota import QuotaAwareChatModel
+from gemini_quota.testing import Conditions, FakeGemini, Quota, Request, Spend, VirtualLoop
+from langchain_gemini_quota import QuotaAwareChatModel, QuotaAwareCompressor
 
 PRO, FLASH = "gemini-pro-latest", "gemini-flash-latest"
-QUESTIONS = [f"How often do I service pump P{n}?" for n in range(1, 13)]
-LIMITS = {Kind.RATE_LIMIT, Kind.DAILY_QUOTA, Kind.SPEND_RATE}
+TROUBLES = {Kind.RATE_LIMIT, Kind.DAILY_QUOTA, Kind.SPEND_RATE, Kind.OVERLOADED, Kind.NETWORK}
+GUARDS = {
+    "chat": partial(QuotaGuard, deadline=30),
+    "batch": QuotaGuard.batch,
+    "RAG": QuotaGuard,
+}
 
-INTRODUCTION = f"""\
+INTRODUCTION = """\
 gemini-quota demo. This is a simulation: no key, no network, and limits that are made up.
 
-A LangChain chain and a LlamaIndex query engine each get {len(QUESTIONS)} questions at once, and
-each row has a simulated Gemini of its own. The stock models keep their default settings and
-sleep in real time, so this takes about 40 s. gemini-quota has max_wait=660 and is told no
-limits. A virtual clock skips its waits: against Gemini you would sit through them too."""
+A LangChain chain and a LlamaIndex query engine meet each trouble, on a fresh simulator each time.
+The stock models are unmodified, and LangChain's gets with_fallbacks where there is a second model.
+gemini-quota is told no limits. All run on an event loop that skips waiting, so every time below is
+virtual: against Gemini you would sit through it.
+
+"refused" counts requests that got an error, "cut" the prompts that were answered with text
+missing, and "p95" is the time within which 95% of the answers came."""
 
 CONCLUSION = """\
-Stock LangChain retries any 429 for about 30 s, which reaches the next minute in some runs and not
-in others. Stock LlamaIndex does not retry a 429. The one line that differs:
+The guards, each given as guard= to QuotaAwareChatModel (LangChain) or QuotaAwareLLM (LlamaIndex):
 
-    llm = QuotaAwareChatModel(models=[...], guard=QuotaGuard(max_wait=660))   # LangChain
-    llm = QuotaAwareLLM(models=[...], guard=QuotaGuard(max_wait=660))         # LlamaIndex
+    chat    QuotaGuard(deadline=30)
+    batch   QuotaGuard.batch()
+    RAG     QuotaGuard(), also given to QuotaAwareCompressor or QuotaAwarePostprocessor
 
+These are single small runs. Benchmarks against tuned peers: docs/performance.md
 Recipes for your own app: cookbook/README.md"""
 
 Ask = Callable[[str], Awaitable[object]]
 
 
 @dataclass(frozen=True)
+class Traffic:
+    use: str
+    """A key of `GUARDS`."""
+    calls: int
+    every: float = 0
+    pages: int = 1
+
+    @property
+    def question(self) -> str:
+        """It names the use, so that the simulator's log can be told apart."""
+        return f"How often do I service P1? ({self.use})"
+
+    def __str__(self) -> str:
+        pace = f", one every {self.every} s" if self.every else " at once"
+        return f"{self.use}: {self.calls} calls{pace}"
+
+
+@dataclass(frozen=True)
 class Scenario:
     title: str
     models: list[str]
+    traffic: list[Traffic]
     quotas: dict[str, Quota] = field(default_factory=dict)
+    conditions: dict[str, Conditions] = field(default_factory=dict)
     spend: Spend | None = None
-    pages: int = 2
-
-    def simulator(self, stack: ExitStack, clock: VirtualClock | None = None) -> FakeGemini:
-        """A model talks to the simulator that was started last before the model was built."""
-        return stack.enter_context(FakeGemini(self.quotas, spend=self.spend, clock=clock))
+    caveat: str = ""
 
 
 SCENARIOS = [
-    Scenario("A minute limit: Flash takes 5 requests a minute", [FLASH], {FLASH: Quota(rpm=5)}),
+    Scenario(
+        "A minute limit: Flash takes 5 requests a minute",
+        [FLASH],
+        [Traffic("batch", 12)],
+        quotas={FLASH: Quota(rpm=5, sliding=True)},
+    ),
     Scenario(
         "A daily quota: Pro takes 4 requests a day, and Flash has room",
         [PRO, FLASH],
-        {PRO: Quota(rpd=4)},
+        [Traffic("chat", 12, every=10)],
+        quotas={PRO: Quota(rpd=4)},
+    ),
+    Scenario(
+        "A brownout: Pro answers 60% of requests with a 503, and Flash is well",
+        [PRO, FLASH],
+        [Traffic("chat", 30, every=5)],
+        conditions={PRO: Conditions(overloaded=0.6)},
     ),
     Scenario(
         "A spend limit: ten minutes' allowance covers about half of these long prompts",
         [PRO],
-        spend=Spend(tokens=150_000),
-        pages=60,
+        [Traffic("RAG", 30, every=60, pages=30)],
+        spend=Spend(tokens=80_000),
+        caveat="A full window can outlast the default max_wait of 130 s. 660 rides it out.",
+    ),
+    Scenario(
+        "Chat beside a batch: they share Flash's 20 requests a minute",
+        [FLASH],
+        [Traffic("chat", 20, every=15), Traffic("batch", 50)],
+        quotas={FLASH: Quota(rpm=20, sliding=True)},
+        caveat="The batch can shut chat out for the first minute, until the limit is learned.\n"
+        "  Declaring the limit prevents that: see cookbook/chat_beside_batch.py.",
     ),
 ]
 
 
-def chain(llm: LanguageModelLike, pages: list[str]) -> Ask:
-    prompt = ChatPromptTemplate(
-        [("system", "Use this manual.\n\n{manual}"), ("user", "{question}")]
-    )
-    return (prompt.partial(manual="\n\n".join(pages)) | llm | StrOutputParser()).ainvoke
+def chain(models: list[str], pages: list[str], guard: QuotaGuard | None) -> Ask:
+    prompt = ChatPromptTemplate.from_template("Use these pages.\n\n{context}\n\n{question}")
+    if guard:
+        llm = QuotaAwareChatModel(models=models, guard=guard)
+    else:
+        first, *rest = [ChatGoogleGenerativeAI(model=model) for model in models]
+        llm = first.with_fallbacks(rest) if rest else first
+
+    async def ask(question: str) -> object:
+        found = [Document(page) for page in pages]
+        if guard:
+            found = QuotaAwareCompressor(guard=guard).compress_documents(found, question)
+        context = "\n\n".join(document.page_content for document in found)
+        return await llm.ainvoke(prompt.format_messages(context=context, question=question))
+
+    return ask
 
 
-def query_engine(llm: LLM, pages: list[str]) -> Ask:
-    return SummaryIndex([TextNode(text=page) for page in pages]).as_query_engine(llm=llm).aquery
+def query_engine(models: list[str], pages: list[str], guard: QuotaGuard | None) -> Ask:
+    llm = QuotaAwareLLM(models=models, guard=guard) if guard else GoogleGenAI(model=models[0])
+    helpers = [QuotaAwarePostprocessor(guard=guard)] if guard else []
+    index = SummaryIndex([TextNode(text=page) for page in pages])
+    return index.as_query_engine(llm=llm, node_postprocessors=helpers).aquery
 
 
-@dataclass
-class Row:
+@dataclass(frozen=True)
+class Contender:
     name: str
-    gemini: FakeGemini
-    ask: Ask
-    clock: VirtualClock | None = None
-    events: list[Event] = field(default_factory=list)
-    answers: int = 0
-    seconds: float = 0.0
-
-    async def run(self) -> None:
-        started = time.monotonic()
-        self.answers = sum(await asyncio.gather(*map(self._is_answered, QUESTIONS)))
-        self.seconds = time.monotonic() - started
-
-    async def _is_answered(self, question: str) -> bool:
-        try:
-            await self.ask(question)
-        except Exception as error:
-            # Anything else is a fault in the demo, and must not count against a contender.
-            if not isinstance(error, QuotaError) and classify(error).kind not in LIMITS:
-                raise
-            return False
-        return True
+    app: Callable[[list[str], list[str], QuotaGuard | None], Ask]
+    guarded: bool = False
 
 
-def sleeping_rows(scenario: Scenario, stack: ExitStack) -> Iterator[Row]:
-    """Stock LangChain, which sleeps in real time between its retries."""
-    pages = manual(scenario.pages)
-    gemini = scenario.simulator(stack)
-    llm = ChatGoogleGenerativeAI(model=scenario.models[0])
-    yield Row("LangChain, stock", gemini, chain(llm, pages))
-
-    if len(scenario.models) > 1:
-        gemini = scenario.simulator(stack)
-        first, *rest = [ChatGoogleGenerativeAI(model=model) for model in scenario.models]
-        yield Row("LangChain, with_fallbacks", gemini, chain(first.with_fallbacks(rest), pages))
+CONTENDERS = [
+    Contender("LangChain, stock", chain),
+    Contender("LangChain, gemini-quota", chain, guarded=True),
+    Contender("LlamaIndex, stock", query_engine),
+    Contender("LlamaIndex, gemini-quota", query_engine, guarded=True),
+]
+COLUMNS = "  {:<27}{:>9}{:>9}{:>5}{:>8}   {}".format
 
 
-def quick_rows(scenario: Scenario, stack: ExitStack, start: datetime) -> Iterator[Row]:
-    pages = manual(scenario.pages)
-
-    def guarded(name: str, app: Callable[..., Ask], wrapper: Callable[..., object]) -> Row:
-        clock, events = VirtualClock(start), []
-        gemini = scenario.simulator(stack, clock)
-        guard = QuotaGuard(max_wait=660, on_event=events.append, clock=clock)
-        llm = wrapper(models=scenario.models, guard=guard)
-        return Row(name, gemini, app(llm, pages), clock, events)
-
-    yield guarded("LangChain, gemini-quota", chain, QuotaAwareChatModel)
-    gemini = scenario.simulator(stack)
-    llm = GoogleGenAI(model=scenario.models[0])
-    yield Row("LlamaIndex, stock", gemini, query_engine(llm, pages))
-    yield guarded("LlamaIndex, gemini-quota", query_engine, QuotaAwareLLM)
+async def seconds_to_answer(ask: Ask, question: str, delay: float) -> float | None:
+    await asyncio.sleep(delay)
+    started = time.monotonic()
+    try:
+        await ask(question)
+    except Exception as error:
+        # Anything else is a fault in the demo, and must not count against a contender.
+        if not isinstance(error, QuotaError) and classify(error).kind not in TROUBLES:
+            raise
+        return None
+    return time.monotonic() - started
 
 
-def account(scenario: Scenario, rows: list[Row]) -> Iterator[str]:
-    columns = "  {:<26}{:>9}{:>9}{:>11}{:>14}   {}".format
-    yield f"\n{scenario.title}\n"
-    yield columns("", "answers", "refused", "real time", "skipped wait", "answered by")
-    for row in rows:
-        by_model = Counter(request.model for request in row.gemini.answered)
-        yield columns(
-            row.name,
-            f"{row.answers} of {len(QUESTIONS)}",
-            len(row.gemini.refused),
-            f"{row.seconds:.1f} s",
-            f"{row.clock.elapsed:.0f} s" if row.clock else "-",
-            ", ".join(f"{short(model)} {count}" for model, count in by_model.items()),
-        )
-    for row in rows:
-        if row.clock:
-            yield f"\n  {row.name} decided:"
-            yield from decisions(row.events)
+async def trial(scenario: Scenario, contender: Contender, events: list[Event]) -> list[str]:
+    """A row for each kind of traffic."""
+
+    async def play(traffic: Traffic) -> list[float]:
+        guard = GUARDS[traffic.use](on_event=events.append) if contender.guarded else None
+        ask = contender.app(scenario.models, manual(traffic.pages), guard)
+        delays = (n * traffic.every for n in range(traffic.calls))
+        times = await asyncio.gather(*(seconds_to_answer(ask, traffic.question, d) for d in delays))
+        return sorted(seconds for seconds in times if seconds is not None)
+
+    conditions = {"*": Conditions()} | scenario.conditions
+    with FakeGemini(scenario.quotas, spend=scenario.spend, conditions=conditions) as gemini:
+        results = await asyncio.gather(*map(play, scenario.traffic))
+    return [
+        row(contender.name, traffic, times, gemini.requests)
+        for traffic, times in zip(scenario.traffic, results, strict=True)
+    ]
+
+
+def row(name: str, traffic: Traffic, times: list[float], log: list[Request]) -> str:
+    requests = [request for request in log if traffic.question in request.text]
+    answered = [request for request in requests if not request.refused]
+    pages = manual(traffic.pages)
+    by_model = Counter(request.model.split("-")[1].title() for request in answered)
+    return COLUMNS(
+        name,
+        f"{len(times)} of {traffic.calls}",
+        len(requests) - len(answered),
+        sum(not all(page in request.text for page in pages) for request in answered),
+        f"{times[math.ceil(0.95 * len(times)) - 1]:.0f} s" if times else "-",
+        ", ".join(f"{model} {count}" for model, count in by_model.items()),
+    )
 
 
 def decisions(events: list[Event]) -> Iterator[str]:
     """The first of each type, in the guard's own words."""
-    for decision in ("wait", "fallback", "shrink"):
+    for decision in ("wait", "fallback", "shrink", "failure"):
         if event := next((event for event in events if event.type == decision), None):
             lines = textwrap.wrap(event.detail, 84, break_on_hyphens=False)
             yield f"    {decision:<10}" + f"\n{'':<14}".join(lines)
 
 
-def short(model: str) -> str:
-    return model.removeprefix("gemini-").removesuffix("-latest").title()
-
-
 async def main() -> None:
     print(INTRODUCTION, flush=True)
-    with ExitStack() as stack:
-        tables = [list(sleeping_rows(scenario, stack)) for scenario in SCENARIOS]
-        # The virtual clocks start at the same second of the minute as stock LangChain does.
-        start = datetime.now(UTC)
-        sleepers = asyncio.gather(*(row.run() for rows in tables for row in rows))
-        # The others wait for that burst to pass, then take turns, so that none slows another.
-        await asyncio.sleep(3)
-        for scenario, rows in zip(SCENARIOS, tables, strict=True):
-            for row in quick_rows(scenario, stack, start):
-                await row.run()
-                rows.append(row)
-        await sleepers
-    for scenario, rows in zip(SCENARIOS, tables, strict=True):
-        print(*account(scenario, rows), sep="\n")
+    for scenario in SCENARIOS:
+        events: list[Event] = []
+        rows = [await trial(scenario, contender, events) for contender in CONTENDERS]
+        print(f"\n{scenario.title}")
+        for traffic, table in zip(scenario.traffic, zip(*rows, strict=True), strict=True):
+            heading = COLUMNS("", "answers", "refused", "cut", "p95", "answered by")
+            print(f"\n  {traffic}", heading, *table, sep="\n")
+        print("\n  gemini-quota said:", *decisions(events), sep="\n", flush=True)
+        if scenario.caveat:
+            print(f"\n  {scenario.caveat}")
     print(f"\n{CONCLUSION}")
 
 
@@ -201,4 +238,7 @@ if __name__ == "__main__":
     stay_offline()
     # The account says what the warnings would.
     logging.disable(logging.WARNING)
-    asyncio.run(main())
+    # Retries have jitter.
+    random.seed(0)
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        runner.run(main())

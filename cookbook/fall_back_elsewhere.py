@@ -1,7 +1,9 @@
 """When a project is spent, go on with another project, then Vertex AI, then another vendor.
 
-Quota belongs to a project, so a second key of the same project adds nothing. With `--live`, each
-step is taken if its variable is set:
+Quota belongs to a project, so a second key of the same project adds nothing. Google's terms
+forbid circumventing limits, so name only a project that you run for reasons of its own.
+
+With `--live`, each step is taken if its variable is set:
 
     BACKUP_API_KEY   a key of another project
     VERTEX_PROJECT   a Google Cloud project, reached with your application default credentials

@@ -7,26 +7,26 @@ Leave the limits undeclared. They are learned from the first refusal, and Google
 """
 
 from _simulator import simulator_or_live
+from llama_index.llms.gemini_quota import QuotaAwareLLM
 
 from gemini_quota import QuotaError, QuotaGuard
 from gemini_quota.testing import Quota
-from langchain_gemini_quota import QuotaAwareChatModel
 
 FLASH, LITE = "gemini-flash-latest", "gemini-flash-lite-latest"
 
 
 def ask_until_spent(questions: list[str], guard: QuotaGuard) -> None:
-    llm = QuotaAwareChatModel(models=[FLASH, LITE], guard=guard)
+    llm = QuotaAwareLLM(models=[FLASH, LITE], guard=guard)
 
     for question in questions:
         try:
-            message = llm.invoke(question)
+            response = llm.complete(question)
         except QuotaError as error:
             print(error)
             if error.retry_at:
                 print(f"Try again on {error.retry_at.astimezone():%A at %H:%M %Z}.")
             return
-        print(f"{question} {message.response_metadata['gemini_quota']['model']}: {message.text}")
+        print(f"{question} {response.additional_kwargs['gemini_quota']['model']}: {response}")
 
 
 if __name__ == "__main__":

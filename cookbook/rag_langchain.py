@@ -1,13 +1,16 @@
 """RAG in LangChain: index without losing a batch, and answer under a spend limit.
 
-Embeddings wait out a minute limit batch by batch. They are cached on disk, so a run that a daily
-quota stops pays only for what is missing when you run it again.
+Indexing waits out every limit. Embeddings are cached on disk, so a run that you stop pays only for
+what is missing when you run it again.
 
-Under a spend limit the lowest-ranked pages are dropped whole. A question whose pages were
-chosen before the limit showed loses the middle of its prompt instead.
+Under a spend limit the compressor drops the lowest-ranked pages whole. A question whose pages were
+chosen before the limit showed is cut to the passages that match it. System text is never cut by
+default, so context in a system message, as here, needs `Shrink(documents=True)`.
+
+A full spend window can outlast the default `max_wait`. Pass 660 if a late answer beats an error.
 """
 
-from _samples import manual
+from _samples import manual, spend_limit_at
 from _simulator import simulator_or_live
 from langchain_classic.embeddings import CacheBackedEmbeddings
 from langchain_classic.retrievers import ContextualCompressionRetriever
@@ -15,8 +18,8 @@ from langchain_classic.storage import LocalFileStore
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.vectorstores import InMemoryVectorStore, VectorStore
 
-from gemini_quota import QuotaGuard
-from gemini_quota.testing import Quota, Spend
+from gemini_quota import QuotaGuard, Shrink
+from gemini_quota.testing import Quota
 from langchain_gemini_quota import QuotaAwareChatModel, QuotaAwareCompressor, QuotaAwareEmbeddings
 
 EMBEDDING = "gemini-embedding-2"
@@ -25,8 +28,8 @@ PROMPT = ChatPromptTemplate(
 )
 
 
-def build_index(pages: list[str], guard: QuotaGuard) -> VectorStore:
-    embeddings = CacheBackedEmbeddings.from_bytes_store(
+def embeddings(guard: QuotaGuard) -> CacheBackedEmbeddings:
+    return CacheBackedEmbeddings.from_bytes_store(
         QuotaAwareEmbeddings(model=EMBEDDING, guard=guard),
         LocalFileStore("embeddings"),
         namespace=EMBEDDING,
@@ -34,28 +37,31 @@ def build_index(pages: list[str], guard: QuotaGuard) -> VectorStore:
         # By default nothing is saved until every text is done.
         batch_size=50,
     )
-    return InMemoryVectorStore.from_texts(pages, embeddings)
 
 
-def answer(questions: list[str], index: VectorStore, guard: QuotaGuard) -> None:
+def build_index(pages: list[str], indexing: QuotaGuard, asking: QuotaGuard) -> VectorStore:
+    embeddings(indexing).embed_documents(pages)
+    # The store finds those in the cache. Its own model embeds the questions, which cannot wait.
+    return InMemoryVectorStore.from_texts(pages, embeddings(asking))
+
+
+def answer(question: str, index: VectorStore, guard: QuotaGuard) -> None:
     retriever = ContextualCompressionRetriever(
         base_retriever=index.as_retriever(search_kwargs={"k": 30}),
         base_compressor=QuotaAwareCompressor(guard=guard),
     )
     chain = PROMPT | QuotaAwareChatModel(model="gemini-flash-latest", guard=guard)
 
-    for question in questions:
-        sources = [document.page_content for document in retriever.invoke(question)]
-        message = chain.invoke({"context": "\n\n".join(sources), "question": question})
-        print(f"{question} {message.text}")
-        print(f"  from {len(sources)} pages, best first: {sources[0][:40]}...")
+    sources = [document.page_content for document in retriever.invoke(question)]
+    message = chain.invoke({"context": "\n\n".join(sources), "question": question})
+    print(f"{question} {message.text} (from {len(sources)} pages)")
 
 
 if __name__ == "__main__":
-    with simulator_or_live({EMBEDDING: Quota(rpm=100)}, spend=Spend(tokens=75_000)) as run:
-        # 660 s rides out a spend window.
-        guard = QuotaGuard(max_wait=660, clock=run.clock)
+    with simulator_or_live({EMBEDDING: Quota(rpm=100)}, reply=spend_limit_at("P42")) as run:
+        guard = QuotaGuard(shrink=Shrink(documents=True), clock=run.clock)
         pages = manual(120)
-        index = build_index(pages, guard)
+        index = build_index(pages, QuotaGuard.batch(clock=run.clock), guard)
         print(f"Indexed {len(pages)} pages.")
-        answer([f"How often do I service P{n}?" for n in (7, 42, 99, 118)], index, guard)
+        for pump in (7, 42, 99, 118):
+            answer(f"How often do I service P{pump}?", index, guard)

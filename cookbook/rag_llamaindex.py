@@ -1,23 +1,27 @@
 """RAG in LlamaIndex: index without losing a batch, and answer under a spend limit.
 
-Embeddings wait out a minute limit batch by batch. They are cached on disk, so a run that a daily
-quota stops pays only for what is missing when you run it again.
+Indexing waits out every limit. Embeddings are cached on disk, so a run that you stop with Ctrl-C
+pays only for what is missing when you run it again.
 
-Under a spend limit the lowest-scored nodes are dropped whole. A question whose nodes were
-chosen before the limit showed loses the middle of its prompt instead.
+Under a spend limit the postprocessor drops the lowest-scored nodes whole. A question whose nodes
+were chosen before the limit showed is cut to the passages that match it. System text is never cut
+by default, and that is where a chat engine puts its context, so it needs `Shrink(documents=True)`.
+`as_query_engine` takes the same `llm` and postprocessor, and the default guard is enough there.
+
+A full spend window can outlast the default `max_wait`. Pass 660 if a late answer beats an error.
 """
 
 from pathlib import Path
 
-from _samples import manual
+from _samples import manual, spend_limit_at
 from _simulator import simulator_or_live
 from llama_index.core import Document, VectorStoreIndex
 from llama_index.core.storage.kvstore import SimpleKVStore
 from llama_index.embeddings.gemini_quota import QuotaAwareEmbedding
 from llama_index.llms.gemini_quota import QuotaAwareLLM, QuotaAwarePostprocessor
 
-from gemini_quota import QuotaGuard
-from gemini_quota.testing import Quota, Spend
+from gemini_quota import QuotaGuard, Shrink
+from gemini_quota.testing import Quota
 
 EMBEDDING = "gemini-embedding-2"
 # The cache is keyed on the text alone, so each embedding model needs its own file.
@@ -34,24 +38,24 @@ def build_index(pages: list[str], guard: QuotaGuard) -> VectorStoreIndex:
         cache.persist(CACHE)
 
 
-def answer(questions: list[str], index: VectorStoreIndex, guard: QuotaGuard) -> None:
-    engine = index.as_query_engine(
+def answer(question: str, index: VectorStoreIndex, guard: QuotaGuard) -> None:
+    engine = index.as_chat_engine(
+        chat_mode="context",
         llm=QuotaAwareLLM(model="gemini-flash-latest", guard=guard),
+        # The index's own would keep a question waiting as long as a batch.
+        embed_model=QuotaAwareEmbedding(EMBEDDING, guard=guard),
         similarity_top_k=30,
         node_postprocessors=[QuotaAwarePostprocessor(guard=guard)],
     )
-    for question in questions:
-        response = engine.query(question)
-        sources = response.source_nodes
-        print(f"{question} {response}")
-        print(f"  from {len(sources)} pages, best first: {sources[0].text[:40]}...")
+    response = engine.chat(question)
+    print(f"{question} {response} (from {len(response.source_nodes)} pages)")
 
 
 if __name__ == "__main__":
-    with simulator_or_live({EMBEDDING: Quota(rpm=100)}, spend=Spend(tokens=75_000)) as run:
-        # 660 s rides out a spend window.
-        guard = QuotaGuard(max_wait=660, clock=run.clock)
+    with simulator_or_live({EMBEDDING: Quota(rpm=100)}, reply=spend_limit_at("P42")) as run:
+        guard = QuotaGuard(shrink=Shrink(documents=True), clock=run.clock)
         pages = manual(120)
-        index = build_index(pages, guard)
+        index = build_index(pages, QuotaGuard.batch(clock=run.clock))
         print(f"Indexed {len(pages)} pages.")
-        answer([f"How often do I service P{n}?" for n in (7, 42, 99, 118)], index, guard)
+        for pump in (7, 42, 99, 118):
+            answer(f"How often do I service P{pump}?", index, guard)

@@ -1,11 +1,14 @@
-"""Label 2,000 documents in a batch that survives a kill.
+"""Label documents in a batch that outlasts every limit, and survives a kill.
+
+`QuotaGuard.batch()` waits as long as it takes, the daily reset included, and never cuts a document,
+since a label for half of one would be wrong.
 
 Each result is appended to labels.jsonl as it arrives, and a later run does only what is missing.
 Failures go to failures.jsonl with their reason, and the next run tries them again. A kill costs
-only the requests in flight. Documents are never cut, since a label for half of one would be wrong.
+only the requests in flight.
 
 To see it resume, run it with `--dir job`, kill it, and run it again. It reads documents.jsonl. If
-there is none it makes one up: 2,000 documents for the simulator, 20 for `--live`.
+there is none it makes one up: 300 documents for the simulator, 20 for `--live`.
 """
 
 import json
@@ -18,16 +21,16 @@ from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from tqdm.contrib.logging import tqdm_logging_redirect
 
-from gemini_quota import QuotaGuard, Shrink
-from gemini_quota.testing import Quota, Spend
+from gemini_quota import QuotaGuard
+from gemini_quota.testing import Quota
 from langchain_gemini_quota import QuotaAwareChatModel
 
 DOCUMENTS, LABELS, FAILURES = Path("documents.jsonl"), Path("labels.jsonl"), Path("failures.jsonl")
 PROMPT = ChatPromptTemplate.from_template("Positive, negative or neutral? One word.\n\n{text}")
 
 
-def label_documents(guard: QuotaGuard) -> int:
-    """Label each {"id", "text"} that has no label yet. Returns how many failed."""
+def label_documents(guard: QuotaGuard) -> None:
+    """Label each {"id", "text"} that has no label yet."""
     # One model, so that all labels are comparable.
     llm = QuotaAwareChatModel(model="gemini-flash-lite-latest", guard=guard)
     chain = PROMPT | llm | StrOutputParser()
@@ -53,7 +56,6 @@ def label_documents(guard: QuotaGuard) -> int:
                 print(json.dumps({"id": document["id"], "label": result}), file=labels, flush=True)
             progress.update()
     print(f"{len(todo) - failed:,} labelled in {LABELS}, {failed:,} left in {FAILURES}.")
-    return failed
 
 
 def labelled_ids() -> set[int | str]:
@@ -66,19 +68,11 @@ def labelled_ids() -> set[int | str]:
 
 if __name__ == "__main__":
     with simulator_or_live(
-        {"*": Quota(rpm=300, rpd=1_950)},
-        spend=Spend(tokens=10_000_000),
-        reply=lambda request: sentiment(request.text),
+        {"*": Quota(rpd=250)}, reply=lambda request: sentiment(request.text)
     ) as run:
         if not DOCUMENTS.exists():
-            samples = enumerate(reviews(20 if run.live else 2_000))
+            samples = enumerate(reviews(20 if run.live else 300))
             DOCUMENTS.write_text(
                 "".join(json.dumps({"id": n, "text": t}) + "\n" for n, t in samples)
             )
-
-        # Nobody is waiting for a batch, so it can ride out a spend window.
-        guard = QuotaGuard(max_wait=660, shrink=Shrink(documents=False), clock=run.clock)
-        if label_documents(guard) and run.clock:
-            print("\nA day later:")
-            run.clock.advance(24 * 3600)
-            label_documents(guard)
+        label_documents(QuotaGuard.batch(clock=run.clock))

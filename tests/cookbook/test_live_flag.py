@@ -1,6 +1,7 @@
 """`--live`, with the user's key and base URL pointing at a simulator that the test can inspect."""
 
 import json
+import signal
 import threading
 import time
 from collections import Counter
@@ -8,7 +9,7 @@ from collections import Counter
 import pytest
 
 from gemini_quota.testing import Failure, FakeGemini, Quota, Reply
-from tests.names import EMBEDDING, FLASH, LITE, PRO, long_prompt
+from tests.names import EMBEDDING, FLASH, PRO, long_prompt
 
 
 @pytest.fixture
@@ -45,13 +46,10 @@ def test_without_a_redis_url_it_says_what_to_set(start, gemini):
 @pytest.mark.parametrize(
     ("name", "first_model"),
     [
+        # One of each harness, and the recipes that do something else when live.
         ("wrap_chain", PRO),
-        ("free_tier", FLASH),
-        ("tune_shrink", FLASH),
+        ("flex_tier", FLASH),
         ("fall_back_elsewhere", FLASH),
-        ("answer_cache", FLASH),
-        ("many_per_prompt", FLASH),
-        ("cheap_first", LITE),
         ("test_your_app", FLASH),
     ],
 )
@@ -66,13 +64,19 @@ def test_recipe_uses_the_users_key(run, gemini, name, first_model):
 def test_agent_says_when_its_stream_breaks_off(run, gemini):
     gemini.script(Reply("Your parcel is", then=Failure("overloaded")))
 
-    assert "Your parcel is\n[The answer broke off.]" in run("streaming_agent", "--live")
+    output = run("streaming_agent", "--live")
+
+    assert output.startswith("Your parcel is")
+    assert "\n[The answer broke off.]" in output
 
 
 @pytest.mark.parametrize("name", ["rag_langchain", "rag_llamaindex"])
-def test_indexing_stopped_by_a_daily_quota_embeds_no_page_twice(start, run, gemini, name):
+def test_indexing_stopped_during_a_spent_day_embeds_no_page_twice(start, run, gemini, name):
     gemini.quotas[EMBEDDING] = Quota(rpd=100)
-    assert "the daily quota" in start(name, "--live").communicate()[1]
+    process = start(name, "--live")
+    assert any("the daily quota" in line for line in process.stdout)
+    process.send_signal(signal.SIGINT)
+    assert "KeyboardInterrupt" in process.communicate()[1]
     assert gemini.answered
 
     gemini.quotas.clear()
@@ -130,7 +134,7 @@ def test_batch_sends_documents_whole_under_pressure_and_records_failures(run, ge
     gemini.reply = reply
     output = run("resumable_batch", "--live", quiet=False)
 
-    assert "under the spend limit" in output
+    assert "spending faster than its tier allows" in output
     assert [long in request.text for request in gemini.answered] == [True]
     assert read_lines(workdir / "labels.jsonl") == [{"id": 0, "label": "neutral"}]
     [failure] = read_lines(workdir / "failures.jsonl")

@@ -2,10 +2,14 @@
 
 import re
 import shutil
+from collections import namedtuple
 
 import pytest
 
 from tests.names import FLASH, LITE, PRO
+
+DemoRow = namedtuple("DemoRow", "answers refused cut p95")
+DemoRows = namedtuple("DemoRows", "minute day brownout spend chat batch")
 
 
 @pytest.fixture(autouse=True)
@@ -18,15 +22,24 @@ def test_demo_sets_the_stock_models_beside_ours(run):
     output = run("demo")
 
     assert "This is a simulation" in output
+    assert "every time below is\nvirtual" in output
     assert max(map(len, output.splitlines())) <= 100
-    sections = re.split(r"^A (?:minute limit|daily quota|spend limit):", output, flags=re.M)[1:]
-    for section, decision in zip(sections, ["wait", "fallback", "shrink"], strict=True):
-        answers = dict(re.findall(r"^  (\w+, \S+) +(\d+) of 12", section, re.M))
-        assert answers["LangChain, gemini-quota"] == answers["LlamaIndex, gemini-quota"] == "12"
-        assert int(answers["LangChain, stock"]) < 12
-        assert int(answers["LlamaIndex, stock"]) < 12
-        assert section.count(f"\n    {decision} ") == 2
-    assert re.search(r"with_fallbacks +12 of 12", sections[1])
+    pattern = r"^  (\w+, \S+) +(\d+) of \d+ +(\d+) +(\d+) +(\d+) s"
+    rows = {}
+    for name, *figures in re.findall(pattern, output, re.M):
+        rows.setdefault(name, []).append(DemoRow(*map(int, figures)))
+
+    for framework in ("LangChain", "LlamaIndex"):
+        ours, stock = (DemoRows(*rows[f"{framework}, {who}"]) for who in ("gemini-quota", "stock"))
+        assert ours.minute.answers == 12 > stock.minute.answers
+        assert (ours.day.answers, ours.day.refused) == (12, 1)
+        assert ours.brownout.answers == 30
+        assert ours.spend.answers > stock.spend.answers
+        assert ours.batch.answers == 50 > stock.batch.answers
+        # Only the first minute's four are at risk.
+        assert ours.chat.answers >= 16
+        assert max(ours.day.p95, ours.brownout.p95, ours.chat.p95) <= 30
+        assert [row for row in (*ours, *stock) if row.cut] == [ours.spend]
 
 
 def test_wrapped_chain_waits_then_falls_back_whatever_the_users_settings(run, workdir):
@@ -40,6 +53,50 @@ def test_wrapped_chain_waits_then_falls_back_whatever_the_users_settings(run, wo
     assert "5 answered, 2 refused" in output
 
 
+def test_built_query_engine_waits_then_falls_back(run):
+    output = run("wrap_query_engine")
+
+    answers = re.findall(r"\((\S+), waited (\d+) s\): Every 3\d days", output)
+    assert [model for model, _ in answers] == [PRO, PRO, PRO, FLASH, FLASH]
+    assert int(answers[2][1]) >= 60
+
+
+def test_graph_finishes_every_branch_and_streams_its_waits(run):
+    output = run("langgraph_fan_out")
+
+    assert output.count("\nsummary: ") == 8
+    assert output.count("\nwaiting: the rate limit (5 requests a minute)") == 3
+
+
+def test_chat_keeps_its_room_beside_a_batch(run):
+    output = run("chat_beside_batch")
+
+    waits = [int(seconds) for seconds in re.findall(r"waited (\d+) s", output)]
+    assert len(waits) == 10
+    assert max(waits) <= 10
+    assert "Batch: 50 summaries" in output
+    assert "60 answered, 0 refused" in output
+
+
+def test_budget_stops_calls_unsent_and_outlives_the_process(run, tmp_path):
+    first, second = (run("daily_budget", "--dir", tmp_path / "kept") for _ in range(2))
+
+    dollars = dict(re.findall(r"^(\w+): about \$(\S+)", first, re.M))
+    assert list(dollars) == ["shop", "depot"]
+    # Short of the budget, or over it, by one call at most.
+    assert sum(map(float, dollars.values())) == pytest.approx(0.05, abs=0.015)
+    assert "your own budget for the day is used up" in first
+    assert "answered, 0 refused" in first
+    assert "Simulator: 0 answered, 0 refused" in second
+
+
+def test_flex_costs_half_and_its_refusals_go_to_the_standard_tier(run):
+    flex, standard = re.findall(r"^(\w+): (\d+) answers, about \$(\S+)", run("flex_tier"), re.M)
+
+    assert (flex[:2], standard[:2]) == (("flex", "15"), ("standard", "5"))
+    assert float(flex[2]) == pytest.approx(float(standard[2]) / 2, abs=0.0001)
+
+
 def test_agent_finishes_on_flash_and_runs_its_tool_once(run):
     output = run("streaming_agent")
 
@@ -48,9 +105,12 @@ def test_agent_finishes_on_flash_and_runs_its_tool_once(run):
 
 
 def assert_rag_keeps_the_best_pages(output):
-    sources = re.findall(r"from (\d+) pages, best first: Pump (P\d+)", output)
-    assert [pump for _, pump in sources] == ["P7", "P42", "P99", "P118"]
-    assert int(sources[-1][0]) < int(sources[0][0]) == 30
+    answers = re.findall(r"Every (\d+) days. \(from (\d+) pages", output)
+    days, pages = zip(*answers, strict=True)
+    assert days == ("37", "72", "69", "88")
+    assert int(pages[-1]) < int(pages[0]) == int(pages[1]) == 30
+    # The second question's pages were all chosen, so the system message that held them was cut.
+    assert re.search(r"input tokens from \d+ to \d+.*\n.* P42\?", output)
     assert "the rate limit (100 requests a minute)" in output
 
 
@@ -70,34 +130,33 @@ def test_free_tier_uses_up_flash_then_lite_and_never_pro(run):
     assert "Try again on" in output
 
 
-def test_web_workers_share_refusals_and_answer_429_with_retry_after(run):
-    output = run("web_endpoint", quiet=False)
+def test_web_client_hears_of_a_wait_and_is_never_kept_past_the_deadline(run):
+    output = run("web_endpoint")
 
-    workers, statuses, contents = zip(
-        *re.findall(r"worker (\d+): (\d+) in \S+ s, (.+)", output), strict=True
-    )
-    assert len(set(workers)) == 2
-    assert statuses == ("200",) * 6 + ("429",) * 4
-    assert contents[:6] == (FLASH,) * 3 + (LITE,) * 3
-    assert all(1 <= int(text.removeprefix("Retry-After: ")) <= 70 for text in contents[6:])
-    assert "6 answered, 2 refused" in output
+    waited, moved, refused = output.split("squared? ")[1:]
+    assert re.match(r'200 \n.*data: {"waiting": \d}\n.*data: {"text"', waited)
+    assert "".join(re.findall(r'"text": "(.*)"', waited)) == "Four."
+    # A guard with no deadline would have sat out these 50 s.
+    assert "".join(re.findall(r'"text": "(.*)"', moved)) == "Nine."
+    assert '"waiting"' not in moved
+    assert 1 <= int(re.match(r"429 Retry-After: (\d+)", refused)[1]) <= 55
 
 
-@pytest.mark.timeout(900)
-def test_batch_keeps_a_spent_days_failures_for_the_next_pass(run):
+def test_batch_waits_for_the_daily_reset_and_loses_nothing(run):
     output = run("resumable_batch", quiet=False)
 
-    assert "1,950 labelled in labels.jsonl, 50 left in failures.jsonl" in output
-    assert "50 labelled in labels.jsonl, 0 left" in output
-    assert "Simulator: 2,000 answered" in output
+    assert "the daily quota (250 requests) is used up" in output
+    assert "300 labelled in labels.jsonl, 0 left" in output
+    assert "Simulator: 300 answered" in output
 
 
 def test_each_shrink_setting_gives_up_something_else(run):
     output = run("tune_shrink")
 
-    default, extraction, hard, waiting = output.split("12 answered")[1:]
-    sent = [int(re.search(r"input_tokens: \d+ -> (\d+)", t)[1]) for t in (default, extraction)]
-    assert sent[0] < sent[1]
+    default, system, hard, waiting = output.split("8 answered")[1:]
+    sent = [int(re.search(r"input_tokens: \d+ -> (\d+)", t)[1]) for t in (default, system)]
+    assert sent[0] > sent[1]
+    assert output.count("P8? Every 38 days.") == 4
     assert "thinking: default -> low" in default
     assert "input_tokens" in hard
     assert "thinking:" not in hard
@@ -121,29 +180,25 @@ def test_fallback_goes_through_three_pools_then_the_other_vendor(run):
     assert (sources[0], sources[-1]) == ("pool main", "other vendor")
 
 
-def test_cached_answers_outlive_the_process(run, tmp_path):
+def test_cache_outlives_the_process_and_keeps_a_fallbacks_answer_apart(run, tmp_path):
     first, second = (run("answer_cache", "--dir", tmp_path / "kept") for _ in range(2))
 
-    assert first.count("from the cache") == 4
-    assert "2 answered, 0 refused" in first
-    assert second.count(f"(from the cache) A simulated answer from {FLASH}") == 6
-    assert "0 answered" in second
+    assert re.findall(r"brief\? (.+)", first) == [
+        *(f"asked {FLASH}", f"asked {LITE}"),
+        *(f"cached from {FLASH}", f"cached from {LITE}"),
+        *(f"cached from {FLASH}", f"asked {FLASH}"),
+    ]
+    assert second.count(f"cached from {FLASH}") == 6
+    assert "Simulator: 0 answered" in second
 
 
-def test_hundred_items_take_five_requests_and_one_for_the_skipped_item(run):
+def test_hundred_items_take_six_cheap_requests_and_one_strong(run):
     output = run("many_per_prompt")
 
-    assert re.findall(r"Sent (\d+)", output) == ["20"] * 5 + ["1"]
+    sent = re.findall(r"Sent (\d+) to (\S+),", output)
+    assert sent == [("20", LITE)] * 5 + [("1", LITE), ("20", PRO)]
     assert "Labelled 100 of 100" in output
-    assert "6 answered, 0 refused" in output
-
-
-def test_only_doubtful_cases_reach_the_strong_model(run):
-    output = run("cheap_first")
-
-    assert output.count("(cheap model)") == 12
-    assert output.count("(strong model)") == 2
-    assert output.count("unchecked: daily_quota") == 1
+    assert "7 answered, 0 refused" in output
 
 
 def test_example_tests_pass(run):

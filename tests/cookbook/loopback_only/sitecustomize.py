@@ -1,6 +1,7 @@
 """pytest-socket does not reach a subprocess, so this does its job in each one, workers included."""
 
 import os
+import signal
 import sys
 
 LOOPBACK = {"127.0.0.1", "::1", "localhost"}
@@ -21,3 +22,5 @@ def refuse_other_hosts(event, args):
 
 
 sys.addaudithook(refuse_other_hosts)
+# A suite that a shell runs in the background would pass on its deafness to Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
