@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections import namedtuple
+from importlib.util import find_spec
 
 import pytest
 
@@ -97,11 +98,18 @@ def test_flex_costs_half_and_its_refusals_go_to_the_standard_tier(run):
     assert float(flex[2]) == pytest.approx(float(standard[2]) / 2, abs=0.0001)
 
 
-def test_agent_finishes_on_flash_and_runs_its_tool_once(run):
-    output = run("streaming_agent")
-
+def assert_agent_finishes_on_flash_and_runs_its_tool_once(output):
     assert output.count("track_parcel(1042) ran") == 1
     assert f"using {FLASH} instead.\nYour parcel is on the van and should arrive by noon." in output
+
+
+def test_langchain_agent_finishes_on_flash_and_runs_its_tool_once(run):
+    assert_agent_finishes_on_flash_and_runs_its_tool_once(run("streaming_agent"))
+
+
+@pytest.mark.skipif(not find_spec("google.adk"), reason="needs google-adk")
+def test_adk_agent_finishes_on_flash_and_runs_its_tool_once(run):
+    assert_agent_finishes_on_flash_and_runs_its_tool_once(run("adk_agent", quiet=False))
 
 
 def assert_rag_keeps_the_best_pages(output):
