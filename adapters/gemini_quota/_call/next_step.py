@@ -58,7 +58,12 @@ class _Moment:
         candidate = history.candidates[index]
         # A model that was turned to late still gets half of what was left.
         handover = max(self._handover(index), (candidate.first_sent + history.deadline) / 2)
-        overdue = sent + (candidate.speed.overdue if candidate.speed else deadline / 2)
+        patience = deadline / 2
+        if speed := candidate.speed:
+            # Sooner as time runs out, since the request beside it needs time too.
+            least = speed.slow if len(history.in_flight) == 1 else 2 * speed.usual
+            patience = min(speed.overdue, max(least, (history.deadline - sent) / 2, 1.0))
+        overdue = sent + patience
         if self.now >= handover:
             for later, other in self._usable():
                 if later > index and self._may_ask(other) and not other.exhausted:

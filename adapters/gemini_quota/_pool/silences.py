@@ -5,7 +5,7 @@ from collections import deque
 from typing import NamedTuple
 
 _REMEMBERED = 200
-_MARGIN, _FAR_LONGER = 1.2, 1.6
+_MARGIN, _FAR_LONGER = 1.2, 1.45
 _SHORTEST_PATIENCE = 1.0
 _EXTRA_SHARE, _FIRST_EXTRAS, _MOST_EXTRAS = 0.05, 5.0, 50.0
 
