@@ -1,5 +1,6 @@
 """Batches beside live calls, and the requests of a day."""
 
+import asyncio
 import logging
 from itertools import pairwise
 
@@ -93,3 +94,17 @@ def test_a_failed_request_counts_for_the_day_and_a_refused_one_does_not(
     gemini.script(Failure(kind, retry_after=1))
     app([PRO]).ask()
     assert [status.requests_today for status in guard.status()] == [counted]
+
+
+def test_a_raised_limit_is_found_beside_chat(project):
+    async def raise_it():
+        await asyncio.sleep(120)
+        project.gemini.quotas = {FLASH: Quota(rpm=1_000)}
+
+    project.gemini.quotas = {FLASH: Quota(rpm=10)}
+    batch, *_ = project.run(
+        project.job(project.client(make=QuotaGuard.batch), calls=400, callers=20),
+        project.chat(project.client(), calls=50, every=30),
+        raise_it(),
+    )
+    assert max(call.began + call.seconds for call in batch) < 30 * 60

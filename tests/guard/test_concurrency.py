@@ -118,7 +118,7 @@ def test_a_task_left_on_a_stopped_loop_does_not_hold_up_the_line(framework, gemi
 def test_a_probe_that_proves_nothing_hands_over_at_once(app, gemini, clock, kind):
     llm = app()
     gemini.outage(PRO, seconds=30, kind=kind)
-    llm.ask()
+    llm.ask_all("ab", 1)
     clock.advance(31)
     gemini.script(Failure("bad_request"))
     with pytest.raises(Exception, match="INVALID_ARGUMENT"):

@@ -121,3 +121,10 @@ async def test_options_hold_for_one_guards_block_and_the_tasks_that_it_starts(ap
 def test_a_bad_option_for_a_block_names_its_fix(guard, options, message):
     with pytest.raises((TypeError, ValueError), match=message), guard.options(**options):
         pass
+
+
+def test_a_model_that_hangs_for_everybody_is_left(project):
+    project.gemini.conditions = {PRO: HANGS, FLASH: STEADY}
+    outcomes = project.run(project.chat(project.client([PRO, FLASH], deadline=30), 200, every=1))
+    assert not lost(outcomes)
+    assert sum(call.seconds > 7 for call in outcomes[100:]) <= 5

@@ -131,3 +131,18 @@ class TestTiers:
         gemini.script(Failure("daily_quota"))
         app([f"{PRO}@flex", PRO, FLASH]).ask()
         assert wire(gemini)[2:] == [(PRO, "daily_quota"), (FLASH, None)]
+
+
+def test_calls_wait_for_reservations_that_may_cost_less(project):
+    project.gemini.conditions = STEADY
+    client = project.client([PRO], budget=Budget(ten_minutes=1))
+    assert not lost(project.run(project.job(client, calls=60, callers=60)))
+
+
+def test_a_call_dearer_than_the_whole_budget_takes_a_cheaper_model_or_fails_at_once(project):
+    options = {"make": QuotaGuard.batch, "budget": Budget(day=0.15)}
+    assert (
+        project.run(project.call(project.client([PRO, FLASH], **options), **LARGE)).model == FLASH
+    )
+    outcome = project.run(project.call(project.client([PRO], **options), **LARGE))
+    assert (outcome.seconds, "more than your own budget" in str(outcome.error)) == (0, True)

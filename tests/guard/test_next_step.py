@@ -54,6 +54,7 @@ TABLE = {
     "of closed models, the first back": (
         [held("rate_limit", 50), held("rate_limit", 20)], {"fallback_after": 5}, {}, (1, 20),
     ),
+    "a later model keeps time for its tries": ([held("rate_limit", 130), OPEN], {}, {}, Send(1)),
     "a spent day is skipped": ([DAILY, OPEN], {}, {}, Send(1)),
     "and fails the last model": ([DAILY], {}, {}, Fail()),
     "unless the guard waits for resets": ([DAILY], {"wait_for_reset": True}, {}, (0, 600)),
@@ -78,9 +79,9 @@ TABLE = {
     "a repeated payload spans models": ([REPEATED, OPEN], {"fallback_after": 0}, {}, (0, 2)),
     "two timeouts end it": ([failed(1), OPEN], {}, {"timeouts": 2}, Fail()),
     "a long queue is left for another model": ([BACKLOG, OPEN], {}, {}, Send(1)),
-    "but kept while its limit may rise": ([BACKLOG], {}, {}, (0, 130)),
-    "a contested limit is first waited for": ([CONTESTED], {}, {"spent": 55}, (0, 10)),
-    "and then competed for": ([CONTESTED], {}, {"spent": 65}, Send(0, Urgency.INSISTENT)),
+    "but kept while its limit may rise": ([BACKLOG], {}, {}, (0, 135)),
+    "a contested limit is first waited for": ([CONTESTED], {}, {"spent": 57.5}, (0, 10)),
+    "and then competed for": ([CONTESTED], {}, {"spent": 68}, Send(0, Urgency.INSISTENT)),
     "a deadline ends it": ([OPEN], {"deadline": 9}, {"deadline": NOW}, Fail()),
     "no wait begins that leaves no time to answer": (
         [held("rate_limit", 26, speed=SPEED)], *due_in(30), Fail(),

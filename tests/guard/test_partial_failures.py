@@ -2,7 +2,8 @@
 
 import pytest
 
-from gemini_quota.testing import Conditions
+from gemini_quota import QuotaGuard
+from gemini_quota.testing import Conditions, Failure
 from tests.names import FLASH, PRO
 from tests.traffic import lost, share
 
@@ -80,3 +81,21 @@ def test_an_outage_is_seen_although_concurrency_is_being_held_down(project):
     project.gemini.requests.clear()
     assert not lost(project.run(project.chat(client, calls=100, every=0.5)))
     assert len(project.gemini.refused) <= 30
+
+
+def test_a_prompt_that_always_fails_closes_nothing_and_ends(project):
+    internal = Failure(status=500, body={"error": {"code": 500, "status": "INTERNAL"}})
+    project.gemini.reply = lambda request: internal if request.input_tokens < 10 else None
+    bad, chat = project.run(
+        project.call(project.client([PRO], QuotaGuard.batch), tokens=5),
+        project.chat(project.client([PRO, FLASH]), calls=10, every=40, after=20),
+    )
+    assert bad.error.attempts < 20
+    assert share(chat, PRO) == 1
+
+
+def test_a_long_wait_for_one_model_leaves_the_next_its_tries(project):
+    project.gemini.conditions = {PRO: Conditions(concurrency=2), FLASH: Conditions(overloaded=0.3)}
+    outcomes = project.run(project.chat(project.client([PRO, FLASH]), calls=120, every=0.5))
+    assert all(call.error.attempts >= STOCK_TRIES for call in lost(outcomes))
+    assert share(outcomes, FLASH) > 0

@@ -7,6 +7,7 @@ import pytest
 from gemini_quota import QuotaError, QuotaGuard
 from gemini_quota.testing import Conditions, FakeGemini, Reply, VirtualLoop
 from tests.names import FLASH, LITE, PRO
+from tests.traffic import share, slowest
 
 HANGS = Conditions(hang=1)
 
@@ -33,11 +34,18 @@ def test_a_call_gives_up_after_its_second_timeout(app, gemini):
     assert timeouts(gemini) == [(PRO, "300"), (FLASH, "900")]
 
 
-def test_a_model_that_has_been_answering_gets_the_retry_itself(app, gemini):
+def test_a_model_that_has_fallen_silent_leaves_the_retry_to_the_next(app, gemini):
     llm = app()
     llm.ask()
-    gemini.conditions = {PRO: Conditions(startup=400)}
-    assert llm.ask()["model"] == PRO
+    gemini.conditions = {PRO: HANGS}
+    assert llm.ask()["model"] == FLASH
+
+
+def test_a_model_that_answers_others_gets_the_retry_itself(project):
+    project.gemini.conditions = {"*": Conditions(hang=0.1)}
+    outcomes = project.run(project.chat(project.client([PRO, FLASH]), calls=30, every=1))
+    assert slowest(outcomes) > 300
+    assert share(outcomes, FLASH) == 0
 
 
 def test_a_model_that_has_needed_longer_gets_it_from_then_on(app, gemini):

@@ -23,13 +23,15 @@ from gemini_quota._call.target import Target
 from gemini_quota._classify import classify
 from gemini_quota._ledger import prices
 from gemini_quota._ledger.permit import Hold, Permit, TooLarge
-from gemini_quota._ledger.remedy import HOUR, STOCK_TRIES
+from gemini_quota._ledger.remedy import HOUR, STOCK_TRIES, remedy_for
 from gemini_quota._pool.model import Grant
 from gemini_quota._pool.wait_queue import Waiter
-from gemini_quota._report.advice import TOO_LARGE
+from gemini_quota._report.advice import OVER_BUDGET, TOO_LARGE
 from gemini_quota._runtime.clock import Bell, ring
 from gemini_quota._values.cases import OUT_OF_TIME
 
+_SURELY_OVERDUE = 20.0
+"""Of a request that is given up, to a model that has yet to answer anything."""
 _SLOW_STORE = 0.25
 """Seconds at the store that count as a wait."""
 
@@ -38,8 +40,9 @@ class Call(Generic[T]):
     """A driver runs `whole`; or for a stream `begin`, each `next_chunk`, and `end_stream`."""
 
     def __init__(self, policy: Policy, exchange: Exchange[T], *, streaming: bool = False) -> None:
-        self.policy, self.exchange, self._streaming = policy, exchange, streaming
+        self.policy, self.exchange = policy, exchange
         self._options = options = policy.options
+        self._kind = streaming, options.priority
         self._now = policy.clock.monotonic
         size, wall = Estimate.of(exchange), policy.clock.now()
         self._targets = [
@@ -61,7 +64,9 @@ class Call(Generic[T]):
         self._planner = Planner(exchange, options, streaming=streaming)
         patient = exchange.bulk or options.max_wait >= FOREVER
         self.holdings = Holdings(Waiter(self._now(), self._targets[0].load, patient))
-        self._recorder = Recorder(policy, exchange, self.holdings, self._reporter, self._planner)
+        self._recorder = Recorder(
+            policy.clock, options, exchange, self.holdings, self._reporter, self._planner
+        )
         self._flights: list[Flight] = []
         self._answering: Flight
         if exchange.shrinkable:
@@ -164,8 +169,11 @@ class Call(Generic[T]):
             self._history = replace(self._history, waited=self._history.waited + delay)
             self._reporter.store_was_slow(target, delay)
         if not isinstance(grant, Grant):
-            target.pool.extra_requests.spend(-step.extra)
+            if step.extra:
+                target.pool.extra_requests.refund()
             self._turned_away(step, grant)
+            return
+        if self._now() >= self._history.deadline:
             return
         steps, history = self._options.steps(grant.permit.pressure), self._history
 
@@ -184,7 +192,8 @@ class Call(Generic[T]):
         if isinstance(reply, Hold):
             self._history = self._history.held(step.index, reply, step.urgency)
         else:
-            self._change(step.index, cause=reply.cause, excuse=TOO_LARGE)
+            excuse = OVER_BUDGET if remedy_for(reply.cause).scope == "pool" else TOO_LARGE
+            self._change(step.index, cause=reply.cause, excuse=excuse)
 
     def _wait(self, step: Wait) -> Steps[None]:
         target, began = self._targets[step.index], self._now()
@@ -226,7 +235,7 @@ class Call(Generic[T]):
             return False
         silence = self._now() - flight.sent
         target.notes.slow |= silence > DEFAULT_TIMEOUT
-        target.model.silences.note(silence, streaming=self._streaming)
+        target.model.silences.note(silence, self._kind)
         if probed := flight.grant.permit.probing:
             self._reporter.recovered(target, probed.cause)
             yield UseStore(lambda: target.model.reopen(flight.grant))
@@ -236,7 +245,7 @@ class Call(Generic[T]):
         if why:
             self._reporter.asking_again(target, why)
             return False
-        self._answering = flight
+        self._answering, self._history = flight, replace(self._history, in_flight=())
         if self._give_up_flights():
             yield UseStore(lambda: self.holdings.abandon(but=flight.grant))
         return True
@@ -246,6 +255,9 @@ class Call(Generic[T]):
         for flight in flights:
             flight.outcome.cancel()
             self._reporter.bill.add_estimate(flight)
+            speed = flight.target.model.silences.speed(self._kind)
+            if self._now() - flight.sent >= (speed.overdue if speed else _SURELY_OVERDUE):
+                self.holdings.hung(flight.grant)
         return bool(flights)
 
     # History
@@ -256,7 +268,7 @@ class Call(Generic[T]):
         if in_flight != self._history.in_flight:
             self._history = replace(self._history, in_flight=in_flight)
         for target in self._targets if self._options.deadline else ():
-            speed = target.model.silences.speed(streaming=self._streaming)
+            speed = target.model.silences.speed(self._kind)
             self._change(target.index, speed=speed)
         return self._history
 

@@ -38,10 +38,6 @@ class Candidate:
     """Of its recent answers. It is looked up only for a call with a deadline."""
 
     @property
-    def usual_time(self) -> float:
-        return self.speed.usual if self.speed else 0.0
-
-    @property
     def exhausted(self) -> bool:
         return self.failing and self.failures >= self.tries
 

@@ -5,8 +5,12 @@ import threading
 from gemini_quota._call.target import Target
 from gemini_quota._ledger.outcomes import Charged
 from gemini_quota._ledger.permit import Ask, Hold, TooLarge
+from gemini_quota._ledger.refusals import Refusal, Ruling
 from gemini_quota._pool.model import Grant
 from gemini_quota._pool.wait_queue import Waiter
+from gemini_quota._values.diagnosis import Diagnosis, Kind
+
+_SILENCE = Diagnosis(Kind.NETWORK)
 
 
 class Holdings:
@@ -17,6 +21,7 @@ class Holdings:
         self._closed = False
         self._in_line_for: Target | None = None
         self._grants: dict[Grant, tuple[Target, Charged]] = {}
+        self._hung: set[Grant] = set()
 
     def ask(self, target: Target, ask: Ask) -> Grant | Hold | TooLarge | None:
         """Blocks."""
@@ -31,6 +36,10 @@ class Holdings:
 
     def sending(self, grant: Grant, target: Target) -> None:
         self._grants[grant] = target, Charged.ESTIMATE
+
+    def hung(self, grant: Grant) -> None:
+        """When it is given back, its silence counts against the model's health."""
+        self._hung.add(grant)
 
     def hand_in(self, grant: Grant) -> None:
         """The caller tells the pool what became of its request."""
@@ -49,8 +58,15 @@ class Holdings:
 
     def give_back(self, grant: Grant, charged: Charged | None = None) -> None:
         """Blocks. For a request that says nothing about the quota."""
-        if held := self._grants.pop(grant, None):
+        if grant in self._hung:
+            self.refused(grant, Refusal(grant.permit, _SILENCE, charged=Charged.ESTIMATE))
+        elif held := self._grants.pop(grant, None):
             held[0].model.abandoned(grant, held[1] if charged is None else charged)
+
+    def refused(self, grant: Grant, refusal: Refusal) -> tuple[Ruling, Hold | None] | None:
+        """Blocks. The grant is held until now, in case the call is cancelled before this runs."""
+        held = self._grants.pop(grant, None)
+        return held and held[0].model.refused(grant, refusal)
 
     def abandon(self, *, but: Grant | None = None) -> None:
         """Blocks, if there is a grant to give back."""

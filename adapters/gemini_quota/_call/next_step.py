@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gemini_quota._call.history import Candidate, History
-from gemini_quota._call.options import Options
+from gemini_quota._call.options import DEFAULT_MAX_WAIT, Options
 from gemini_quota._call.steps import Fail, Listen, Send, Step, Wait
 from gemini_quota._ledger.permit import Hold, Urgency
 from gemini_quota._ledger.remedy import HOUR, MINUTE, STOCK_TRIES, remedy_for
@@ -15,6 +15,8 @@ _LONGEST_FOR_RESET = 49 * HOUR
 """Both midnights, with room for a reset that is late."""
 _LONGEST_SLEEP = 10 * MINUTE
 _SHORTEST_SLEEP = 0.001
+_KEPT_FOR_RETRIES = 1 / 15
+"""Of the wait, so that a later model still gets its six tries."""
 
 
 def next_step(options: Options, history: History, now: float) -> Step:
@@ -42,7 +44,10 @@ class _Moment:
                 return Send(index)
             if candidate.hold and candidate.hold.skip:
                 continue
-            patience = time_left - candidate.usual_time
+            patience = time_left - self._time_to_answer(candidate)
+            if self.now >= candidate.not_before:
+                kept = _KEPT_FOR_RETRIES * min(self.options.max_wait, DEFAULT_MAX_WAIT)
+                patience = min(patience, self.options.max_wait - kept - self.history.spent)
             if self.options.fallback_after is not None:
                 patience = min(patience, self.options.fallback_after - candidate.waited)
             if wait := self._wait(index, patience):
@@ -90,6 +95,11 @@ class _Moment:
     def _may_ask(self, candidate: Candidate) -> bool:
         return not candidate.hold and self.now >= candidate.not_before
 
+    def _time_to_answer(self, candidate: Candidate) -> float:
+        """Other calls' answers may be far longer than this one's, so they count only so much."""
+        usual = candidate.speed.usual if candidate.speed else 0.0
+        return min(usual, (self.options.deadline or 0.0) / 4)
+
     def _handover(self, index: int) -> float:
         """When this model must make way, for the next to have time to answer."""
         deadline, ends = self.options.deadline, self.history.deadline
@@ -128,7 +138,9 @@ class _Moment:
     def _shortest_wait(self, indexes: list[int]) -> Wait | None:
         left = self.history.deadline - self.now
         waits = (
-            self._wait(index, left - self.history.candidates[index].usual_time, hopeful=True)
+            self._wait(
+                index, left - self._time_to_answer(self.history.candidates[index]), hopeful=True
+            )
             for index in indexes
         )
         return min(filter(None, waits), key=lambda wait: wait.hold.wait, default=None)

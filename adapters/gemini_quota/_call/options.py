@@ -10,8 +10,8 @@ from gemini_quota._values.route import model_name
 
 Priority = Literal["normal", "background"]
 
-DEFAULT_MAX_WAIT = 130
-"""Two full minutes, and the moments that it takes to reopen after each."""
+DEFAULT_MAX_WAIT = 135
+"""Two full minutes, the moments that it takes to reopen after each, and six tries."""
 FOREVER = 10**9
 """As a `max_wait`: about thirty years."""
 
@@ -31,7 +31,7 @@ class Options:
     shrink: Shrink | None = None
 
     def __post_init__(self) -> None:
-        require_number("max_wait", self.max_wait, least=0, example=130)
+        require_number("max_wait", self.max_wait, least=0, example=135)
         if self.fallback_after is not None:
             require_number("fallback_after", self.fallback_after, least=0, example=5)
         if self.deadline is not None:

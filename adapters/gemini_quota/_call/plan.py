@@ -97,6 +97,7 @@ class Planner:
         exchange = self._exchange
         # A tool call that the cap cut off leaves no trace in the answer.
         useless = not reading.text or exchange.may_call_tools or exchange.structured
+        useless |= exchange.raises_when_cut
         if plan.attempt.max_output and reading.cut_short and useless:
             self._may_cap = False
             return "the lowered output cap cut the answer short"

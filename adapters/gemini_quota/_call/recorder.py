@@ -10,18 +10,21 @@ from gemini_quota._call.exchange import Exchange, Reading
 from gemini_quota._call.flight import Flight
 from gemini_quota._call.history import History
 from gemini_quota._call.holdings import Holdings
-from gemini_quota._call.plan import DEFAULT_TIMEOUT, Planner
-from gemini_quota._call.policy import Policy
+from gemini_quota._call.options import Options
+from gemini_quota._call.plan import Planner
 from gemini_quota._call.reporter import Reporter
 from gemini_quota._classify import classify
 from gemini_quota._ledger.outcomes import Charged
 from gemini_quota._ledger.permit import Urgency
 from gemini_quota._ledger.refusals import Refusal
 from gemini_quota._ledger.remedy import Action, remedy_for
-from gemini_quota._report.advice import TOO_LARGE
+from gemini_quota._report.advice import TOO_LARGE, excuse_from
+from gemini_quota._runtime.clock import Clock
 from gemini_quota._shrink.tokens import load_tokenizer
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 from gemini_quota._values.options import Shrink
+
+_MOST_INTERNAL_ERRORS = 16
 
 # Of the system, so that neither a seeded application nor a fork makes callers retry in step.
 _jitter = random.SystemRandom().random
@@ -33,7 +36,8 @@ def has_remedy(cause: Diagnosis) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Recorder:
-    policy: Policy
+    clock: Clock
+    options: Options
     exchange: Exchange[Any]
     holdings: Holdings
     reporter: Reporter
@@ -51,7 +55,7 @@ class Recorder:
 
     def failed(self, history: History, flight: Flight, error: Exception) -> Steps[History]:
         """Raises `error` itself where no remedy applies, and we have not caused it."""
-        target, clock = flight.target, self.policy.clock
+        target, clock = flight.target, self.clock
         if has_remedy(cause := classify(error)):
             return (yield from self.refused(history, flight, error, cause))
         if cause.kind is not Kind.OTHER:
@@ -77,15 +81,15 @@ class Recorder:
         begun: bool = False,
     ) -> Steps[History]:
         """A stream that had `begun` may be billed, as may a request that timed out."""
-        target, now, jitter = flight.target, self.policy.clock.monotonic(), _jitter()
-        shrink, traffic = self.policy.options.shrink, target.model.traffic
+        target, now, jitter = flight.target, self.clock.monotonic(), _jitter()
+        shrink, traffic = self.options.shrink, target.model.traffic
         self.reporter.refused(flight, cause)
         charged = Charged.ESTIMATE if begun else flight.charged_for(cause, now)
         if charged is Charged.ESTIMATE:
             self.reporter.bill.add_estimate(flight)
         candidate = history.candidates[target.index].refused(error, cause, jitter, now)
         if flight.timed_out(now) and flight.plan.default_timeout and not begun:
-            if traffic.answered_at < flight.sent - DEFAULT_TIMEOUT:
+            if traffic.answered_at < flight.sent:
                 # Nothing shows that it is alive, so the one retry is better spent elsewhere.
                 candidate = replace(candidate, tries=1)
             traffic.timed_out_at = now
@@ -102,12 +106,14 @@ class Recorder:
             may_be_spending=everywhere and not target.route.account.vertex,
             most_pressure=int((shrink or Shrink()).max_steps),
         )
-        self.holdings.hand_in(flight.grant)
-        ruling, hold = yield UseStore(lambda: target.model.refused(flight.grant, refusal))
+        ruling, hold = yield UseStore(lambda: self.holdings.refused(flight.grant, refusal))
         if remedy_for(ruling.cause).raises_pressure and shrink:
             load_tokenizer()
         if ruling.too_large:
             candidate = replace(candidate, excuse=TOO_LARGE)
         elif hold and hold.skip:
             candidate = candidate.held(hold, Urgency.NORMAL)
+        elif cause.status == 500 and candidate.failures >= _MOST_INTERNAL_ERRORS:
+            # The model is not down, so it is this request that fails, and a batch must end.
+            candidate = replace(candidate, excuse=excuse_from(cause))
         return history.with_candidate(target.index, candidate)

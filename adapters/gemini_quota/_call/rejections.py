@@ -53,7 +53,7 @@ def excuse_for(
         target.notes.rejected_requests[_kind_of_request(exchange, target)] = now
         return advice.REJECTS_REQUEST
     if cause.kind is Kind.CONTEXT_OVERFLOW:
-        return advice.Excuse(advice.cause(cause), advice.advice(cause))
+        return advice.excuse_from(cause)
     return None
 
 

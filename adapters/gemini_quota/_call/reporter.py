@@ -55,7 +55,8 @@ class Reporter:
                 f"{target.route.entry}: {cause(hold.cause)}; {target.pool.queue.length} in line, "
                 f"one for {duration(history.waited)} now, and waiting {how_long}."
             )
-            warn_once(target.model, progress, again_after=_LONG_WAIT, now=self._now)
+            interval = max(_LONG_WAIT, history.waited / 4)
+            warn_once(target.model, progress, again_after=interval, now=self._now)
         if self._waiting_for == (waiting_for := (target.index, hold.cause.kind)):
             return None
         self._waiting_for = waiting_for

@@ -24,6 +24,7 @@ _EVIDENCE = "gemini-quota's own message says so"
 
 _EXCUSES = {
     advice.TOO_LARGE: Diagnosis(Kind.RATE_LIMIT, "input_tokens"),
+    advice.OVER_BUDGET: Diagnosis(Kind.DAILY_QUOTA),
     advice.LACKS_CACHE: Diagnosis(Kind.BAD_REQUEST),
     advice.LACKS_OUTPUT: Diagnosis(Kind.BAD_REQUEST),
     advice.REJECTS_REQUEST: Diagnosis(Kind.BAD_REQUEST),

@@ -21,9 +21,9 @@ def admit(
         ask = replace(ask, model=name)
     state = reopen(state, ask.scopes, now, lambda closure: probe_has_passed(closure, ask, now))
     entry, counts = state.current(ask.model, now), state.counts.of(ask.model, now)
-    if verdict := minute.too_large(entry, ask):
-        return state, verdict
     dollars = state.counts.money_at(now)
+    if verdict := minute.too_large(entry, ask) or money.never_fits(dollars, ask):
+        return state, verdict
     if not ask.background and now - dollars.normal_at > MINUTE:
         dollars = replace(dollars, normal_at=now)
         state = replace(state, counts=replace(state.counts, money=dollars))
@@ -66,7 +66,6 @@ def admit(
     dollars = money.reserve(dollars, permit)
     counts = replace(by_share, requests=counts.requests + ask.load.requests)
     entry = claims.with_claims(by_minute.entry, ask, now, waiting=False)
-    entry = background.remembering(entry, now) if ask.background else entry
     entry = replace(entry, reserved=add(entry.reserved, permit.booked, ask.load))
     state = replace(state, counts=state.counts.with_model(ask.model, counts, dollars))
     state = state.with_model(ask.model, entry)

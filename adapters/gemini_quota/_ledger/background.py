@@ -5,17 +5,17 @@ little room all the time, and a normal call takes that first.
 """
 
 from dataclasses import replace
-from itertools import pairwise
 
+from gemini_quota._ledger.claims import would_delay_earlier
 from gemini_quota._ledger.counts import ModelCounts
-from gemini_quota._ledger.pace import MEMORY
 from gemini_quota._ledger.permit import Ask, Hold
 from gemini_quota._ledger.remedy import MINUTE
 from gemini_quota._ledger.state import ModelState
-from gemini_quota._ledger.window import Load, Measure, Window, add, after, total, wait_for_room
+from gemini_quota._ledger.window import Load, Measure, Window, add, after, wait_for_room
 from gemini_quota._values.cases import YIELDING
 
-_MINUTES_REMEMBERED = 3
+_MINUTES_REMEMBERED = 10
+_FADING = 0.93
 _WIDTH = 5.0
 _HEADROOM = 0.1
 """On top of what normal calls have needed, for their bursts."""
@@ -45,31 +45,26 @@ def paced(entry: ModelState, counts: ModelCounts, ask: Ask, now: float) -> Hold 
     room: dict[Measure, int] = {}
     for measure, limit in limits.items():
         latest, need = _normal_use(counts.normal, measure, now)
+        # A limit is only tested when the window is full, so now and then it has to fill.
+        if measure not in ask.declared and entry.paces[measure].test_is_overdue(now):
+            need = 0
         interval = max(interval, ask.load.of(measure) / max(limit - need, _LEAST_SHARE * limit))
-        # A limit that another client may have lowered is only tested when the window is full.
-        learned = entry.paces.get(measure)
-        if need and not (learned and learned.unsure and learned.test_due(now)):
+        if need:
             share = round(limit - (need - latest) - _HEADROOM * need)
             # A request must fit beside the normal calls, or it would wait for an empty window.
             room[measure] = max(share, min(latest + ask.load.of(measure), round(limit)))
     wait, due = spread(counts.background_due, interval * MINUTE, now, MINUTE)
     if wait := max(wait, wait_for_room(entry.window, ask.load, room, now)):
         return Hold(YIELDING, wait, wait)
+    if room and would_delay_earlier(entry, ask, room, now):
+        return Hold(YIELDING, 0.0, 1.0)
     return replace(counts, background_due=due)
 
 
-def remembering(entry: ModelState, now: float) -> ModelState:
-    """Work that leaves room is never refused, and must not forget the limit and flood it."""
-    earliest = now - MEMORY / 2
-    paces = {m: replace(p, refused_at=max(p.refused_at, earliest)) for m, p in entry.paces.items()}
-    return replace(entry, paces=paces)
-
-
-def _normal_use(normal: Window, measure: Measure, now: float) -> tuple[int, int]:
-    """In the last minute, and in the busiest of the last few."""
-    since = [
-        total(after(normal, now - n * MINUTE), measure) for n in range(_MINUTES_REMEMBERED + 1)
-    ]
-    since[0] = 0
-    minutes = [earlier - later for later, earlier in pairwise(since)]
-    return minutes[0], max(minutes)
+def _normal_use(normal: Window, measure: Measure, now: float) -> tuple[int, float]:
+    """In the last minute, and in the busiest of the last few, which count less as they age."""
+    minutes = [0] * _MINUTES_REMEMBERED
+    for bucket in normal:
+        if (age := int(max(0.0, now - bucket.at) // MINUTE)) < _MINUTES_REMEMBERED:
+            minutes[age] += bucket.load.of(measure)
+    return minutes[0], max(used * _FADING**age for age, used in enumerate(minutes))

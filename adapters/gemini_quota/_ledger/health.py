@@ -17,11 +17,13 @@ _CHANCE = 1e-4
 """We act on a pattern that luck would produce less often than this."""
 
 
-def is_down(fates: Sequence[Fate], in_flight: int) -> bool:
+def is_down(requests: Sequence[tuple[Fate, int]], in_flight: int) -> bool:
     """Whether a run of refusals since the last answer is too long for the model's usual rate.
 
-    `fates` are in order of sending. While half of the requests succeed, no run is long enough.
+    Each request is given with its call, in order of sending. One call's refusals may be about its
+    prompt, so it takes two. While half of the requests succeed, a run is seldom long enough.
     """
+    fates = [fate for fate, _ in requests]
     run = longest = start = 0
     for position in reversed(range(len(fates))):
         if fates[position] == "answered":
@@ -29,6 +31,8 @@ def is_down(fates: Sequence[Fate], in_flight: int) -> bool:
         run = run + 1 if fates[position] == "refused" else 0
         if run > longest:
             longest, start = run, position
+    if len({call for _, call in requests[start : start + longest]}) < 2:
+        return False
     usual = min(fates[:start].count("refused") / max(start, 1), 0.5)
     needed = max(STOCK_TRIES, math.log(_CHANCE, usual) if usual else 0)
     return longest >= needed + in_flight / 2

@@ -19,6 +19,9 @@ def lease(state: PoolState, ask: Ask, calls: int, now: float) -> tuple[PoolState
     sizes = [limit / max(1, ask.load.of(measure)) for measure, limit in limits]
     if ask.daily:
         sizes.append((ask.daily - state.counts.of(ask.model, now).requests) / ask.load.requests)
+    money = state.counts.money_at(now)
+    budgets = (b.ten_minutes, b.day, b.month) if (b := ask.budget) else ()
+    sizes += [dollars / ask.cost for dollars in (*budgets, money.limit) if dollars and ask.cost]
     calls = min([calls, *(int(_LARGEST_SHARE * size) for size in sizes)])
     while calls > 1:
         many = replace(ask, load=ask.load.times(calls), cost=ask.cost * calls)

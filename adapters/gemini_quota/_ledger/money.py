@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gemini_quota._ledger.background import spread
 from gemini_quota._ledger.counts import SPEND_WINDOW, Charge, Charges, Money
-from gemini_quota._ledger.permit import Ask, Hold, Permit
+from gemini_quota._ledger.permit import Ask, Hold, Permit, TooLarge
 from gemini_quota._ledger.remedy import HOUR, MINUTE
 from gemini_quota._values import cases
 from gemini_quota._values.diagnosis import Diagnosis, Kind
@@ -28,6 +28,11 @@ def settled(money: Money, since: float = 0.0) -> float:
 
 def mostly_background(money: Money) -> bool:
     return _total(money.background) > _total(money.normal)
+
+
+def never_fits(money: Money, ask: Ask) -> TooLarge | None:
+    over = (case for case, _, budget, _ in _periods(money, ask) if ask.cost > budget)
+    return next((TooLarge(Diagnosis(Kind.DAILY_QUOTA, quota_id=case)) for case in over), None)
 
 
 def used_up(money: Money, ask: Ask, now: float) -> Hold | None:
@@ -61,19 +66,21 @@ def paced(money: Money, ask: Ask, now: float) -> Hold | tuple[Money, float | Non
         left = min(max(_HEADROOM * need, _LEAST_LEFT * limit), (1 - _LEAST_LEFT) * limit)
         interval = SPEND_WINDOW * ask.cost / (limit - left)
         wait, due = spread(money.background_due, interval, now, SPEND_WINDOW)
-        wait = max(wait, _wait_for_room(money, ask.cost, limit - max(0.0, left - need), now))
-        return _hold(money, cause, wait) if wait else (replace(money, background_due=due), None)
+        hold = _hold(money, cause, ask.cost, limit - max(0.0, left - need), now)
+        if wait and not hold:
+            return Hold(cause, wait, wait)
+        return hold or (replace(money, background_due=due), None)
 
-    if not (wait := _wait_for_room(money, ask.cost, limit, now)):
+    if not (hold := _hold(money, cause, ask.cost, limit, now)):
         return money, None
     # What is about to leave our window may have left the server's, and then a pass proves nothing.
     spent = settled(money, now - SPEND_WINDOW + 2 * _WIDTH)
-    within_budget = not _wait_for_room(money, ask.cost, budget or math.inf, now)
+    within_budget = not _hold(money, cause, ask.cost, budget or math.inf, now)
     if not (within_budget and spent + ask.cost > limit):
-        return _hold(money, cause, wait)
+        return hold
     if (until_test := money.tested_at + _BETWEEN_TESTS - now) <= 0:
         return replace(money, tested_at=now), spent
-    return replace(_hold(money, cause, wait), uncertain=max(0.0, wait - until_test))
+    return replace(hold, uncertain=max(0.0, hold.wait - until_test))
 
 
 def reserve(money: Money, permit: Permit) -> Money:
@@ -127,19 +134,18 @@ def _periods(money: Money, ask: Ask) -> list[tuple[str, float, float, float]]:
     ]
 
 
-def _hold(money: Money, cause: Diagnosis, wait: float) -> Hold:
-    return Hold(cause, wait, min(wait, 1.0 if money.reserved else _WIDTH))
-
-
-def _wait_for_room(money: Money, dollars: float, limit: float, now: float) -> float:
+def _hold(money: Money, cause: Diagnosis, dollars: float, limit: float, now: float) -> Hold | None:
     """What is over the limit fits an empty window."""
-    charges = sorted(money.reserved + money.normal + money.background)
-    excess, wait = _total(tuple(charges)) + dollars - limit, 0.0
-    for charge in charges:
+    spent = tuple(sorted(money.normal + money.background))
+    excess, wait = _total(spent) + dollars - limit, 0.0
+    if excess + _total(money.reserved) <= 0 or not (spent or money.reserved):
+        return None
+    # Requests in flight may cost less than was reserved, so only what is spent sets the wait.
+    for charge in spent:
         if excess <= 0:
             break
         excess, wait = excess - charge.dollars, charge.at + SPEND_WINDOW - now
-    return wait
+    return Hold(cause, wait, 1.0 if money.reserved else min(wait, _WIDTH))
 
 
 def _total(charges: Charges) -> float:

@@ -74,8 +74,11 @@ class Pace:
         return 0.25 if now % MINUTE < _FORGET_BY else MINUTE - now % MINUTE + _FORGET_FROM
 
     def test_due(self, now: float) -> bool:
+        return self.answers_to_test == 0 or self.test_is_overdue(now)
+
+    def test_is_overdue(self, now: float) -> bool:
         longest = _BETWEEN_TESTS_WHEN_UNSURE if self.unsure else _LONGEST_BETWEEN_TESTS
-        return self.answers_to_test == 0 or now - self.refused_at >= longest
+        return self.tests_passed > 0 or now - self.refused_at >= longest
 
     def may_test(self, window: Window, measure: Measure, size: int, now: float) -> bool:
         """Whether to send past the limit. Each test that passes allows one more at a time."""

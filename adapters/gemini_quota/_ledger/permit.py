@@ -98,7 +98,7 @@ class Hold:
 
 @dataclass(frozen=True, slots=True)
 class TooLarge:
-    """No wait would make the request fit this model's minute limit."""
+    """No wait would make the request fit this model's minute limit, or the budget."""
 
     cause: Diagnosis
 

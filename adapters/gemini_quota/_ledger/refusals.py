@@ -130,7 +130,7 @@ def _is_spend_limit(state: PoolState, refusal: Refusal, now: float) -> bool:
     if _spend_limited(state) or (dollars.limit and spent >= _NEARLY_FULL * dollars.limit):
         return True
     closure = [permit.probing, *state.closures(permit.ask.scopes, now).values()][-1]
-    lasted = closure and (closure.strikes >= _STRIKES_IN_A_MINUTE or refusal.lasted >= MINUTE)
+    lasted = refusal.lasted >= MINUTE or (closure and closure.strikes >= _STRIKES_IN_A_MINUTE)
     return bool(lasted) and not money.settled(dollars, now - MINUTE / 3)
 
 

@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Hashable
+from contextlib import suppress
 
 from gemini_quota._ledger import lease, outcomes
 from gemini_quota._ledger.outcomes import Charged
@@ -24,6 +25,7 @@ class Leases:
         self._held: dict[Hashable, Permit] = {}
         self._renewing: set[Hashable] = set()
         self._asked: deque[float] = deque()
+        self._asked_at = 0.0
         ledger.on_exit(self.give_back)
 
     def draw(self, ask: Ask, *, counts: bool = True) -> Permit | None:
@@ -32,6 +34,7 @@ class Leases:
         with self._lock:
             if counts:
                 self._asked.append(now)
+                self._asked_at = now
                 while not 0 <= now - self._asked[0] <= 1:
                     self._asked.popleft()
             if not (drawn := key in self._held and lease.draw(self._held[key], ask, now)):
@@ -49,7 +52,7 @@ class Leases:
     @property
     def wanted(self) -> int:
         """The calls to lease for, or 0 where asking for each is cheap enough."""
-        rate = len(self._asked)
+        rate = len(self._asked) if self._ledger.now() - self._asked_at <= 1 else 0
         busy = rate >= _FEWEST_CALLS and rate * self._ledger.update_time > _BUSY
         return round(rate * lease.LIFE) if busy else 0
 
@@ -62,6 +65,10 @@ class Leases:
                 self._return(self._held.pop(key, None))
                 if new:
                     self._held[key] = new
+                    timer = threading.Timer(lease.LIFE, self._expire, [key, new.booked])
+                    timer.daemon = True
+                    with suppress(RuntimeError):  # The interpreter is shutting down.
+                        timer.start()
         finally:
             self._renewing.discard(key)
 
@@ -69,6 +76,14 @@ class Leases:
         with self._lock:
             while self._held:
                 self._return(self._held.popitem()[1])
+
+    def _expire(self, key: Hashable, booked: float) -> None:
+        """Blocks. A process that has gone idle gives back what it has not used."""
+        with self._lock:
+            if not (left := self._held.get(key)) or left.booked != booked:
+                return
+            self._return(self._held.pop(key))
+        self._ledger.read()
 
     def _return(self, left: Permit | None) -> None:
         if left:

@@ -57,7 +57,9 @@ class Model:
         now, ask = self._clock.monotonic(), self._informed(ask)
         if hold := self._turn(ask, line, waiter, now):
             return too_large(self._ledger.seen.current(ask.model, self._ledger.now()), ask) or hold
-        if isinstance(slot := self.traffic.take(now, background=ask.background), Diagnosis):
+        if isinstance(
+            slot := self.traffic.take(waiter.order, now, background=ask.background), Diagnosis
+        ):
             return Hold(slot, 0.0, 1.0)
 
         local = self._local.admit(ask, now)

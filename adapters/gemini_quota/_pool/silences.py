@@ -1,11 +1,12 @@
 """How long a model's requests are silent, and how many more may go beside slow ones."""
 
 import threading
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Hashable
 from typing import NamedTuple
 
-_REMEMBERED = 200
-_MARGIN, _FAR_LONGER = 1.2, 1.45
+_REMEMBERED = 500
+_MARGIN, _FAR_LONGER = 1.2, 1.55
 _SHORTEST_PATIENCE = 1.0
 _EXTRA_SHARE, _FIRST_EXTRAS, _MOST_EXTRAS = 0.05, 5.0, 50.0
 
@@ -20,14 +21,18 @@ class Speed(NamedTuple):
 
 
 class Silences:
+    """By kind of call, since a stream begins sooner, and a batch's answers are often longer."""
+
     def __init__(self) -> None:
-        self._recent = {kind: deque[float](maxlen=_REMEMBERED) for kind in (False, True)}
+        self._recent: defaultdict[Hashable, deque[float]] = defaultdict(
+            lambda: deque(maxlen=_REMEMBERED)
+        )
 
-    def note(self, seconds: float, *, streaming: bool) -> None:
-        self._recent[streaming].append(seconds)
+    def note(self, seconds: float, kind: Hashable) -> None:
+        self._recent[kind].append(seconds)
 
-    def speed(self, *, streaming: bool) -> Speed | None:
-        if not (times := sorted(self._recent[streaming].copy())):
+    def speed(self, kind: Hashable) -> Speed | None:
+        if not (times := sorted(self._recent[kind].copy())):
             return None
         slow = times[int(0.95 * len(times))]
         # A few samples have probably missed the tail.
@@ -46,8 +51,12 @@ class ExtraRequests:
         with self._lock:
             self._left = min(self._left + _EXTRA_SHARE, _MOST_EXTRAS)
 
-    def spend(self, requests: int = 1) -> bool:
+    def spend(self) -> bool:
         with self._lock:
-            if allowed := self._left >= requests:
-                self._left -= requests
+            if allowed := self._left >= 1:
+                self._left -= 1
             return allowed
+
+    def refund(self) -> None:
+        with self._lock:
+            self._left += 1

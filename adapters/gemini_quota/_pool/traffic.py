@@ -27,6 +27,7 @@ class Slot:
     taken: float
     others: int
     """How many were being served when it was sent."""
+    call: int
     fate: health.Fate = "pending"
 
 
@@ -59,7 +60,7 @@ class Traffic:
         """The longest that each kind of refusal has lately taken."""
         return dict(sorted(self._refusal_times.copy()))
 
-    def take(self, now: float, *, background: bool) -> Slot | Diagnosis:
+    def take(self, call: int, now: float, *, background: bool) -> Slot | Diagnosis:
         """A slot, or why there is none until a request ends or a second has passed."""
         with self._lock:
             in_flight = len(self._in_flight)
@@ -78,7 +79,7 @@ class Traffic:
                 self._tested_at, self._since_test = now, 0
                 self._measure_capacity(now)
             self._since_test += 1
-            slot = Slot(now, in_flight)
+            slot = Slot(now, in_flight, call)
             self._in_flight.add(slot)
             self._slots.append(slot)
             self._forget_old(now)
@@ -106,7 +107,9 @@ class Traffic:
                 self._measure_capacity(now)
                 if self._capacity is not None and self._in_flight:
                     return False
-            down = health.is_down([each.fate for each in self._slots], len(self._in_flight))
+            down = health.is_down(
+                [(each.fate, each.call) for each in self._slots], len(self._in_flight)
+            )
             if down:
                 # An outage says nothing about how often the model fails while it is up.
                 while self._slots and self._slots[-1].fate != "answered":

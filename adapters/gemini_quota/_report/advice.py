@@ -25,6 +25,10 @@ class Excuse(NamedTuple):
 TOO_LARGE = Excuse(
     "the request alone is larger than its minute limit", "Shorten the request, or raise the limit."
 )
+OVER_BUDGET = Excuse(
+    "the request alone would cost more than your own budget",
+    "Shorten the request, or raise the Budget.",
+)
 LACKS_CACHE = Excuse(
     "it cannot use the request's cached content, which belongs to another model",
     "Give it a cache of its own.",
@@ -179,6 +183,10 @@ def advice(diagnosis: Diagnosis, *, may_fall_back: bool = True) -> str:
     if may_fall_back and wording.fallback_helps:
         return f"Add a fallback model. Or {wording.advice[0].lower()}{wording.advice[1:]}"
     return wording.advice
+
+
+def excuse_from(diagnosis: Diagnosis) -> Excuse:
+    return Excuse(cause(diagnosis), advice(diagnosis))
 
 
 def tool_advice(tools: Iterable[str]) -> str:
