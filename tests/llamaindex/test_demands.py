@@ -15,7 +15,7 @@ from llama_index.core.base.llms.types import DocumentBlock, ImageBlock, VideoBlo
 from llama_index.core.llms import ChatMessage
 from llama_index.core.program import FunctionCallingProgram, LLMTextCompletionProgram
 from llama_index.core.tools import FunctionTool
-from llama_index.llms.gemini_quota import QuotaAwareLLM, _llm
+from llama_index.llms.gemini_quota import QuotaAwareLLM, _calls
 from llama_index.llms.gemini_quota._messages import to_turn
 
 from gemini_quota._integration import media_of, run
@@ -27,7 +27,7 @@ from tests.names import PRO
 def calls(monkeypatch):
     """The exchanges that the guard was given."""
     seen = []
-    monkeypatch.setattr(_llm, "run", lambda guard, call: seen.append(call) or run(guard, call))
+    monkeypatch.setattr(_calls, "run", lambda guard, call: seen.append(call) or run(guard, call))
     return seen
 
 

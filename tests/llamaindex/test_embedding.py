@@ -1,4 +1,5 @@
 import asyncio
+import re
 import threading
 
 import pytest
@@ -11,7 +12,7 @@ from llama_index.embeddings.google_genai import GoogleGenAIEmbedding
 
 from gemini_quota import Kind, QuotaError, QuotaGuard
 from gemini_quota.testing import Failure, Quota
-from tests.llamaindex.app import collect
+from tests.llamaindex.app import collect, vertex
 from tests.names import EMBEDDING, wire
 
 SMALL = {"output_dimensionality": 16}
@@ -228,3 +229,38 @@ def test_a_setting_changed_after_construction_is_used(build):
     model = build()
     model.embedding_config = {"output_dimensionality": 4}
     assert len(model.get_query_embedding("A question")) == 4
+
+
+@pytest.mark.parametrize("method", ["get_text_embedding_batch", "aget_text_embedding_batch"])
+@pytest.mark.parametrize("model", ["text-embedding-005", EMBEDDING])
+async def test_a_batch_that_vertex_rejects_is_split_and_the_size_remembered(
+    gemini, guard, method, model
+):
+    gemini.strict = True
+    texts = [f"Text {n}. " + "word " * 1_200 for n in range(20)]
+    embedding = QuotaAwareEmbedding(
+        model, guard=guard, embed_batch_size=20, vertexai_config=vertex()
+    )
+
+    (vectors,) = await collect(getattr(embedding, method)(texts))
+    refused = len(gemini.refused)
+    await collect(getattr(embedding, method)(texts))
+
+    assert len(gemini.refused) == refused <= 1
+    assert vectors == [embedding.get_text_embedding(text) for text in texts]
+
+
+@pytest.mark.parametrize("kind", ["daily_quota", "zero_quota", "overloaded"])
+def test_its_error_advises_no_other_model(gemini, guard, kind):
+    gemini.outage(EMBEDDING, 10**6, kind)
+    with pytest.raises(QuotaError) as caught:
+        QuotaAwareEmbedding(EMBEDDING, guard=guard).get_text_embedding("Hello")
+    assert not re.search(r"fall ?back|models=|another model", str(caught.value))
+
+
+@pytest.mark.parametrize("method", ["get_text_embedding_batch", "aget_text_embedding_batch"])
+async def test_its_cost_is_reported(gemini, guard, method):
+    texts = [f"Text {n}. " + "word " * 200 for n in range(25)]
+    with guard.track() as events:
+        await collect(getattr(QuotaAwareEmbedding(EMBEDDING, guard=guard), method)(texts))
+    assert sum(event.cost for event in events) == pytest.approx(gemini.bill, rel=0.01)

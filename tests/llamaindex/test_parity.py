@@ -220,6 +220,7 @@ async def test_a_retried_prediction_keeps_its_llm_kwargs(gemini, llm, method):
 async def test_a_response_says_once_what_happened(gemini, llm, method):
     gemini.script(Failure("daily_quota"))
     *earlier, last = await collect(call(llm, method))
-    report = {"model": FLASH, "attempts": 2, "waited": 0, "shrunk": None}
+    report = {"model": FLASH, "attempts": 2, "waited": 0, "shrunk": None, "tier": "standard"}
+    report |= {"pool": llm.guard.status()[0].pool, "cost": pytest.approx(gemini.bill)}
     assert last.additional_kwargs["gemini_quota"] == report
     assert not any("gemini_quota" in chunk.additional_kwargs for chunk in earlier)

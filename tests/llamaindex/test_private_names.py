@@ -5,6 +5,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 import pytest
+from google.genai import Client
 
 from tests.private_names import foreign_private_names
 
@@ -36,6 +37,11 @@ def test_private_method_keeps_its_parameters(name):
 )
 def test_private_attribute_is_still_there(stock, name):
     assert name in resolve_name(stock).__private_attributes__
+
+
+def test_a_client_still_holds_its_options(gemini):
+    client = Client(http_options={"extra_body": {"a": 1}})
+    assert client._api_client._http_options.extra_body == {"a": 1}
 
 
 @pytest.mark.parametrize("kind", ["llms", "embeddings"])

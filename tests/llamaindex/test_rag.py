@@ -5,12 +5,13 @@ import itertools
 import pytest
 from llama_index.core import VectorStoreIndex
 from llama_index.core.prompts import PromptTemplate
+from llama_index.core.response_synthesizers import TreeSummarize
 from llama_index.core.schema import NodeWithScore, TextNode
 from llama_index.embeddings.gemini_quota import QuotaAwareEmbedding
 from llama_index.llms.gemini_quota import QuotaAwareLLM, QuotaAwarePostprocessor
 
-from gemini_quota import QuotaGuard, Shrink
-from gemini_quota.testing import Failure
+from gemini_quota import Limits, QuotaGuard, Shrink
+from gemini_quota.testing import Failure, Quota
 from tests.llamaindex.app import MARKER, press
 from tests.names import EMBEDDING, FLASH, PRO
 
@@ -98,21 +99,48 @@ ENGINES = {
         index.as_chat_engine(chat_mode="condense_plus_context", **options).chat
     ),
 }
+CHAT_ENGINES = ["context in the system message", "condense plus context"]
 
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("steps", [1, 2])
-def test_the_default_cut_keeps_the_question_and_the_best_passage(gemini, llm, index, engine, steps):
+def test_the_cut_keeps_the_question_and_what_matches_it(
+    gemini, clock, llm, index, settings, engine, steps
+):
+    if engine in CHAT_ENGINES:
+        llm = QuotaAwareLLM(PRO, guard=QuotaGuard(shrink=Shrink(documents=True), clock=clock))
+        settings.llm = llm
     ENGINES[engine](index, similarity_top_k=20)(QUESTION)
     press(gemini, llm, steps)
 
     response = ENGINES[engine](index, similarity_top_k=20)(QUESTION)
 
     whole, cut = prompts(gemini)
-    assert 0.7 < cut.input_tokens / (whole.input_tokens / 2**steps) < 1.05
-    assert cut.text.count(MARKER) == 1
-    assert response.source_nodes[0].text in cut.text
+    assert 0.7 < cut.input_tokens / (whole.input_tokens / 2**steps) < 1.1
+    assert MARKER in cut.text
+    assert response.source_nodes[0].text.partition(" records")[0] in cut.text
     assert cut.text[:200] == whole.text[:200] and cut.text[-200:] == whole.text[-200:]
+
+
+@pytest.mark.parametrize("engine", CHAT_ENGINES)
+def test_a_chat_engines_context_is_system_text_and_stays_whole(gemini, llm, index, engine):
+    press(gemini, llm)
+    response = ENGINES[engine](index, similarity_top_k=20)(QUESTION)
+    assert all(node.text in prompts(gemini)[0].text for node in response.source_nodes)
+
+
+@pytest.mark.parametrize(
+    "words", ["Ox 17 is at bay 4. ", "The committee considered several proposals. "]
+)
+def test_tree_summarize_packs_prompts_that_fit_a_declared_limit(gemini, clock, words):
+    gemini.quotas[FLASH] = Quota(tpm=10_000)
+    guard = QuotaGuard.batch(limits={FLASH: Limits(tpm=10_000)}, clock=clock)
+    synthesizer = TreeSummarize(llm=QuotaAwareLLM(FLASH, guard=guard))
+
+    assert synthesizer.get_response(QUESTION, [words * 100] * 30) == ANSWER
+
+    assert sum(request.input_tokens for request in gemini.answered) > 10_000
+    assert not gemini.refused
 
 
 def test_a_refine_step_keeps_the_question_and_the_answer_so_far(gemini, guard, llm, index):

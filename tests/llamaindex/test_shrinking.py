@@ -3,6 +3,7 @@ from llama_index.core.base.llms.types import TextBlock
 from llama_index.core.llms import ChatMessage
 from llama_index.llms.gemini_quota import QuotaAwareLLM
 
+from gemini_quota import QuotaGuard, Shrink
 from gemini_quota.testing import Failure, Reply
 from tests.llamaindex.app import MARKER, STREAMS, City, call, collect, config, press, user
 from tests.names import PRO, long_prompt, wire
@@ -72,7 +73,7 @@ async def test_an_answer_that_our_cap_cut_is_asked_for_again(gemini, llm, method
 async def test_a_stream_is_shrunk_but_not_capped(gemini, llm, method):
     press(gemini, llm)
     await collect(call(llm, method, long_prompt()))
-    assert MARKER in gemini.requests[-1].text
+    assert (MARKER in gemini.requests[-1].text) is ("structured" not in method)
     assert caps(gemini.requests[2:]) == [None]
 
 
@@ -95,3 +96,29 @@ def test_a_lowered_level_that_the_model_rejects_is_withdrawn_for_good(gemini, gu
     llm.complete("Hello")
     assert [kind for _, kind in wire(gemini)] == ["spend_rate", "bad_request", None, None]
     assert "thinkingConfig" not in config(gemini.requests[-1])
+
+
+async def test_by_default_a_schema_call_and_system_text_stay_whole_and_say_so_once(
+    gemini, llm, caplog, monkeypatch
+):
+    monkeypatch.setattr("gemini_quota._report.log._warned", {})
+    text = long_prompt()
+    press(gemini, llm)
+
+    for _ in range(2):
+        await call(llm, "astructured_predict", text)
+        await llm.achat([ChatMessage(role="system", content=text), user("Hello")])
+
+    assert all(text in request.text for request in gemini.answered[1:])
+    schema, system = [message for message in caplog.messages if "documents=True" in message]
+    assert "schema" in schema and "system" in system
+
+
+async def test_documents_true_cuts_a_schema_call_and_system_text(gemini, clock):
+    llm = QuotaAwareLLM(PRO, guard=QuotaGuard(shrink=Shrink(documents=True), clock=clock))
+    press(gemini, llm)
+
+    await call(llm, "astructured_predict", long_prompt())
+    await llm.achat([ChatMessage(role="system", content=long_prompt()), user("Hello")])
+
+    assert [MARKER in request.text for request in gemini.answered[1:]] == [True, True]

@@ -10,9 +10,12 @@ from llama_index.core.instrumentation.span_handlers import SimpleSpanHandler
 from llama_index.embeddings.gemini_quota import QuotaAwareEmbedding
 from llama_index.embeddings.google_genai import GoogleGenAIEmbedding
 from llama_index.llms.gemini_quota import QuotaAwareLLM, QuotaWaitEvent
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from gemini_quota.testing import Failure
-from tests.llamaindex.app import PREDICTIONS, call, collect, forms, stock
+from tests.llamaindex.app import PREDICTIONS, City, call, collect, forms, stock
 from tests.names import EMBEDDING, FLASH, PRO
 
 
@@ -135,3 +138,43 @@ def test_no_trace_or_log_holds_the_key(gemini, guard, trace, caplog):
     assert gemini.answered[0].key == "my-secret"
     assert trace.events and debug.get_events() and caplog.text
     assert "my-secret" not in f"{trace.events}{debug.get_events()}{caplog.text}"
+
+
+@pytest.mark.parametrize("method", forms("chat") + forms("complete"))
+async def test_end_events_name_the_model_that_answered(gemini, guard, trace, method):
+    debug = LlamaDebugHandler(print_trace_on_end=False)
+    llm = QuotaAwareLLM(models=[PRO, FLASH], guard=guard, callback_manager=CallbackManager([debug]))
+    gemini.script(Failure("daily_quota"))
+
+    await collect(call(llm, method))
+
+    payload = debug.get_events()[-1].payload
+    for response in trace.events[-1].response, payload.get("response") or payload["completion"]:
+        assert response.additional_kwargs["gemini_quota"]["model"] == FLASH
+
+
+@pytest.mark.parametrize("method", forms("chat") + PREDICTIONS[:2])
+async def test_openinference_names_the_model_that_answered(gemini, llm, trace, method):
+    instrumentor = pytest.importorskip("openinference.instrumentation.llama_index")
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    gemini.script(Failure("daily_quota"))
+
+    instrumentor.LlamaIndexInstrumentor().instrument(tracer_provider=provider)
+    try:
+        await collect(call(llm, method))
+    finally:
+        instrumentor.LlamaIndexInstrumentor().uninstrument()
+
+    (span,) = exporter.get_finished_spans()
+    assert span.attributes["llm.model_name"] == FLASH
+
+
+@pytest.mark.parametrize("method", [*forms("chat"), "complete", "acomplete"])
+async def test_a_structured_llm_carries_the_report(gemini, llm, method):
+    gemini.script(Failure("daily_quota"))
+    *_, last = await collect(call(llm.as_structured_llm(City), method))
+    report = last.additional_kwargs["gemini_quota"]
+    assert isinstance(last.raw, City)
+    assert (report["model"], report["attempts"]) == (FLASH, 2)
+    assert report["cost"] == pytest.approx(gemini.bill, rel=0.01)

@@ -26,7 +26,10 @@ from gemini_quota._integration.calls import (
     adopt,
     aembed,
     aservable,
+    cached_report,
+    declared_tokens,
     embed,
+    has_deadline,
     servable,
 )
 from gemini_quota._integration.description import describe

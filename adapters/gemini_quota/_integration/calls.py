@@ -12,7 +12,8 @@ from gemini_quota._call.exchange import Attempt, Exchange, T, Unary
 from gemini_quota._call.stream import Streaming
 from gemini_quota._guard import QuotaGuard, policy_of
 from gemini_quota._ledger import prices
-from gemini_quota._values.route import Account
+from gemini_quota._sdk.tier import plain_name
+from gemini_quota._values.route import Account, model_name
 
 
 def adopt(guard: QuotaGuard, first: Account) -> None:
@@ -21,6 +22,17 @@ def adopt(guard: QuotaGuard, first: Account) -> None:
     policy.adopt(first)
     if policy.options.deadline:
         prices.load()  # Now, rather than out of the first call's time.
+
+
+def has_deadline(guard: QuotaGuard) -> bool:
+    return bool(policy_of(guard).options.deadline)
+
+
+def declared_tokens(guard: QuotaGuard, model: str) -> float | None:
+    """The input tokens a minute that the user allows a model, whose name may end in a tier."""
+    declared, entry = policy_of(guard).options.limits, model_name(model)
+    limits = declared.get(entry) or declared.get(plain_name(entry))
+    return limits.tpm * limits.margin if limits and limits.tpm else None
 
 
 def servable(guard: QuotaGuard, exchange: Exchange[Any]) -> range:
@@ -32,6 +44,24 @@ def servable(guard: QuotaGuard, exchange: Exchange[Any]) -> range:
 async def aservable(guard: QuotaGuard, exchange: Exchange[Any]) -> range:
     call = Call(policy_of(guard), exchange)
     return _up_to(await drive.adrive(call, call.destination(), _nothing), guard, exchange)
+
+
+def cached_report(guard: QuotaGuard, exchange: Exchange[Any], index: int) -> dict[str, Any]:
+    """For an answer from a cache. A fallback's is also an event, as it would be if it were new."""
+    policy, first, route = policy_of(guard), exchange.routes[0], exchange.routes[index]
+    if index:
+        pool = policy.pool_of(first.account, exchange.first_account)
+        detail = f"using the cached answer of {route.entry} instead."
+        policy.emit("fallback", pool=pool, model=first.entry, requests=0, detail=detail)
+    return {
+        "model": route.name,
+        "attempts": 0,
+        "waited": 0.0,
+        "shrunk": None,
+        "pool": policy.pool_of(route.account, exchange.first_account),
+        "cost": 0.0,
+        "tier": route.tier or "standard",
+    }
 
 
 def _up_to(destination: int | None, guard: QuotaGuard, exchange: Exchange[Any]) -> range:

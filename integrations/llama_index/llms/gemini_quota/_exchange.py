@@ -1,17 +1,23 @@
 """One call to a chain of stock models: a chat, or a structured prediction."""
 
 import inspect
+import json
+from abc import abstractmethod
 from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
 from contextlib import aclosing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from google.genai.types import GenerateContentResponse
 from llama_index.core.base.llms.types import ChatMessage, ChatResponse, MessageRole
-from llama_index.llms.gemini_quota import _instrumentation, _messages, _stock
-from llama_index.llms.gemini_quota._private import CHAT_METHODS, client_of
+from llama_index.core.output_parsers.utils import extract_json_str
+from llama_index.llms.gemini_quota import _instrumentation, _messages, _replies, _stock
+from llama_index.llms.gemini_quota._private import CHAT_METHODS, client_of, with_client
 from llama_index.llms.gemini_quota._stock import Stock
+from llama_index.llms.gemini_quota._structured import reports
+from llama_index.llms.google_genai.utils import chat_from_gemini_response
+from pydantic import BaseModel
 
-from gemini_quota import QuotaError, QuotaGuard
 from gemini_quota._integration import (
     REPORT_KEY,
     SIGNED_AT_KEY,
@@ -20,41 +26,175 @@ from gemini_quota._integration import (
     Config,
     Reading,
     Streaming,
-    T,
     Unary,
-    astream,
     describe,
     one_request,
     route_of,
-    stream,
+    tap_of,
+    tapped,
     with_output,
     with_tier,
 )
 
 
-class _Request(Unary[T], Streaming[T]):
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A whole answer, or a chunk."""
+
+    value: Any
+    """As the stock model gives it. `None` in place of a last chunk that it has dropped."""
+    attempt: Attempt | None = None
+    report: dict[str, Any] | None = None
+    signed_at: str | None = None
+
+
+class Request(Unary[Answer], Streaming[Answer]):
     raises_when_cut = True
     usage_adds_up = False
     announce = staticmethod(_instrumentation.announce)
+    may_be_empty = False
     methods: tuple[str, str, str, str]
     """To send and to stream, each sync and async."""
 
     def __init__(
         self, models: Sequence[Stock], messages: Sequence[ChatMessage], kwargs: dict[str, Any]
     ) -> None:
-        self._models, self._messages, self._kwargs = models, list(messages), kwargs
+        self.models, self.messages, self._kwargs = models, list(messages), kwargs
         self._configs = [_stock.config_of(model, kwargs) for model in models]
-        whole = [self._whole(config) for config in self._configs]
+        self.settings = [self._whole(config) for config in self._configs]
+        """For each model, all that its request says apart from the messages."""
         self.routes = [
             route_of(client_of(model), model.model, config)
-            for model, config in zip(models, whole, strict=True)
+            for model, config in zip(models, self.settings, strict=True)
         ]
         self.turns = [_messages.to_turn(message) for message in messages]
-        describe(self, whole[0])
+        describe(self, self.settings[0])
         self.structured = self.structured or _messages.asks_for_schema(self.turns)
+        self.may_call_tools = bool(self.settings[0].get("tools"))
+        self._errors_for_answers: list[tuple[Exception, Reading]] = []
+        # Now, since a stream ends outside the span and the context that it began in.
+        self._trace, self._reports = _instrumentation.Trace(), reports.get()
 
+    @abstractmethod
     def _whole(self, config: Config) -> Config:
         """With what the stock method will add."""
+
+    @abstractmethod
+    def _invoke(
+        self, method: str, model: Stock, messages: list[ChatMessage], kwargs: dict[str, Any]
+    ) -> Any: ...
+
+    @abstractmethod
+    def parse(self, reply: GenerateContentResponse, *, as_chunk: bool = False) -> Any:
+        """A cached reply as the caller's value. `ValueError` if it is not what was asked for."""
+
+    @abstractmethod
+    def present(self, answer: Answer, before: Any = None) -> Any:
+        """What the caller gets, if anything. `before` is the last that a stream gave it."""
+
+    def partial(self, last: Any, text: str) -> str:
+        return text
+
+    # Sending
+
+    def send(self, attempt: Attempt) -> Answer:
+        with self._explaining(attempt):
+            return Answer(self._call(self.methods[0], attempt, "unary"), attempt)
+
+    async def asend(self, attempt: Attempt) -> Answer:
+        with self._explaining(attempt):
+            return Answer(await self._acall(self.methods[1], attempt, "unary"), attempt)
+
+    def open(self, attempt: Attempt) -> Generator[Answer, None, None]:
+        value = None
+        with self._explaining(attempt, streaming=True):
+            for value in self._call(self.methods[2], attempt, "stream"):
+                yield Answer(value, attempt)
+        self._check_end(attempt, value)
+
+    async def aopen(self, attempt: Attempt) -> AsyncGenerator[Answer, None]:
+        value = None
+        with self._explaining(attempt, streaming=True):
+            values = await self._acall(self.methods[3], attempt, "async_stream")
+            async with aclosing(values):
+                async for value in values:
+                    yield Answer(value, attempt)
+        self._check_end(attempt, value)
+
+    def _call(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
+        if limiter := self.models[attempt.index].rate_limiter:
+            limiter.acquire()
+        return self._begin(method, attempt, call_type)
+
+    async def _acall(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
+        if limiter := self.models[attempt.index].rate_limiter:
+            await limiter.async_acquire()
+        return await self._begin(method, attempt, call_type)
+
+    def _begin(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
+        model, config = self.models[attempt.index], self._configs[attempt.index]
+        client = client_of(model)
+        config = with_output(config, attempt.thinking, attempt.max_output, attempt.hide_thoughts)
+        config = with_tier(client, model.model, config)
+        config["http_options"] = one_request(client, config, attempt.timeout, call_type)
+        messages = _messages.for_attempt(self.messages, attempt)
+        model = with_client(_stock.without_tier(model), tapped(client, attempt))
+        return self._invoke(method, model, messages, self._kwargs | {"generation_config": config})
+
+    # Errors for a 200
+
+    @contextmanager
+    def _explaining(self, attempt: Attempt, *, streaming: bool = False) -> Iterator[None]:
+        """The stock model's error for a blocked or broken answer seldom says so."""
+        try:
+            yield
+        except Exception as error:
+            tap = tap_of(attempt)
+            if tap.reason if streaming else tap.replies:
+                self._was_answered(attempt, error)
+                reason = _replies.why_unusable(_replies.of(attempt))
+                if reason and str(reason) not in str(error):
+                    if streaming:
+                        raise reason from error
+                    error.add_note(str(reason))
+            raise
+
+    def _check_end(self, attempt: Attempt, last: Any) -> None:
+        """The stock model ignores a chunk with no parts, though that may say what went wrong."""
+        replies = _replies.of(attempt)
+        error = _replies.why_unusable(replies)
+        if not error and last is None and not self.may_be_empty:
+            error = _replies.empty(replies)
+        if error:
+            self._was_answered(attempt, error)
+            raise error
+
+    def _was_answered(self, attempt: Attempt, error: Exception) -> None:
+        reading = tap_of(attempt).whole()
+        if not (reading.finished or reading.has_content):
+            reading = replace(reading, finished=True, fault="empty")
+        self._errors_for_answers.append((error, reading))
+
+    def read_error(self, error: Exception) -> Reading | None:
+        return next((reading for each, reading in self._errors_for_answers if each is error), None)
+
+    # The answer
+
+    def unfinished(self, last: Answer | None) -> list[Answer]:
+        return [Answer(None, last.attempt if last else None)]
+
+    def annotate(self, answer: Answer, report: dict[str, Any], signed_at: str | None) -> Answer:
+        self._trace.answered_by(report["model"])
+        if self._reports is not None:
+            self._reports.append(report)
+        return replace(answer, report=report, signed_at=signed_at)
+
+
+class Chat(Request):
+    methods = CHAT_METHODS
+    may_be_empty = True
+
+    def _whole(self, config: Config) -> Config:
         return _stock.with_tools(config, self._kwargs)
 
     def _invoke(
@@ -62,63 +202,30 @@ class _Request(Unary[T], Streaming[T]):
     ) -> Any:
         return getattr(model, method)(messages, **kwargs)
 
-    def _begin(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
-        model = self._models[attempt.index]
-        config = with_output(self._configs[attempt.index], attempt.thinking, attempt.max_output)
-        config = with_tier(client_of(model), model.model, config)
-        config["http_options"] = one_request(client_of(model), config, attempt.timeout, call_type)
-        messages = _messages.for_attempt(self._messages, attempt)
-        kwargs = self._kwargs | {"generation_config": config}
-        return self._invoke(method, _stock.without_tier(model), messages, kwargs)
+    def parse(self, reply: GenerateContentResponse, *, as_chunk: bool = False) -> ChatResponse:
+        response: ChatResponse = chat_from_gemini_response(reply, [])
+        text = response.message.content or ""
+        if not (text or reply.function_calls or _messages.has_image(response.message)):
+            raise ValueError("The answer is empty.")
+        if not reply.function_calls:
+            if self.settings[0].get("response_mime_type") == "application/json":
+                json.loads(text)
+            elif _messages.asks_for_schema(self.turns):
+                json.loads(extract_json_str(text))
+        response.delta = text if as_chunk else None
+        return response
 
-    def _call(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
-        if limiter := self._models[attempt.index].rate_limiter:
-            limiter.acquire()
-        return self._begin(method, attempt, call_type)
-
-    async def _acall(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
-        if limiter := self._models[attempt.index].rate_limiter:
-            await limiter.async_acquire()
-        return await self._begin(method, attempt, call_type)
-
-    def send(self, attempt: Attempt) -> Any:
-        return self._call(self.methods[0], attempt, "unary")
-
-    async def asend(self, attempt: Attempt) -> Any:
-        return await self._acall(self.methods[1], attempt, "unary")
-
-    def open(self, attempt: Attempt) -> Generator[T, None, None]:
-        yield from self._call(self.methods[2], attempt, "stream")
-
-    async def aopen(self, attempt: Attempt) -> AsyncGenerator[T, None]:
-        async with aclosing(await self._acall(self.methods[3], attempt, "async_stream")) as chunks:
-            async for chunk in chunks:
-                yield chunk
-
-
-class Chat(_Request[ChatResponse]):
-    methods = CHAT_METHODS
-
-    def read(self, answer: ChatResponse) -> Reading:
-        return _messages.read(answer)
-
-    def annotate(
-        self, answer: ChatResponse, report: dict[str, Any], signed_at: str | None
-    ) -> ChatResponse:
-        answer.additional_kwargs = answer.additional_kwargs | {REPORT_KEY: report}
-        if signed_at:
-            answer.message.additional_kwargs[SIGNED_AT_KEY] = signed_at
-        return answer
-
-    def read_error(self, error: Exception) -> Reading | None:
-        reasons = ("MAX_TOKENS", "MALFORMED_FUNCTION_CALL")
-        ended = isinstance(error, RuntimeError) and str(error).endswith(reasons)
-        return Reading(cut_short=True) if ended else None
-
-    def unfinished(self, last: ChatResponse | None) -> list[ChatResponse]:
-        """The stock model drops a last chunk that has no parts, and the finish reason with it."""
-        last = last or ChatResponse(message=ChatMessage(role=MessageRole.ASSISTANT))
-        return [last.model_copy(update={"delta": ""})]
+    def present(self, answer: Answer, before: ChatResponse | None = None) -> ChatResponse | None:
+        response: ChatResponse | None = answer.value
+        if not answer.report:
+            return response
+        if response is None:
+            before = before or ChatResponse(message=ChatMessage(role=MessageRole.ASSISTANT))
+            response = before.model_copy(update={"delta": ""})
+        response.additional_kwargs = response.additional_kwargs | {REPORT_KEY: answer.report}
+        if answer.signed_at:
+            response.message.additional_kwargs[SIGNED_AT_KEY] = answer.signed_at
+        return response
 
 
 @dataclass(frozen=True)
@@ -131,7 +238,7 @@ class _Formatted:
         return self.messages
 
 
-class Prediction(_Request[Any]):
+class Prediction(Request):
     methods = (
         "structured_predict",
         "astructured_predict",
@@ -144,34 +251,13 @@ class Prediction(_Request[Any]):
         models: Sequence[Stock],
         messages: Sequence[ChatMessage],
         kwargs: dict[str, Any],
-        output_cls: type,
+        output_cls: type[BaseModel],
     ) -> None:
         self._output_cls = output_cls
-        self._latest: Any = None
         super().__init__(models, messages, kwargs)
 
     def _whole(self, config: Config) -> Config:
         return {**config, "response_schema": self._output_cls}
-
-    def stream(self, guard: QuotaGuard) -> Generator[Any, None, None]:
-        with self._with_partial():
-            yield from stream(guard, self)
-
-    async def astream(self, guard: QuotaGuard) -> AsyncGenerator[Any, None]:
-        with self._with_partial():
-            async with aclosing(astream(guard, self)) as objects:
-                async for latest in objects:
-                    yield latest
-
-    @contextmanager
-    def _with_partial(self) -> Iterator[None]:
-        """Each chunk is the whole object so far, so the last one is all that was delivered."""
-        try:
-            yield
-        except QuotaError as error:
-            if self._latest is not None:
-                error.partial = self._latest.model_dump_json(exclude_unset=True)
-            raise
 
     def _invoke(
         self, method: str, model: Stock, messages: list[ChatMessage], kwargs: dict[str, Any]
@@ -179,13 +265,12 @@ class Prediction(_Request[Any]):
         without_span = inspect.unwrap(getattr(type(model), method))
         return without_span(model, self._output_cls, _Formatted(messages), kwargs)
 
-    def read(self, answer: Any) -> Reading:
-        self._latest = answer
-        return Reading(has_content=True)
+    def parse(self, reply: GenerateContentResponse, *, as_chunk: bool = False) -> BaseModel:
+        return self._output_cls.model_validate_json(reply.text or "")
 
-    def read_error(self, error: Exception) -> Reading | None:
-        """The stock model does not look at the finish reason here. It fails to parse the JSON."""
-        return Reading(cut_short=True) if isinstance(error, ValueError) else None
+    def present(self, answer: Answer, before: Any = None) -> Any:
+        return answer.value
 
-    def unfinished(self, last: Any) -> list[Any]:
-        return []
+    def partial(self, last: BaseModel, text: str) -> str:
+        """Each chunk is the whole object so far, so the last one is all that was delivered."""
+        return last.model_dump_json(exclude_unset=True)

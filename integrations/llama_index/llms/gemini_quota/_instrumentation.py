@@ -1,7 +1,10 @@
 """What LlamaIndex's instrumentation hears from the guard."""
 
+from typing import Any
+
 from llama_index.core.instrumentation import get_dispatcher  # type: ignore[attr-defined]
 from llama_index.core.instrumentation.events import BaseEvent
+from llama_index.core.instrumentation.span import active_span_id
 
 from gemini_quota import Event
 
@@ -20,3 +23,22 @@ class QuotaWaitEvent(BaseEvent):
 
 def announce(wait: Event) -> None:
     _dispatcher.event(QuotaWaitEvent(event=wait))
+
+
+class Trace:
+    """OpenInference's span for this call, which it has named after the first model.
+
+    It reads no model from a response, and overwrites what is set through OpenTelemetry.
+    """
+
+    def __init__(self) -> None:
+        self._spans: list[Any] = [
+            handler.open_spans.get(active_span_id.get() or "")
+            for handler in get_dispatcher().span_handlers
+            if type(handler).__module__.startswith("openinference.")
+        ]
+
+    def answered_by(self, model: str) -> None:
+        for span in self._spans:
+            if hasattr(span, "__setitem__"):
+                span["llm.model_name"] = model

@@ -1,7 +1,7 @@
 """`QuotaAwareLLM`."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from llama_index.core.base.llms import generic_utils as convert
 from llama_index.core.base.llms.types import (
@@ -17,27 +17,27 @@ from llama_index.core.base.llms.types import (
 from llama_index.core.llms.callbacks import llm_chat_callback, llm_completion_callback
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import ToolSelection
+from llama_index.core.llms.structured_llm import StructuredLLM
 from llama_index.core.prompts import PromptTemplate
+from llama_index.core.storage.kvstore.types import BaseKVStore
 from llama_index.core.types import PydanticProgramMode
 from llama_index.llms.gemini_quota import _stock
+from llama_index.llms.gemini_quota._calls import Call
 from llama_index.llms.gemini_quota._exchange import Chat, Prediction
 from llama_index.llms.gemini_quota._pickling import PickledAsArguments
 from llama_index.llms.gemini_quota._private import client_of, prepare_chat_with_tools
 from llama_index.llms.gemini_quota._stock import Stock
+from llama_index.llms.gemini_quota._structured import ReportingStructuredLLM
 from pydantic import Field, PrivateAttr, field_serializer, model_serializer
 
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import (
     account_of,
     adopt,
-    arun,
-    astream,
     check_model,
     check_settings,
     chosen_guard,
     chosen_models,
-    run,
-    stream,
 )
 
 Keywords = dict[str, Any] | None
@@ -56,12 +56,14 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
             By default Pro, Flash and Flash-Lite.
         model: One name or model, for `models=[model]`.
         guard: By default `QuotaGuard()`.
+        cache: One of LlamaIndex's key-value stores, in which to keep whole answers.
         **kwargs: LlamaIndex's own options, such as `system_prompt`, and the keywords of
             `GoogleGenAI`, for the models that are given by name.
     """
 
     models: list[Any]
     guard: QuotaGuard = Field(exclude=True)
+    cache: BaseKVStore | None = Field(default=None, exclude=True)
 
     _stock: list[Stock] = PrivateAttr()
     _settings: dict[str, Any] = PrivateAttr()
@@ -79,17 +81,23 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
         *,
         models: Sequence[str | Stock] | None = None,
         guard: QuotaGuard | None = None,
+        cache: BaseKVStore | None = None,
         **kwargs: Any,
     ) -> None:
         entries = chosen_models(model, models, Stock)
         own = {name: kwargs.pop(name) for name in type(self).model_fields if name in kwargs}
         check_settings(kwargs, entries)
         guard = chosen_guard(guard)
+        if not isinstance(cache, BaseKVStore | None):
+            raise TypeError(
+                "cache must be a key-value store of LlamaIndex's, such as SimpleKVStore(); "
+                f"got a {type(cache).__name__}."
+            )
         stock = [_stock.build(entry, kwargs) for entry in entries]
         configured = [entry for entry in entries if not isinstance(entry, str)] or stock
         inherited = {name: getattr(configured[0], name) for name in _INHERITED}
         inherited["callback_manager"] = _stock.shared_callbacks(configured)
-        super().__init__(**(inherited | own | {"models": entries, "guard": guard}))
+        super().__init__(**(inherited | own | {"models": entries, "guard": guard, "cache": cache}))
         self._stock, self._settings = stock, kwargs
         adopt(guard, account_of(client_of(stock[0])))
 
@@ -100,23 +108,26 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
     @property
     def metadata(self) -> LLMMetadata:
         """The same under pressure: given a smaller window, synthesizers would make more calls."""
-        return _stock.shared_metadata(self._stock)
+        return _stock.shared_metadata(self._stock, self.guard)
 
     # Chat and completion
 
+    def _chat_call(self, messages: Sequence[ChatMessage], kwargs: dict[str, Any]) -> Call:
+        return Call(self.guard, self.cache, Chat(self._stock, messages, kwargs))
+
     def _chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        return run(self.guard, Chat(self._stock, messages, kwargs))
+        return cast(ChatResponse, self._chat_call(messages, kwargs).run())
 
     async def _achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        return await arun(self.guard, Chat(self._stock, messages, kwargs))
+        return cast(ChatResponse, await self._chat_call(messages, kwargs).arun())
 
     def _stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseGen:
-        return stream(self.guard, Chat(self._stock, messages, kwargs))
+        return self._chat_call(messages, kwargs).stream()
 
     async def _astream_chat(
         self, messages: Sequence[ChatMessage], **kwargs: Any
     ) -> ChatResponseAsyncGen:
-        return astream(self.guard, Chat(self._stock, messages, kwargs))
+        return self._chat_call(messages, kwargs).astream()
 
     @llm_chat_callback()
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
@@ -186,36 +197,42 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
         self, output_cls: type, prompt: PromptTemplate, llm_kwargs: Keywords = None, **args: Any
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
-            return run(self.guard, prediction)
+            return prediction.run()
         return super().structured_predict(output_cls, prompt, llm_kwargs, **args)
 
     async def astructured_predict(
         self, output_cls: type, prompt: PromptTemplate, llm_kwargs: Keywords = None, **args: Any
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
-            return await arun(self.guard, prediction)
+            return await prediction.arun()
         return await super().astructured_predict(output_cls, prompt, llm_kwargs, **args)
 
     def stream_structured_predict(
         self, output_cls: type, prompt: PromptTemplate, llm_kwargs: Keywords = None, **args: Any
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
-            return prediction.stream(self.guard)
+            return prediction.stream()
         return super().stream_structured_predict(output_cls, prompt, llm_kwargs, **args)
 
     async def astream_structured_predict(
         self, output_cls: type, prompt: PromptTemplate, llm_kwargs: Keywords = None, **args: Any
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
-            return prediction.astream(self.guard)
+            return prediction.astream()
         return await super().astream_structured_predict(output_cls, prompt, llm_kwargs, **args)
 
     def _prediction(
         self, output_cls: type, prompt: PromptTemplate, llm_kwargs: Keywords, args: dict[str, Any]
-    ) -> Prediction | None:
+    ) -> Call | None:
         if self.pydantic_program_mode != PydanticProgramMode.DEFAULT:
             return None
-        return Prediction(self._stock, prompt.format_messages(**args), llm_kwargs or {}, output_cls)
+        request = Prediction(
+            self._stock, prompt.format_messages(**args), llm_kwargs or {}, output_cls
+        )
+        return Call(self.guard, self.cache, request)
+
+    def as_structured_llm(self, output_cls: type, **kwargs: Any) -> StructuredLLM:
+        return ReportingStructuredLLM(llm=self, output_cls=output_cls, **kwargs)
 
     # What it says about itself
 

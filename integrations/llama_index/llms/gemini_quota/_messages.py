@@ -6,7 +6,6 @@ from pathlib import Path
 from llama_index.core.base.llms.types import (
     AudioBlock,
     ChatMessage,
-    ChatResponse,
     DocumentBlock,
     ImageBlock,
     MessageRole,
@@ -22,7 +21,6 @@ from gemini_quota._integration import (
     SIGNED_AT_KEY,
     Attempt,
     Media,
-    Reading,
     Role,
     Turn,
     estimate,
@@ -76,18 +74,8 @@ def for_attempt(messages: Sequence[ChatMessage], attempt: Attempt) -> list[ChatM
     return [kept for position, kept in enumerate(copies) if position not in attempt.cut.dropped]
 
 
-def read(response: ChatResponse) -> Reading:
-    """Of a whole answer, or of a chunk, whose message is the answer so far."""
-    raw = response.raw or {}
-    usage = raw.get("usage_metadata") or {}
-    output = (usage.get("candidates_token_count") or 0) + (usage.get("thoughts_token_count") or 0)
-    return Reading(
-        text=(response.message.content or "") if response.delta is None else response.delta,
-        has_content=bool(response.message.blocks),
-        finished=bool(raw.get("finish_reason")),
-        input_tokens=usage.get("prompt_token_count") or 0,
-        output_tokens=output,
-    )
+def has_image(message: ChatMessage) -> bool:
+    return any(isinstance(block, ImageBlock) for block in message.blocks)
 
 
 def _text_blocks(message: ChatMessage) -> list[TextBlock]:

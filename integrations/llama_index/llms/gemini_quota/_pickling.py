@@ -1,15 +1,20 @@
 """Pickling as LlamaIndex does it: the arguments travel, and the credentials do not."""
 
+import logging
 import re
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakSet
 
 from google.genai.types import EmbedContentConfig, GenerateContentConfig, HttpOptions
 from llama_index.core.schema import BaseComponent
+from llama_index.core.storage.kvstore import SimpleKVStore
 
 _SECRET_ARGUMENTS = ("api_key", "credentials")
 _SECRET_HEADER = re.compile(r"auth|cookie|key|secret|token", re.IGNORECASE)
 _HOLDS_OPTIONS = ("embedding_config", "generation_config", "http_options", "vertexai_config")
+
+_warned_of = WeakSet[SimpleKVStore]()
 
 
 class PickledAsArguments(BaseComponent):
@@ -24,6 +29,7 @@ class PickledAsArguments(BaseComponent):
         copy = self.model_copy()
         copy.__pydantic_private__ = {}
         arguments = _without_credentials({**vars(self), **self._arguments()})
+        _warn_of_copied_caches(arguments)
         # Deleting the guard would turn it into the default one, so let pickle object to it.
         guard = arguments.pop("guard")
         object.__setattr__(copy, "__dict__", arguments)
@@ -32,6 +38,17 @@ class PickledAsArguments(BaseComponent):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """LlamaIndex's hides an error, such as a missing key, and leaves half an object."""
         type(self).__init__(self, **state)
+
+
+def _warn_of_copied_caches(arguments: Mapping[str, Any]) -> None:
+    for name, cache in arguments.items():
+        if isinstance(cache, SimpleKVStore) and cache not in _warned_of:
+            _warned_of.add(cache)
+            logging.getLogger("gemini_quota").warning(
+                "%s is in memory, so it keeps nothing that a pickled copy adds, as in a pipeline "
+                "with num_workers. Leave num_workers out, or use a store that processes share.",
+                name,
+            )
 
 
 def _without_credentials(arguments: Mapping[str, Any]) -> dict[str, Any]:

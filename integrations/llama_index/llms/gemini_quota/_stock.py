@@ -12,14 +12,18 @@ from llama_index.llms.gemini_quota._construct import construct
 from llama_index.llms.gemini_quota._private import generation_config, set_generation_config
 from llama_index.llms.google_genai import GoogleGenAI
 
-from gemini_quota._integration import Config, plain_name
+from gemini_quota import QuotaGuard
+from gemini_quota._integration import Config, context_window, declared_tokens, plain_name
 
 Stock = GoogleGenAI
 
 # Asking the API would let one retired name fail a chain at start-up. Gemini's text models
 # have these limits; for any other, pass context_window and max_tokens.
-_INPUT_TOKENS = 1_048_576
 _OUTPUT_TOKENS = 65_536
+_WINDOW = 1_048_576 + _OUTPUT_TOKENS
+
+# LlamaIndex packs a prompt by another tokenizer, whose count can be far below Gemini's.
+_SHARE_OF_A_MINUTE = 0.5
 
 # The wrapper runs the other modes itself.
 _NATIVE = PydanticProgramMode.DEFAULT
@@ -36,7 +40,7 @@ def build(entry: str | Stock, settings: Mapping[str, Any]) -> Stock:
     """A stock model that makes no request now, and never retries."""
     if not isinstance(entry, str):
         return entry.model_copy(update={"max_retries": 0, "pydantic_program_mode": _NATIVE})
-    window = settings.get("context_window") or _INPUT_TOKENS + _OUTPUT_TOKENS
+    window = settings.get("context_window") or _WINDOW
     output = settings.get("max_tokens") or min(_OUTPUT_TOKENS, window // 4)
     config = settings.get("generation_config")
     ours = {
@@ -92,11 +96,10 @@ def shared_callbacks(models: Sequence[Stock]) -> CallbackManager:
     return manager
 
 
-def shared_metadata(models: Sequence[Stock]) -> LLMMetadata:
+def shared_metadata(models: Sequence[Stock], guard: QuotaGuard) -> LLMMetadata:
     """Limits within which a prompt fits every model."""
     each = [model.metadata for model in models]
-    output = min(metadata.num_output for metadata in each)
-    prompt = min(metadata.context_window - metadata.num_output for metadata in each)
+    prompt, output = map(min, zip(*(_room(model, guard) for model in models), strict=True))
     return LLMMetadata(
         context_window=prompt + output,
         num_output=output,
@@ -104,6 +107,21 @@ def shared_metadata(models: Sequence[Stock]) -> LLMMetadata:
         is_chat_model=True,
         is_function_calling_model=all(metadata.is_function_calling_model for metadata in each),
     )
+
+
+def _room(model: Stock, guard: QuotaGuard) -> tuple[int, int]:
+    """For the prompt, and for the output."""
+    window, output = model.metadata.context_window, model.metadata.num_output
+    # The stock model adds the two limits, also where input and output share one window.
+    # An alias keeps what the stock model says of it.
+    is_sum = model.context_window in (None, _WINDOW) and "-latest" not in model.model
+    if is_sum and (held := context_window(model.model)) < window:
+        window, output = held, min(output, held // 4)
+    a_minute = declared_tokens(guard, model.model)
+    if a_minute and (prompt := int(a_minute * _SHARE_OF_A_MINUTE)) < window - output:
+        # Chat memory takes its size from the whole window, so that must be mostly prompt.
+        return prompt, min(output, prompt // 4)
+    return window - output, output
 
 
 def config_of(model: Stock, kwargs: Mapping[str, Any]) -> Config:

@@ -1,0 +1,53 @@
+"""A digest of everything that decides one model's answer."""
+
+import hashlib
+import inspect
+import json
+from io import IOBase
+from pathlib import Path
+from typing import Any
+
+from google.genai.types import HttpOptions
+from llama_index.core.base.llms.types import ChatMessage
+from llama_index.llms.gemini_quota._exchange import Request
+from llama_index.llms.gemini_quota._private import http_options_of
+from pydantic import BaseModel, TypeAdapter
+
+# They decide how a request travels and is billed.
+_DELIVERY = ("http_options", "service_tier", "labels")
+# An answer from the cache has no usage, and must still lead to the same next key.
+_BOOKKEEPING = ("num_tokens", "additional_information")
+
+
+def cache_key(request: Request, index: int) -> str:
+    settings = request.settings[index]
+    of_request = HttpOptions.model_validate(settings.get("http_options") or {})
+    described = [
+        type(request).__name__,
+        request.routes[index].name,
+        sorted((k, v) for k, v in settings.items() if v is not None and k not in _DELIVERY),
+        [options.extra_body for options in (http_options_of(request.models[index]), of_request)],
+        request.messages,
+    ]
+    return hashlib.sha256(json.dumps(described, default=_plain).encode()).hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case ChatMessage(additional_kwargs=extras):
+            return [value.role, value.blocks, extras.get("tool_call_id"), extras.get("tool_calls")]
+        case BaseModel():
+            return {k: v for k, v in value if v is not None and k not in _BOOKKEEPING}
+        case bytes():
+            return hashlib.sha256(value).hexdigest()
+        case Path():
+            return value.read_bytes()
+        case IOBase():
+            value.seek(0)
+            return value.read()
+        case _ if inspect.isroutine(value):
+            return [value.__name__, value.__doc__, str(inspect.signature(value))]
+        case _ if isinstance(value, type) or hasattr(value, "__origin__"):
+            return TypeAdapter(value).json_schema()
+        case _:
+            return repr(value)
