@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from gemini_quota._integration import interruptible
+from gemini_quota._integration import interruptible, interruptible_items
 
 
 class InterruptibleBatches:
@@ -21,6 +21,4 @@ class InterruptibleBatches:
         def batch_as_completed(
             self, inputs: Sequence[Any], *args: Any, **kwargs: Any
         ) -> Iterator[Any]:
-            results = super().batch_as_completed(inputs, *args, **kwargs)
-            while result := interruptible(lambda: next(results, None)):
-                yield result
+            return interruptible_items(super().batch_as_completed(inputs, *args, **kwargs))

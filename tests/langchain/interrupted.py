@@ -28,19 +28,20 @@ STUCK = {"waiting": Failure("rate_limit", retry_after=55), "silent": Reply(silen
 CASES = [
     (shape, method, "waiting") for shape in SHAPES for method in ("batch", "batch_as_completed")
 ]
-CASES.append(("model", "batch", "silent"))
+CASES += [("model", "batch", "silent"), ("model", "batch_as_completed", "later")]
 
 
 def interrupt(gemini, shape, method, stuck):
-    runnable = SHAPES[shape](QuotaGuard.batch(store=MemoryStore()))
+    runnable = SHAPES[shape](QuotaGuard(store=MemoryStore(), max_wait=3_600))
     once = threading.Lock()
 
     def reply(request):
         if once.acquire(blocking=False):
             threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
-        return STUCK[stuck]
+        return STUCK.get(stuck, STUCK["waiting"])
 
     gemini.reply = reply
+    gemini.script(*["A first result"] * (stuck == "later"))
     try:
         list(getattr(runnable, method)(["Hello"] * 20, {"max_concurrency": 2}))
     except KeyboardInterrupt:

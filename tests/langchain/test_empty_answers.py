@@ -51,6 +51,12 @@ async def test_stream_with_no_chunks_is_asked_for_again_and_then_raises_as_stock
     assert wire(gemini) == [(PRO, None)] * 6
 
 
+@pytest.mark.parametrize("how", ["invoke", "ainvoke"])
+async def test_reply_with_no_content_and_no_reason_is_asked_for_again(gemini, chat, how):
+    gemini.script(Reply("", finish_reason=None), "Here.")
+    assert (await ask(chat(), how)).text == "Here."
+
+
 @pytest.mark.parametrize("how", WAYS)
 async def test_empty_turn_after_a_tools_result_is_an_answer(gemini, chat, api, how):
     gemini.script(CALLS_ADD, Reply(""))

@@ -36,7 +36,7 @@ from gemini_quota._integration.description import describe
 from gemini_quota._integration.retrieval import documents_to_keep
 from gemini_quota._integration.tap import tap_of, tapped
 from gemini_quota._runtime.extras import needs_extra
-from gemini_quota._runtime.interrupt import interruptible
+from gemini_quota._runtime.interrupt import interruptible, interruptible_items
 from gemini_quota._sdk.client import account_of
 from gemini_quota._sdk.config import (
     CallType,

@@ -57,6 +57,13 @@ class _Run:
         self._finished |= reading.finished
         return _Heard(answer, reading)
 
+    def hear_whole(self, answer: Any) -> _Heard:
+        """A reply with no content and no reason is as empty as one that says `STOP`."""
+        heard = self.hear(answer)
+        if heard.reading.finished or heard.reading.has_content:
+            return heard
+        return replace(heard, reading=replace(heard.reading, finished=True, fault="empty"))
+
     def hear_chunk(self, chunk: Any) -> list[_Heard]:
         self.chunks, self._last = self.chunks + 1, chunk
         return [self.hear(chunk)] if self.chunks > self._replayed else []
@@ -99,7 +106,7 @@ class _Part:
     def send(self, attempt: Attempt) -> _Heard:
         run = _Run(self, attempt)
         try:
-            return run.hear(self.exchange.send(run.attempt))
+            return run.hear_whole(self.exchange.send(run.attempt))
         except Paused:
             return run.pause()
         except Exception as error:
@@ -109,7 +116,7 @@ class _Part:
     async def asend(self, attempt: Attempt) -> _Heard:
         run = _Run(self, attempt)
         try:
-            return run.hear(await self.exchange.asend(run.attempt))
+            return run.hear_whole(await self.exchange.asend(run.attempt))
         except Paused:
             return run.pause()
         except Exception as error:

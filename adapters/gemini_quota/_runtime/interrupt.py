@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import islice
 from typing import TypeVar
 
 from gemini_quota._runtime.clock import Bell, ring
@@ -16,22 +17,39 @@ class _Scope:
         self.interrupted = False
         self.bells: set[Bell] = set()
 
+    def interrupt(self) -> None:
+        self.interrupted = True
+        for bell in self.bells.copy():
+            ring(bell)
+
 
 _scopes: ContextVar[tuple[_Scope, ...]] = ContextVar("gemini_quota_interrupt", default=())
 
 
 def interruptible(function: Callable[[], R]) -> R:
     """Call a function that waits for threads. Ctrl-C ends it at once, and every call in them."""
+    return _within(_Scope(), function)
+
+
+def interruptible_items(items: Iterator[R]) -> Iterator[R]:
+    """The same for an iterator, whose threads run on between items. To leave it ends them too."""
     scope = _Scope()
+    while taken := _within(scope, lambda: list(islice(items, 1))):
+        try:
+            yield taken[0]
+        except BaseException:
+            scope.interrupt()
+            raise
+
+
+def _within(scope: _Scope, function: Callable[[], R]) -> R:
     token = _scopes.set((*_scopes.get(), scope))
     try:
         future = in_thread(function)
         while not future.done():
             wait_for(future, 1)
     except BaseException:
-        scope.interrupted = True
-        for bell in scope.bells.copy():
-            ring(bell)
+        scope.interrupt()
         raise
     finally:
         _scopes.reset(token)
