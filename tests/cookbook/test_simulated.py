@@ -158,6 +158,14 @@ def test_batch_waits_for_the_daily_reset_and_loses_nothing(run):
     assert "Simulator: 300 answered" in output
 
 
+def test_ingestion_outlasts_a_days_quota_and_buys_only_new_pages(run):
+    output = run("resumable_ingestion")
+
+    assert "the daily quota (20 requests) is used up" in output
+    passes = re.findall(r"(\d+) pages ingested, (\d+) answers bought", output)
+    assert passes == [("30", "30"), ("32", "2")]
+
+
 def test_each_shrink_setting_gives_up_something_else(run):
     output = run("tune_shrink")
 
