@@ -6,9 +6,11 @@ import os
 from benchmarks import chart
 from benchmarks.contenders import (
     IDEAL,
+    LITELLM,
     LITELLM_QUEUE,
     OURS,
     PEERS,
+    PYDANTIC_AI,
     STOCK_LANGCHAIN,
     Contender,
     limiter,
@@ -46,6 +48,8 @@ def write_up(results: dict[Workload, Results]) -> str:
 async def _in_virtual_time() -> dict[Workload, Results]:
     fields = dict.fromkeys([*OURS, STOCK_LANGCHAIN, *PEERS, IDEAL], _PUBLISHED)
     del fields[LITELLM_QUEUE]
+    # Their thousands of refusals in the other groups would take an hour of the processor.
+    fields[PYDANTIC_AI] = fields[LITELLM] = PRODUCTION + LIMITS
     fields[limiter(FIXED_MINUTE.quotas[FLASH].rpm)] = (FIXED_MINUTE,)
     cores = asyncio.Semaphore(os.cpu_count() or 1)
 

@@ -70,9 +70,10 @@ def named(target: Target, *, beside: Target) -> str:
 def _advice(exchange: Exchange[Any], target: Target, candidate: Candidate) -> str:
     if candidate.excuse:
         return candidate.excuse.advice
+    last = len(exchange.routes) - 1
     if target.route.tools and "tools" in remedy_for(candidate.cause).may_be_about:
         return tool_advice(target.route.tools)
-    return advice(candidate.cause, may_fall_back=exchange.generates)
+    return advice(candidate.cause, may_fall_back=exchange.generates and target.index == last)
 
 
 def _back_at(candidate: Candidate, now: float) -> datetime | None:
