@@ -37,14 +37,15 @@ def test_a_batch_alone_is_spread_over_the_minute_at_full_speed(project):
     assert sent[-1] - sent[0] < 182
 
 
-def test_a_limit_that_a_batch_never_meets_again_is_not_forgotten(project):
+def test_a_long_batch_beside_chat_tests_the_limit_and_never_floods_it_again(project):
     project.gemini.quotas = {FLASH: Quota(rpm=8)}
     project.run(
         project.job(project.client(make=QuotaGuard.batch), calls=250, callers=20),
         project.chat(project.client(), calls=90, every=30),
     )
     start = project.gemini.requests[0].time
-    assert not [request for request in project.gemini.refused if request.time > start + 600]
+    quarter_hours = project.now // 900
+    assert 1 <= sum(r.time > start + 600 for r in project.gemini.refused) <= quarter_hours
 
 
 def test_thousands_at_once_all_finish_and_the_log_shows_progress(project, caplog):
