@@ -164,7 +164,9 @@ class Call(Generic[T]):
         ask = target.ask(
             step.urgency, was_refused=self._history.candidates[step.index].failures > 0
         )
-        grant = yield UseStore(lambda: self.holdings.ask(target, ask))
+        grant: Any = self.holdings.ask(target, ask, by_lease=True) or (
+            yield UseStore(lambda: self.holdings.ask(target, ask))
+        )
         if (delay := self._now() - began) >= _SLOW_STORE and self.policy.store.shared:
             self._history = replace(self._history, waited=self._history.waited + delay)
             self._reporter.store_was_slow(target, delay)

@@ -23,12 +23,15 @@ class Holdings:
         self._grants: dict[Grant, tuple[Target, Charged]] = {}
         self._hung: set[Grant] = set()
 
-    def ask(self, target: Target, ask: Ask) -> Grant | Hold | TooLarge | None:
-        """Blocks."""
+    def ask(
+        self, target: Target, ask: Ask, *, by_lease: bool = False
+    ) -> Grant | Hold | TooLarge | None:
+        """Blocks, unless `by_lease`."""
+        admit = target.model.admit_by_lease if by_lease else target.model.admit
         with self._lock:
             if self._closed:
                 return None
-            reply = target.model.admit(ask, target.line(ask), self.waiter)
+            reply = admit(ask, target.line(ask), self.waiter)
             if isinstance(reply, Grant):
                 self._grants[reply] = target, Charged.NOTHING
                 self.leave_line()

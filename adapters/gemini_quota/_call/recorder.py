@@ -89,7 +89,7 @@ class Recorder:
             self.reporter.bill.add_estimate(flight)
         candidate = history.candidates[target.index].refused(error, cause, jitter, now)
         if flight.timed_out(now) and flight.plan.default_timeout and not begun:
-            if traffic.answered_at < flight.sent:
+            if traffic.answered_at <= flight.sent:
                 # Nothing shows that it is alive, so the one retry is better spent elsewhere.
                 candidate = replace(candidate, tries=1)
             traffic.timed_out_at = now

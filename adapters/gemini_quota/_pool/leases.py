@@ -13,7 +13,8 @@ from gemini_quota._runtime.threads import in_background
 
 _BUSY = 0.2
 """The share of its time that a process may spend at the store before it takes leases."""
-_FEWEST_CALLS = 5
+_FEWEST_CALLS, _SHORTEST_SPAN = 5, 0.1
+"""For judging the rate of calls."""
 _RENEW_WITH = 1 / 3
 """Of a lease's size or life left."""
 
@@ -25,7 +26,7 @@ class Leases:
         self._held: dict[Hashable, Permit] = {}
         self._renewing: set[Hashable] = set()
         self._asked: deque[float] = deque()
-        self._asked_at = 0.0
+        self._asked_at = self._rate = 0.0
         ledger.on_exit(self.give_back)
 
     def draw(self, ask: Ask, *, counts: bool = True) -> Permit | None:
@@ -34,9 +35,10 @@ class Leases:
         with self._lock:
             if counts:
                 self._asked.append(now)
-                self._asked_at = now
                 while not 0 <= now - self._asked[0] <= 1:
                     self._asked.popleft()
+                calls, span = len(self._asked), max(now - self._asked[0], _SHORTEST_SPAN)
+                self._asked_at, self._rate = now, calls / span if calls >= _FEWEST_CALLS else 0.0
             if not (drawn := key in self._held and lease.draw(self._held[key], ask, now)):
                 return None
             permit, left = drawn
@@ -52,9 +54,13 @@ class Leases:
     @property
     def wanted(self) -> int:
         """The calls to lease for, or 0 where asking for each is cheap enough."""
-        rate = len(self._asked) if self._ledger.now() - self._asked_at <= 1 else 0
-        busy = rate >= _FEWEST_CALLS and rate * self._ledger.update_time > _BUSY
-        return round(rate * lease.LIFE) if busy else 0
+        recent = self._ledger.now() - self._asked_at <= 1
+        busy = recent and self._rate * self._ledger.update_time > _BUSY
+        return round(self._rate * lease.LIFE) if busy else 0
+
+    @property
+    def any_held(self) -> bool:
+        return bool(self._held)
 
     def renew(self, ask: Ask) -> None:
         """Blocks."""

@@ -3,6 +3,7 @@
 import functools
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from gemini_quota._ledger import closure, outcomes
@@ -27,6 +28,7 @@ from gemini_quota._values.diagnosis import Diagnosis, Kind
 _POLL_SECONDS = (0.2, 5.0)
 _CALLS_FOR_A_PROBE = 4
 """Once this many calls have passed over a model that is down, the next probes it early."""
+_NO_LEASE = Hold(Diagnosis(Kind.RATE_LIMIT), 0.0, 0.0)
 _HEAD_START = 3.0
 """Longer than the rounding and jitter of a server's delay, and a request's transit."""
 
@@ -52,8 +54,22 @@ class Model:
         self._passed_over = 0
         self._queue_moved_at = -math.inf
 
+    def admit_by_lease(self, ask: Ask, line: LineName, waiter: Waiter) -> Grant | None:
+        """For a busy process, whose calls then need not leave their event loop."""
+        if not self._leases.any_held:
+            return None
+        reply = self._admit(
+            ask, line, waiter, lambda placed: self._leases.draw(placed) or _NO_LEASE
+        )
+        return reply if isinstance(reply, Grant) else None
+
     def admit(self, ask: Ask, line: LineName, waiter: Waiter) -> Grant | Hold | TooLarge:
         """Blocks."""
+        return self._admit(ask, line, waiter, self._ask_ledger)
+
+    def _admit(
+        self, ask: Ask, line: LineName, waiter: Waiter, ledger: Callable[[Ask], Admission]
+    ) -> Grant | Hold | TooLarge:
         now, ask = self._clock.monotonic(), self._informed(ask)
         if hold := self._turn(ask, line, waiter, now):
             return too_large(self._ledger.seen.current(ask.model, self._ledger.now()), ask) or hold
@@ -63,7 +79,7 @@ class Model:
             return Hold(slot, 0.0, 1.0)
 
         local = self._local.admit(ask, now)
-        reply = local if isinstance(local, Hold) else self._ask_ledger(ask, line, waiter)
+        reply = local if isinstance(local, Hold) else ledger(self._placed(ask, line, waiter))
         cause = reply.probing and reply.probing.cause if isinstance(reply, Permit) else reply.cause
         if cause and remedy_for(cause).raises_pressure:
             # Spending shows only as answers end, so one success says little about the room left.
@@ -148,7 +164,8 @@ class Model:
     def _informed(self, ask: Ask) -> Ask:
         eager = Urgency.EAGER if self._passed_over >= _CALLS_FOR_A_PROBE - 1 else Urgency.NORMAL
         urgency = max(ask.urgency, eager)
-        return replace(ask, urgency=urgency, refusal_times=self.traffic.refusal_times)
+        times = self.traffic.refusal_times
+        return replace(ask, urgency=urgency, refusal_times=times) if urgency or times else ask
 
     def _turn(self, ask: Ask, line: LineName, waiter: Waiter, now: float) -> Hold | None:
         if ask.urgency is Urgency.INSISTENT:
@@ -161,8 +178,7 @@ class Model:
             return Hold(Diagnosis(Kind.RATE_LIMIT), wait, wait)
         return self._queue.hold_for(line, waiter, now)
 
-    def _ask_ledger(self, ask: Ask, line: LineName, waiter: Waiter) -> Admission:
-        ask = self._placed(ask, line, waiter)
+    def _ask_ledger(self, ask: Ask) -> Admission:
         if not self._ledger.store.shared:
             return self._ledger.update(lambda state, now: admit(state, ask, now))
         if permit := self._leases.draw(ask):
