@@ -35,6 +35,8 @@ class Answer:
     dollars: float = 0.0
     names: tuple[str, str] | None = None
     """The name that was asked for, and the model that the reply says is behind it."""
+    count: int = 1
+    """How many answers have been merged into it."""
 
 
 def merged(answers: Iterable[Answer]) -> list[Answer]:
@@ -57,6 +59,7 @@ def _sum(answers: list[Answer]) -> Answer:
         permit=replace(last.permit, ask=ask, sent=max(answer.permit.sent for answer in answers)),
         input_tokens=sum(answer.input_tokens for answer in answers),
         dollars=sum(answer.dollars for answer in answers),
+        count=len(answers),
     )
 
 
@@ -70,7 +73,9 @@ def answered(state: PoolState, answer: Answer, now: float) -> PoolState:
         streak=None,
         passed=add(entry.passed, min(answer.at, permit.sent + _USUAL_TRANSIT), load),
         paces={
-            measure: confirm(pace, load, measure, permit.sent, permit.beyond.get(measure))
+            measure: confirm(
+                pace, load.of(measure), answer.count, permit.sent, permit.beyond.get(measure)
+            )
             for measure, pace in entry.paces.items()
         },
     )

@@ -136,11 +136,11 @@ def recount(pace: Pace, sent: float, change: int) -> Pace:
     return pace
 
 
-def confirm(pace: Pace, load: Load, measure: Measure, sent: float, on_top_of: int | None) -> Pace:
-    """The pace after an answer. A test was sent `on_top_of` a full window."""
+def confirm(pace: Pace, size: int, answers: int, sent: float, on_top_of: int | None) -> Pace:
+    """The pace after so many answers. A test was sent `on_top_of` a full window."""
     if sent <= pace.refused_at:
         return pace
     if on_top_of is None:
-        return replace(pace, answers_to_test=max(0, pace.answers_to_test - load.requests))
-    seen = max(pace.seen, on_top_of + load.of(measure))
+        return replace(pace, answers_to_test=max(0, pace.answers_to_test - answers))
+    seen = max(pace.seen, on_top_of + size)
     return replace(pace, seen=seen, answers_to_test=0, tests_passed=pace.tests_passed + 1)
