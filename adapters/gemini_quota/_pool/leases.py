@@ -24,6 +24,7 @@ class Leases:
         self._ledger = ledger
         self._lock = threading.Lock()
         self._held: dict[Hashable, Permit] = {}
+        self._sizes: dict[Hashable, int] = {}
         self._renewing: set[Hashable] = set()
         self._asked: deque[float] = deque()
         self._asked_at = self._rate = 0.0
@@ -43,7 +44,7 @@ class Leases:
                 return None
             permit, left = drawn
             self._held[key], wanted = left, self.wanted
-            low = left.ask.load.requests <= _RENEW_WITH * wanted * ask.load.requests
+            low = left.ask.load.requests <= _RENEW_WITH * self._sizes[key]
             old = now - left.sent >= (1 - _RENEW_WITH) * lease.LIFE
             if renews := (low or old) and wanted and key not in self._renewing:
                 self._renewing.add(key)
@@ -70,7 +71,7 @@ class Leases:
             with self._lock:
                 self._return(self._held.pop(key, None))
                 if new:
-                    self._held[key] = new
+                    self._held[key], self._sizes[key] = new, new.ask.load.requests
                     timer = threading.Timer(lease.LIFE, self._expire, [key, new.booked])
                     timer.daemon = True
                     with suppress(RuntimeError):  # The interpreter is shutting down.
