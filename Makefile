@@ -19,7 +19,7 @@ demo: $(BOTH)/.ready
 
 test: $(BOTH)/.ready $(NEWEST)/.ready
 	$(BOTH)/bin/pytest -q -n auto
-	$(NEWEST)/bin/pytest -q -n auto tests/langchain tests/genai tests/simulator tests/classify
+	$(NEWEST)/bin/pytest -q -n auto tests/langchain tests/genai tests/simulator tests/classify --ignore tests/simulator/test_trials.py
 	$(NEWEST)/bin/pytest -q -n auto tests/guard/test_call_paths.py tests/guard/test_remedies.py -k Genai
 
 lint: $(BOTH)/.ready

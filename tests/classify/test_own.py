@@ -105,8 +105,8 @@ def test_our_budget_is_not_taken_for_the_servers_daily_quota(read):
         ({"limits": {FLASH: Limits(rpm=1)}}, cases.DECLARED_MINUTE),
         ({"limits": {FLASH: Limits(rpd=1)}}, cases.DECLARED_DAY),
         ({"budget": Budget(ten_minutes=0.001)}, cases.BUDGET_TEN_MINUTES),
-        ({"budget": Budget(day=0.001)}, cases.BUDGET_DAY),
-        ({"budget": Budget(month=0.001), "deadline": 30}, cases.BUDGET_MONTH),
+        ({"budget": Budget(day=0.01)}, cases.BUDGET_DAY),
+        ({"budget": Budget(month=0.01), "deadline": 30}, cases.BUDGET_MONTH),
     ],
 )
 def test_a_real_error_for_a_limit_of_our_own_is_read_as_it_was_raised(options, case, gemini, clock):

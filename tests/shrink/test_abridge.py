@@ -120,10 +120,10 @@ def test_both_passages_of_a_two_step_question_stay(question, facts):
 def test_a_question_that_singles_out_nothing_thins_the_text_evenly(request_):
     kept = re.findall(r"Passage (\d+) begins", cut(f"{request_}\n\n{context(16_000)}", 8_000))
     by_eighth = Counter(int(number) // 20 for number in kept)
-    # The first and the last also hold the ends, which stay whole.
+    # The first and the last also hold the ends, which stay whole: 800 tokens, or eight passages.
     inner = [by_eighth[n] for n in range(1, 7)]
     assert min(inner) >= max(inner) - 2
-    assert max(by_eighth.values()) <= 2 * min(inner)
+    assert max(by_eighth.values()) <= max(inner) + 8
 
 
 def test_a_retrievers_first_chunk_stays_though_it_shares_no_word_with_the_question():

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from gemini_quota._classify.delay import SPELLED, seconds_in
 from gemini_quota._classify.violations import Violation
 from gemini_quota._report import advice
-from gemini_quota._values.cases import OUT_OF_TIME, case_of
+from gemini_quota._values.cases import BUDGET_DAY, OUT_OF_TIME, case_of
 from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Kind
 
 _LONGEST_NAME = 200
@@ -24,7 +24,7 @@ _EVIDENCE = "gemini-quota's own message says so"
 
 _EXCUSES = {
     advice.TOO_LARGE: Diagnosis(Kind.RATE_LIMIT, "input_tokens"),
-    advice.OVER_BUDGET: Diagnosis(Kind.DAILY_QUOTA),
+    advice.OVER_BUDGET: Diagnosis(Kind.DAILY_QUOTA, quota_id=BUDGET_DAY),
     advice.LACKS_CACHE: Diagnosis(Kind.BAD_REQUEST),
     advice.LACKS_OUTPUT: Diagnosis(Kind.BAD_REQUEST),
     advice.REJECTS_REQUEST: Diagnosis(Kind.BAD_REQUEST),
