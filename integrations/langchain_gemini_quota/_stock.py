@@ -115,7 +115,9 @@ def shared_profile(models: Sequence[BaseChatModel]) -> ModelProfile:
     for key, own in shared.items():
         if isinstance(own, int):
             profiles = (cast(dict[str, Any], model.profile or {}) for model in models)
-            shared[key] = min(profile.get(key, own) for profile in profiles)
+            # An ability may also be given as a dict of its details.
+            values = (profile.get(key, own) for profile in profiles)
+            shared[key] = min(value if isinstance(value, int) else bool(value) for value in values)
     return cast(ModelProfile, shared)
 
 
