@@ -49,7 +49,8 @@ async def _in_virtual_time() -> dict[Workload, Results]:
     fields = dict.fromkeys([*OURS, STOCK_LANGCHAIN, *PEERS, IDEAL], _PUBLISHED)
     del fields[LITELLM_QUEUE]
     # Their thousands of refusals in the other groups would take an hour of the processor.
-    fields[PYDANTIC_AI] = fields[LITELLM] = PRODUCTION + LIMITS
+    fields[LITELLM] = PRODUCTION + LIMITS
+    fields[PYDANTIC_AI] = PRODUCTION
     fields[limiter(FIXED_MINUTE.quotas[FLASH].rpm)] = (FIXED_MINUTE,)
     cores = asyncio.Semaphore(os.cpu_count() or 1)
 
