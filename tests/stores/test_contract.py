@@ -2,10 +2,10 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from gemini_quota import Kind, MemoryStore
 from gemini_quota._ledger.state import NEW_POOL, ModelState, PoolState

@@ -2,8 +2,9 @@
 
 import math
 from concurrent.futures import Future
-from dataclasses import replace
 from typing import Any, Generic
+
+from msgspec.structs import replace
 
 from gemini_quota._call import rejections
 from gemini_quota._call.effects import Announce, Compute, Request, Sleep, Steps, UseStore

@@ -1,8 +1,9 @@
 """The I/O that a call asks its driver for. A call is a generator of these."""
 
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from gemini_quota._call.exchange import Attempt
 from gemini_quota._runtime.clock import Bell
@@ -11,28 +12,24 @@ from gemini_quota._values.events import Event
 R = TypeVar("R")
 
 
-@dataclass(frozen=True, slots=True)
-class UseStore:
+class UseStore(Struct, frozen=True):
     """Run this, which blocks if the store is shared, and send back its result."""
 
     run: Callable[[], Any]
 
 
-@dataclass(frozen=True, slots=True)
-class Compute:
+class Compute(Struct, frozen=True):
     """Run this, which keeps the processor busy for a while, and send back its result."""
 
     run: Callable[[], Any]
 
 
-@dataclass(frozen=True, slots=True)
-class Sleep:
+class Sleep(Struct, frozen=True):
     seconds: float
     bell: Bell
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(Struct, frozen=True):
     """Send back a future of its answer or its exception. To cancel that is to give it up."""
 
     attempt: Attempt
@@ -40,8 +37,7 @@ class Request:
     """The call has to go on meanwhile. Otherwise the driver may wait for it."""
 
 
-@dataclass(frozen=True, slots=True)
-class Announce:
+class Announce(Struct, frozen=True):
     wait: Event
 
 

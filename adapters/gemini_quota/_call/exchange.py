@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from base64 import urlsafe_b64decode
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+from msgspec import Struct
 
 from gemini_quota._values.error import QuotaError
 from gemini_quota._values.events import Event
@@ -22,8 +23,7 @@ PLACEHOLDER_SIGNATURE = urlsafe_b64decode("skip_thought_signature_validator")
 """Accepted by every endpoint. The SDK encodes it again, so the server sees those words."""
 
 
-@dataclass(frozen=True, slots=True)
-class Attempt:
+class Attempt(Struct, frozen=True):
     """How to send one request."""
 
     index: int
@@ -40,8 +40,7 @@ class Attempt:
     """The turns that need the placeholder signature."""
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
+class Reading(Struct, frozen=True):
     """What the guard needs to know of an answer, or of a chunk of one."""
 
     text: str = ""

@@ -2,7 +2,8 @@
 
 import re
 from concurrent.futures import Future
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from gemini_quota._call.exchange import Reading
 from gemini_quota._call.plan import Plan
@@ -15,8 +16,7 @@ from gemini_quota._values.diagnosis import Diagnosis
 _NAMES_A_VARIANT = re.compile(r"search|grounding|maps|url.?context|flex|priority", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
-class Flight:
+class Flight(Struct, frozen=True):
     target: Target
     grant: Grant
     plan: Plan

@@ -1,8 +1,10 @@
 """What has happened to a call so far. Times are monotonic."""
 
 import math
-from dataclasses import dataclass, field, replace
 from typing import Any, Self
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gemini_quota._ledger.permit import Hold, Urgency
 from gemini_quota._ledger.remedy import STOCK_TRIES, Action, Strike, remedy_for
@@ -12,8 +14,7 @@ from gemini_quota._values.cases import OUT_OF_TIME
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 
-@dataclass(frozen=True, slots=True)
-class Candidate:
+class Candidate(Struct, frozen=True):
     """The call's dealings with one model of its chain."""
 
     pool: str
@@ -22,7 +23,7 @@ class Candidate:
     """What the ledger has said since the call last slept or sent."""
     urgency: Urgency = Urgency.NORMAL
     """With which it was asked."""
-    cause: Diagnosis = field(default=Diagnosis(Kind.OTHER))
+    cause: Diagnosis = Diagnosis(Kind.OTHER)
     """Why it has not answered, as far as we last heard."""
     error: Exception | None = None
     failures: int = 0
@@ -71,8 +72,7 @@ class Candidate:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class History:
+class History(Struct, frozen=True):
     candidates: tuple[Candidate, ...]
     has_fallback: bool = False
     """The framework has another model to try if this call fails."""

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gemini_quota._call.history import Candidate, History
 from gemini_quota._call.options import DEFAULT_MAX_WAIT, Options
@@ -26,8 +28,7 @@ def next_step(options: Options, history: History, now: float) -> Step:
     return moment.beside_silent_requests() if history.in_flight else moment.choose()
 
 
-@dataclass(frozen=True, slots=True)
-class _Moment:
+class _Moment(Struct, frozen=True):
     options: Options
     history: History
     now: float

@@ -2,8 +2,9 @@
 
 import math
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from gemini_quota._call.exchange import Attempt, Exchange, Reading
 from gemini_quota._call.notes import Notes
@@ -30,8 +31,7 @@ _MOST_FAULTS = 2
 _FAULTS = {"empty": "the answer was empty", "malformed": "the answer had a malformed tool call"}
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(Struct, frozen=True):
     attempt: Attempt
     thinking: Thinking
     """As sent."""

@@ -1,8 +1,10 @@
 """Telling the pool, and the call's history, what became of a request."""
 
 import random
-from dataclasses import dataclass, replace
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gemini_quota._call import rejections
 from gemini_quota._call.effects import Steps, UseStore
@@ -34,8 +36,7 @@ def has_remedy(cause: Diagnosis) -> bool:
     return remedy_for(cause).action is not Action.RAISE
 
 
-@dataclass(frozen=True, slots=True)
-class Recorder:
+class Recorder(Struct, frozen=True):
     clock: Clock
     options: Options
     exchange: Exchange[Any]

@@ -1,12 +1,11 @@
 """The things that a call can do next."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from gemini_quota._ledger.permit import Hold, Urgency
 
 
-@dataclass(frozen=True, slots=True)
-class Send:
+class Send(Struct, frozen=True):
     """If the ledger admits it. If not, its hold goes into the history, and we decide again."""
 
     index: int
@@ -15,8 +14,7 @@ class Send:
     """Beside a silent request to the same model, if the allowance has one left."""
 
 
-@dataclass(frozen=True, slots=True)
-class Wait:
+class Wait(Struct, frozen=True):
     index: int
     hold: Hold
     seconds: float
@@ -27,15 +25,13 @@ class Wait:
     """Against `max_wait`."""
 
 
-@dataclass(frozen=True, slots=True)
-class Listen:
+class Listen(Struct, frozen=True):
     """For the requests in flight, for so long at most."""
 
     seconds: float
 
 
-@dataclass(frozen=True, slots=True)
-class Fail:
+class Fail(Struct, frozen=True):
     pass
 
 

@@ -5,8 +5,9 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator
 from contextlib import suppress
-from dataclasses import fields, replace
 from typing import Any, ClassVar, Generic
+
+from msgspec.structs import asdict, replace
 
 from gemini_quota._call.call import Call
 from gemini_quota._call.drive import Sent, adrive, drive, opened
@@ -31,10 +32,9 @@ class Streaming(Exchange[T], ABC):
 
 def _combined(old: Reading, new: Reading, *, usage_adds_up: bool) -> Reading:
     values: dict[str, Any] = {}
-    for field in fields(Reading):
-        both = getattr(old, field.name), getattr(new, field.name)
-        counts = field.name.endswith("_tokens")
-        values[field.name] = (sum if usage_adds_up else max)(both) if counts else both[0] or both[1]
+    for name, value in asdict(old).items():
+        both, counts = (value, getattr(new, name)), name.endswith("_tokens")
+        values[name] = (sum if usage_adds_up else max)(both) if counts else both[0] or both[1]
     return Reading(**values)
 
 

@@ -7,8 +7,10 @@ is run again, and the tap gives the SDK the earlier parts without a request.
 
 from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import AbstractContextManager, aclosing, closing, contextmanager, nullcontext
-from dataclasses import dataclass, fields, replace
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gemini_quota._call.exchange import Attempt, Reading, T, Unary
 from gemini_quota._call.stream import Streaming
@@ -22,8 +24,7 @@ _SUMMED = ("attempts", "waited", "cost")
 _NO_TIME = 0.001
 
 
-@dataclass(frozen=True, slots=True)
-class _Heard:
+class _Heard(Struct, frozen=True):
     """The framework's answer or chunk, if there is one, and what Gemini said."""
 
     answer: Any
@@ -46,8 +47,7 @@ class _Run:
         self._replayed: int = earlier.chunks if earlier else 0
         self._last, self._finished = None, False
         self.chunks: int = 0
-        settings = {field.name: getattr(attempt, field.name) for field in fields(Attempt)}
-        self.attempt: Attempt = TappedAttempt(**settings, tap=self._tap)
+        self.attempt: Attempt = TappedAttempt.of(attempt, self._tap)
 
     def hear(self, answer: Any) -> _Heard:
         reading = self._exchange.read(answer)

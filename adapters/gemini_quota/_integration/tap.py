@@ -10,9 +10,11 @@ Interactions API, and its `unfinished` is asked for a chunk in place of a droppe
 
 from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
 from contextlib import aclosing, closing, contextmanager
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Self
+
+from msgspec import field
+from msgspec.structs import asdict
 
 from gemini_quota._call.exchange import Attempt, Reading
 from gemini_quota._sdk import reply as replies
@@ -100,19 +102,25 @@ class Tap:
             raise
 
     def _note(self, reply: Any, request: dict[str, Any]) -> Any:
-        self.replies.append(reply.model_copy(deep=True))  # The SDK and the frameworks change it.
         self._has_content |= replies.has_content(reply)
         self._metering |= replies.metering(reply)
         reason = replies.reason_of(reply)
         continues = getattr(request.get("config"), "automatic_continuation", None) is not False
         if reason and not (reason == "CONTINUATION" and continues):
             self.reason = reason
+        # The SDK changes the parts of an answer as it joins them, and we may have to replay them.
+        only_part = self.reason and not (self.paid or self.replies)
+        self.replies.append(reply if only_part else reply.model_copy(deep=True))
         return reply
 
 
-@dataclass(frozen=True, slots=True)
-class TappedAttempt(Attempt):
+class TappedAttempt(Attempt, frozen=True):
     tap: Tap = field(default_factory=Tap)
+
+    @classmethod
+    def of(cls, attempt: Attempt, tap: Tap) -> Self:
+        settings: dict[str, Any] = asdict(attempt) | {"tap": tap}
+        return cls(**settings)
 
 
 def tap_of(attempt: Attempt) -> Tap:

@@ -1,6 +1,6 @@
 """Whether a request may be sent now."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from gemini_quota._ledger import background, claims, minute, money
 from gemini_quota._ledger.closure import hold_by, probe_has_passed, reopen

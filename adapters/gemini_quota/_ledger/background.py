@@ -4,7 +4,7 @@ A window that one burst has filled is shut for a minute, but one that was filled
 little room all the time, and a normal call takes that first.
 """
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from gemini_quota._ledger.claims import would_delay_earlier
 from gemini_quota._ledger.counts import ModelCounts

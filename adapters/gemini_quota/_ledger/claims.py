@@ -1,7 +1,8 @@
 """Order between queues: a later call takes only the room that earlier ones cannot use."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gemini_quota._ledger.permit import Ask
 from gemini_quota._ledger.remedy import MINUTE

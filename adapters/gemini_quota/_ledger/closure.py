@@ -1,7 +1,8 @@
 """The life of a closure: a refusal makes it, a probe tests it, and one that passes ends it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gemini_quota._ledger.permit import Ask, Hold, Permit, Urgency
 from gemini_quota._ledger.remedy import HOUR, Action, Strike, remedy_for

@@ -1,8 +1,10 @@
 """A pool's counts and money. Stores keep them beside the state, where version 0.1 never looks."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gemini_quota._ledger.midnight import next_midnight, next_month, pacific
 from gemini_quota._ledger.remedy import HOUR, MINUTE
@@ -21,8 +23,7 @@ Charges = tuple[Charge, ...]
 """Ten minutes of them, in buckets, oldest first."""
 
 
-@dataclass(frozen=True, slots=True)
-class ModelCounts:
+class ModelCounts(Struct, frozen=True):
     day_ends: float = 0.0
     requests: int = 0
     dollars: float = 0.0
@@ -32,8 +33,7 @@ class ModelCounts:
     """When background work, evenly spread, would send next."""
 
 
-@dataclass(frozen=True, slots=True)
-class Money:
+class Money(Struct, frozen=True):
     """`day` and `month` include the estimates of requests in flight."""
 
     day_ends: float = 0.0
@@ -52,11 +52,10 @@ class Money:
     tested_at: float = 0.0
 
 
-@dataclass(frozen=True, slots=True)
-class Counts:
-    models: Mapping[str, ModelCounts] = field(default_factory=dict)
-    money: Money = field(default=Money())
-    versions: Mapping[str, str] = field(default_factory=dict)
+class Counts(Struct, frozen=True):
+    models: Mapping[str, ModelCounts] = {}
+    money: Money = Money()
+    versions: Mapping[str, str] = {}
     """The model behind each name, as its replies say."""
 
     def of(self, model: str, now: float) -> ModelCounts:
@@ -76,7 +75,7 @@ class Counts:
             money = replace(money, limit=None)
         for name in ("reserved", "normal", "background"):
             if (charges := getattr(money, name)) and charges[0].at <= start:
-                money = replace(money, **{name: tuple(c for c in charges if c.at > start)})  # type: ignore[arg-type]
+                money = replace(money, **{name: tuple(c for c in charges if c.at > start)})
         return money
 
     def with_model(self, model: str, counts: ModelCounts, money: Money) -> "Counts":

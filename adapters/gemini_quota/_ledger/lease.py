@@ -1,6 +1,6 @@
 """Capacity for many requests at once, so that a busy process need not ask for each."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from gemini_quota._ledger.admission import admit
 from gemini_quota._ledger.permit import Ask, Permit

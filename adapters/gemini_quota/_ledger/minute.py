@@ -1,8 +1,9 @@
 """Pacing by the minute's limits, declared and learned."""
 
 import sys
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from gemini_quota._ledger import claims
 from gemini_quota._ledger.pace import BLUR, never_fits
@@ -39,7 +40,7 @@ def paced(entry: ModelState, ask: Ask, now: float, *, named: bool) -> Hold | Roo
     minute, limits = entry.window, dict(ask.declared)
     beyond: dict[Measure, int] = {}
     holds = [
-        Hold(replace(_minute_limit(measure, limit), quota_id=DECLARED_MINUTE), wait, wait)
+        Hold(_minute_limit(measure, limit, DECLARED_MINUTE), wait, wait)
         for measure, limit in ask.declared.items()
         if (wait := wait_for_room(minute, ask.load, {measure: limit}, now)) > 0
     ]
@@ -92,5 +93,5 @@ def with_outlook(hold: Hold, entry: ModelState, ask: Ask, now: float) -> Hold:
     )
 
 
-def _minute_limit(measure: Measure, limit: int | None) -> Diagnosis:
-    return Diagnosis(Kind.RATE_LIMIT, dimension=measure, limit=limit)
+def _minute_limit(measure: Measure, limit: int | None, case: str | None = None) -> Diagnosis:
+    return Diagnosis(Kind.RATE_LIMIT, dimension=measure, limit=limit, quota_id=case)

@@ -1,7 +1,8 @@
 """Pacing and stopping by dollars: the user's budget, and the spend limit as it is learned."""
 
 import math
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gemini_quota._ledger.background import spread
 from gemini_quota._ledger.counts import SPEND_WINDOW, Charge, Charges, Money
@@ -104,7 +105,7 @@ def settle(money: Money, permit: Permit, dollars: float, at: float) -> Money:
         day=max(0.0, money.day + dollars - permit.ask.cost * this_day),
         month=max(0.0, money.month + dollars - permit.ask.cost * this_month),
         reserved=_add(money.reserved, permit.booked, -permit.ask.cost),
-        **{whose: _add(getattr(money, whose), at, dollars)},  # type: ignore[arg-type]
+        **{whose: _add(getattr(money, whose), at, dollars)},
     )
 
 

@@ -1,9 +1,11 @@
 """Settling a permit: with its answer, or for a request that brought none."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import reduce
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gemini_quota._ledger import money
 from gemini_quota._ledger.background import with_normal
@@ -27,8 +29,7 @@ class Charged(IntEnum):
     """It may have been served."""
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(Struct, frozen=True):
     permit: Permit
     at: float
     input_tokens: int

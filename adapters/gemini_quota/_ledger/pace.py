@@ -1,7 +1,9 @@
 """Learning a minute limit from refusals, and testing whether it still holds."""
 
 import math
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gemini_quota._ledger.remedy import MINUTE
 from gemini_quota._ledger.window import Load, Measure, Window, after, total
@@ -24,8 +26,7 @@ _LEAST_OF_ESTIMATE = 0.8
 _FORGET_FROM, _FORGET_BY = 0.5, 3.5
 
 
-@dataclass(frozen=True, slots=True)
-class Pace:
+class Pace(Struct, frozen=True):
     """One learned limit of one model."""
 
     stated: int | None

@@ -1,8 +1,9 @@
 """What a call asks of the ledger, and the three replies that it can get."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from enum import IntEnum
+
+from msgspec import Struct
 
 from gemini_quota._ledger.state import Claim, Closure, Scope
 from gemini_quota._ledger.window import Load, Measure
@@ -20,11 +21,10 @@ class Urgency(IntEnum):
     """It goes whatever we have inferred, unless the server or the user has named a limit."""
 
 
-@dataclass(frozen=True, slots=True)
-class Ask:
+class Ask(Struct, frozen=True):
     model: str
     load: Load
-    declared: Mapping[Measure, int] = field(default_factory=dict)
+    declared: Mapping[Measure, int] = {}
     """The user's limits, less their margin."""
     margin: float = 1.0
     daily: int | None = None
@@ -39,7 +39,7 @@ class Ask:
     """Names the model with a tier or a tool, which may be refused while plain requests pass."""
     urgency: Urgency = Urgency.NORMAL
     was_refused: bool = False
-    refusal_times: Mapping[Kind, float] = field(default_factory=dict)
+    refusal_times: Mapping[Kind, float] = {}
     """The longest that this model's recent refusals took to arrive."""
     line: str = ""
     """Names the queue that it waits in, among those of every process."""
@@ -56,8 +56,7 @@ class Ask:
         return (None, self.model, self.variant) if self.variant else (None, self.model)
 
 
-@dataclass(frozen=True, slots=True)
-class Permit:
+class Permit(Struct, frozen=True):
     """Leave to send one request. It goes back to the ledger with the outcome."""
 
     ask: Ask
@@ -68,15 +67,14 @@ class Permit:
     day_ends: float = 0.0
     pressure: int = 0
     probing: Closure | None = None
-    beyond: Mapping[Measure, int] = field(default_factory=dict)
+    beyond: Mapping[Measure, int] = {}
     """For each learned limit that it exceeds, what the window already held."""
     beyond_dollars: float | None = None
     nearly_spent: str | None = None
     """A budget of which little is left."""
 
 
-@dataclass(frozen=True, slots=True)
-class Hold:
+class Hold(Struct, frozen=True):
     """Why a request may not be sent yet."""
 
     cause: Diagnosis
@@ -86,7 +84,7 @@ class Hold:
     """Seconds until asking again could get another reply."""
     skip: bool = False
     """Another model is the better remedy, where there is one."""
-    limits: Mapping[Measure, int] = field(default_factory=dict)
+    limits: Mapping[Measure, int] = {}
     """The minute limits in force, for judging the wait of a queue."""
     uncertain: float = 0.0
     """What of `wait` rests on a learned limit that a test may yet raise."""
@@ -96,8 +94,7 @@ class Hold:
     """Another client may be using the rest of the limit, and would have to share it."""
 
 
-@dataclass(frozen=True, slots=True)
-class TooLarge:
+class TooLarge(Struct, frozen=True):
     """No wait would make the request fit this model's minute limit, or the budget."""
 
     cause: Diagnosis

@@ -1,8 +1,11 @@
 """What a refusal teaches the ledger: a closure, a limit, or spend pressure."""
 
+import dataclasses
 import math
 import re
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gemini_quota._ledger import money
 from gemini_quota._ledger.closure import close
@@ -19,8 +22,7 @@ _STRIKES_IN_A_MINUTE = 5
 _NEARLY_FULL = 0.9
 
 
-@dataclass(frozen=True, slots=True)
-class Refusal:
+class Refusal(Struct, frozen=True):
     permit: Permit
     diagnosis: Diagnosis
     jitter: float = 0.0
@@ -36,8 +38,7 @@ class Refusal:
     most_pressure: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Ruling:
+class Ruling(Struct, frozen=True):
     """What a refusal turned out to be."""
 
     cause: Diagnosis
@@ -48,7 +49,7 @@ class Ruling:
 def refused(state: PoolState, refusal: Refusal, now: float) -> tuple[PoolState, Ruling]:
     permit, model = refusal.permit, refusal.permit.ask.model
     # The server's words may quote a prompt or a key, so they are never stored.
-    cause = replace(refusal.diagnosis, message="", evidence="")
+    cause = dataclasses.replace(refusal.diagnosis, message="", evidence="")
     state = abandoned(state, permit, now, refusal.charged)
     if remedy_for(cause).scope in ("call", "process"):
         return state, Ruling(cause)
@@ -59,7 +60,7 @@ def refused(state: PoolState, refusal: Refusal, now: float) -> tuple[PoolState, 
         for name, closure in state.closures(state.models, now).items():
             if closure.cause.kind is cause.kind:
                 state = state.with_closure(name, None, now)
-        cause = replace(cause, kind=hidden)
+        cause = dataclasses.replace(cause, kind=hidden)
 
     remedy = remedy_for(cause)
     if remedy.teaches_pace and not refusal.about:

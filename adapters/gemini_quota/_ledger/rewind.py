@@ -1,7 +1,9 @@
 """Keeping the ledger's times true when the wall clock is set back."""
 
-from dataclasses import fields, is_dataclass, replace
 from typing import Any, cast
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from gemini_quota._ledger.counts import Charge
 from gemini_quota._ledger.state import PoolState
@@ -28,7 +30,6 @@ def _earlier(value: Any, seconds: float, name: str = "") -> Any:
         return tuple(_earlier(item, seconds) for item in value)
     if isinstance(value, dict):
         return {key: _earlier(item, seconds) for key, item in value.items()}
-    if is_dataclass(value) and not isinstance(value, type):
-        names = (field.name for field in fields(value))
-        return replace(value, **{n: _earlier(getattr(value, n), seconds, n) for n in names})
+    if isinstance(value, Struct):
+        return replace(value, **{n: _earlier(v, seconds, n) for n, v in asdict(value).items()})
     return value - seconds if value and name in _TIMES else value

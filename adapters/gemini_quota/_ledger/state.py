@@ -1,7 +1,9 @@
 """The ledger's data. Shared stores hold exactly this, so a change here is a change of format."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gemini_quota._ledger.counts import NO_COUNTS, SPEND_WINDOW, Counts
 from gemini_quota._ledger.pace import MEMORY, Pace
@@ -16,8 +18,7 @@ TRANSIT = 1.0
 """The server is taken to have counted a request within this long of its sending."""
 
 
-@dataclass(frozen=True, slots=True)
-class Closure:
+class Closure(Struct, frozen=True):
     """Why nothing is sent. It ends when a request sent after it passes."""
 
     cause: Diagnosis
@@ -28,8 +29,7 @@ class Closure:
     probed_at: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Streak:
+class Streak(Struct, frozen=True):
     """Failures in a row, which workers of version 0.1 count. An answer clears it."""
 
     kind: Kind
@@ -39,8 +39,7 @@ class Streak:
     only_call: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class Claim:
+class Claim(Struct, frozen=True):
     """Calls that wait, published so that later calls elsewhere leave room for it."""
 
     first_arrival: float
@@ -49,14 +48,13 @@ class Claim:
     expires: float = 0.0
 
 
-@dataclass(frozen=True, slots=True)
-class ModelState:
+class ModelState(Struct, frozen=True):
     closure: Closure | None = None
     streak: Streak | None = None
-    paces: Mapping[Measure, Pace] = field(default_factory=dict)
+    paces: Mapping[Measure, Pace] = {}
     passed: Window = ()
     reserved: Window = ()
-    claims: Mapping[str, Claim] = field(default_factory=dict)
+    claims: Mapping[str, Claim] = {}
     used_at: float = 0.0
 
     @property
@@ -71,9 +69,8 @@ class ModelState:
 NEW_MODEL = ModelState()
 
 
-@dataclass(frozen=True, slots=True)
-class PoolState:
-    models: Mapping[str, ModelState] = field(default_factory=dict)
+class PoolState(Struct, frozen=True):
+    models: Mapping[str, ModelState] = {}
     closure: Closure | None = None
     peak_pressure: int = 0
     pressed_at: float = 0.0

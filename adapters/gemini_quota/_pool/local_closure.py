@@ -1,7 +1,8 @@
 """A closure for a cause that concerns this process alone, such as its network."""
 
 import threading
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gemini_quota._ledger.closure import hold_by, probe_has_passed
 from gemini_quota._ledger.permit import Ask, Hold, Urgency

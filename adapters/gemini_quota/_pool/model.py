@@ -4,7 +4,9 @@ import functools
 import math
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gemini_quota._ledger import closure, outcomes
 from gemini_quota._ledger.admission import admit
@@ -33,8 +35,7 @@ _HEAD_START = 3.0
 """Longer than the rounding and jitter of a server's delay, and a request's transit."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Grant:
+class Grant(Struct, frozen=True, eq=False):
     """All that a request holds while it is in flight."""
 
     permit: Permit

@@ -3,7 +3,8 @@
 import functools
 import os
 import threading
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gemini_quota._ledger.counts import Counts
 from gemini_quota._ledger.state import PoolState

@@ -8,9 +8,11 @@ import math
 import threading
 from bisect import bisect_left
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from gemini_quota._ledger.permit import Ask, Hold
 from gemini_quota._ledger.remedy import HOUR, MINUTE

@@ -4,10 +4,10 @@ Workers of version 0.1 rewrite the first whole and drop what they don't know, so
 their own.
 """
 
-from dataclasses import fields, replace
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import fields, replace
 
 from gemini_quota._ledger.counts import NO_COUNTS, Counts
 from gemini_quota._ledger.state import NEW_POOL, PoolState

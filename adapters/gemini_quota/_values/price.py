@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from gemini_quota._values.options import require_number
 
 
@@ -22,8 +24,7 @@ class Price:
             require_number("cached", self.cached, least=0, example=0.2)
 
 
-@dataclass(frozen=True, slots=True)
-class Usage:
+class Usage(Struct, frozen=True):
     """One request's tokens."""
 
     input_tokens: int

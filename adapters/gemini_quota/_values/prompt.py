@@ -1,14 +1,14 @@
 """A prompt as every framework's messages reduce to it, and a plan to shorten one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 Role = Literal["system", "user", "model", "tool"]
 
 
-@dataclass(frozen=True, slots=True)
-class Turn:
+class Turn(Struct, frozen=True):
     """One message."""
 
     role: Role
@@ -25,8 +25,7 @@ class Turn:
     """The endpoint that issued them, where that was recorded."""
 
 
-@dataclass(frozen=True, slots=True)
-class Cut:
+class Cut(Struct, frozen=True):
     """How to shorten a prompt. Positions refer to the original turns."""
 
     dropped: frozenset[int]

@@ -1,7 +1,8 @@
 """One model of a chain: where its requests go, and how its user has set it up."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 DEFAULT_MODELS = ("gemini-pro-latest", "gemini-flash-latest", "gemini-flash-lite-latest")
 
@@ -26,13 +27,12 @@ class Account(NamedTuple):
     vertex: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Route:
+class Route(Struct, frozen=True):
     model: str
     account: Account
     tier: str | None = None
     """`None` is standard."""
-    thinking: Thinking = Thinking()  # noqa: RUF009 (immutable)
+    thinking: Thinking = Thinking()
     levels: tuple[str, ...] | None = None
     """The thinking levels that it accepts: `None` if unknown, empty if it does not think."""
     default_level: str | None = None

@@ -1,11 +1,11 @@
 """`embed_content`, in as many requests as the limits call for."""
 
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 from google.genai import Client
 from google.genai.types import Content, EmbedContentConfig, EmbedContentResponse
+from msgspec.structs import replace
 
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import (

@@ -16,6 +16,7 @@ from llama_index.llms.gemini_quota._private import CHAT_METHODS, client_of, with
 from llama_index.llms.gemini_quota._stock import Stock
 from llama_index.llms.gemini_quota._structured import reports
 from llama_index.llms.google_genai.utils import chat_from_gemini_response
+from msgspec import structs
 from pydantic import BaseModel
 
 from gemini_quota._integration import (
@@ -172,7 +173,7 @@ class Request(Unary[Answer], Streaming[Answer]):
     def _was_answered(self, attempt: Attempt, error: Exception) -> None:
         reading = tap_of(attempt).whole()
         if not (reading.finished or reading.has_content):
-            reading = replace(reading, finished=True, fault="empty")
+            reading = structs.replace(reading, finished=True, fault="empty")
         self._errors_for_answers.append((error, reading))
 
     def read_error(self, error: Exception) -> Reading | None:
