@@ -74,7 +74,8 @@ class _Moment(Struct, frozen=True):
             for later, other in self._usable():
                 if later > index and self._may_ask(other) and not other.exhausted:
                     return Send(later)
-        if self.now >= overdue and self._may_ask(candidate):
+        too_late = history.deadline - self._time_to_answer(candidate)
+        if overdue <= self.now < too_late and self._may_ask(candidate):
             return Send(index, extra=True)
         # What is due already was held back, and is tried again every second.
         moments = (at - self.now if at > self.now else 1.0 for at in (handover, overdue))
