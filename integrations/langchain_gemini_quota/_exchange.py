@@ -59,9 +59,12 @@ class _Chat(InRun[T]):
             models[0] = _stock.renamed(models[0], name)
         self._models, self._messages, self._kwargs = models, messages, kwargs
         self.has_fallback, self.home = chain._has_fallback, chain._home
-        self.routes = [_stock.route_for(model, kwargs) for model in models]
+        configs = [_stock.config_of(model, kwargs) for model in models]
+        self.routes = [
+            _stock.route_for(model, config) for model, config in zip(models, configs, strict=True)
+        ]
         self.turns = [_messages.to_turn(message) for message in messages]
-        describe(self, _stock.config_of(models[0], kwargs))
+        describe(self, configs[0])
         self.may_call_tools = bool(kwargs.get("tools") or kwargs.get("functions"))
 
     def read_error(self, error: Exception) -> Reading | None:

@@ -33,6 +33,7 @@ _SETTINGS = (
     "response_modalities",
     "response_schema",
     "speech_config",
+    "timeout",
     "tool_config",
 )
 _FREE_CHOICES = ("auto", "none", "validated")
@@ -123,7 +124,7 @@ def shared_profile(models: Sequence[BaseChatModel]) -> ModelProfile:
 
 def identity(model: Stock) -> object:
     """The same for two models that a chain has no use for both of."""
-    route = route_for(model, {})
+    route = route_for(model, config_of(model, {}))
     return route.name, route.tier, route.account
 
 
@@ -132,7 +133,7 @@ def config_of(model: Stock, kwargs: Mapping[str, Any]) -> Config:
     config = {name: _setting(model, kwargs, name) for name in _SETTINGS}
     config |= {k: v for k, v in (kwargs.get("generation_config") or {}).items() if v is not None}
     config["service_tier"] = kwargs.get("service_tier") or setting(model, "service_tier")
-    config["thinking_config"] = thinking_of(model, kwargs)
+    config["thinking_config"] = _thinking_of(model, kwargs)
     tools = [*(kwargs.get("tools") or ()), *(kwargs.get("functions") or ())]
     config["tools"] = list(map(_declared, tools))
     config["response_schema"] = config["response_schema"] or kwargs.get("response_format")
@@ -148,9 +149,9 @@ def _declared(tool: object) -> object:
     return [tool.name, tool.description, tool.args_schema] if isinstance(tool, BaseTool) else tool
 
 
-def route_for(model: Stock, kwargs: Mapping[str, Any]) -> Route:
-    profile, config = model.profile or {}, config_of(model, kwargs)
-    timeout = _setting(model, kwargs, "timeout") or (model.client_args or {}).get("timeout")
+def route_for(model: Stock, config: Config) -> Route:
+    profile = model.profile or {}
+    timeout = config["timeout"] or (model.client_args or {}).get("timeout")
     levels = tuple(profile.get("reasoning_effort_levels") or ()) or None
     return route_of(
         model.client,
@@ -162,9 +163,9 @@ def route_for(model: Stock, kwargs: Mapping[str, Any]) -> Route:
     )
 
 
-def thinking_of(model: Stock, kwargs: Mapping[str, Any]) -> ThinkingConfig:
+def _thinking_of(model: Stock, kwargs: Mapping[str, Any]) -> Any:
     override = (kwargs.get("generation_config") or {}).get("thinking_config")
-    return ThinkingConfig.model_validate(override or _private.thinking_config(model, kwargs) or {})
+    return override or _private.thinking_config(model, kwargs)
 
 
 def with_code_execution(kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -179,7 +180,7 @@ def keywords(model: Stock, kwargs: Mapping[str, Any], attempt: Attempt) -> dict[
     result = {**kwargs, "max_retries": 1, "timeout": attempt.timeout}
     config = dict(kwargs.get("generation_config") or {})
     if attempt.thinking is not None or attempt.hide_thoughts:
-        own = thinking_of(model, kwargs)
+        own = ThinkingConfig.model_validate(_thinking_of(model, kwargs) or {})
         thinking = attempt.thinking or Thinking.of(own.thinking_level, own.thinking_budget)
         config.pop("thinking_config", None)
         result.pop("reasoning_effort", None)

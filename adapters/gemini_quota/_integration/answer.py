@@ -50,10 +50,11 @@ class _Run:
         self.attempt: Attempt = TappedAttempt.of(attempt, self._tap)
 
     def hear(self, answer: Any) -> _Heard:
-        reading = self._exchange.read(answer)
         if self._tap.replies:
             self._part.usage_adds_up = False
             reading = self._tap.take()
+        else:
+            reading = self._exchange.read(answer)
         self._finished |= reading.finished
         return _Heard(answer, reading)
 

@@ -35,7 +35,8 @@ def text_of(reply: Any) -> str:
 
 
 def has_content(reply: Any) -> bool:
-    return any(value for part in _parts(reply) for name, value in part if name not in _NOT_CONTENT)
+    fields = (vars(part) for part in _parts(reply))
+    return any(part[name] for part in fields for name in part.keys() - _NOT_CONTENT)
 
 
 def metering(reply: Any) -> dict[str, Any]:
