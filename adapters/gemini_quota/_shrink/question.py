@@ -2,7 +2,7 @@
 
 import heapq
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from statistics import median_low
 
@@ -20,18 +20,24 @@ SINGLED_OUT = 0.16
 MARKED = 1.0
 """The weight of a sentence that has a question mark or a label."""
 
-LABEL = re.compile(r"^[ #*]*(?:Query|Question|问题)\**[:\uff1a]\**\s*(?=(.*))", re.MULTILINE)
+_ASKS = "(?:query|question|问题)"
+LABEL = re.compile(
+    rf"(?:^[ \t#*]{{0,16}}(?:\w{{1,12}}[ _])?{_ASKS}\**[:\uff1a]\**|<(?:\w{{1,12}}_)?{_ASKS}>)"
+    r"\s*+(?=(.{0,2000}))",
+    re.MULTILINE | re.IGNORECASE,
+)
 _QUESTION_MARK = re.compile(r"[?\uff1f\u061f]")
 _CLAUSE_END = re.compile(r"[,;()\uff0c\uff1b\uff08\uff09\u3001\u300a\u300b\u201c\u201d\u060c]")
 
 _END_CHARACTERS = 2_000
-_OUTER_SENTENCES = 4
+_OUTER_SENTENCES, _OUTER_CHARACTERS = 4, 500
 _OUTER_WORDS = (8, 16)
 _SHORT_TOKENS = 80
 _UNMARKED_WEIGHT = 0.7
 
 _LEADS = 3
-_LINK_WEIGHT = 0.8
+_LINK_WEIGHT, _WORD_LINK_WEIGHT = 0.8, 0.5
+_EARLIER_WEIGHT = 0.6
 
 
 def find_question(texts: Sequence[str]) -> Question:
@@ -43,6 +49,26 @@ def find_question(texts: Sequence[str]) -> Question:
     return {sentence: weight for weight, sentence in sorted(found)}
 
 
+def with_earlier(question: Question, earlier: str) -> Question:
+    """With what the user asked last time, to which "Look again", or a bare document, refers."""
+    short = estimate(earlier) <= _SHORT_TOKENS
+    found = find_question([earlier]).items()
+    return {
+        **{text: _EARLIER_WEIGHT * weight for text, weight in found if short or weight == MARKED},
+        **question,
+    }
+
+
+def _outermost(inwards: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """A few sentences, or more where they are as short as instructions are."""
+    length = 0
+    for number, (paragraph, sentence) in enumerate(inwards):
+        length += len(sentence)
+        if number >= _OUTER_SENTENCES and length > _OUTER_CHARACTERS:
+            return
+        yield paragraph, sentence
+
+
 def _candidates(text: str) -> Iterator[tuple[float, str]]:
     text = text.strip()
     head = re.split(PARAGRAPH_END, text[:_END_CHARACTERS])
@@ -52,9 +78,9 @@ def _candidates(text: str) -> Iterator[tuple[float, str]]:
     yield from (
         (MARKED, sentence) for _, sentence in first + last if _QUESTION_MARK.search(sentence)
     )
-    yield from ((MARKED, line[:_END_CHARACTERS]) for line in LABEL.findall(text)[-1:])
+    yield from ((MARKED, line) for line in LABEL.findall(text)[-1:])
 
-    outer = first[:_OUTER_SENTENCES] + last[-_OUTER_SENTENCES:]
+    outer = [*_outermost(first), *_outermost(reversed(last))]
     # With no punctuation, nothing shows where the question ends and the document begins.
     for words in _OUTER_WORDS:
         outer.append((head[0], " ".join(WORD.findall(head[0])[:words])))
@@ -85,17 +111,27 @@ def relevance(question: Question, passages: Sequence[str]) -> list[float]:
 
     direct = best_match(question)
     leads = heapq.nlargest(_LEADS, range(len(passages)), key=direct.__getitem__)
-    mentions = {
-        mention: _LINK_WEIGHT * direct[at]
-        for at in reversed(leads)
+    links = [
+        (weight * direct[at], link)
+        for at in leads
         if direct[at] >= SINGLED_OUT
-        for mention in _mentions(passages[at])
-    }
+        for weight, link in _links(passages[at], question)
+    ]
+    mentions = {link: weight for weight, link in sorted(links)}
     return [a + b for a, b in zip(direct, best_match(mentions), strict=True)]
 
 
-def _mentions(passage: str) -> Iterator[str]:
-    """Its names, as runs of capitalised words, or whole clauses in a script without capitals."""
+def _links(passage: str, question: Question) -> Iterator[tuple[float, str]]:
+    """Its names, and the words of its best sentence, where a drug or a part number would stand."""
+    yield from ((_LINK_WEIGHT, name) for name in _names(passage))
+    matcher = Matcher(own := sentences(passage))
+    scores = map(max, zip(*map(matcher.scores, question), strict=True))
+    _, best = max(zip(scores, own, strict=True))
+    yield from ((_WORD_LINK_WEIGHT, word) for word in WORD.findall(best) if len(word) > 3)
+
+
+def _names(passage: str) -> Iterator[str]:
+    """Runs of capitalised words, or whole clauses in a script without capitals."""
     for sentence in sentences(passage):
         for clause in _CLAUSE_END.split(sentence):
             if clause.lower() == clause.upper():

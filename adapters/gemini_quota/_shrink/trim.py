@@ -6,7 +6,14 @@ from itertools import groupby, islice
 
 from gemini_quota._shrink.abridge import END_TOKENS, Part, Place, abridge
 from gemini_quota._shrink.passages import passages
-from gemini_quota._shrink.question import RELEVANT, SINGLED_OUT, Question, find_question, relevance
+from gemini_quota._shrink.question import (
+    RELEVANT,
+    SINGLED_OUT,
+    Question,
+    find_question,
+    relevance,
+    with_earlier,
+)
 from gemini_quota._shrink.tokens import Scale, size
 from gemini_quota._values.options import Shrink
 from gemini_quota._values.prompt import Cut, Role, Turn
@@ -15,6 +22,8 @@ from gemini_quota._values.prompt import Cut, Role, Turn
 _PEER_SHARE = 3 / 4
 # Instructions or a question stay whole only if they leave the context this much of the room.
 _CONTEXT_SHARE = 1 / 8
+# The latest exchange, to which the current one often refers, stays if it takes no more of the room.
+_LATEST_SHARE = 1 / 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,10 +71,13 @@ def plan_cut(
     dropped: set[int] = set()
     expendable = _expendable(turns, past, question, reach, scale, target) if reach.history else ()
     for exchange in expendable:
-        if left <= target:
+        own = sum(scale.turn(turns[position]) for position in exchange)
+        # One that is most of the prompt is what the conversation is about, as in "Summarise it".
+        if left <= target or left - own < target / 2:
             break
-        dropped.update(exchange)
-        left -= sum(scale.turn(turns[position]) for position in exchange)
+        if exchange is not past[-1] or own > _LATEST_SHARE * target:
+            dropped.update(exchange)
+            left -= own
 
     parts = _cuttable_parts(turns, dropped, reach.roles)
     cuttable = sum(_tokens(part, scale) for part in parts)
@@ -74,6 +86,7 @@ def plan_cut(
     abridged: dict[Place, str] = {}
     if cuttable - room >= 1:
         context, room = _context(parts, room, scale)
+        question = with_earlier(question, _said(turns, past[-1], "user") if past else "")
         for (position, block), text in abridge(context, question, room, scale.text).items():
             if (saved := scale.text(turns[position].texts[block]) - scale.text(text)) > 0:
                 abridged[position, block] = text
@@ -129,9 +142,13 @@ def _exchanges(turns: Sequence[Turn]) -> Iterator[list[int]]:
 
 
 def _question(turns: Sequence[Turn], current: Sequence[int]) -> Question:
-    system = [text for turn in turns if turn.role == "system" for text in turn.texts]
-    user = [text for at in current if turns[at].role == "user" for text in turns[at].texts]
-    return find_question(["\n\n".join(system), "\n\n".join(user)])
+    return find_question([_said(turns, range(len(turns)), "system"), _said(turns, current, "user")])
+
+
+def _said(turns: Sequence[Turn], positions: Sequence[int], role: Role) -> str:
+    return "\n\n".join(
+        text for at in positions if turns[at].role == role for text in turns[at].texts
+    )
 
 
 def _expendable(
