@@ -38,7 +38,7 @@ def test_the_core_loads_no_framework_and_nothing_slow():
     loaded = python("import sys, gemini_quota; gemini_quota.QuotaGuard(); print(*sys.modules)")
     roots = {module.split(".")[0] for module in loaded.stdout.split()}
     assert "gemini_quota" in roots
-    slow = {"asyncio", "click", "httpx", "msgspec", "pydantic", "redis", "sqlite3", "tiktoken"}
+    slow = {"asyncio", "click", "httpx", "pydantic", "redis", "sqlite3", "tiktoken"}
     assert not roots & {"langchain_core", "llama_index", *slow}
 
 

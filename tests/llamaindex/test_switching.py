@@ -8,6 +8,7 @@ from llama_index.core.base.llms.types import ToolCallBlock
 from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import Memory
 from llama_index.llms.gemini_quota import QuotaAwareLLM
+from sqlalchemy.ext.asyncio import create_async_engine
 
 from gemini_quota import QuotaError
 from gemini_quota.testing import Failure, FakeGemini, Quota, Reply
@@ -84,9 +85,12 @@ async def as_is(messages):
 
 
 async def through_memory(messages):
-    memory = Memory.from_defaults()
+    engine = create_async_engine("sqlite+aiosqlite://")
+    memory = Memory.from_defaults(async_engine=engine)
     await memory.aput_messages(messages)
-    return await memory.aget()
+    kept = await memory.aget()
+    await engine.dispose()
+    return kept
 
 
 async def through_json(messages):
