@@ -60,8 +60,11 @@ def test_text_with_few_boundaries_fills_its_room(either_counter, text):
         "{document}\n\n{question}\nAnswer briefly. Cite the text.",
         "Be exact.\n\n{document}\n\nQuestion: {question}\nAnswer:",
         "{document}\n\nQuestion: {question}\n\n{more}",
+        "{document}\n\nUSER QUESTION: {question}\n\n{more}",
+        "{document}\n\n<question>{question}</question>\n\n{more}",
+        "{document}\n\n{question}\n\nBe brief. Use English. Cite. Do not guess. Be kind. Stop.",
     ],
-    ids=["first", "last", "labelled", "labelled, between documents"],
+    ids=["first", "last", "labelled", "labelled, between documents", "capitals", "tag", "rules"],
 )
 @pytest.mark.parametrize("question", [QUESTION, "Give the hour at which the night ferry leaves."])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
@@ -107,9 +110,13 @@ def test_words_match_across_inflections_and_scripts(question, fact):
             "小说冬港的作者出生在哪里",
             ["小说冬港很有名\uff0c作者是林远山。", "林远山来自青岛。"],
         ),
+        (
+            "What does the valve that failed on the night ferry cost?",
+            ["The valve that failed on the night ferry was an 88213.", "An 88213 sells for $40."],
+        ),
         ("Is the ferry older than the lighthouse?", ["A ferry of 1950.", "A lighthouse of 1890."]),
     ],
-    ids=["by a name", "without capitals", "a comparison"],
+    ids=["by a name", "without capitals", "by a number", "a comparison"],
 )
 def test_both_passages_of_a_two_step_question_stay(question, facts):
     abridged = cut(f"{stating(*facts)}\n\n{question}", 1_500)

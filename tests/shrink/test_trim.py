@@ -88,6 +88,20 @@ def test_a_document_from_an_earlier_exchange_is_abridged_if_it_is_asked_about():
     assert size(applied(turns, plan(turns, steps=2))) <= size(turns) / 4
 
 
+@pytest.mark.parametrize("follow_up", ["Summarise it.", "Translate that into French."])
+def test_the_document_that_a_follow_up_refers_to_is_thinned_and_not_dropped(follow_up):
+    turns = [turn("user", context(16_000)), turn("model", "Read."), turn("user", follow_up)]
+    assert size(applied(turns, plan(turns))) == pytest.approx(size(turns) / 2, rel=0.1)
+    assert plan(turns, documents=False) is None
+
+
+def test_a_question_that_was_asked_before_its_document_still_guides_the_cut():
+    document = f"{context(7_000)} {FACT}\n\n{context(9_000, first=500)}"
+    prompt = sent([turn("user", QUESTION), turn("model", "Paste it."), turn("user", document)])
+    assert QUESTION in prompt
+    assert FACT in prompt
+
+
 @pytest.mark.parametrize("question_at", [0, 100], ids=["first", "last"])
 @pytest.mark.parametrize("blocks", [True, False], ids=["blocks", "turns"])
 def test_the_passage_that_matches_stays_whole_among_many(question_at, blocks):
@@ -146,7 +160,7 @@ def test_a_question_split_over_user_turns_stays_together():
 
 def test_a_user_turn_between_a_call_and_its_result_does_not_part_them():
     exchange = [turn("user", context(20_000)), CALL, turn("user", "Hurry."), turn("tool", "42")]
-    assert plan([*exchange, turn("user", QUESTION)]).dropped == {0, 1, 2, 3}
+    assert plan([*exchange, turn("user", context(5_000, first=500))]).dropped == {0, 1, 2, 3}
 
 
 def test_a_large_tool_loop_costs_neither_itself_nor_the_instructions():
@@ -170,9 +184,10 @@ def test_documents_of_like_size_share_the_cut():
 def test_a_block_for_each_passage_is_cut_around_a_question_longer_than_any():
     question = passage(999, 1_000)
     turns = [turn("user", "Use these.", *(passage(n, 400) for n in range(50)), question)]
-    [after] = applied(turns, plan(turns))
+    [after] = applied(turns, cut := plan(turns))
     assert (after.texts[0], after.texts[-1]) == ("Use these.", question)
-    assert size([after]) <= size(turns) / 2
+    assert cut.tokens_after <= size(turns) / 2
+    assert size([after]) == pytest.approx(cut.tokens_after, rel=0.02)
 
 
 def test_a_long_question_in_its_own_message_outlasts_the_context():

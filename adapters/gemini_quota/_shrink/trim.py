@@ -22,8 +22,8 @@ from gemini_quota._values.prompt import Cut, Role, Turn
 _PEER_SHARE = 3 / 4
 # Instructions or a question stay whole only if they leave the context this much of the room.
 _CONTEXT_SHARE = 1 / 8
-# The latest exchange, to which the current one often refers, stays if it takes no more of the room.
-_LATEST_SHARE = 1 / 8
+# An exchange within this share of the room has no context of its own, and costs little to keep.
+_SHORT_SHARE = 1 / 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,12 +70,13 @@ def plan_cut(
 
     dropped: set[int] = set()
     expendable = _expendable(turns, past, question, reach, scale, target) if reach.history else ()
+    follows_up = sum(scale.turn(turns[position]) for position in current) <= _SHORT_SHARE * target
     for exchange in expendable:
         own = sum(scale.turn(turns[position]) for position in exchange)
-        # One that is most of the prompt is what the conversation is about, as in "Summarise it".
-        if left <= target or left - own < target / 2:
+        # One that is most of the prompt is what a follow-up such as "Summarise it" is about.
+        if left <= target or (follows_up and left - own < target / 2):
             break
-        if exchange is not past[-1] or own > _LATEST_SHARE * target:
+        if exchange is not past[-1] or own > _SHORT_SHARE * target:
             dropped.update(exchange)
             left -= own
 
