@@ -114,3 +114,8 @@ def test_bad_price_names_its_field(field, value):
 def test_the_list_is_not_loaded_until_it_is_needed():
     code = "import sys, gemini_quota._ledger.prices; sys.exit('genai_prices' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("name", ["tunedModels/abc", "projects/p/locations/l/endpoints/123"])
+def test_own_price_is_found_under_a_name_with_slashes(name):
+    assert dollars(name, overrides={name: Price(input=10, output=100)}) == 2

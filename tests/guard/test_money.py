@@ -3,8 +3,8 @@
 import pytest
 
 from gemini_quota import Budget, Limits, Price, QuotaError, QuotaGuard
-from gemini_quota.testing import Conditions, Failure, Reply, Spend
-from tests.names import FLASH, PRO, long_prompt, wire
+from gemini_quota.testing import Conditions, Quota, Reply, Spend
+from tests.names import FLASH, PRO, long_prompt
 from tests.traffic import lost, slowest
 
 STEADY = {"*": Conditions(spread=0)}
@@ -128,9 +128,15 @@ class TestTiers:
         limits = {PRO: Limits(rpm=1)}
         app([f"{PRO}@priority"], limits=limits).ask()
         assert app([PRO], limits=limits).ask()["waited"] >= 60
-        gemini.script(Failure("daily_quota"))
-        app([f"{PRO}@flex", PRO, FLASH]).ask()
-        assert wire(gemini)[2:] == [(PRO, "daily_quota"), (FLASH, None)]
+
+    @pytest.mark.parametrize(("spent", "answers"), [(PRO, FLASH), (f"{PRO}@flex", PRO)])
+    def test_only_the_standard_tier_can_show_that_its_day_is_spent(
+        self, app, gemini, spent, answers
+    ):
+        gemini.quotas = {spent: Quota(rpd=1)}
+        reports = app([f"{PRO}@flex", PRO, FLASH]).ask_all(["One", "Two", "Three"], 1)
+        assert [report["model"] for report in reports] == [PRO, answers, answers]
+        assert len(gemini.refused) == (2 if spent == PRO else 1)
 
 
 def test_calls_wait_for_reservations_that_may_cost_less(project):

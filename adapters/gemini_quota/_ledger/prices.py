@@ -50,7 +50,7 @@ def cost(
     """
     names = [name.rpartition("/")[2] for name in (model, version) if name]
     tier = tier or "standard"
-    for name in names:
+    for name in (model, *names):
         if price := overrides.get(f"{name}@{tier}"):
             return _charge(usage, _own_rates(price))
         if price := overrides.get(name):

@@ -107,7 +107,9 @@ REMEDIES = {
         teaches_pace=True,
     ),
     Kind.SPEND_RATE: Remedy(Action.WAIT, "pool", _SLOWLY, ends="soon", raises_pressure=True),
-    Kind.DAILY_QUOTA: Remedy(Action.NEXT_MODEL, closed_for=_until_reset, ends="at reset"),
+    Kind.DAILY_QUOTA: Remedy(
+        Action.NEXT_MODEL, closed_for=_until_reset, ends="at reset", may_be_about=("tier",)
+    ),
     Kind.ZERO_QUOTA: Remedy(Action.NEXT_MODEL, may_be_about=("tier",)),
     Kind.MODEL_UNAVAILABLE: Remedy(Action.NEXT_MODEL, may_be_about=("name",)),
     Kind.BILLING: Remedy(Action.NEXT_MODEL, "pool", closed_for=lambda _: MINUTE),
