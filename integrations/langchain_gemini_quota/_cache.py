@@ -10,7 +10,7 @@ from langchain_core.language_models import BaseLanguageModel
 from langchain_core.outputs import ChatGeneration, Generation
 
 from gemini_quota import QuotaGuard
-from gemini_quota._integration import REPORT_KEY, Route, aservable, servable
+from gemini_quota._integration import REPORT_KEY, Route, aservable, cached_report, servable
 from langchain_gemini_quota import _messages
 from langchain_gemini_quota._run import InRun
 
@@ -43,14 +43,14 @@ class _ByModel(BaseCache):
     fallback_keys: list[str]
 
     def lookup(self, prompt: str, llm_string: str) -> Entry | None:
-        found = _Found(self.exchange_for(prompt))
+        found = _Found(self.guard, self.exchange_for(prompt))
         for index, key in enumerate([llm_string, *self.fallback_keys]):
             if found.is_best(index, self.cache.lookup(prompt, key)):
                 return found.among([0])
         return found.among(servable(self.guard, found.exchange)) if found.entries else None
 
     async def alookup(self, prompt: str, llm_string: str) -> Entry | None:
-        found = _Found(self.exchange_for(prompt))
+        found = _Found(self.guard, self.exchange_for(prompt))
         for index, key in enumerate([llm_string, *self.fallback_keys]):
             if found.is_best(index, await self.cache.alookup(prompt, key)):
                 return found.among([0])
@@ -68,16 +68,15 @@ class _ByModel(BaseCache):
         self.cache.clear(**kwargs)
 
     def _to_store(self, prompt: str, chain_key: str, answer: Entry) -> tuple[str, Entry]:
-        routes = self.exchange_for(prompt).routes
-        index = _author(answer, routes)
-        return [chain_key, *self.fallback_keys][index], _as_hit(answer, routes[index])
+        index = _author(answer, self.exchange_for(prompt).routes)
+        return [chain_key, *self.fallback_keys][index], _as_hit(answer, {})
 
 
 class _Found:
     """What the cache holds for one prompt, by the index of the model that gave it."""
 
-    def __init__(self, exchange: InRun[Any]) -> None:
-        self.exchange = exchange
+    def __init__(self, guard: QuotaGuard, exchange: InRun[Any]) -> None:
+        self._guard, self.exchange = guard, exchange
         self.entries: dict[int, Entry] = {}
 
     def is_best(self, index: int, entry: Entry | None) -> bool:
@@ -90,9 +89,9 @@ class _Found:
     def among(self, allowed: Sequence[int]) -> Entry | None:
         for index in allowed:
             if entry := self.entries.get(index):
-                route = self.exchange.routes[index]
-                self.exchange.name_in_traces(route.name)
-                return _as_hit(entry, route)
+                report = cached_report(self._guard, self.exchange, index)
+                self.exchange.name_in_traces(report["model"])
+                return _as_hit(entry, report)
         return None
 
 
@@ -121,11 +120,10 @@ def _is_sound(answer: Entry) -> bool:
     return whole and not _report(answer).get("shrunk")
 
 
-def _as_hit(entry: Entry, route: Route) -> Entry:
+def _as_hit(entry: Entry, defaults: dict[str, Any]) -> Entry:
     """Copies that report no request, wait or cost, as is true of whoever reads them."""
     # What an older release or a stock model stored does not say all of this.
-    report = {"model": route.name, "shrunk": None, "pool": None, "tier": route.tier or "standard"}
-    report |= _report(entry)
+    report = defaults | _report(entry)
     copies = [generation.model_copy(deep=True) for generation in entry]
     for holder in (holder for copy in copies for holder in _holders(copy)):
         holder[REPORT_KEY] = report | {"attempts": 0, "waited": 0.0, "cost": 0.0}

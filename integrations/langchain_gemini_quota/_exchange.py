@@ -65,6 +65,7 @@ class _Chat(InRun[T]):
         ]
         self.turns = [_messages.to_turn(message) for message in messages]
         describe(self, configs[0])
+        self.config = {"call": kwargs, "model": vars(models[0])}
         self.may_call_tools = bool(kwargs.get("tools") or kwargs.get("functions"))
 
     def read_error(self, error: Exception) -> Reading | None:

@@ -69,14 +69,15 @@ def read(generation: Generation) -> Reading:
     info = (generation.generation_info or {}) | message.response_metadata
     calls = message.tool_calls or message.invalid_tool_calls
     calls_tools = bool(calls or vars(message).get("tool_call_chunks"))
-    other_content = "audio" in message.additional_kwargs or any(
-        map(_is_other_content, _blocks(message))
-    )
+    others = [block for block in _blocks(message) if _is_other_content(block)]
+    thoughts = [b for b in others if isinstance(b, dict) and b.get("type") in _THOUGHT_FIELDS]
+    other_content = "audio" in message.additional_kwargs or len(others) > len(thoughts)
     has_content = bool(generation.text) or calls_tools or other_content
     usage: Mapping[str, Any] = message.usage_metadata or {}
     return Reading(
         text=generation.text,
         has_content=has_content,
+        has_thoughts=bool(thoughts),
         input_tokens=usage.get("input_tokens", 0),
         output_tokens=usage.get("output_tokens", 0),
         cached_tokens=usage.get("input_token_details", {}).get("cache_read", 0),

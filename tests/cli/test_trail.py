@@ -125,3 +125,7 @@ def test_real_calls_are_told_apart_and_cost_what_was_billed(gemini, clock, tmp_p
     ]
     assert report["failed"] == 1
     assert report["cost"] == pytest.approx(gemini.bill) and gemini.bill > 0
+
+
+def test_an_answer_that_is_of_no_use_is_listed_as_failed():
+    assert outcomes([event(0, call="blocked", code="unusable")]) == [("blocked", "failed")]

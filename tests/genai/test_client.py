@@ -186,3 +186,8 @@ def test_a_stream_that_is_left_early_is_settled(client, guard):
         next(chunks)
         chunks.close()
     assert [event.type for event in events] == ["answer"]
+
+
+def test_a_raw_response_is_not_taken_for_an_empty_one(client, gemini):
+    assert "candidates" in ask(client, should_return_http_response=True).sdk_http_response.body
+    assert wire(gemini) == [(PRO, None)]

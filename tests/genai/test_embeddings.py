@@ -2,7 +2,7 @@ import pytest
 from google import genai
 from google.genai import errors, types
 
-from gemini_quota import QuotaError
+from gemini_quota import Limits, QuotaError, QuotaGuard
 from gemini_quota.genai import quota_aware, report_of
 from gemini_quota.testing import Failure
 from tests.names import EMBEDDING
@@ -45,3 +45,40 @@ def test_vertex_gets_batches_that_it_takes(gemini, guard):
         model=EMBEDDING, contents=contents, config=SMALL
     )
     assert len(response.embeddings) == 3
+
+
+def embed(guard, texts):
+    client = quota_aware(genai.Client(), guard=guard)
+    return client.models.embed_content(model=TEXT_MODEL, contents=texts, config=SMALL).embeddings
+
+
+def test_a_background_list_goes_in_parts_that_fit_beside_live_queries(gemini, clock):
+    options = {"clock": clock, "limits": {TEXT_MODEL: Limits(rpm=100)}}
+    embed(QuotaGuard(**options), ["A query"])
+    assert len(embed(QuotaGuard.batch(**options), TEXTS)) == len(TEXTS)
+    assert max(len(request.texts) for request in gemini.requests) <= 10
+    assert embed(QuotaGuard(max_wait=10, **options), ["Another"])
+
+
+def test_a_list_stops_exactly_at_the_days_margin(gemini, clock):
+    guard = QuotaGuard(clock=clock, limits={TEXT_MODEL: Limits(rpd=100, margin=0.8)})
+    with pytest.raises(QuotaError, match="your own daily limit") as raised:
+        embed(guard, TEXTS)
+    assert len(raised.value.partial) == sum(len(r.texts) for r in gemini.requests) == 80
+
+
+def test_one_deadline_covers_all_of_a_lists_batches(gemini, clock):
+    gemini.script(*[Failure("rate_limit", retry_after=20), None] * 2)
+    with pytest.raises(QuotaError, match="deadline") as raised:
+        embed(QuotaGuard(clock=clock, deadline=30), TEXTS)
+    assert len(raised.value.partial) == 100
+
+
+def test_a_text_that_is_too_long_alone_teaches_no_batch_size(gemini, guard):
+    message = "The input token count (3000) exceeds the maximum number of tokens allowed (2048)."
+    too_long = Failure(status=400, body={"error": {"code": 400, "message": message}})
+    gemini.script(too_long, None, too_long)
+    with pytest.raises(errors.ClientError):
+        embed(guard, ["Short", "word " * 2_400])
+    embed(guard, ["word " * 400] * 20)
+    assert len(gemini.requests[-1].texts) == 20

@@ -168,3 +168,17 @@ def test_model_that_opts_out_skips_the_global_cache(gemini, chat):
     llm.invoke("Hello")
     llm.invoke("Hello")
     assert len(gemini.requests) == 2
+
+
+def test_thoughts_alone_are_not_kept(gemini, chat):
+    llm = chat(cache=InMemoryCache(), include_thoughts=True)
+    gemini.script(*[Reply("")] * 3, "Here.")
+    assert [llm.invoke("Hello").text for _ in range(2)] == ["", "Here."]
+
+
+def test_fallbacks_cached_answer_leaves_a_trail(gemini, cached, guard):
+    spend_the_day(gemini, PRO)
+    cached.invoke("Hello")
+    with guard.track() as events:
+        cached.invoke("Hello")
+    assert [(event.type, event.model) for event in events] == [("fallback", PRO), ("answer", FLASH)]

@@ -72,3 +72,21 @@ async def test_long_answers_first_part_is_paid_for_once(gemini, chat, how):
     assert message.text == "OneTwo"
     assert [request.kind for request in gemini.requests] == [None, "overloaded", None]
     assert report(message)["attempts"] == 3
+
+
+@pytest.mark.parametrize("how", WAYS)
+@pytest.mark.parametrize("thoughts", [False, True])
+@pytest.mark.parametrize("reply", [*FAULTS, *BLOCKED])
+async def test_useless_answer_that_is_returned_is_marked_and_logged(
+    gemini, chat, guard, caplog, how, thoughts, reply
+):
+    gemini.reply = lambda _: (FAULTS | BLOCKED)[reply]
+    with guard.track() as events:
+        await ask(chat(include_thoughts=thoughts), how)
+    assert (events[-1].type, events[-1].code) == ("answer", "unusable")
+    assert events[-1].detail in caplog.text
+
+
+def test_thoughts_alone_are_an_empty_answer(gemini, chat):
+    gemini.script(FAULTS["empty"], "Here.")
+    assert chat(include_thoughts=True).invoke("Hello").text == "Here."

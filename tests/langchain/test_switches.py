@@ -231,3 +231,35 @@ async def test_first_models_own_400_is_raised_at_once(gemini, chat, how, feature
     with pytest.raises(ChatGoogleGenerativeAIError):
         await ask(llm, how)
     assert wire(gemini) == [(PRO, "bad_request")]
+
+
+def rejection(message):
+    error = {"code": 400, "status": "INVALID_ARGUMENT", "message": message}
+    return Failure(status=400, body={"error": error})
+
+
+def test_rejection_is_remembered_only_for_requests_with_the_same_settings(gemini, chat):
+    spend_the_day(gemini, PRO)
+    gemini.script(rejection("Logprobs is not enabled for this model."), model=FLASH)
+    llm = chat(PRO, FLASH, LITE)
+    odd = llm.bind(generation_config={"response_logprobs": True})
+    models = [report(each.invoke("Hello"))["model"] for each in (odd, odd, llm)]
+    assert models == [LITE, LITE, FLASH]
+
+
+def test_fallbacks_400_in_new_words_moves_on_and_the_last_models_is_raised(gemini, chat):
+    spend_the_day(gemini, PRO)
+    unknown = rejection("Please use the other field instead.")
+    gemini.script(unknown, unknown, model=FLASH)
+    gemini.script("Here.", unknown, model=LITE)
+    llm = chat(PRO, FLASH, LITE)
+    assert llm.invoke("Hello").text == "Here."
+    with pytest.raises(ChatGoogleGenerativeAIError, match="other field"):
+        llm.invoke("Hello")
+
+
+def test_fallback_that_langchain_will_not_prefill_is_passed_over(gemini, chat):
+    spend_the_day(gemini, PRO)
+    llm = chat(PRO, "gemini-3.6-flash", "gemini-3-flash-preview")
+    answer = llm.invoke([("user", "Count."), ("ai", "One,")])
+    assert report(answer)["model"] == "gemini-3-flash-preview"

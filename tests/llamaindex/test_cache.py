@@ -131,7 +131,8 @@ def test_a_batch_takes_any_cached_answer_and_says_whose(gemini, llm, cache, cloc
         call(QuotaAwareLLM(models=[PRO, FLASH], guard=jobs, cache=cache), "structured_predict")
 
     assert len(gemini.requests) == 2
-    assert [(event.type, FLASH in event.detail) for event in events] == [("fallback", True)]
+    assert [(event.type, event.model) for event in events] == [("fallback", PRO), ("answer", FLASH)]
+    assert (events[0].call, events[1].requests) == (events[1].call, 0)
 
 
 @pytest.mark.parametrize("method", ["complete", "astream_complete"])

@@ -116,7 +116,7 @@ def test_media_is_known_again_by_a_short_hash():
     turn = to_turn(ChatMessage(blocks=[ImageBlock(url=url) for url in urls]))
     first, second, third = turn.media
     assert first == third != second
-    assert (len(first), turn.fixed_tokens) == (12, 3 * 1_120)
+    assert (len(first) < 40, turn.fixed_tokens) == (True, 3 * 1_120)
 
 
 @given(

@@ -58,8 +58,9 @@ class Call(Generic[T]):
             )
             for target in self._targets
         )
+        ends = self._deadline(policy.start)
         self._history = History(
-            candidates, exchange.has_fallback, renews=exchange.bulk, deadline=self._deadline()
+            candidates, exchange.has_fallback, renews=exchange.bulk, deadline=ends
         )
         self._reporter = Reporter(policy, options, exchange, self._targets)
         self._planner = Planner(exchange, options, streaming=streaming)
@@ -107,7 +108,7 @@ class Call(Generic[T]):
 
     def next_chunk(self) -> Steps[Any]:
         """Of the stream that is answering."""
-        deadline = self._deadline()
+        deadline = self._deadline(self._now())
         chunk: Future[Any] = yield Request(self._answering.plan.attempt, deadline < math.inf)
         chunk.add_done_callback(self._wake)
         try:
@@ -279,10 +280,10 @@ class Call(Generic[T]):
         candidate = replace(self._history.candidates[index], **changes)
         self._history = self._history.with_candidate(index, candidate)
 
-    def _deadline(self) -> float:
+    def _deadline(self, start: float) -> float:
         """A little early, to leave time for raising the error."""
         seconds = self._options.deadline
-        return self._now() + seconds - min(0.1, seconds / 20) if seconds else math.inf
+        return start + seconds - min(0.1, seconds / 20) if seconds else math.inf
 
     def _wake(self, _: object) -> None:
         ring(self.holdings.waiter.bell)

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from base64 import urlsafe_b64decode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from msgspec import Struct
@@ -45,7 +46,8 @@ class Reading(Struct, frozen=True):
 
     text: str = ""
     has_content: bool = False
-    """Text, thoughts, media or a tool call: anything that a reader could have used."""
+    """Text, media or a tool call."""
+    has_thoughts: bool = False
     finished: bool = False
     cut_short: bool = False
     input_tokens: int = 0
@@ -91,6 +93,8 @@ class Exchange(Generic[T]):
     """What it asks for besides text."""
     may_call_tools = False
     shows_thoughts = False
+    config: Mapping[str, Any] = MappingProxyType({})
+    """All of its settings, by which one kind of request is told from another."""
     has_fallback = False
     """The framework has another model to try if this call fails."""
     home: Account | None = None

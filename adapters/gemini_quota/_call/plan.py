@@ -28,7 +28,6 @@ LONG_TIMEOUT = 900.0
 _AFTER_DEADLINE = 1.0
 
 _MOST_FAULTS = 2
-_FAULTS = {"empty": "the answer was empty", "malformed": "the answer had a malformed tool call"}
 
 
 class Plan(Struct, frozen=True):
@@ -101,12 +100,10 @@ class Planner:
         if plan.attempt.max_output and reading.cut_short and useless:
             self._may_cap = False
             return "the lowered output cap cut the answer short"
-        # After a tool's result, a model may rightly have nothing to add.
-        after_tool = [turn.role for turn in exchange.turns[-1:]] == ["tool"]
-        if not reading.fault or (reading.fault == "empty" and after_tool):
+        if not (reading.fault and (flaw := flaw_of(reading, exchange))):
             return None
         self._faults += 1
-        return _FAULTS[reading.fault] if self._faults <= _MOST_FAULTS else None
+        return flaw if self._faults <= _MOST_FAULTS else None
 
     def withdraws(self, target: Target, plan: Plan, cause: Diagnosis) -> bool:
         """Whether the server rejected a setting of ours. If so, it is not sent there again."""
@@ -147,6 +144,19 @@ class Planner:
             if sentence := why_left_whole(turns, **terms):
                 warn_once(sentence, sentence)
         return self._cuts.setdefault(steps, None)
+
+
+def flaw_of(reading: Reading, exchange: Exchange[Any]) -> str | None:
+    """Why an answer that has ended is of no use, as a clause."""
+    if reading.fault == "malformed":
+        return "the answer had a malformed tool call"
+    if reading.fault == "empty":
+        # After a tool's result, a model may rightly have nothing to add.
+        after_tool = [turn.role for turn in exchange.turns[-1:]] == ["tool"]
+        return None if after_tool else "the answer was empty"
+    if reading.finished and not reading.has_content:
+        return "the answer was blocked or cut off before any content"
+    return None
 
 
 def _default_timeout(target: Target, after_timeout: bool) -> float:

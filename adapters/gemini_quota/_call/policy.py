@@ -1,8 +1,8 @@
 """A guard, as its calls use it: their options, their store, and who hears of them."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -28,6 +28,9 @@ tracking = ContextVar("gemini_quota_tracking", default=Tracking())  # noqa: B039
 overridden: ContextVar[Mapping["Policy", Options] | None] = ContextVar(
     "gemini_quota_options", default=None
 )
+_shared_start: ContextVar[tuple["Policy", float] | None] = ContextVar(
+    "gemini_quota_start", default=None
+)
 
 _MOST_POOLS = 64
 
@@ -46,6 +49,21 @@ class Policy:
     def options(self) -> Options:
         """As any `guard.options` block that we are in has changed them."""
         return (overridden.get() or {}).get(self, self.own_options)
+
+    @property
+    def start(self) -> float:
+        """Of what the user sees as one call, on the monotonic clock."""
+        shared = _shared_start.get()
+        return shared[1] if shared and shared[0] is self else self.clock.monotonic()
+
+    @contextmanager
+    def one_deadline(self) -> Iterator[None]:
+        """For the calls in this block, such as the batches of one list of texts."""
+        token = _shared_start.set((self, self.start))
+        try:
+            yield
+        finally:
+            _shared_start.reset(token)
 
     def pool(self, name: str) -> Pool:
         return pool_named(self.store, self.clock, name)

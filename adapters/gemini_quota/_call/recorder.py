@@ -66,7 +66,7 @@ class Recorder(Struct, frozen=True):
         rejections.learn_batch(self.exchange, target, cause, error)
         if self.planner.withdraws(target, flight.plan, cause):
             return history
-        if excuse := rejections.excuse_for(self.exchange, target, cause, clock.now()):
+        if excuse := rejections.excuse_for(self.exchange, target, cause, error, clock.now()):
             candidate = history.candidates[target.index]
             candidate = replace(candidate, excuse=excuse, cause=cause, error=error)
             return history.with_candidate(target.index, candidate)

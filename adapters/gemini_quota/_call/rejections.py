@@ -1,15 +1,23 @@
 """What a model cannot take: known before a request, or learned from its 400."""
 
 import functools
+import math
 import re
 from collections.abc import Hashable
 from typing import Any
 
 from gemini_quota._call.exchange import Exchange
 from gemini_quota._call.target import Target
-from gemini_quota._classify.rejections import batch_limit, unsupported_feature
+from gemini_quota._classify.rejections import (
+    batch_limit,
+    may_suit_another,
+    refused_unsent,
+    unsupported_feature,
+)
 from gemini_quota._ledger.remedy import HOUR
 from gemini_quota._report import advice
+from gemini_quota._sdk.demands import outline
+from gemini_quota._shrink.media import type_of
 from gemini_quota._shrink.settings import lacks_cache
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
@@ -44,15 +52,17 @@ def known_excuse(exchange: Exchange[Any], target: Target, now: float) -> advice.
 
 
 def excuse_for(
-    exchange: Exchange[Any], target: Target, cause: Diagnosis, now: float
+    exchange: Exchange[Any], target: Target, cause: Diagnosis, error: Exception, now: float
 ) -> advice.Excuse | None:
-    """Where it is our switch of model that has caused a 400."""
+    """Where it is our switch of model that has caused a 400, or may be."""
     if not target.index:
         return None
-    if unsupported_feature(cause):
+    if unsupported_feature(cause) or refused_unsent(cause, error):
         target.notes.rejected_requests[_kind_of_request(exchange, target)] = now
         return advice.REJECTS_REQUEST
-    if cause.kind is Kind.CONTEXT_OVERFLOW:
+    # Wordings change. The last model's 400 is raised, if the request was wrong for them all.
+    worth_another = may_suit_another(cause) and target.index < len(exchange.routes) - 1
+    if worth_another or cause.kind is Kind.CONTEXT_OVERFLOW:
         return advice.excuse_from(cause)
     return None
 
@@ -69,7 +79,10 @@ def learn_batch(
     exchange: Exchange[Any], target: Target, cause: Diagnosis, error: Exception
 ) -> None:
     """Raises `Divide` if fewer texts could pass. One text that is too long never will."""
-    if exchange.requests == 1 or not (limit := batch_limit(cause, error)):
+    if not (limit := batch_limit(cause, error)):
+        return
+    if exchange.requests == 1:
+        target.notes.most_tokens = math.inf  # The limit that it taught may be for each text.
         return
     if limit.unit == "texts":
         target.notes.most_texts = min(limit.most or exchange.requests // 2, exchange.requests - 1)
@@ -87,6 +100,8 @@ def _outputs_of(model: str) -> frozenset[str]:
 
 
 def _kind_of_request(exchange: Exchange[Any], target: Target) -> Hashable:
+    """Narrow, since to take another request for it would fail a call that could be served."""
     features = exchange.structured, exchange.may_call_tools, exchange.modalities
     roles = frozenset(turn.role for turn in exchange.turns), [t.role for t in exchange.turns[-1:]]
-    return target.route.variant, features, roles[0], *roles[1], bool(target.estimate.media)
+    media = frozenset(map(type_of, target.estimate.media))
+    return target.route.variant, features, roles[0], *roles[1], media, outline(exchange.config)

@@ -10,7 +10,7 @@ from gemini_quota._call.failure import named, quota_error, why
 from gemini_quota._call.flight import Flight
 from gemini_quota._call.history import History
 from gemini_quota._call.options import Options
-from gemini_quota._call.plan import Plan
+from gemini_quota._call.plan import Plan, flaw_of
 from gemini_quota._call.policy import Policy, tracking
 from gemini_quota._call.target import Target
 from gemini_quota._classify import classify
@@ -21,7 +21,7 @@ from gemini_quota._report.log import warn_once
 from gemini_quota._values.cases import BUDGET_DAY, OUT_OF_TIME
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 from gemini_quota._values.error import QuotaError
-from gemini_quota._values.events import Event, EventType
+from gemini_quota._values.events import UNUSABLE, Event, EventType
 
 _SETTINGS = {
     "input_tokens": "input tokens",
@@ -32,6 +32,10 @@ _LONG_WAIT = 5 * MINUTE
 _REFITTED = Diagnosis(Kind.BAD_REQUEST)
 
 
+def new_call_id() -> str:
+    return os.urandom(8).hex()
+
+
 class Reporter:
     def __init__(
         self, policy: Policy, options: Options, exchange: Exchange[Any], targets: Sequence[Target]
@@ -40,7 +44,7 @@ class Reporter:
         self._policy, self._options, self._exchange = policy, options, exchange
         self._targets = targets
         # A stream may end, or be collected, in another context than it began in.
-        self._tracking, self._id = tracking.get(), os.urandom(8).hex()
+        self._tracking, self._id = tracking.get(), new_call_id()
         self._latest = targets[0]
         self._passed_over: set[int] = set()
         self._waiting_for: tuple[int, Kind] | None = None
@@ -124,7 +128,11 @@ class Reporter:
         }
 
     def answered(self, history: History, flight: Flight, reading: Reading) -> None:
-        self._end("answer", history, flight.target, None, "answered.", _shrunk(flight, reading))
+        shrunk = _shrunk(flight, reading)
+        if flaw := flaw_of(reading, self._exchange):
+            self._end("answer", history, flight.target, None, f"{flaw}.", shrunk, code=UNUSABLE)
+        else:
+            self._end("answer", history, flight.target, None, "answered.", shrunk)
 
     def failed(self, history: History, error: BaseException) -> None:
         diagnosis = classify(error) if isinstance(error, Exception) else None
@@ -170,6 +178,7 @@ class Reporter:
         diagnosis: Diagnosis | None,
         detail: str,
         shrunk: dict[str, Any] | None,
+        code: str | None = None,
     ) -> None:
         if self._ended:
             return
@@ -181,6 +190,7 @@ class Reporter:
             detail,
             wait=round(history.waited, 3),
             shrunk=shrunk,
+            code=code,
             cost=bill.total(),
             input_tokens=bill.input_tokens or target.load.input_tokens,
             output_tokens=bill.output_tokens,

@@ -35,6 +35,8 @@ def _combined(old: Reading, new: Reading, *, usage_adds_up: bool) -> Reading:
     for name, value in asdict(old).items():
         both, counts = (value, getattr(new, name)), name.endswith("_tokens")
         values[name] = (sum if usage_adds_up else max)(both) if counts else both[0] or both[1]
+    if values["has_content"] and values["fault"] == "empty":
+        values["fault"] = None  # One chunk was empty, and not the stream.
     return Reading(**values)
 
 
@@ -56,15 +58,7 @@ class _Progress(Generic[T]):
 
     @property
     def begun(self) -> bool:
-        return self.ended or self.reading.has_content
-
-    @property
-    def beginning(self) -> Reading:
-        """A stream is empty if it has ended with no content, whatever a single chunk says."""
-        fault = self.reading.fault
-        return replace(
-            self.reading, fault=None if fault == "empty" and self.reading.has_content else fault
-        )
+        return self.ended or self.reading.has_content or self.reading.has_thoughts
 
     def take(self, chunk: T | None) -> None:
         """`None` is the end."""
@@ -93,7 +87,7 @@ def stream(policy: Policy, exchange: Streaming[T]) -> Generator[T, None, None]:
         chunks, progress = exchange.open(attempt), _Progress(exchange)
         while not progress.begun:
             progress.take(next(chunks, None))
-        return (chunks, progress), progress.beginning
+        return (chunks, progress), progress.reading
 
     with opened(Call(policy, exchange, streaming=True), in_task=False) as call:
         (chunks, progress), _ = drive(call, call.begin(), begin)
@@ -118,7 +112,7 @@ async def astream(policy: Policy, exchange: Streaming[T]) -> AsyncGenerator[T, N
         chunks, progress = exchange.aopen(attempt), _Progress(exchange)
         while not progress.begun:
             progress.take(await _next(chunks, attempt))
-        return (chunks, progress), progress.beginning
+        return (chunks, progress), progress.reading
 
     with opened(Call(policy, exchange, streaming=True), in_task=True) as call:
         (chunks, progress), _ = await adrive(call, call.begin(), begin)

@@ -28,8 +28,8 @@ _BATCH_LIMITS: tuple[tuple[Unit, str], ...] = (
 
 _UNSUPPORTED = (
     r"(?:\bnot|n't) (?:\w+ly |yet )?(?:support|enabled|available)|\bunsupported\b"
-    r"|\bonly (?:supports?|supported|enabled|available|works)\b|\bsupports only\b"
-    r"|supported (?:range|values)|\b(?:for|by|with|on) (?:this|the selected) model\b"
+    r"|\bonly (?:supports?|supported|enabled|available|works)\b|\bsupport(?:s|ed) only\b"
+    r"|supported (?:range|values)|\b(?:for|by|with|[io]n) (?:this|the (?:selected|current)) model\b"
     # Gemini 3 lifts these limits on combining tools.
     r"|(?:tools?|function calling).{0,80}?(?:cannot|can not|can't) be (?:combined|used together)"
 )
@@ -88,13 +88,24 @@ def unsupported_feature(diagnosis: Diagnosis) -> Feature | None:
 
     `None` if the request is malformed for any model, or the error does not say.
     """
-    message = _words(diagnosis)
-    if diagnosis.kind is not Kind.BAD_REQUEST or re.search(_WRONG_FOR_ANY_MODEL, message):
+    if not may_suit_another(diagnosis):
         return None
-    setting = named_setting(diagnosis)
+    message, setting = _words(diagnosis), named_setting(diagnosis)
     if re.search(_UNSUPPORTED, message):
         return setting or "other"
     return setting if re.search(_OUT_OF_RANGE, message) else None
+
+
+def may_suit_another(diagnosis: Diagnosis) -> bool:
+    """Whether it is a 400 that does not show the request to be malformed for any model."""
+    is_400 = diagnosis.kind is Kind.BAD_REQUEST and diagnosis.status not in (403, 404)
+    return is_400 and not re.search(_WRONG_FOR_ANY_MODEL, _words(diagnosis))
+
+
+def refused_unsent(diagnosis: Diagnosis, error: Exception) -> bool:
+    """Whether the framework or the SDK knew that this model lacks a feature."""
+    local = diagnosis.kind is Kind.OTHER and type(error) is ValueError
+    return local and bool(re.search(_UNSUPPORTED, flatten(error.args).lower()))
 
 
 def _words(diagnosis: Diagnosis) -> str:

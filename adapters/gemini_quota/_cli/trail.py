@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from gemini_quota._cli.cost import Cost
-from gemini_quota._values.events import Event
+from gemini_quota._values.events import UNUSABLE, Event
 
 OUTCOMES = ("failed", "cut", "fell_back", "handed_over")
 """An answer can be both cut and from a fallback."""
@@ -80,10 +80,11 @@ class Trail:
         dropped_documents = event.type == "shrink" and event.model == "retrieval"
         if event.type in ("answer", "failure") or dropped_documents:
             shrunk = msgspec.json.encode(event.shrunk) if event.shrunk else None
-            detail = None if event.type == "answer" else event.detail
+            ending = "failure" if event.code == UNUSABLE else event.type
+            detail = None if ending == "answer" else event.detail
             self._database.execute(
                 "INSERT INTO endings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (*where, event.label, event.type, event.cost, shrunk, detail),
+                (*where, event.label, ending, event.cost, shrunk, detail),
             )
         elif event.type == "fallback" and event.call:
             self._database.execute(

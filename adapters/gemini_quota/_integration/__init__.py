@@ -30,6 +30,7 @@ from gemini_quota._integration.calls import (
     declared_tokens,
     embed,
     has_deadline,
+    one_deadline,
     servable,
 )
 from gemini_quota._integration.description import describe
@@ -37,7 +38,7 @@ from gemini_quota._integration.retrieval import documents_to_keep
 from gemini_quota._integration.tap import tap_of, tapped
 from gemini_quota._runtime.extras import needs_extra
 from gemini_quota._runtime.interrupt import interruptible, interruptible_items
-from gemini_quota._sdk.client import account_of
+from gemini_quota._sdk.client import account_of, default_http_options
 from gemini_quota._sdk.config import (
     CallType,
     one_request,

@@ -6,7 +6,7 @@ is run again, and the tap gives the SDK the earlier parts without a request.
 """
 
 from collections.abc import AsyncGenerator, Generator, Iterator
-from contextlib import AbstractContextManager, aclosing, closing, contextmanager, nullcontext
+from contextlib import aclosing, closing, contextmanager
 from typing import Any
 
 from msgspec import Struct
@@ -14,14 +14,13 @@ from msgspec.structs import replace
 
 from gemini_quota._call.exchange import Attempt, Reading, T, Unary
 from gemini_quota._call.stream import Streaming
-from gemini_quota._guard import QuotaGuard, policy_of
+from gemini_quota._guard import QuotaGuard
 from gemini_quota._integration import calls
 from gemini_quota._integration.tap import Paused, Tap, TappedAttempt
 from gemini_quota._values.error import QuotaError
 
 _NOTHING: Any = object()
 _SUMMED = ("attempts", "waited", "cost")
-_NO_TIME = 0.001
 
 
 class _Heard(Struct, frozen=True):
@@ -70,7 +69,8 @@ class _Run:
         return [self.hear(chunk)] if self.chunks > self._replayed else []
 
     def pause(self) -> _Heard:
-        return _Heard(_NOTHING, replace(self._tap.take(), finished=True), paused=self)
+        reading = replace(self._tap.take(), has_content=True, finished=True)
+        return _Heard(_NOTHING, reading, paused=self)
 
     def end(self) -> list[_Heard]:
         """For a last chunk that the framework has dropped."""
@@ -183,9 +183,8 @@ def _sum(one: float | None, other: float | None) -> float | None:
 class _Answer:
     """Gives the next part for as long as the last one was paused."""
 
-    def __init__(self, guard: QuotaGuard, exchange: Any) -> None:
-        self._guard, self._exchange, self._policy = guard, exchange, policy_of(guard)
-        self._began = self._policy.clock.monotonic()
+    def __init__(self, exchange: Any) -> None:
+        self._exchange = exchange
         self._paused: _Heard | None = None
         self._texts: list[str] = []
 
@@ -200,12 +199,6 @@ class _Answer:
         self._paused = heard if heard.paused else None
         return [] if heard.answer is _NOTHING else [heard.answer]
 
-    def one_deadline(self) -> AbstractContextManager[Any]:
-        if not (self._texts and (deadline := self._policy.options.deadline)):
-            return nullcontext()
-        left = self._began + deadline - self._policy.clock.monotonic()
-        return self._guard.options(deadline=max(left, _NO_TIME))
-
     @contextmanager
     def whole_partial(self) -> Iterator[None]:
         earlier = "".join(self._texts)
@@ -218,23 +211,23 @@ class _Answer:
 
 
 def run(guard: QuotaGuard, exchange: Unary[T]) -> T:
-    answer, taken = _Answer(guard, exchange), list[T]()
-    for part in answer:
-        with answer.one_deadline():
+    answer, taken = _Answer(exchange), list[T]()
+    with calls.one_deadline(guard):
+        for part in answer:
             taken = answer.take(calls.run(guard, part))
     return taken[0]
 
 
 async def arun(guard: QuotaGuard, exchange: Unary[T]) -> T:
-    answer, taken = _Answer(guard, exchange), list[T]()
-    for part in answer:
-        with answer.one_deadline():
+    answer, taken = _Answer(exchange), list[T]()
+    with calls.one_deadline(guard):
+        for part in answer:
             taken = answer.take(await calls.arun(guard, part))
     return taken[0]
 
 
 def stream(guard: QuotaGuard, exchange: Streaming[T]) -> Generator[T, None, None]:
-    answer = _Answer(guard, exchange)
+    answer = _Answer(exchange)
     for part in answer:
         with answer.whole_partial(), closing(calls.stream(guard, part)) as chunks:
             for heard in chunks:
@@ -242,7 +235,7 @@ def stream(guard: QuotaGuard, exchange: Streaming[T]) -> Generator[T, None, None
 
 
 async def astream(guard: QuotaGuard, exchange: Streaming[T]) -> AsyncGenerator[T, None]:
-    answer = _Answer(guard, exchange)
+    answer = _Answer(exchange)
     for part in answer:
         with answer.whole_partial():
             async with aclosing(calls.astream(guard, part)) as chunks:

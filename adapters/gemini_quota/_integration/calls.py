@@ -1,6 +1,8 @@
 """The ways to make a call under a guard."""
 
+import functools
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 from gemini_quota._call import drive
@@ -9,6 +11,7 @@ from gemini_quota._call import stream as streaming
 from gemini_quota._call.call import Call
 from gemini_quota._call.embed import EmbeddingExchange, Vectors
 from gemini_quota._call.exchange import Attempt, Exchange, T, Unary
+from gemini_quota._call.reporter import new_call_id
 from gemini_quota._call.stream import Streaming
 from gemini_quota._guard import QuotaGuard, policy_of
 from gemini_quota._ledger import prices
@@ -26,6 +29,11 @@ def adopt(guard: QuotaGuard, first: Account) -> None:
 
 def has_deadline(guard: QuotaGuard) -> bool:
     return bool(policy_of(guard).options.deadline)
+
+
+def one_deadline(guard: QuotaGuard) -> AbstractContextManager[None]:
+    """For a block whose calls are parts of one that the user made."""
+    return policy_of(guard).one_deadline()
 
 
 def declared_tokens(guard: QuotaGuard, model: str) -> float | None:
@@ -47,18 +55,20 @@ async def aservable(guard: QuotaGuard, exchange: Exchange[Any]) -> range:
 
 
 def cached_report(guard: QuotaGuard, exchange: Exchange[Any], index: int) -> dict[str, Any]:
-    """For an answer from a cache. A fallback's is also an event, as it would be if it were new."""
+    """For an answer from a cache. A fallback's leaves a trail, as it would be if it were new."""
     policy, first, route = policy_of(guard), exchange.routes[0], exchange.routes[index]
+    home, pool = (policy.pool_of(each.account, exchange.first_account) for each in (first, route))
     if index:
-        pool = policy.pool_of(first.account, exchange.first_account)
+        emit = functools.partial(policy.emit, call=new_call_id(), requests=0)
         detail = f"using the cached answer of {route.entry} instead."
-        policy.emit("fallback", pool=pool, model=first.entry, requests=0, detail=detail)
+        emit("fallback", pool=home, model=first.entry, detail=detail)
+        emit("answer", pool=pool, model=route.entry, cost=0.0, detail="answered from the cache.")
     return {
         "model": route.name,
         "attempts": 0,
         "waited": 0.0,
         "shrunk": None,
-        "pool": policy.pool_of(route.account, exchange.first_account),
+        "pool": pool,
         "cost": 0.0,
         "tier": route.tier or "standard",
     }
@@ -96,7 +106,8 @@ def embed(
     sizes: Iterable[int],
     on_progress: Callable[[int], object] = lambda _: None,
 ) -> Vectors:
-    return embedding.embed(policy_of(guard), exchange_for, sizes, on_progress)
+    with one_deadline(guard):
+        return embedding.embed(policy_of(guard), exchange_for, sizes, on_progress)
 
 
 async def aembed(
@@ -105,4 +116,5 @@ async def aembed(
     sizes: Iterable[int],
     on_progress: Callable[[int], object] = lambda _: None,
 ) -> Vectors:
-    return await embedding.aembed(policy_of(guard), exchange_for, sizes, on_progress)
+    with one_deadline(guard):
+        return await embedding.aembed(policy_of(guard), exchange_for, sizes, on_progress)

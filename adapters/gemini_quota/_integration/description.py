@@ -15,6 +15,7 @@ from gemini_quota._shrink.tokens import estimate
 
 def describe(exchange: Exchange[Any], config: Config) -> None:
     """From the settings of the request to the first model."""
+    exchange.config = config
     exchange.structured = is_structured(config)
     exchange.modalities = output_modalities(config)
     exchange.text_output = not exchange.modalities

@@ -52,6 +52,7 @@ class Tap:
         return Reading(
             text="".join(map(replies.text_of, new)),
             has_content=any(map(replies.has_content, new)),
+            has_thoughts=any(map(replies.has_thoughts, new)),
             **replies.ending(self.reason, has_content=self._has_content),
             **self._metering,
         )

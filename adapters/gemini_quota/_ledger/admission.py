@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gemini_quota._ledger import background, claims, minute, money
 from gemini_quota._ledger.closure import hold_by, probe_has_passed, reopen
 from gemini_quota._ledger.counts import ModelCounts
-from gemini_quota._ledger.permit import Admission, Ask, Hold, Permit, Urgency
+from gemini_quota._ledger.permit import Admission, Ask, Hold, Permit, TooLarge, Urgency
 from gemini_quota._ledger.remedy import HOUR, MINUTE, Action, remedy_for
 from gemini_quota._ledger.state import TRANSIT, Closure, ModelState, PoolState
 from gemini_quota._ledger.window import add, room
@@ -24,6 +24,8 @@ def admit(
     dollars = state.counts.money_at(now)
     if verdict := minute.too_large(entry, ask) or money.never_fits(dollars, ask):
         return state, verdict
+    if (by_day := _day_used_up(counts, ask, now)) and counts.requests < (ask.daily or 0):
+        return state, TooLarge(by_day.cause)  # A part of this batch of texts still fits.
     if not ask.background and now - dollars.normal_at > MINUTE:
         dollars = replace(dollars, normal_at=now)
         state = replace(state, counts=replace(state.counts, money=dollars))
@@ -40,7 +42,7 @@ def admit(
     replies = [
         *(hold_by(closure, ask, now) for closure in closures.values()),
         *(by_minute, by_share, by_dollars),
-        *(_day_used_up(counts, ask, now), money.used_up(dollars, ask, now)),
+        *(by_day, money.used_up(dollars, ask, now)),
     ]
     if holds := [reply for reply in replies if isinstance(reply, Hold)]:
         hold = max(holds, key=lambda hold: (hold.skip, hold.wait))
@@ -77,8 +79,7 @@ def admit(
 
 
 def _day_used_up(counts: ModelCounts, ask: Ask, now: float) -> Hold | None:
-    # A batch of texts that is larger than the whole day still goes on an unused one.
-    if ask.daily is None or counts.requests + min(ask.load.requests, ask.daily) <= ask.daily:
+    if ask.daily is None or counts.requests + ask.load.requests <= ask.daily:
         return None
     cause = Diagnosis(Kind.DAILY_QUOTA, "requests", limit=ask.daily, quota_id=DECLARED_DAY)
     return Hold(cause, counts.day_ends - now, min(counts.day_ends - now, HOUR), skip=True)

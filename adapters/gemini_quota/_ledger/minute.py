@@ -14,6 +14,9 @@ from gemini_quota._ledger.window import Measure, after, total, wait_for_room
 from gemini_quota._values.cases import DECLARED_MINUTE
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
+_BACKGROUND_BATCH = 0.1
+"""Of a limit. A larger batch of texts could neither be spread nor fit beside normal calls."""
+
 
 class Room(NamedTuple):
     """The minute limits let a request through."""
@@ -27,6 +30,9 @@ def too_large(entry: ModelState, ask: Ask) -> TooLarge | None:
     margin = 1.0 if ask.load.requests > 1 else ask.margin
     declared = [(measure, limit / margin) for measure, limit in ask.declared.items()]
     learned = [(measure, pace.ceiling) for measure, pace in entry.paces.items()]
+    if ask.background and ask.load.requests > 1:
+        limits = [*ask.declared.items(), *((m, p.limit) for m, p in entry.paces.items() if p.limit)]
+        learned += [(measure, _BACKGROUND_BATCH * limit) for measure, limit in limits]
     for measure, ceiling in declared + learned:
         if never_fits(ask.certain_load, measure, ceiling):
             return TooLarge(_minute_limit(measure, round(ceiling)))

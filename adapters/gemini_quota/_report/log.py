@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from contextlib import suppress
 
-from gemini_quota._values.events import Event
+from gemini_quota._values.events import UNUSABLE, Event
 
 logger = logging.getLogger("gemini_quota")
 
@@ -19,7 +19,7 @@ _warned: dict[Hashable, tuple[float]] = {}
 
 
 def log_event(event: Event) -> None:
-    if event.type == "answer":
+    if event.type == "answer" and event.code != UNUSABLE:
         level = logging.DEBUG
     elif event.type in ("refusal", "recovery") and event.kind:
         level = logging.INFO

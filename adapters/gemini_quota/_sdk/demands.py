@@ -3,7 +3,7 @@
 import functools
 import inspect
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from enum import Enum
 from typing import Any
 
@@ -50,6 +50,14 @@ def declarations(config: Config) -> str:
     """Text about as long as the settings that count as input."""
     counted = [config.get(name) for name in ("system_instruction", "tools", *_SCHEMAS)]
     return '", "'.join(_words(counted))
+
+
+def outline(config: Config, depth: int = 2) -> frozenset[Hashable]:
+    """Which settings it has, with their flags and counts, and none of their text."""
+    return frozenset(
+        (name, value if isinstance(value, int) else depth and outline(value, depth - 1))
+        for name, value in _members(config).items()
+    )
 
 
 def word(value: object) -> str:

@@ -35,8 +35,14 @@ def text_of(reply: Any) -> str:
 
 
 def has_content(reply: Any) -> bool:
-    fields = (vars(part) for part in _parts(reply))
-    return any(part[name] for part in fields for name in part.keys() - _NOT_CONTENT)
+    """Thoughts are none. With `should_return_http_response` the SDK parses no parts."""
+    fields = (vars(part) for part in _parts(reply) if not part.thought)
+    raw = reply.sdk_http_response and reply.sdk_http_response.body
+    return any(part[name] for part in fields for name in part.keys() - _NOT_CONTENT) or bool(raw)
+
+
+def has_thoughts(reply: Any) -> bool:
+    return any(part.thought and (part.text or part.inline_data) for part in _parts(reply))
 
 
 def metering(reply: Any) -> dict[str, Any]:

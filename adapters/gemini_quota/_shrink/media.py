@@ -41,7 +41,7 @@ _YOUTUBE = re.compile(r"https?://([\w-]+\.)?(youtube\.com|youtu\.be)/")
 class Media(NamedTuple):
     tokens: int
     key: str
-    """A short hash that is the same whenever this part is sent again."""
+    """Its type and a short hash, which are the same whenever this part is sent again."""
 
 
 def media_of(
@@ -66,7 +66,7 @@ def media_of(
         mime_type, address = header.removeprefix("data:") or mime_type, ""
     mime_type = (mime_type or "").lower().partition(";")[0]
     if "/" not in mime_type or mime_type.endswith("octet-stream"):
-        mime_type = _type_of(str(data) if isinstance(data, Path) else address) or mime_type
+        mime_type = _guessed_type(str(data) if isinstance(data, Path) else address) or mime_type
     with suppress(OSError, ValueError):
         if content := _content(data, encoded):
             identity = (content.size, content.read(0, _KEY_BYTES))
@@ -74,10 +74,14 @@ def media_of(
     return _media(mime_type, None, video or {}, address)
 
 
+def type_of(key: str) -> str:
+    return key.rpartition(":")[0]
+
+
 def _media(mime_type: str, content: Content | None, video: Mapping[str, Any], id_: object) -> Media:
     # Another clip of the same video has another size.
     clip = [_number(video, name) for name in ("start_offset", "end_offset", "fps")]
-    key = hashlib.sha256(ascii((id_, clip)).encode()).hexdigest()[:12]
+    key = f"{mime_type}:{hashlib.sha256(ascii((id_, clip)).encode()).hexdigest()[:12]}"
     return Media(max(1, math.ceil(_tokens(mime_type, content, *clip))), key)
 
 
@@ -100,7 +104,7 @@ def _tokens(mime_type: str, content: Content | None, start: float, end: float, f
     return _PAGE * (pdf_pages(content) or math.ceil(content.size / _BYTES_A_PAGE))
 
 
-def _type_of(address: str) -> str | None:
+def _guessed_type(address: str) -> str | None:
     if _YOUTUBE.match(address):
         return "video"
     return mimetypes.guess_type(Path(address.partition("?")[0]).name)[0] if address else None

@@ -9,6 +9,9 @@ from gemini_quota._values.pickling import set_state
 
 EventType = Literal["answer", "failure", "refusal", "wait", "fallback", "shrink", "recovery"]
 
+UNUSABLE = "unusable"
+"""The `code` of an answer that was returned although it is empty, blocked or malformed."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Event:

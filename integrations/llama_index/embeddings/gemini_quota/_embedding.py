@@ -18,6 +18,7 @@ from gemini_quota._integration import (
     check_settings,
     chosen_embedding_model,
     chosen_guard,
+    one_deadline,
 )
 
 # LlamaIndex would start every batch at once, and each would find the limit for itself.
@@ -63,9 +64,10 @@ class QuotaAwareEmbedding(PickledAsArguments, GuardedRequests):
         self, texts: list[str], show_progress: bool = False, **kwargs: Any
     ) -> Vectors:
         job = Job(texts, self.embed_batch_size, show_progress=show_progress)
-        for position, batch in job:
-            with job.embedding(position) as vectors, self._partial_from_cache(batch):
-                vectors += _embed_batch(self, batch, **kwargs)
+        with one_deadline(self.guard):
+            for position, batch in job:
+                with job.embedding(position) as vectors, self._partial_from_cache(batch):
+                    vectors += _embed_batch(self, batch, **kwargs)
         return job.result()
 
     async def aget_text_embedding_batch(
@@ -78,7 +80,8 @@ class QuotaAwareEmbedding(PickledAsArguments, GuardedRequests):
                 with job.embedding(position) as vectors, self._partial_from_cache(batch):
                     vectors += await _aembed_batch(self, batch, **kwargs)
 
-        async with asyncio.TaskGroup() as workers:
-            for _ in range(self.num_workers or _WORKERS):
-                workers.create_task(work())
+        with one_deadline(self.guard):
+            async with asyncio.TaskGroup() as workers:
+                for _ in range(self.num_workers or _WORKERS):
+                    workers.create_task(work())
         return job.result()

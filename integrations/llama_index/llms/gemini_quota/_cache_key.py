@@ -10,8 +10,10 @@ from typing import Any
 from google.genai.types import HttpOptions
 from llama_index.core.base.llms.types import ChatMessage
 from llama_index.llms.gemini_quota._exchange import Request
-from llama_index.llms.gemini_quota._private import http_options_of
+from llama_index.llms.gemini_quota._private import client_of
 from pydantic import BaseModel, TypeAdapter
+
+from gemini_quota._integration import default_http_options
 
 # They decide how a request travels and is billed.
 _DELIVERY = ("http_options", "service_tier", "labels")
@@ -22,11 +24,12 @@ _BOOKKEEPING = ("num_tokens", "additional_information")
 def cache_key(request: Request, index: int) -> str:
     settings = request.settings[index]
     of_request = HttpOptions.model_validate(settings.get("http_options") or {})
+    of_client = default_http_options(client_of(request.models[index]))
     described = [
         type(request).__name__,
         request.routes[index].name,
         sorted((k, v) for k, v in settings.items() if v is not None and k not in _DELIVERY),
-        [options.extra_body for options in (http_options_of(request.models[index]), of_request)],
+        [options.extra_body for options in (of_client, of_request)],
         request.messages,
     ]
     return hashlib.sha256(json.dumps(described, default=_plain).encode()).hexdigest()

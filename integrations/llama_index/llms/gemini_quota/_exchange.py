@@ -5,7 +5,6 @@ import json
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
 from contextlib import aclosing, contextmanager
-from dataclasses import dataclass, replace
 from typing import Any
 
 from google.genai.types import GenerateContentResponse
@@ -16,7 +15,8 @@ from llama_index.llms.gemini_quota._private import CHAT_METHODS, client_of, with
 from llama_index.llms.gemini_quota._stock import Stock
 from llama_index.llms.gemini_quota._structured import reports
 from llama_index.llms.google_genai.utils import chat_from_gemini_response
-from msgspec import structs
+from msgspec import Struct
+from msgspec.structs import replace
 from pydantic import BaseModel
 
 from gemini_quota._integration import (
@@ -38,8 +38,7 @@ from gemini_quota._integration import (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(Struct, frozen=True):
     """A whole answer, or a chunk."""
 
     value: Any
@@ -173,7 +172,7 @@ class Request(Unary[Answer], Streaming[Answer]):
     def _was_answered(self, attempt: Attempt, error: Exception) -> None:
         reading = tap_of(attempt).whole()
         if not (reading.finished or reading.has_content):
-            reading = structs.replace(reading, finished=True, fault="empty")
+            reading = replace(reading, finished=True, fault="empty")
         self._errors_for_answers.append((error, reading))
 
     def read_error(self, error: Exception) -> Reading | None:
@@ -229,8 +228,7 @@ class Chat(Request):
         return response
 
 
-@dataclass(frozen=True)
-class _Formatted:
+class _Formatted(Struct, frozen=True):
     """Stands in for a prompt template whose messages are settled."""
 
     messages: list[ChatMessage]

@@ -21,10 +21,6 @@ def with_client(model: GoogleGenAI, client: Any) -> GoogleGenAI:
     return copy
 
 
-def http_options_of(model: GoogleGenAI) -> Any:
-    return model._client._api_client._http_options
-
-
 def set_generation_config(model: GoogleGenAI, config: Any, output: int | None) -> None:
     """Its generation settings, and the output that its metadata reports, if that changes."""
     model._generation_config = config
