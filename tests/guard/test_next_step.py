@@ -94,6 +94,10 @@ TABLE = {
     ),
     "with one, until it is overdue": ([SENT], *due_in(40, silent_for=5), Listen(15)),
     "then another request goes": ([SENT], *due_in(25, silent_for=20), Send(0, extra=True)),
+    "and sooner, the more are silent": (
+        [SENT], {"deadline": 45}, {"deadline": NOW + 6, "in_flight": ((0, 61), (0, 81), (0, 93))},
+        Send(0, extra=True),
+    ),
     "unless it could not answer in time": ([SENT], *due_in(2, silent_for=43), Listen(1)),
     "and in the end the next model": ([SENT, SENT], *due_in(13, silent_for=32), Send(1)),
 }  # fmt: skip

@@ -67,7 +67,7 @@ class _Moment(Struct, frozen=True):
         patience = deadline / 2
         if speed := candidate.speed:
             # Sooner as time runs out, since the request beside it needs time too.
-            least = speed.slow if len(history.in_flight) == 1 else 2 * speed.usual
+            least = speed.slow / len(history.in_flight)
             patience = min(speed.overdue, max(least, (history.deadline - sent) / 2, 1.0))
         overdue = sent + patience
         if self.now >= handover:
