@@ -6,7 +6,7 @@ UV := .venv-uv/bin/uv
 BOTH := .venv
 NEWEST := .venv-langchain
 
-# The benchmark's peers, with tzdata for the simulator.
+# The benchmark's peers, with what the simulator needs.
 # Their settings in benchmarks/contenders were chosen for these versions.
 PEERS := .venv-pydantic-ai/.ready .venv-litellm/.ready
 .venv-pydantic-ai/.ready: PACKAGES := 'pydantic-ai-slim[google]==2.82.*'
@@ -49,7 +49,7 @@ $(NEWEST)/.ready: pyproject.toml | $(UV)
 	$(UV) pip install --quiet --compile-bytecode --python $(NEWEST) --group test -e '.[langchain]' 'langchain-google-genai>=4.6'
 	@touch $@
 
-$(PEERS): | $(UV)
+$(PEERS): Makefile | $(UV)
 	$(UV) venv --quiet --allow-existing --python .venv-uv/bin/python $(@D)
-	$(UV) pip install --quiet --compile-bytecode --python $(@D) $(PACKAGES) tzdata
+	$(UV) pip install --quiet --compile-bytecode --python $(@D) $(PACKAGES) msgspec tzdata
 	@touch $@

@@ -22,6 +22,8 @@ ENVIRONMENT = {
     # For the peers' environments, which need the simulator.
     "PYTHONPATH": str(ROOT / "adapters"),
     "PYTHONHASHSEED": "0",
+    # langchain-core reads an error's aiohttp response as if it were sync.
+    "PYTHONWARNINGS": "ignore:coroutine 'ClientResponse.json' was never awaited",
     "TIKTOKEN_CACHE_DIR": str(_LLAMA_INDEX / "_static/tiktoken_cache"),
     "PYDANTIC_AI_NO_BANNER": "1",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
