@@ -74,17 +74,13 @@ def _summary(results: dict[Workload, Results]) -> str:
         stopped = sum(own[peer].stopped for peer in PEERS if peer in own)
         note = best.label.partition(",")[0] + (f"; {stopped} stopped" if stopped else "")
         rows.append([workload.name, *cells[:-1], f"{cells[-1]} ({note})"])
-    return table(["Lost/refused/time", *(who.label for who in shown), "Best peer"], rows)
+    return table(["", *(who.label for who in shown), "Best peer"], rows)
 
 
 def _best_peer(results: Results) -> Contender:
     def rank(peer: Contender) -> tuple[float, ...]:
         result = results[peer]
-        return (
-            result.stopped,
-            result.lost,
-            result.seconds,
-        )
+        return result.stopped, result.lost, result.seconds
 
     return min((peer for peer in PEERS if peer in results), key=rank)
 
@@ -93,7 +89,7 @@ def _cell(workload: Workload, result: Result) -> str:
     if result.stopped:
         return f"stopped at {result.refused:,} refused"
     times = ", ".join(s.time for s in result.scores if s.job or s is result.scores[0])
-    cell = f"{result.lost:,}/{result.refused:,}/{times}"
+    cell = f"{result.lost:,} lost, {result.refused:,} refused, {times}"
     if workload in PRODUCTION and len(workload.models) > 1:
         return f"{cell}, {result.served(workload.models).partition(',')[0]}"
     return cell
@@ -114,7 +110,7 @@ def _details(workload: Workload, results: Results) -> str:
                 for cell in (f"{score.answers:,}", score.losses, score.time)
             ),
             f"{result.refused:,}",
-            result.served(workload.models),
+            "" if result.stopped else result.served(workload.models),
         ]
         for contender, result in results.items()
     ]
