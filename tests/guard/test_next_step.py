@@ -55,6 +55,10 @@ TABLE = {
         [held("rate_limit", 50), held("rate_limit", 20)], {"fallback_after": 5}, {}, (1, 20),
     ),
     "a later model keeps time for its tries": ([held("rate_limit", 130), OPEN], {}, {}, Send(1)),
+    "a long wait is slept in parts": ([held("rate_limit", 900)], {"max_wait": 3_600}, {}, (0, 600)),
+    "but whole behind others": (
+        [held("rate_limit", 900, hold={"queued": True})], {"max_wait": 3_600}, {}, (0, 900),
+    ),
     "a spent day is skipped": ([DAILY, OPEN], {}, {}, Send(1)),
     "and fails the last model": ([DAILY], {}, {}, Fail()),
     "unless the guard waits for resets": ([DAILY], {"wait_for_reset": True}, {}, (0, 600)),

@@ -52,6 +52,7 @@ def test_calls_stand_in_order_of_arrival_whenever_they_join(queue):
     asleep(queue, calls[::-1])
     holds = [queue.hold_for(LINE, waiter, 4) for waiter in calls]
     assert [hold and hold.wait for hold in holds] == [None, 6, 66, 66, 126]
+    assert all(hold.queued for hold in holds[1:])
 
 
 def test_another_line_is_not_held_up(queue):

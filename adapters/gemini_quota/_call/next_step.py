@@ -28,6 +28,11 @@ def next_step(options: Options, history: History, now: float) -> Step:
     return moment.beside_silent_requests() if history.in_flight else moment.choose()
 
 
+def _until_recheck(hold: Hold) -> float:
+    """The first in a line wakes now and then, to log progress and notice a step of the clock."""
+    return hold.recheck if hold.queued else min(hold.recheck, _LONGEST_SLEEP)
+
+
 class _Moment(Struct, frozen=True):
     options: Options
     history: History
@@ -158,7 +163,7 @@ class _Moment(Struct, frozen=True):
         renewed = self.history.renews and needed < max_wait
         if min(patience - needed, left if renewed else left - needed) <= _SHORTEST_SLEEP:
             return None
-        seconds = max(min(hold.recheck, left, patience, _LONGEST_SLEEP), _SHORTEST_SLEEP)
+        seconds = max(min(_until_recheck(hold), left, patience), _SHORTEST_SLEEP)
         return Wait(index, hold, seconds, in_line=backoff <= 0)
 
     def _wait_for_reset(self, candidates: dict[int, Candidate]) -> Wait | None:
@@ -170,7 +175,7 @@ class _Moment(Struct, frozen=True):
                 self.now + hold.wait < self.history.deadline
             )
             if remedy_for(hold.cause).ends == "at reset" and in_time:
-                return Wait(index, hold, min(hold.recheck, _LONGEST_SLEEP), counts=False)
+                return Wait(index, hold, _until_recheck(hold), counts=False)
         return None
 
     def _unless_contested(self, wait: Wait) -> Send | Wait:

@@ -92,6 +92,8 @@ class Hold(Struct, frozen=True):
     """No test of `limits` is due."""
     contested: bool = False
     """Another client may be using the rest of the limit, and would have to share it."""
+    queued: bool = False
+    """Other calls of this process are ahead, and will wake this one."""
 
 
 class TooLarge(Struct, frozen=True):

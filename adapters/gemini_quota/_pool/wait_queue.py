@@ -185,6 +185,7 @@ def _forecast(line: _Line, waiter: Waiter, now: float) -> Hold:
     return replace(
         line.hold,
         wait=wait,
+        queued=True,
         recheck=min(wait + OVERSLEPT * (min(position, 30) if waiter.patient else 1), HOUR),
         uncertain=line.hold.uncertain + (0.0 if line.hold.settled else backlog),
     )
