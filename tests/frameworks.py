@@ -12,7 +12,10 @@ from pydantic import BaseModel
 from gemini_quota.genai import quota_aware, report_of
 from langchain_gemini_quota import QuotaAwareChatModel
 
-if find_spec("llama_index.core"):  # It is not in the environment with the newest SDK.
+HAS_LLAMAINDEX = bool(find_spec("llama_index.core"))
+"""It is not in the environment with the newest SDK."""
+
+if HAS_LLAMAINDEX:
     from llama_index.core.llms import ChatMessage
     from llama_index.core.prompts import PromptTemplate
     from llama_index.core.tools import FunctionTool
@@ -208,3 +211,6 @@ class Genai(App):
 
     async def atools(self, prompt):
         return (await self._agenerate(prompt, self.TOOLS)).function_calls[0].name
+
+
+INSTALLED = [LangChain, LlamaIndex] if HAS_LLAMAINDEX else [LangChain]

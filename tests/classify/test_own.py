@@ -13,7 +13,7 @@ from gemini_quota._report.advice import CASES, advice, cause
 from gemini_quota._values import cases
 from gemini_quota.testing import Quota
 from tests.classify.payloads import DAY, MINUTE, MODEL, quota, rpc
-from tests.frameworks import LangChain, LlamaIndex
+from tests.frameworks import INSTALLED, LangChain
 from tests.names import FLASH, PRO
 
 DAILY = Diagnosis(Kind.DAILY_QUOTA, "requests", limit=1_500)
@@ -145,7 +145,7 @@ def test_the_servers_error_adds_its_details(form):
     assert (found.kind, found.quota_id) == (Kind.DAILY_QUOTA, DAY)
 
 
-@pytest.mark.parametrize("framework", [LangChain, LlamaIndex])
+@pytest.mark.parametrize("framework", INSTALLED)
 @pytest.mark.parametrize("limits", [Quota(rpd=1), Quota(rpm=1), Quota(tpm=100)], ids=repr)
 def test_a_real_quota_error_is_read_as_it_was_raised(framework, limits, gemini, clock):
     gemini.quotas[FLASH] = limits

@@ -26,7 +26,7 @@ from tests.classify.payloads import (
     recorded,
     rpc,
 )
-from tests.frameworks import LangChain, LlamaIndex
+from tests.frameworks import INSTALLED
 from tests.names import FLASH
 
 BODY = quota({MINUTE: 15, DAY: 250}, delay=7.25)
@@ -176,7 +176,7 @@ def test_an_operation_or_job_is_read_as_it_is():
     assert classify(types.GenerateVideosOperation(done=True)).kind is Kind.OTHER
 
 
-@pytest.mark.parametrize("framework", [LangChain, LlamaIndex])
+@pytest.mark.parametrize("framework", INSTALLED)
 def test_a_400_that_passes_is_waited_out(framework, gemini, guard):
     body = rpc(400, "Service agents are being provisioned.", name="FAILED_PRECONDITION")
     gemini.script(Failure(status=400, body=body))

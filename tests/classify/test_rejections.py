@@ -92,7 +92,8 @@ def test_the_sdks_own_refusal_of_several_texts_is_a_limit_of_one():
             http_options=types.HttpOptions(base_url=gemini.url),
         )
         texts = [types.UserContent(text) for text in "ab"]
-        client.models.embed_content(model="gemini-embedding-2", contents=texts)
+        # SDK 2 refuses gemini-embedding-2 in the same way, but SDK 3 can batch that.
+        client.models.embed_content(model="multilingual-e5-small-maas", contents=texts)
     assert batch_limit(classify(raised.value), raised.value) == BatchLimit("texts", 1)
     assert batch_limit(classify(bug := ValueError("No texts")), bug) is None
 
