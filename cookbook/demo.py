@@ -42,7 +42,8 @@ gemini-quota is told no limits. All run on an event loop that skips waiting, so 
 virtual: against Gemini you would sit through it.
 
 "refused" counts requests that got an error, "cut" the prompts that were answered with text
-missing, and "p95" is the time within which 95% of the answers came."""
+missing, and "p95" is the time within which 95% of the answers came. "served by" counts the
+requests that a model took, even one that was then given up at its deadline."""
 
 CONCLUSION = """\
 The guards, each given as guard= to QuotaAwareChatModel (LangChain) or QuotaAwareLLM (LlamaIndex):
@@ -226,7 +227,7 @@ async def main() -> None:
         rows = [await trial(scenario, contender, events) for contender in CONTENDERS]
         print(f"\n{scenario.title}")
         for traffic, table in zip(scenario.traffic, zip(*rows, strict=True), strict=True):
-            heading = COLUMNS("", "answers", "refused", "cut", "p95", "answered by")
+            heading = COLUMNS("", "answers", "refused", "cut", "p95", "served by")
             print(f"\n  {traffic}", heading, *table, sep="\n")
         print("\n  gemini-quota said:", *decisions(events), sep="\n", flush=True)
         if scenario.caveat:
