@@ -1,19 +1,18 @@
 """Gemini 4 gives a long answer in parts, each of which is a request."""
 
 import inspect
-from importlib.util import find_spec
 
 import pytest
 
 from gemini_quota import QuotaError
 from gemini_quota.testing import Failure, Reply
-from tests.frameworks import Genai, LangChain, LlamaIndex
+from tests.frameworks import INSTALLED, Genai
 from tests.names import FLASH, PRO, wire
 
 ONE, TWO = (Reply(text, finish_reason="CONTINUATION") for text in ("One, ", "two, "))
 
 
-@pytest.fixture(params=[Genai, LangChain, *[LlamaIndex] * bool(find_spec("llama_index.core"))])
+@pytest.fixture(params=[Genai, *INSTALLED])
 def app(request, gemini, guard):
     return request.param(guard, [PRO, FLASH])
 
