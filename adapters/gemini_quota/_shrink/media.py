@@ -6,7 +6,7 @@ import math
 import mimetypes
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from io import IOBase
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -67,7 +67,9 @@ def media_of(
     mime_type = (mime_type or "").lower().partition(";")[0]
     if "/" not in mime_type or mime_type.endswith("octet-stream"):
         mime_type = _guessed_type(str(data) if isinstance(data, Path) else address) or mime_type
-    with suppress(OSError, ValueError):
+    with suppress(OSError, ValueError), ExitStack() as opened:
+        if isinstance(data, Path):
+            data = opened.enter_context(data.open("rb"))
         if content := _content(data, encoded):
             identity = (content.size, content.read(0, _KEY_BYTES))
             return _media(mime_type, content, video or {}, identity)
@@ -122,8 +124,6 @@ def _number(video: Mapping[str, Any], name: str) -> float:
 
 
 def _content(data: Any, encoded: bool) -> Content | None:
-    if isinstance(data, Path):
-        return Content(data.stat().st_size, _path_reader(data))
     if isinstance(data, IOBase):
         return _open_file(data) if data.seekable() else None
     if not (data and isinstance(data, str | bytes)):
@@ -140,15 +140,6 @@ def _base64_reader(data: str | bytes) -> Callable[[int, int], bytes]:
             return base64.urlsafe_b64decode(groups)[start % 3 :][:count]
         except ValueError:  # Line breaks shift the groups. The size is still a guide.
             return groups.encode(errors="replace") if isinstance(groups, str) else groups
-
-    return read
-
-
-def _path_reader(path: Path) -> Callable[[int, int], bytes]:
-    def read(start: int, count: int) -> bytes:
-        with path.open("rb") as file:
-            file.seek(start)
-            return file.read(count)
 
     return read
 
