@@ -1,6 +1,5 @@
 """Token counts: an estimate for every call, and tiktoken for the calls that are cut."""
 
-import logging
 import math
 import os
 import threading
@@ -8,9 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 
+from gemini_quota._report.log import logger
 from gemini_quota._values.prompt import Turn
-
-logger = logging.getLogger("gemini_quota")
 
 # tiktoken is quadratic in a run without spaces, so it sees a text in slices of this length.
 _SLICE = 1_024
