@@ -81,17 +81,17 @@ class Counters:
 
         Every tier counts against `quota`, and against its own as well if it has one.
         """
+        self._check_quota(request, request.version, now, quota, paid=spend is not None)
         quotas = {request.version: quota}
         if of_tier:
-            quotas[f"{request.version}@{request.served_tier}"] = of_tier
-        for name, own in list(quotas.items()):
+            name = f"{request.version}@{request.served_tier}"
             try:
-                self._check_quota(request, name, now, own, paid=spend is not None)
+                self._check_quota(request, name, now, of_tier, paid=spend is not None)
+                quotas[name] = of_tier
             except ApiError:
-                if name == request.version or request.served_tier != "priority":
+                if request.served_tier != "priority":
                     raise
                 request.served_tier = "standard"
-                del quotas[name]
         self._collect(now, spend)
         if spend and self._has_spent(spend, now):
             raise typical_error(request, Kind.SPEND_RATE if spend.explicit else Kind.UNKNOWN_429)
