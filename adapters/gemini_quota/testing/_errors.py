@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing._request import Json, Request
@@ -41,9 +41,6 @@ class ApiError(Exception):
             return b"event: error\ndata: %b\n\n" % encode({**self.body, "event_type": "error"})
         # generateContent abandons its SSE framing here.
         return encode(json.dumps(self.body, indent=2) + "\n")
-
-    def with_headers(self, headers: Mapping[str, str]) -> "ApiError":
-        return replace(self, headers={**self.headers, **headers})
 
 
 def api_error(

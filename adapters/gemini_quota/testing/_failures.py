@@ -74,4 +74,5 @@ def scripted_error(request: Request, failure: Failure, *, paid: bool) -> ApiErro
         body = "" if failure.body is None else failure.body
         return ApiError(None, failure.status, body, failure.headers)
     error = typical_error(request, Kind(failure.kind), failure.retry_after, paid=paid)
-    return error.with_headers(failure.headers)
+    error.headers = {**error.headers, **failure.headers}
+    return error
