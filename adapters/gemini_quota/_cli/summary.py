@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from gemini_quota._classify.violations import Violation
 from gemini_quota._cli.cost import Cost
@@ -17,15 +16,6 @@ from gemini_quota._values.events import Event
 
 MAX_POINTS = 1_000
 _LIMIT_NAMES = {"requests": "rpm", "input_tokens": "tpm"}
-
-
-class Minute(NamedTuple):
-    number: int
-    """Minutes since the epoch."""
-    requests: int
-    input_tokens: int
-    output_tokens: int
-    refusals: int
 
 
 @dataclass(slots=True)
@@ -80,18 +70,18 @@ class Usage:
                 if latest is None or latest[0] <= event.time:
                     self.limits_met[name] = event.time, event.limit
 
-    def add_minute(self, minute: Minute, step: int) -> None:
-        self.peak_rpm = max(self.peak_rpm, minute.requests)
-        self.peak_tpm = max(self.peak_tpm, minute.input_tokens)
-        day = self._day(minute.number)
-        day.requests += minute.requests
-        day.input_tokens += minute.input_tokens
-        day.output_tokens += minute.output_tokens
-        day.refusals += minute.refusals
+    def add_traffic(self, minute: int, traffic: Totals, step: int) -> None:
+        self.peak_rpm = max(self.peak_rpm, traffic.requests)
+        self.peak_tpm = max(self.peak_tpm, traffic.input_tokens)
+        day = self._day(minute)
+        day.requests += traffic.requests
+        day.input_tokens += traffic.input_tokens
+        day.output_tokens += traffic.output_tokens
+        day.refusals += traffic.refusals
         point = self.curve.setdefault(step, Totals())
-        point.requests = max(point.requests, minute.requests)
-        point.input_tokens = max(point.input_tokens, minute.input_tokens)
-        point.refusals = max(point.refusals, minute.refusals)
+        point.requests = max(point.requests, traffic.requests)
+        point.input_tokens = max(point.input_tokens, traffic.input_tokens)
+        point.refusals = max(point.refusals, traffic.refusals)
 
     def add_calls(self, minute: int, tally: Tally, step: int) -> None:
         self._day(minute).cost += tally.cost
@@ -100,6 +90,7 @@ class Usage:
             self.outcome_curve[step] = self.outcome_curve.get(step, Counter()) | tally.outcomes
 
     def _day(self, minute: int) -> Totals:
+        """Of a minute since the epoch."""
         day = datetime.fromtimestamp(minute * 60, pacific()).date()
         return self.days.setdefault(str(day), Totals())
 
@@ -132,42 +123,43 @@ class Summary:
 
 def summarise(events: Iterable[Event], trail: Trail) -> Summary | None:
     """`None` if there are no events. They may come in any order, and also fill `trail`."""
-    usages: dict[tuple[str, str], tuple[int, Usage]] = {}
+    usages: dict[tuple[str, str], Usage] = {}
 
-    def rows() -> Iterator[tuple[int, ...]]:
+    def rows() -> Iterator[tuple[str | int, ...]]:
         for event in events:
             key = event.pool, event.model
             if key not in usages:
-                usages[key] = len(usages), Usage(*key)
-            index, usage = usages[key]
-            usage.add_event(event)
+                usages[key] = Usage(*key)
+            usages[key].add_event(event)
             trail.add(event)
             served = event.requests, event.input_tokens, event.output_tokens
             counts = served if event.type == "answer" else (0, 0, 0)
-            yield index, int(event.time.timestamp() // 60), *counts, event.type == "refusal"
+            yield *key, int(event.time.timestamp() // 60), *counts, event.type == "refusal"
 
     # A nameless database lives in a temporary file, so sorting by minute takes little memory.
     with closing(sqlite3.connect("")) as database:
-        database.execute("CREATE TABLE events (usage, minute, requests, input, output, refused)")
-        database.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows())
+        database.execute(
+            "CREATE TABLE events (pool, model, minute, requests, input, output, refused)"
+        )
+        database.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)", rows())
         if not usages:
             return None
-        in_order = [usage for _, usage in usages.values()]
         first, last = database.execute("SELECT min(minute), max(minute) FROM events").fetchone()
         step = (last - first) // MAX_POINTS + 1
-        for index, *figures in database.execute(
-            "SELECT usage, minute, sum(requests), sum(input), sum(output), sum(refused) "
-            "FROM events GROUP BY usage, minute ORDER BY usage, minute"
+        for pool, model, minute, *figures in database.execute(
+            "SELECT pool, model, minute, sum(requests), sum(input), sum(output), sum(refused) "
+            "FROM events GROUP BY pool, model, minute ORDER BY pool, model, minute"
         ):
-            minute = Minute(*figures)
-            in_order[index].add_minute(minute, (minute.number - first) // step)
+            usages[pool, model].add_traffic(minute, Totals(*figures), (minute - first) // step)
 
     trail.finish()
-    for pool, model, number, tally in trail.by_minute():
-        usages[pool, model][1].add_calls(number, tally, (number - first) // step)
+    for pool, model, minute, tally in trail.by_minute():
+        usages[pool, model].add_calls(minute, tally, (minute - first) // step)
 
-    start, end = (datetime.fromtimestamp(number * 60, UTC) for number in (first, last + 1))
-    in_order.sort(key=lambda usage: (-usage.events["answer"], usage.pool, usage.model))
+    start, end = (datetime.fromtimestamp(minute * 60, UTC) for minute in (first, last + 1))
+    in_order = sorted(
+        usages.values(), key=lambda usage: (-usage.events["answer"], usage.pool, usage.model)
+    )
     return Summary(start, end, step, in_order)
 
 
