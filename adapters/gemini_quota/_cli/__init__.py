@@ -8,14 +8,10 @@ from gemini_quota._cli.report import report
 from gemini_quota._cli.simulate import simulate
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[explain, report, reset, simulate, status],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="gemini-quota")
 def main() -> None:
     """Understand Gemini's quota errors and what your app did about them."""
-
-
-main.add_command(explain)
-main.add_command(report)
-main.add_command(reset)
-main.add_command(simulate)
-main.add_command(status)
