@@ -32,21 +32,16 @@ def classify(
     Returns:
         The diagnosis, with keys redacted. Whatever is not Gemini's error has the kind `other`.
     """
-
-    def judge(reply: Reply) -> Diagnosis:
-        reply = replace(reply, status=reply.status or status, headers=headers or reply.headers)
-        return _judge(reply)
-
     try:
         if not isinstance(error, BaseException):
-            return judge(read_reply(error))
+            return _judge(read_reply(error), status, headers)
         diagnosis = Diagnosis(Kind.OTHER)
         # Innermost first: wrappers reword the server's error and sometimes mistake it.
         for link in reversed(causes(error)):
             if own := diagnosis_on(link):
                 return own
             if reply := reply_in(link):
-                diagnosis = judge(reply)
+                diagnosis = _judge(reply, status, headers)
             if diagnosis.kind is Kind.OTHER:
                 diagnosis = client_failure(link) or diagnosis
             if diagnosis.kind is not Kind.OTHER:
@@ -60,7 +55,8 @@ def classify(
         return Diagnosis(Kind.OTHER)
 
 
-def _judge(reply: Reply) -> Diagnosis:
+def _judge(reply: Reply, status: int | None, headers: Mapping[str, str] | None) -> Diagnosis:
+    reply = replace(reply, status=reply.status or status, headers=headers or reply.headers)
     text = " ".join(reply.text.split())
     if verdicts := read_verdicts(text):
         # Our advice names quotas and billing, so the server's error is read without it.

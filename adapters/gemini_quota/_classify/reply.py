@@ -16,15 +16,12 @@ class Reply:
 
 def read_reply(source: object) -> Reply:
     """Read a response, an operation or batch job, or a body on its own."""
-    status = status_of(source)
+    if status := status_of(source):
+        return Reply(flatten(body_of(source)), status, attribute(source, "headers"))
     failure = attribute(source, "error") or source
-    if isinstance(message := attribute(failure, "message"), str) and status is None:
+    if isinstance(message := attribute(failure, "message"), str):
         return Reply(flatten({"code": attribute(failure, "code"), "message": message}))
-    if isinstance(failure, Mapping) and status is None:
-        return Reply(flatten(failure))
-    if status is None:
-        return Reply(flatten(source))
-    return Reply(flatten(body_of(source)), status, attribute(source, "headers"))
+    return Reply(flatten(failure if isinstance(failure, Mapping) else source))
 
 
 def status_of(source: object) -> int | None:
