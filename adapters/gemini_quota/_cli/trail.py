@@ -10,13 +10,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from gemini_quota._cli.cost import Cost
-from gemini_quota._values.events import UNUSABLE, Event
+from gemini_quota._values.events import NEXT_FALLBACK, UNUSABLE, Event
 
 OUTCOMES = ("failed", "cut", "fell_back", "handed_over")
 """An answer can be both cut and from a fallback."""
-
-_HANDOVER = "using the next fallback"
-"""In the `fallback` event of a call that fails so that LangChain's `with_fallbacks` moves on."""
 
 _TABLES = """
 CREATE TABLE endings (call, time, pool, model, label, type, cost, shrunk, detail);
@@ -89,7 +86,7 @@ class Trail:
         elif event.type == "fallback" and event.call:
             self._database.execute(
                 "INSERT INTO fallbacks VALUES (?, ?, ?, ?, ?, ?)",
-                (*where, event.detail, _HANDOVER in event.detail),
+                (*where, event.detail, f"using {NEXT_FALLBACK}" in event.detail),
             )
 
     def finish(self) -> None:

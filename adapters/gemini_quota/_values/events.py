@@ -11,6 +11,8 @@ EventType = Literal["answer", "failure", "refusal", "wait", "fallback", "shrink"
 
 UNUSABLE = "unusable"
 """The `code` of an answer that was returned although it is empty, blocked or malformed."""
+NEXT_FALLBACK = "the next fallback"
+"""What a `fallback` event is "using" when the call fails so that `with_fallbacks` moves on."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
