@@ -115,60 +115,52 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
     def _chat_call(self, messages: Sequence[ChatMessage], kwargs: dict[str, Any]) -> Call:
         return Call(self.guard, self.cache, Chat(self._stock, messages, kwargs))
 
-    def _chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        return cast(ChatResponse, self._chat_call(messages, kwargs).run())
-
-    async def _achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        return cast(ChatResponse, await self._chat_call(messages, kwargs).arun())
-
-    def _stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseGen:
-        return self._chat_call(messages, kwargs).stream()
-
-    async def _astream_chat(
-        self, messages: Sequence[ChatMessage], **kwargs: Any
-    ) -> ChatResponseAsyncGen:
-        return self._chat_call(messages, kwargs).astream()
+    def _prompt_call(self, prompt: str, kwargs: dict[str, Any]) -> Call:
+        return self._chat_call(convert.prompt_to_messages(prompt), kwargs)
 
     @llm_chat_callback()
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        return self._chat(messages, **kwargs)
+        return cast(ChatResponse, self._chat_call(messages, kwargs).run())
 
     @llm_chat_callback()
     async def achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        return await self._achat(messages, **kwargs)
+        return cast(ChatResponse, await self._chat_call(messages, kwargs).arun())
 
     @llm_chat_callback()
     def stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseGen:
-        return self._stream_chat(messages, **kwargs)
+        return self._chat_call(messages, kwargs).stream()
 
     @llm_chat_callback()
     async def astream_chat(
         self, messages: Sequence[ChatMessage], **kwargs: Any
     ) -> ChatResponseAsyncGen:
-        return await self._astream_chat(messages, **kwargs)
+        return self._chat_call(messages, kwargs).astream()
 
     @llm_completion_callback()
     def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponse:
-        return convert.chat_to_completion_decorator(self._chat)(prompt, **kwargs)
+        response = self._prompt_call(prompt, kwargs).run()
+        return convert.chat_response_to_completion_response(response)
 
     @llm_completion_callback()
     async def acomplete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponse:
-        return await convert.achat_to_completion_decorator(self._achat)(prompt, **kwargs)
+        response = await self._prompt_call(prompt, kwargs).arun()
+        return convert.chat_response_to_completion_response(response)
 
     @llm_completion_callback()
     def stream_complete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponseGen:
-        return convert.stream_chat_to_completion_decorator(self._stream_chat)(prompt, **kwargs)
+        chunks = self._prompt_call(prompt, kwargs).stream()
+        return convert.stream_chat_response_to_completion_response(chunks)
 
     @llm_completion_callback()
     async def astream_complete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponseAsyncGen:
-        complete = convert.astream_chat_to_completion_decorator(self._astream_chat)
-        return await complete(prompt, **kwargs)
+        chunks = self._prompt_call(prompt, kwargs).astream()
+        return convert.astream_chat_response_to_completion_response(chunks)
 
     # Tools
 
