@@ -12,7 +12,7 @@ from llama_index.llms.gemini_quota._cache_key import cache_key
 from llama_index.llms.gemini_quota._exchange import Answer, Request
 
 from gemini_quota import QuotaGuard
-from gemini_quota._integration import Attempt, aservable, cached_report, servable
+from gemini_quota._integration import aservable, cached_report, servable
 
 _COLLECTION = "gemini_quota_answers_1"
 """The number is the format of keys and entries."""
@@ -43,26 +43,27 @@ class Cache:
 
     def put(self, answer: Answer) -> None:
         with _sparing_the_answer():
-            if answer.attempt and (entry := self._entry(answer, answer.attempt)):
-                self._store.put(self._key(answer.attempt.index), entry, _COLLECTION)
+            if item := self._key_and_entry(answer):
+                self._store.put(*item, _COLLECTION)
 
     async def aput(self, answer: Answer) -> None:
         with _sparing_the_answer():
-            if answer.attempt and (entry := self._entry(answer, answer.attempt)):
-                await self._store.aput(self._key(answer.attempt.index), entry, _COLLECTION)
+            if item := self._key_and_entry(answer):
+                await self._store.aput(*item, _COLLECTION)
 
     def _key(self, index: int) -> str:
         return cache_key(self._request, index)
 
-    def _entry(self, answer: Answer, attempt: Attempt) -> dict[str, Any] | None:
-        replies = _replies.of(attempt)
+    def _key_and_entry(self, answer: Answer) -> tuple[str, dict[str, Any]] | None:
+        if not (answer.attempt and answer.report) or answer.report["shrunk"]:
+            return None
+        index, replies = answer.attempt.index, _replies.of(answer.attempt)
         finished = _replies.finish_reason(replies) is FinishReason.STOP
-        if not finished or not answer.report or answer.report["shrunk"]:
+        if not finished or self._parse(reply := _replies.joined(replies)) is None:
             return None
-        if self._parse(reply := _replies.joined(replies)) is None:
-            return None
-        endpoint = self._request.routes[attempt.index].account.endpoint
-        return {"reply": reply.model_dump_json(exclude_none=True), "endpoint": endpoint}
+        endpoint = self._request.routes[index].account.endpoint
+        entry = {"reply": reply.model_dump_json(exclude_none=True), "endpoint": endpoint}
+        return self._key(index), entry
 
     def _hit(self, index: int, entry: dict[str, Any] | None) -> Answer | None:
         if not entry:
