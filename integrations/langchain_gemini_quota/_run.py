@@ -1,6 +1,7 @@
 """What a call tells the LangChain run that it is part of."""
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -21,14 +22,10 @@ class InRun(Exchange[T]):
     """Its own. Embeddings have none, and use that of the step that they are in."""
 
     def announce(self, wait: Event) -> None:
-        _write_to_graph(wait)
-        args, kwargs = self._custom_event(wait)
-        handle_event(*args, **kwargs)
+        self._dispatch(handle_event, wait)
 
     async def aannounce(self, wait: Event) -> None:
-        _write_to_graph(wait)
-        args, kwargs = self._custom_event(wait)
-        await ahandle_event(*args, **kwargs)
+        await self._dispatch(ahandle_event, wait)
 
     def name_in_traces(self, model: str) -> None:
         """A trace is given its model's name before the call, but is sent again after it."""
@@ -40,20 +37,18 @@ class InRun(Exchange[T]):
             if trace := tracer.run_map.get(str(self.run.run_id)):
                 trace.extra["metadata"] = trace.metadata | {"ls_model_name": model}
 
-    def _custom_event(self, wait: Event) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def _dispatch(self, handle: Callable[..., Any], wait: Event) -> Any:
         """`dispatch_custom_event` would raise where the model is the outermost run."""
+        _write_to_graph(wait)
         run = self.run or _enclosing_run()
-        args = "on_custom_event", "ignore_custom_event", REPORT_KEY, msgspec.to_builtins(wait)
-        if run is None:
-            return ([], *args), {}
-        where = {"run_id": run.run_id, "tags": run.tags, "metadata": run.metadata}
-        return (run.handlers, *args), where
+        event = "on_custom_event", "ignore_custom_event", REPORT_KEY, msgspec.to_builtins(wait)
+        return handle(run.handlers, *event, run_id=run.run_id, tags=run.tags, metadata=run.metadata)
 
 
-def _enclosing_run() -> BaseRunManager | None:
+def _enclosing_run() -> BaseRunManager:
     step = ensure_config().get("callbacks")
     if not (isinstance(step, BaseCallbackManager) and step.parent_run_id):
-        return None
+        return BaseRunManager.get_noop_manager()
     return BaseRunManager(
         run_id=step.parent_run_id,
         handlers=step.handlers,
