@@ -26,7 +26,7 @@ from gemini_quota._integration import (
     route_of,
 )
 from langchain_gemini_quota._error import GoogleQuotaError
-from langchain_gemini_quota._private import batch_sizes, with_http_options
+from langchain_gemini_quota._private import batch_sizes
 from langchain_gemini_quota._run import InRun
 
 Stock = GoogleGenerativeAIEmbeddings
@@ -114,21 +114,29 @@ class QuotaAwareEmbeddings(Embeddings):
         return f"QuotaAwareEmbeddings(model={self.model!r})"
 
 
-class _CountingClient:
-    """As much of a client as the stock model uses, which drops a reply's count of tokens."""
+class _AttemptClient:
+    """As much of a client as the stock model uses.
 
-    def __init__(self, client: Any) -> None:
-        self._client = client
+    That model takes no `http_options` for a request, and drops a reply's count of tokens.
+    """
+
+    def __init__(self, client: Any, attempt: Attempt) -> None:
+        self._client, self._options = client, one_request(client, {}, attempt.timeout)
         self.models = SimpleNamespace(embed_content=self._embed)
         self.aio = SimpleNamespace(models=SimpleNamespace(embed_content=self._aembed))
         self.tokens = 0
         """Zero where the reply does not say, which leaves the guard its estimate."""
 
-    def _embed(self, **request: Any) -> Any:
-        return self._count(self._client.models.embed_content(**request))
+    def _embed(self, *, config: Any, **request: Any) -> Any:
+        config = self._with_options(config)
+        return self._count(self._client.models.embed_content(config=config, **request))
 
-    async def _aembed(self, **request: Any) -> Any:
-        return self._count(await self._client.aio.models.embed_content(**request))
+    async def _aembed(self, *, config: Any, **request: Any) -> Any:
+        config = self._with_options(config)
+        return self._count(await self._client.aio.models.embed_content(config=config, **request))
+
+    def _with_options(self, config: Any) -> Any:
+        return config.model_validate(dict(config) | {"http_options": self._options})
 
     def _count(self, reply: Any) -> Any:
         usage = getattr(reply, "usage_metadata", None)  # Since SDK 3.
@@ -145,7 +153,6 @@ class _Documents(EmbeddingExchange, InRun[Vectors]):
         timeout = (stock.request_options or {}).get("timeout")
         super().__init__(route_of(stock.client, stock.model, {}, timeout), texts)
         self._stock, self._texts, self._kwargs = stock, texts, kwargs
-        self._client = _CountingClient(stock.client)
 
     def send(self, attempt: Attempt) -> Vectors:
         return self._model(attempt).embed_documents(self._texts, **self._kwargs)
@@ -157,8 +164,8 @@ class _Documents(EmbeddingExchange, InRun[Vectors]):
         return Reading(has_content=True, finished=True, input_tokens=self._client.tokens)
 
     def _model(self, attempt: Attempt) -> Stock:
-        options = one_request(self._stock.client, {}, attempt.timeout)
-        return with_http_options(self._stock.model_copy(update={"client": self._client}), options)
+        self._client = _AttemptClient(self._stock.client, attempt)
+        return self._stock.model_copy(update={"client": self._client})
 
 
 class _Query(_Documents):
