@@ -58,15 +58,12 @@ def quota_aware(
 
 
 def _fallback(client: Client, entry: object) -> Model:
-    match entry:
-        case str(name):
-            pass
-        case (Client() as client, str(name)):
-            pass
-        case _:
-            raise TypeError(
-                'A fallback is a name, or a pair such as (client, "gemini-flash-latest"); '
-                f"got a {type(entry).__name__}."
-            )
-    check_model(name, str)
-    return Model(original_of(client), name)
+    pair = (client, entry) if isinstance(entry, str) else entry
+    match pair:
+        case (Client() as owner, str(name)):
+            check_model(name, str)
+            return Model(original_of(owner), name)
+    raise TypeError(
+        'A fallback is a name, or a pair such as (client, "gemini-flash-latest"); '
+        f"got a {type(entry).__name__}."
+    )
