@@ -28,7 +28,6 @@ from langchain_gemini_quota import _messages, _private, _stock
 from langchain_gemini_quota._chain import ModelChain
 from langchain_gemini_quota._error import GoogleQuotaError
 from langchain_gemini_quota._run import InRun
-from langchain_gemini_quota._tree import copy_with
 
 _FAILED = re.compile(r"Interaction .* failed: \[(?P<code>\w+)\]")
 
@@ -80,9 +79,12 @@ class _Chat(InRun[T]):
         interactions = _private.uses_interactions(model, self._kwargs)
         messages = _messages.for_attempt(self._messages, attempt, interactions=interactions)
         kwargs = _stock.keywords(model, self._kwargs, attempt)
-        kwargs["http_options"] = one_request(model.client, kwargs, attempt.timeout, call_type)
-        if not interactions:
-            model = copy_with(model, client=tapped(model.client, attempt))
+        if interactions:  # Its requests do not pass the tap.
+            kwargs["http_options"] = one_request(model.client, kwargs, attempt.timeout, call_type)
+            kwargs |= {"max_retries": 1, "timeout": attempt.timeout}
+        else:
+            client = tapped(model.client, attempt)
+            model = model.model_copy(update={"client": client, "max_retries": None})
         return _private.sender(_stock.without_tier(model), call_type, sync=sync)(messages, **kwargs)
 
     def _annotate(
@@ -157,7 +159,3 @@ class ChatStream(_Chat[ChatGenerationChunk], Streaming[ChatGenerationChunk]):
     ) -> ChatGenerationChunk:
         self._annotate(answer, report, signed_at)
         return answer
-
-    def unfinished(self, last: ChatGenerationChunk | None) -> list[ChatGenerationChunk]:
-        # The SDK drops some malformed errors in silence, and this is what gives them away.
-        raise ConnectionError("The stream ended without a finish reason.")

@@ -27,6 +27,7 @@ except ImportError:  # `langchain` is optional, and without it no model is of th
 
 
 CALL_SIGNATURES_KEY = "__gemini_function_call_thought_signatures__"
+_HAS_INTERACTIONS = hasattr(Stock, "_use_interactions_api")  # Since langchain-google-genai 4.6.
 
 
 class StockProxy(BaseChatModel):
@@ -92,22 +93,11 @@ def thinking_config(model: Stock, kwargs: Mapping[str, Any]) -> Any:
 
 
 def uses_interactions(model: Stock, kwargs: Mapping[str, Any]) -> bool:
-    uses = getattr(model, "_use_interactions_api", None)  # Since langchain-google-genai 4.6.
-    return bool(uses and uses(kwargs))
+    return _HAS_INTERACTIONS and cast(Any, model)._use_interactions_api(kwargs)
 
 
 def batch_sizes(model: StockEmbeddings, texts: list[str], most: int) -> list[int]:
     return [len(batch) for batch in model._prepare_batches(texts, most)]
-
-
-def with_http_options(model: StockEmbeddings, options: object) -> StockEmbeddings:
-    """It has no such setting, so a copy adds them to each request that it builds."""
-
-    def build_config(**kwargs: Any) -> object:
-        config = model._build_config(**kwargs)
-        return config.model_validate(dict(config) | {"http_options": options})
-
-    return model.model_copy(update={"_build_config": build_config})
 
 
 def prepare(node: Any, config: RunnableConfig | None) -> Any:

@@ -27,7 +27,6 @@ FUNCTIONS = {
     f"{CHAT}._get_ls_params": "self stop",
     f"{BASE}._generate_with_cache": "self messages",
     f"{BASE}._agenerate_with_cache": "self messages",
-    f"{EMBEDDINGS}._build_config": "self",
     f"{EMBEDDINGS}._prepare_batches": "texts batch_size",
     "langchain_google_genai.chat_models:_get_default_model_profile": "model_name",
     "langchain_core.runnables.configurable:DynamicRunnable._prepare": "self config",

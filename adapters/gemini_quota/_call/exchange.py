@@ -75,27 +75,29 @@ class Exchange(Generic[T]):
     error: ClassVar[type[QuotaError]] = QuotaError
     raises_when_cut: ClassVar[bool] = False
     """The framework has no way to return an answer that was cut short."""
+    usage_adds_up: bool = False
+    """Each chunk of a stream reports its own usage, rather than the total so far."""
 
     routes: Sequence[Route]
     turns: Sequence[Turn]
-    requests = 1
-    overhead_tokens = 0
+    requests: int = 1
+    overhead_tokens: int = 0
     """The estimated size of its tool declarations and schemas."""
-    shrinkable = True
-    generates = True
+    shrinkable: bool = True
+    generates: bool = True
     """As against embedding, which has no output to pay for and no model to fall back to."""
-    bulk = False
+    bulk: bool = False
     """One batch of many. Its budget for waiting starts again with each batch that succeeds."""
-    structured = False
+    structured: bool = False
     """Half an answer is worth nothing."""
-    text_output = True
+    text_output: bool = True
     modalities: frozenset[str] = frozenset()
     """What it asks for besides text."""
-    may_call_tools = False
-    shows_thoughts = False
+    may_call_tools: bool = False
+    shows_thoughts: bool = False
     config: Mapping[str, Any] = MappingProxyType({})
     """All of its settings, by which one kind of request is told from another."""
-    has_fallback = False
+    has_fallback: bool = False
     """The framework has another model to try if this call fails."""
     home: Account | None = None
     """Of the application's first model, where the framework has fallen back to this chain.

@@ -21,7 +21,7 @@ from gemini_quota._report.log import warn_once
 from gemini_quota._values.cases import BUDGET_DAY, OUT_OF_TIME
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 from gemini_quota._values.error import QuotaError
-from gemini_quota._values.events import UNUSABLE, Event, EventType
+from gemini_quota._values.events import NEXT_FALLBACK, UNUSABLE, Event, EventType
 
 _SETTINGS = {
     "input_tokens": "input tokens",
@@ -166,7 +166,7 @@ class Reporter:
             if target.index not in self._passed_over:
                 self._passed_over.add(target.index)
                 candidate = history.as_seen(target.index)
-                other = named(instead, beside=target) if instead else "the next fallback"
+                other = named(instead, beside=target) if instead else NEXT_FALLBACK
                 detail = f"{why(candidate, self._now)}; using {other} instead."
                 self._emit("fallback", target, candidate.cause, detail)
 

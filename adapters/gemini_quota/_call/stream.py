@@ -5,7 +5,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator
 from contextlib import suppress
-from typing import Any, ClassVar, Generic
+from typing import Any, Generic
 
 from msgspec.structs import asdict, replace
 
@@ -16,18 +16,16 @@ from gemini_quota._call.policy import Policy
 
 
 class Streaming(Exchange[T], ABC):
-    usage_adds_up: ClassVar[bool]
-    """Each chunk reports its own usage, rather than the total so far."""
-
     @abstractmethod
     def open(self, attempt: Attempt) -> Generator[T, None, None]: ...
 
     @abstractmethod
     def aopen(self, attempt: Attempt) -> AsyncGenerator[T, None]: ...
 
-    @abstractmethod
     def unfinished(self, last: T | None) -> list[T]:
         """For a stream with no finish reason: raise, or give a last chunk to carry the report."""
+        # The SDK drops some malformed errors in silence, and this is what gives them away.
+        raise ConnectionError("The stream ended without a finish reason.")
 
 
 def _combined(old: Reading, new: Reading, *, usage_adds_up: bool) -> Reading:

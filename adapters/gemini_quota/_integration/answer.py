@@ -12,15 +12,17 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gemini_quota._call.exchange import Attempt, Reading, T, Unary
+from gemini_quota._call import drive
+from gemini_quota._call import stream as streaming
+from gemini_quota._call.exchange import Attempt, Exchange, Reading, T, Unary
 from gemini_quota._call.stream import Streaming
-from gemini_quota._guard import QuotaGuard
-from gemini_quota._integration import calls
+from gemini_quota._guard import QuotaGuard, policy_of
 from gemini_quota._integration.tap import Paused, Tap, TappedAttempt
 from gemini_quota._values.error import QuotaError
 
 _NOTHING: Any = object()
 _SUMMED = ("attempts", "waited", "cost")
+_PASSED_ON = (*Exchange.__annotations__, "announce", "aannounce")
 
 
 class _Heard(Struct, frozen=True):
@@ -87,22 +89,20 @@ class _Run:
         return [_Heard(_NOTHING, replace(reading, text="", has_content=False))]
 
 
-class _Part:
+class _Part(Unary[_Heard], Streaming[_Heard]):
     """The exchange, as the guard sees it for one part of the answer."""
 
     def __init__(self, exchange: Any, before: _Heard | None = None) -> None:
+        for name in _PASSED_ON:
+            setattr(self, name, getattr(exchange, name))
         self.exchange, self.before, self.first = exchange, before, 0
         self.raised_for: dict[Exception, Reading] = {}
-        self.usage_adds_up = getattr(exchange, "usage_adds_up", False)
         if before and before.paused:
             # Another model would have to begin again, which a stream that has begun cannot.
             self.first = before.paused.attempt.index
             end = self.first + 1 if before.paused.chunks else None
             self.routes = exchange.routes[self.first : end]
             self.shrinkable = False
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.exchange, name)
 
     def send(self, attempt: Attempt) -> _Heard:
         run = _Run(self, attempt)
@@ -188,7 +188,7 @@ class _Answer:
         self._paused: _Heard | None = None
         self._texts: list[str] = []
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[_Part]:
         yield _Part(self._exchange)
         while before := self._paused:
             self._paused = None
@@ -211,25 +211,25 @@ class _Answer:
 
 
 def run(guard: QuotaGuard, exchange: Unary[T]) -> T:
-    answer, taken = _Answer(exchange), list[T]()
-    with calls.one_deadline(guard):
+    policy, answer, taken = policy_of(guard), _Answer(exchange), list[T]()
+    with policy.one_deadline():
         for part in answer:
-            taken = answer.take(calls.run(guard, part))
+            taken = answer.take(drive.run(policy, part))
     return taken[0]
 
 
 async def arun(guard: QuotaGuard, exchange: Unary[T]) -> T:
-    answer, taken = _Answer(exchange), list[T]()
-    with calls.one_deadline(guard):
+    policy, answer, taken = policy_of(guard), _Answer(exchange), list[T]()
+    with policy.one_deadline():
         for part in answer:
-            taken = answer.take(await calls.arun(guard, part))
+            taken = answer.take(await drive.arun(policy, part))
     return taken[0]
 
 
 def stream(guard: QuotaGuard, exchange: Streaming[T]) -> Generator[T, None, None]:
     answer = _Answer(exchange)
     for part in answer:
-        with answer.whole_partial(), closing(calls.stream(guard, part)) as chunks:
+        with answer.whole_partial(), closing(streaming.stream(policy_of(guard), part)) as chunks:
             for heard in chunks:
                 yield from answer.take(heard)
 
@@ -238,7 +238,7 @@ async def astream(guard: QuotaGuard, exchange: Streaming[T]) -> AsyncGenerator[T
     answer = _Answer(exchange)
     for part in answer:
         with answer.whole_partial():
-            async with aclosing(calls.astream(guard, part)) as chunks:
+            async with aclosing(streaming.astream(policy_of(guard), part)) as chunks:
                 async for heard in chunks:
                     for chunk in answer.take(heard):
                         yield chunk

@@ -1,18 +1,16 @@
 """The ways to make a call under a guard."""
 
 import functools
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 from gemini_quota._call import drive
 from gemini_quota._call import embed as embedding
-from gemini_quota._call import stream as streaming
 from gemini_quota._call.call import Call
 from gemini_quota._call.embed import EmbeddingExchange, Vectors
-from gemini_quota._call.exchange import Attempt, Exchange, T, Unary
+from gemini_quota._call.exchange import Attempt, Exchange
 from gemini_quota._call.reporter import new_call_id
-from gemini_quota._call.stream import Streaming
 from gemini_quota._guard import QuotaGuard, policy_of
 from gemini_quota._ledger import prices
 from gemini_quota._sdk.tier import plain_name
@@ -82,22 +80,6 @@ def _up_to(destination: int | None, guard: QuotaGuard, exchange: Exchange[Any]) 
 
 def _nothing(attempt: Attempt) -> NoReturn:
     raise AssertionError("Nothing is sent to find a destination.")
-
-
-def run(guard: QuotaGuard, exchange: Unary[T]) -> T:
-    return drive.run(policy_of(guard), exchange)
-
-
-async def arun(guard: QuotaGuard, exchange: Unary[T]) -> T:
-    return await drive.arun(policy_of(guard), exchange)
-
-
-def stream(guard: QuotaGuard, exchange: Streaming[T]) -> Generator[T, None, None]:
-    return streaming.stream(policy_of(guard), exchange)
-
-
-def astream(guard: QuotaGuard, exchange: Streaming[T]) -> AsyncGenerator[T, None]:
-    return streaming.astream(policy_of(guard), exchange)
 
 
 def embed(

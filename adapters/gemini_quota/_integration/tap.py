@@ -1,11 +1,12 @@
 """Reading Gemini's own replies, of which every framework hides a part.
 
 An exchange gives its stock model `tapped(client, attempt)` in place of its client, for that
-attempt. That is all: the door's `run` and `stream` then take each `Reading` from the replies,
-also where the framework raises for one or drops a last chunk, and guard each request of a long
-answer. The exchange's own `read` counts only where nothing passed the tap, as with the
-Interactions API, and its `unfinished` is asked for a chunk in place of a dropped one.
-`tap_of(attempt).reason` tells an exchange how the answer ended.
+attempt. That is all: the request then has the attempt's timeout and none of the SDK's retries. The
+door's `run` and `stream` take each `Reading` from the replies, also where the framework raises for
+one or drops a last chunk, and guard each request of a long answer. The exchange's own `read`
+counts only where nothing passed the tap, as with the Interactions API, and its `unfinished` is
+asked for a chunk in place of a dropped one. `tap_of(attempt).reason` tells an exchange how the
+answer ended.
 """
 
 from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
@@ -18,6 +19,7 @@ from msgspec.structs import asdict
 
 from gemini_quota._call.exchange import Attempt, Reading
 from gemini_quota._sdk import reply as replies
+from gemini_quota._sdk.config import CallType, as_one_request
 from gemini_quota._sdk.stand_in import Senders, original_of, senders_of, stand_in
 
 
@@ -133,5 +135,15 @@ def tapped(client: Any, attempt: Attempt) -> Any:
     """A `genai.Client` for this attempt. It shares `client`'s connections."""
     client = original_of(client)  # One that is guarded already would be guarded twice.
     tap, real = tap_of(attempt), senders_of(client, whole_answers=False)
-    hooks: tuple[Any, ...] = tap.send, tap.asend, tap.stream, tap.astream
-    return stand_in(client, Senders(*map(partial, hooks, real)), whole_answers=False)
+
+    def through(hook: Any, sender: Any, call_type: CallType, *, config: Any, **request: Any) -> Any:
+        config = as_one_request(client, config, attempt.timeout, call_type)
+        return hook(sender, config=config, **request)
+
+    senders = Senders(
+        partial(through, tap.send, real.send, "unary"),
+        partial(through, tap.asend, real.asend, "unary"),
+        partial(through, tap.stream, real.stream, "stream"),
+        partial(through, tap.astream, real.astream, "async_stream"),
+    )
+    return stand_in(client, senders, whole_answers=False)

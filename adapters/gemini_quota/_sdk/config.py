@@ -102,6 +102,14 @@ def one_request(
     return options
 
 
+def as_one_request(client: Any, config: Any, silence: float, call_type: CallType) -> Any:
+    """The same, for a copy of a `GenerateContentConfig`."""
+    from google.genai.types import HttpOptions
+
+    options = HttpOptions(**one_request(client, vars(config), silence, call_type))
+    return config.model_copy(update={"http_options": options})
+
+
 def with_api_version(client: Any, model: str, config: Config) -> dict[str, Any]:
     """SDK 3 defaults to `v1`, where an alias or a preview gives a 404. A user's choice stands."""
     options = _fields("HttpOptions", config.get("http_options"))
@@ -113,7 +121,9 @@ def with_api_version(client: Any, model: str, config: Config) -> dict[str, Any]:
 
 def _fields(sdk_type: str, value: object) -> dict[str, Any]:
     """The fields that are set. The SDK takes an instance, or a dict in either spelling."""
+    if not value:
+        return {}
     from google.genai import types
 
-    parsed = getattr(types, sdk_type).model_validate(value) if value else ()
-    return {name: field for name, field in parsed if field is not None}
+    parsed = getattr(types, sdk_type).model_validate(value) if isinstance(value, dict) else value
+    return {name: field for name, field in vars(parsed).items() if field is not None}

@@ -38,10 +38,12 @@ def shows_thoughts(config: Config) -> bool:
 
 def built_in_tools(config: Config) -> frozenset[str]:
     """Google's own, such as `google_search`."""
+    if not config.get("tools"):
+        return frozenset()
     from google.genai.types import Tool
 
     names: set[str] = set()
-    for tool in map(_members, config.get("tools") or ()):
+    for tool in map(_members, config["tools"]):
         names.update(tool, [word(tool.get("type"))])  # The Interactions API names it in `type`.
     return frozenset(names & Tool.model_fields.keys() - {"function_declarations"})
 

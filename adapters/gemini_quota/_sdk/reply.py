@@ -36,9 +36,13 @@ def text_of(reply: Any) -> str:
 
 def has_content(reply: Any) -> bool:
     """Thoughts are none. With `should_return_http_response` the SDK parses no parts."""
-    fields = (vars(part) for part in _parts(reply) if not part.thought)
     raw = reply.sdk_http_response and reply.sdk_http_response.body
-    return any(part[name] for part in fields for name in part.keys() - _NOT_CONTENT) or bool(raw)
+    return bool(raw) or any(
+        getattr(part, name)
+        for part in _parts(reply)
+        if not part.thought
+        for name in part.model_fields_set - _NOT_CONTENT
+    )
 
 
 def has_thoughts(reply: Any) -> bool:
@@ -71,11 +75,12 @@ def _tokens(modality: str, details: Any) -> int:
 
 def _tier(reply: Any) -> str | None:
     """SDK 2 drops the field, which leaves the header. Vertex has a field of its own."""
-    usage, response = reply.usage_metadata, reply.sdk_http_response
+    usage = vars(reply.usage_metadata) if reply.usage_metadata else {}
+    response = reply.sdk_http_response
     headers = {
         name.lower(): value for name, value in ((response and response.headers) or {}).items()
     }
-    tier = getattr(usage, "service_tier", None) or headers.get("x-gemini-service-tier")
+    tier = usage.get("service_tier") or headers.get("x-gemini-service-tier")
     if tier and word(tier) != "unspecified":
         return word(tier)
-    return _TRAFFIC_TYPES.get(word(getattr(usage, "traffic_type", None)))
+    return _TRAFFIC_TYPES.get(word(usage.get("traffic_type")))

@@ -1,6 +1,5 @@
 """A client that hands its requests to a hook. The SDK has no public way to intercept them."""
 
-import copy
 import functools
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
@@ -53,9 +52,13 @@ def _names(client: Any, whole_answers: bool) -> tuple[str, str]:
 
 
 def _borrowed(client: Any, methods: dict[str, Any]) -> Any:
-    result: Any = object.__new__(_never_closing(client.__class__))
-    vars(result).update(vars(client), _original=client, _models=copy.copy(client.models))
-    vars(result._models).update(methods)
+    models = _copy(client.models, type(client.models), **methods)
+    return _copy(client, _never_closing(client.__class__), _original=client, _models=models)
+
+
+def _copy(original: Any, as_type: type, **changes: Any) -> Any:
+    result: Any = object.__new__(as_type)
+    result.__dict__ = vars(original) | changes
     return result
 
 

@@ -10,13 +10,11 @@ from google.genai.types import GenerateContentResponse as Response
 
 from gemini_quota._integration import (
     Attempt,
-    CallType,
     Route,
     Senders,
     Streaming,
     Unary,
     describe,
-    one_request,
     route_of,
     senders_of,
     tapped,
@@ -36,7 +34,6 @@ class Model(NamedTuple):
 
 class Generation(Unary[Response], Streaming[Response]):
     error = GenaiQuotaError
-    usage_adds_up = False
 
     def __init__(self, models: Sequence[Model], contents: Any, config: Any) -> None:
         settings = GenerateContentConfig.model_validate(config or {})
@@ -54,21 +51,21 @@ class Generation(Unary[Response], Streaming[Response]):
         self.may_call_tools = bool(self._config.get("tools"))
 
     def send(self, attempt: Attempt) -> Response:
-        senders, request = self._request(attempt, "unary")
+        senders, request = self._request(attempt)
         return self._portable(senders.send(**request), attempt)
 
     async def asend(self, attempt: Attempt) -> Response:
-        senders, request = self._request(attempt, "unary")
+        senders, request = self._request(attempt)
         return self._portable(await senders.asend(**request), attempt)
 
     def open(self, attempt: Attempt) -> Generator[Response, None, None]:
-        senders, request = self._request(attempt, "stream")
+        senders, request = self._request(attempt)
         with closing(senders.stream(**request)) as chunks:
             for chunk in chunks:
                 yield self._portable(chunk, attempt)
 
     async def aopen(self, attempt: Attempt) -> AsyncGenerator[Response, None]:
-        senders, request = self._request(attempt, "async_stream")
+        senders, request = self._request(attempt)
         async with aclosing(senders.astream(**request)) as chunks:
             async for chunk in chunks:
                 yield self._portable(chunk, attempt)
@@ -77,17 +74,12 @@ class Generation(Unary[Response], Streaming[Response]):
         attach(answer, report)
         return answer
 
-    def unfinished(self, last: Response | None) -> list[Response]:
-        # The SDK drops some malformed errors in silence, and this is what gives them away.
-        raise ConnectionError("The stream ended without a finish reason.")
-
-    def _request(self, attempt: Attempt, call_type: CallType) -> tuple[Senders, dict[str, Any]]:
+    def _request(self, attempt: Attempt) -> tuple[Senders, dict[str, Any]]:
         (client, name), route = self._models[attempt.index], self.routes[attempt.index]
         config = with_output(
             self._config, attempt.thinking, attempt.max_output, attempt.hide_thoughts
         )
         config = with_tier(client, name, config)
-        config["http_options"] = one_request(client, config, attempt.timeout, call_type)
         config["system_instruction"], contents = self._prompt.for_attempt(attempt)
         config = with_api_version(client, route.model, config)
         request = {

@@ -23,13 +23,11 @@ from gemini_quota._integration import (
     REPORT_KEY,
     SIGNED_AT_KEY,
     Attempt,
-    CallType,
     Config,
     Reading,
     Streaming,
     Unary,
     describe,
-    one_request,
     route_of,
     tap_of,
     tapped,
@@ -50,7 +48,6 @@ class Answer(Struct, frozen=True):
 
 class Request(Unary[Answer], Streaming[Answer]):
     raises_when_cut = True
-    usage_adds_up = False
     announce = staticmethod(_instrumentation.announce)
     may_be_empty = False
     methods: tuple[str, str, str, str]
@@ -99,44 +96,43 @@ class Request(Unary[Answer], Streaming[Answer]):
 
     def send(self, attempt: Attempt) -> Answer:
         with self._explaining(attempt):
-            return Answer(self._call(self.methods[0], attempt, "unary"), attempt)
+            return Answer(self._call(self.methods[0], attempt), attempt)
 
     async def asend(self, attempt: Attempt) -> Answer:
         with self._explaining(attempt):
-            return Answer(await self._acall(self.methods[1], attempt, "unary"), attempt)
+            return Answer(await self._acall(self.methods[1], attempt), attempt)
 
     def open(self, attempt: Attempt) -> Generator[Answer, None, None]:
         value = None
         with self._explaining(attempt, streaming=True):
-            for value in self._call(self.methods[2], attempt, "stream"):
+            for value in self._call(self.methods[2], attempt):
                 yield Answer(value, attempt)
         self._check_end(attempt, value)
 
     async def aopen(self, attempt: Attempt) -> AsyncGenerator[Answer, None]:
         value = None
         with self._explaining(attempt, streaming=True):
-            values = await self._acall(self.methods[3], attempt, "async_stream")
+            values = await self._acall(self.methods[3], attempt)
             async with aclosing(values):
                 async for value in values:
                     yield Answer(value, attempt)
         self._check_end(attempt, value)
 
-    def _call(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
+    def _call(self, method: str, attempt: Attempt) -> Any:
         if limiter := self.models[attempt.index].rate_limiter:
             limiter.acquire()
-        return self._begin(method, attempt, call_type)
+        return self._begin(method, attempt)
 
-    async def _acall(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
+    async def _acall(self, method: str, attempt: Attempt) -> Any:
         if limiter := self.models[attempt.index].rate_limiter:
             await limiter.async_acquire()
-        return await self._begin(method, attempt, call_type)
+        return await self._begin(method, attempt)
 
-    def _begin(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
+    def _begin(self, method: str, attempt: Attempt) -> Any:
         model, config = self.models[attempt.index], self._configs[attempt.index]
         client = client_of(model)
         config = with_output(config, attempt.thinking, attempt.max_output, attempt.hide_thoughts)
         config = with_tier(client, model.model, config)
-        config["http_options"] = one_request(client, config, attempt.timeout, call_type)
         messages = _messages.for_attempt(self.messages, attempt)
         model = with_client(_stock.without_tier(model), tapped(client, attempt))
         return self._invoke(method, model, messages, self._kwargs | {"generation_config": config})
