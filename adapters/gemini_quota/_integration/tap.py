@@ -19,7 +19,7 @@ from msgspec.structs import asdict
 
 from gemini_quota._call.exchange import Attempt, Reading
 from gemini_quota._sdk import reply as replies
-from gemini_quota._sdk.config import CallType, as_one_request
+from gemini_quota._sdk.config import CallType, one_request
 from gemini_quota._sdk.stand_in import Senders, original_of, senders_of, stand_in
 
 
@@ -137,8 +137,8 @@ def tapped(client: Any, attempt: Attempt) -> Any:
     tap, real = tap_of(attempt), senders_of(client, whole_answers=False)
 
     def through(hook: Any, sender: Any, call_type: CallType, *, config: Any, **request: Any) -> Any:
-        config = as_one_request(client, config, attempt.timeout, call_type)
-        return hook(sender, config=config, **request)
+        options = one_request(client, vars(config), attempt.timeout, call_type)
+        return hook(sender, config=config.model_copy(update={"http_options": options}), **request)
 
     senders = Senders(
         partial(through, tap.send, real.send, "unary"),

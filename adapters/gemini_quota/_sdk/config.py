@@ -1,5 +1,7 @@
 """A request's settings, in and out. A `Config` has the fields of `GenerateContentConfig`."""
 
+import functools
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from gemini_quota._sdk.client import account_of, default_http_options, is_vertex
@@ -85,11 +87,10 @@ def with_output(
 
 def one_request(
     client: Any, config: Config, silence: float, call_type: CallType = "unary"
-) -> dict[str, Any]:
-    """The user's `http_options`, for exactly one request that may be silent for so many seconds."""
+) -> Any:
+    """The user's `HttpOptions`, for exactly one request that may be silent for so many seconds."""
     options = _fields("HttpOptions", config.get("http_options"))
-    # Without retry options, the SDK on aiohttp sends a dropped request again.
-    options["retry_options"] = {"attempts": 1}
+    options.pop("retry_options", None)
     # On aiohttp the timeout covers a whole stream, so the async driver times the silence instead.
     timeout = _STREAM_DEADLINE if call_type == "async_stream" else silence
     options["timeout"] = max(1, round(timeout * 1000))  # Zero would mean no timeout.
@@ -99,15 +100,15 @@ def one_request(
     user_headers = (default_http_options(client).headers or {}) | headers
     if timeout < deadline and _DEADLINE_HEADER not in user_headers:
         options["headers"] = headers | {_DEADLINE_HEADER: str(deadline)}
-    return options
+    return _no_retries().model_copy(update=options)
 
 
-def as_one_request(client: Any, config: Any, silence: float, call_type: CallType) -> Any:
-    """The same, for a copy of a `GenerateContentConfig`."""
-    from google.genai.types import HttpOptions
+@functools.cache
+def _no_retries() -> Any:
+    from google.genai.types import HttpOptions, HttpRetryOptions
 
-    options = HttpOptions(**one_request(client, vars(config), silence, call_type))
-    return config.model_copy(update={"http_options": options})
+    # Without retry options, the SDK on aiohttp sends a dropped request again.
+    return HttpOptions(retry_options=HttpRetryOptions(attempts=1))
 
 
 def with_api_version(client: Any, model: str, config: Config) -> dict[str, Any]:
@@ -123,7 +124,8 @@ def _fields(sdk_type: str, value: object) -> dict[str, Any]:
     """The fields that are set. The SDK takes an instance, or a dict in either spelling."""
     if not value:
         return {}
-    from google.genai import types
+    if isinstance(value, Mapping):
+        from google.genai import types
 
-    parsed = getattr(types, sdk_type).model_validate(value) if isinstance(value, dict) else value
-    return {name: field for name, field in vars(parsed).items() if field is not None}
+        value = getattr(types, sdk_type).model_validate(value)
+    return {name: field for name, field in vars(value).items() if field is not None}

@@ -32,12 +32,18 @@ class MemoryStore(Store):
             old, _ = self._pools.get(pool, (NEW_POOL, 0.0))
             new, result = change(old)
             if new is not old:
-                now = time.monotonic()
-                self._pools[pool] = (new, now + new.counts_lifetime)
+                self._pools[pool] = (new, time.monotonic())
                 self._pools.move_to_end(pool)
-                while len(self._pools) > MOST_POOLS or next(iter(self._pools.values()))[1] < now:
-                    self._pools.popitem(last=False)
+                self._drop_oldest()
             return result
+
+    def _drop_oldest(self) -> None:
+        while len(self._pools) > 1:
+            state, written = next(iter(self._pools.values()))
+            expired = time.monotonic() > written + state.counts_lifetime
+            if not (expired or len(self._pools) > MOST_POOLS):
+                return
+            self._pools.popitem(last=False)
 
     def recent(self) -> list[str]:
         with _lock:

@@ -99,7 +99,8 @@ def shared_callbacks(models: Sequence[Stock]) -> CallbackManager:
 def shared_metadata(models: Sequence[Stock], guard: QuotaGuard) -> LLMMetadata:
     """Limits within which a prompt fits every model."""
     each = [model.metadata for model in models]
-    prompt, output = map(min, zip(*(_room(model, guard) for model in models), strict=True))
+    rooms = (_room(model, metadata, guard) for model, metadata in zip(models, each, strict=True))
+    prompt, output = map(min, zip(*rooms, strict=True))
     return LLMMetadata(
         context_window=prompt + output,
         num_output=output,
@@ -109,9 +110,9 @@ def shared_metadata(models: Sequence[Stock], guard: QuotaGuard) -> LLMMetadata:
     )
 
 
-def _room(model: Stock, guard: QuotaGuard) -> tuple[int, int]:
+def _room(model: Stock, metadata: LLMMetadata, guard: QuotaGuard) -> tuple[int, int]:
     """For the prompt, and for the output."""
-    window, output = model.metadata.context_window, model.metadata.num_output
+    window, output = metadata.context_window, metadata.num_output
     # The stock model adds the two limits, also where input and output share one window.
     # An alias keeps what the stock model says of it.
     is_sum = model.context_window in (None, _WINDOW) and "-latest" not in model.model
