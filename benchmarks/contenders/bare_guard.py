@@ -22,8 +22,6 @@ Answer = dict[str, Any]
 class _Direct(Unary[Answer], Streaming[Answer]):
     """Asks a simulator without a socket."""
 
-    usage_adds_up = False
-
     def __init__(self, gemini: FakeGemini, routes: list[Route], prompt: str) -> None:
         self.routes, self.turns = routes, [Turn("user", (prompt,))]
         self._gemini, self._clock, self._prompt = gemini, gemini._gate.clock, prompt

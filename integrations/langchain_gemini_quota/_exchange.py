@@ -15,11 +15,11 @@ from gemini_quota._integration import (
     SIGNED_AT_KEY,
     Attempt,
     CallType,
+    Demands,
     Reading,
     Streaming,
     T,
     Unary,
-    describe,
     ending,
     one_request,
     tapped,
@@ -63,9 +63,7 @@ class _Chat(InRun[T]):
             _stock.route_for(model, config) for model, config in zip(models, configs, strict=True)
         ]
         self.turns = [_messages.to_turn(message) for message in messages]
-        describe(self, configs[0])
-        self.config = {"call": kwargs, "model": vars(models[0])}
-        self.may_call_tools = bool(kwargs.get("tools") or kwargs.get("functions"))
+        self.demands = Demands(configs[0], all_settings={"call": kwargs, "model": vars(models[0])})
 
     def read_error(self, error: Exception) -> Reading | None:
         """The stock model turns an interaction that failed into a 500, and quotes its code."""

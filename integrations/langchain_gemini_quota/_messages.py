@@ -1,6 +1,7 @@
 """LangChain's messages, to the guard's terms and back."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import (
@@ -53,14 +54,8 @@ def for_attempt(
     messages: Sequence[BaseMessage], attempt: Attempt, *, interactions: bool
 ) -> list[BaseMessage]:
     """The messages to send. Those that change are copies."""
-    result = list(messages)
-    for position in attempt.resign:
-        result[position] = with_placeholders(result[position], interactions=interactions)
-    if attempt.cut is None:
-        return result
-    for (position, nth), text in attempt.cut.texts.items():
-        result[position] = _with_text(result[position], nth, text)
-    return [kept for position, kept in enumerate(result) if position not in attempt.cut.dropped]
+    resigned = partial(with_placeholders, interactions=interactions)
+    return attempt.prompt(messages, resigned, _with_text)
 
 
 def read(generation: Generation) -> Reading:

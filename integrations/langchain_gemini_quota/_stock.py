@@ -130,7 +130,7 @@ def identity(model: Stock) -> object:
 
 def config_of(model: Stock, kwargs: Mapping[str, Any]) -> Config:
     """The request's settings under the SDK's names, without the cost of building it."""
-    config = {name: _setting(model, kwargs, name) for name in _SETTINGS}
+    config = {name: kwargs.get(name) or vars(model).get(name) for name in _SETTINGS}
     config |= {k: v for k, v in (kwargs.get("generation_config") or {}).items() if v is not None}
     config["service_tier"] = kwargs.get("service_tier") or setting(model, "service_tier")
     config["thinking_config"] = _thinking_of(model, kwargs)
@@ -200,7 +200,3 @@ def keywords(model: Stock, kwargs: Mapping[str, Any], attempt: Attempt) -> dict[
     if "generation_config" in kwargs:
         result["generation_config"] = config
     return result
-
-
-def _setting(model: Stock, kwargs: Mapping[str, Any], name: str) -> Any:
-    return kwargs.get(name) or model.__dict__.get(name)

@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+from dataclasses import dataclass
 
 import pytest
 from google import genai
@@ -191,3 +192,16 @@ def test_a_stream_that_is_left_early_is_settled(client, guard):
 def test_a_raw_response_is_not_taken_for_an_empty_one(client, gemini):
     assert "candidates" in ask(client, should_return_http_response=True).sdk_http_response.body
     assert wire(gemini) == [(PRO, None)]
+
+
+def test_an_exception_that_cannot_be_hashed_reaches_the_caller(gemini, guard):
+    @dataclass
+    class ForbiddenError(Exception):
+        host: str
+
+    def forbid(request):
+        raise ForbiddenError(request.url.host)
+
+    options = {"client_args": {"event_hooks": {"request": [forbid]}}}
+    with pytest.raises(ForbiddenError):
+        ask(quota_aware(genai.Client(http_options=options), guard=guard))

@@ -8,6 +8,7 @@ from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
 from langchain_google_genai import Modality
 
+from gemini_quota._call.sizes import Estimate
 from langchain_gemini_quota._exchange import ChatCall
 from tests.langchain.parts import IMAGE, City, add
 from tests.names import FLASH
@@ -21,23 +22,25 @@ def call(runnable, content="Hello"):
 
 def test_plain_call_asks_for_nothing_special(chat):
     plain = call(chat())
-    assert (plain.structured, plain.text_output, plain.overhead_tokens) == (False, True, 0)
-    assert (plain.modalities, plain.routes[0].tools, plain.turns[0].media) == (set(), set(), ())
+    assert (plain.demands.structured, Estimate.of(plain).declarations) == (False, 0)
+    assert not (plain.demands.modalities or plain.routes[0].tools or plain.turns[0].media)
 
 
 @pytest.mark.parametrize("method", ["json_schema", "json_mode", "function_calling"])
 def test_schema_by_any_method_is_structured_and_counts_as_input(chat, method):
     structured = call(chat().with_structured_output(City, method=method))
-    assert structured.structured
-    assert 20 < structured.overhead_tokens < 100
+    assert structured.demands.structured
+    assert 20 < Estimate.of(structured).declarations < 100
 
 
 def test_declarations_are_estimated_near_what_the_server_counts(gemini, chat):
     bound = chat().bind_tools([add, City])
     bound.invoke("Hi")
-    assert call(bound).overhead_tokens == pytest.approx(gemini.requests[0].input_tokens, rel=0.35)
-    assert not call(bound).structured
-    assert call(chat().bind(tools=[tool(add)])).overhead_tokens > 20
+    assert Estimate.of(call(bound)).declarations == pytest.approx(
+        gemini.requests[0].input_tokens, rel=0.35
+    )
+    assert not call(bound).demands.structured
+    assert Estimate.of(call(chat().bind(tools=[tool(add)]))).declarations > 20
 
 
 def test_built_in_tools_are_named(chat):
@@ -54,7 +57,7 @@ def test_output_that_is_not_text_is_named(chat):
         (chat().bind(speech_config={"language_code": "en"}), "audio"),
         (chat(f"{FLASH}-tts"), "audio"),
     ]:
-        assert (call(runnable).modalities, call(runnable).text_output) == ({modality}, False)
+        assert call(runnable).demands.modalities == {modality}
 
 
 MINUTE_OF_MP3 = bytes(960_000)

@@ -18,6 +18,7 @@ from llama_index.core.tools import FunctionTool
 from llama_index.llms.gemini_quota import QuotaAwareLLM, _calls
 from llama_index.llms.gemini_quota._messages import to_turn
 
+from gemini_quota._call.sizes import Estimate
 from gemini_quota._integration import media_of, run
 from tests.frameworks import City, weather
 from tests.names import PRO
@@ -37,18 +38,18 @@ def test_every_call_with_a_schema_is_structured(gemini, llm, calls):
     FunctionCallingProgram.from_defaults(City, prompt_template_str="Hello", llm=llm)()
     gemini.script('{"name": "Oslo"}')
     LLMTextCompletionProgram.from_defaults(output_cls=City, prompt_template_str="Hi", llm=llm)()
-    assert [call.structured for call in calls] == [True] * 4
-    assert [call.overhead_tokens > 15 for call in calls] == [True, True, True, False]
+    assert [call.demands.structured for call in calls] == [True] * 4
+    assert [Estimate.of(call).declarations > 15 for call in calls] == [True, True, True, False]
 
 
 def test_optional_tools_count_as_input_and_are_not_a_schema(llm, calls):
     llm.complete("Hello")
     llm.chat_with_tools([FunctionTool.from_defaults(weather)], "Hello")
-    assert [(call.structured, call.overhead_tokens > 0) for call in calls] == [
+    assert [(call.demands.structured, Estimate.of(call).declarations > 0) for call in calls] == [
         (False, False),
         (False, True),
     ]
-    assert all(call.text_output and not call.routes[0].tools for call in calls)
+    assert not any(call.demands.modalities or call.routes[0].tools for call in calls)
 
 
 def test_built_in_tools_and_other_output_are_named(gemini, guard, calls):
@@ -57,7 +58,7 @@ def test_built_in_tools_and_other_output_are_named(gemini, guard, calls):
     llm.complete("Hello", generation_config={"response_modalities": ["TEXT", "IMAGE"]})
     (call,) = calls
     assert call.routes[0].tools == {"google_search"}
-    assert (call.modalities, call.text_output) == ({"image"}, False)
+    assert call.demands.modalities == {"image"}
 
 
 def wav(seconds):

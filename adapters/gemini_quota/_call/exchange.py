@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from base64 import urlsafe_b64decode
-from collections.abc import Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from gemini_quota._sdk.demands import Demands
 from gemini_quota._values.error import QuotaError
 from gemini_quota._values.events import Event
 from gemini_quota._values.price import Usage
@@ -40,6 +41,20 @@ class Attempt(Struct, frozen=True):
     resign: frozenset[int] = frozenset()
     """The turns that need the placeholder signature."""
 
+    def prompt(
+        self,
+        messages: Sequence[T],
+        resigned: Callable[[T], T],
+        with_text: Callable[[T, int, str], T],
+    ) -> list[T]:
+        """The messages to send. `with_text` gives one with another text for its nth."""
+        result = [resigned(each) if at in self.resign else each for at, each in enumerate(messages)]
+        if self.cut is None:
+            return result
+        for (at, nth), text in self.cut.texts.items():
+            result[at] = with_text(result[at], nth, text)
+        return [kept for at, kept in enumerate(result) if at not in self.cut.dropped]
+
 
 class Reading(Struct, frozen=True):
     """What the guard needs to know of an answer, or of a chunk of one."""
@@ -63,6 +78,12 @@ class Reading(Struct, frozen=True):
     fault: Literal["empty", "malformed"] | None = None
     """It ended with nothing in it, or with a broken tool call. Never for what was blocked."""
 
+    def as_whole(self) -> "Reading":
+        """A whole reply with no content and no reason is as empty as one that says `STOP`."""
+        if self.finished or self.has_content:
+            return self
+        return replace(self, finished=True, fault="empty")
+
     @property
     def usage(self) -> Usage:
         media = self.input_audio_tokens, self.output_image_tokens
@@ -81,22 +102,12 @@ class Exchange(Generic[T]):
     routes: Sequence[Route]
     turns: Sequence[Turn]
     requests: int = 1
-    overhead_tokens: int = 0
-    """The estimated size of its tool declarations and schemas."""
+    demands: Demands = Demands()
     shrinkable: bool = True
     generates: bool = True
     """As against embedding, which has no output to pay for and no model to fall back to."""
     bulk: bool = False
     """One batch of many. Its budget for waiting starts again with each batch that succeeds."""
-    structured: bool = False
-    """Half an answer is worth nothing."""
-    text_output: bool = True
-    modalities: frozenset[str] = frozenset()
-    """What it asks for besides text."""
-    may_call_tools: bool = False
-    shows_thoughts: bool = False
-    config: Mapping[str, Any] = MappingProxyType({})
-    """All of its settings, by which one kind of request is told from another."""
     has_fallback: bool = False
     """The framework has another model to try if this call fails."""
     home: Account | None = None

@@ -41,7 +41,7 @@ class Plan(Struct, frozen=True):
 
 class Planner:
     def __init__(self, exchange: Exchange[Any], options: Options, *, streaming: bool) -> None:
-        self._exchange = exchange
+        self._exchange, self._demands = exchange, exchange.demands
         self._shrink = options.shrink if exchange.shrinkable else None
         self._deadline = options.deadline
         self._faults = 0
@@ -49,12 +49,13 @@ class Planner:
         self._lessons = ExitStack()
         # A stream cannot be asked for again once it has begun, so it is capped only where
         # whatever it has delivered by then is of use.
-        self._may_cap = not streaming or not (
-            exchange.raises_when_cut
-            or exchange.structured
-            or exchange.may_call_tools
-            or exchange.shows_thoughts
-        )
+        self._may_cap = not (streaming and (self._needs_whole or self._demands.shows_thoughts))
+
+    @property
+    def _needs_whole(self) -> bool:
+        """A tool call that a cap cut off leaves no trace in the answer."""
+        demands = self._demands
+        return self._exchange.raises_when_cut or demands.structured or demands.may_call_tools
 
     def plan(self, target: Target, steps: int, *, after_timeout: bool) -> Plan:
         exchange, route, notes, shrink = self._exchange, target.route, target.notes, self._shrink
@@ -86,21 +87,23 @@ class Planner:
             thinking=None if thinking == route.thinking else thinking,
             max_output=cap,
             cut=cut,
-            hide_thoughts=bool(target.index and exchange.shows_thoughts and notes.rejects_thoughts),
+            hide_thoughts=bool(
+                target.index and notes.rejects_thoughts and self._demands.shows_thoughts
+            ),
             resign=settings.turns_to_resign(exchange.turns, route.account.endpoint, home),
         )
         return Plan(attempt, thinking, shrunk, not route.timeout and timeout <= longest)
 
     def why_ask_again(self, plan: Plan, reading: Reading) -> str | None:
         """Where the answer is useless, and another may not be."""
-        exchange = self._exchange
-        # A tool call that the cap cut off leaves no trace in the answer.
-        useless = not reading.text or exchange.may_call_tools or exchange.structured
-        useless |= exchange.raises_when_cut
-        if plan.attempt.max_output and reading.cut_short and useless:
+        if (
+            plan.attempt.max_output
+            and reading.cut_short
+            and (self._needs_whole or not reading.text)
+        ):
             self._may_cap = False
             return "the lowered output cap cut the answer short"
-        if not (reading.fault and (flaw := flaw_of(reading, exchange))):
+        if not (reading.fault and (flaw := flaw_of(reading, self._exchange))):
             return None
         self._faults += 1
         return flaw if self._faults <= _MOST_FAULTS else None
@@ -116,7 +119,7 @@ class Planner:
             notes.rejected_thinking.add(plan.thinking)
             self._lessons.callback(notes.rejected_thinking.discard, plan.thinking)
             return True
-        shown = target.index and self._exchange.shows_thoughts and not plan.attempt.hide_thoughts
+        shown = target.index and self._demands.shows_thoughts and not plan.attempt.hide_thoughts
         if feature in ("include_thoughts", "thinking") and shown:
             return self._learn(notes, "rejects_thoughts")
         # It is rejected without our settings too, so they were not the cause. Unlearn that.
@@ -130,7 +133,7 @@ class Planner:
 
     def _prompt_tokens(self, target: Target) -> int:
         """Without the tools, schemas and cached content, which no cut can reach."""
-        beside = self._exchange.overhead_tokens + target.notes.sizes.cached(target.route.cache)
+        beside = target.estimate.declarations + target.notes.sizes.cached(target.route.cache)
         return max(0, target.load.input_tokens - beside)
 
     def _cut(self, tokens: int, steps: int, shrink: Shrink) -> Cut | None:
@@ -138,8 +141,8 @@ class Planner:
         exchange, turns = self._exchange, self._exchange.turns
         if steps not in self._cuts and (left := steps - REDUCTIONS.steps_taken(turns)) > 0:
             terms: dict[str, Any] = {"tokens": tokens, "steps": left, "shrink": shrink}
-            terms["has_schema"] = exchange.structured
-            terms["text_output"] = exchange.text_output and not outputs_needed(exchange)
+            terms["has_schema"] = self._demands.structured
+            terms["text_output"] = not outputs_needed(exchange)
             self._cuts[steps] = plan_cut(turns, **terms)
             if sentence := why_left_whole(turns, **terms):
                 warn_once(sentence, sentence)

@@ -16,7 +16,6 @@ from gemini_quota._classify.rejections import (
 )
 from gemini_quota._ledger.remedy import HOUR
 from gemini_quota._report import advice
-from gemini_quota._sdk.demands import outline
 from gemini_quota._shrink.media import type_of
 from gemini_quota._shrink.settings import lacks_cache
 from gemini_quota._values.diagnosis import Diagnosis, Kind
@@ -35,7 +34,7 @@ class Divide(Exception):  # noqa: N818 (a signal to `embed`, which users never s
 
 def outputs_needed(exchange: Exchange[Any]) -> frozenset[str]:
     """Besides text."""
-    return exchange.modalities or _outputs_of(exchange.routes[0].name)
+    return exchange.demands.modalities or _outputs_of(exchange.routes[0].name)
 
 
 def known_excuse(exchange: Exchange[Any], target: Target, now: float) -> advice.Excuse | None:
@@ -101,7 +100,8 @@ def _outputs_of(model: str) -> frozenset[str]:
 
 def _kind_of_request(exchange: Exchange[Any], target: Target) -> Hashable:
     """Narrow, since to take another request for it would fail a call that could be served."""
-    features = exchange.structured, exchange.may_call_tools, exchange.modalities
+    demands = exchange.demands
+    features = demands.structured, demands.may_call_tools, demands.modalities
     roles = frozenset(turn.role for turn in exchange.turns), [t.role for t in exchange.turns[-1:]]
     media = frozenset(map(type_of, target.estimate.media))
-    return target.route.variant, features, roles[0], *roles[1], media, outline(exchange.config)
+    return target.route.variant, features, roles[0], *roles[1], media, demands.outline

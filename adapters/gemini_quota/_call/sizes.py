@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from gemini_quota._call.exchange import Exchange, Reading
-from gemini_quota._shrink.tokens import size
+from gemini_quota._shrink.tokens import estimate, size
 
 # Below this, a request's fixed overhead swamps the ratio.
 _TELLING_SIZE = 500
@@ -20,6 +20,8 @@ class Estimate(NamedTuple):
     text: int
     media: dict[str, int]
     """By each part's hash."""
+    declarations: int = 0
+    """What of `text` is tools and schemas."""
 
     @classmethod
     def of(cls, exchange: Exchange[Any]) -> "Estimate":
@@ -27,7 +29,8 @@ class Estimate(NamedTuple):
         for turn in exchange.turns:
             for part in turn.media:
                 media[part] = media.get(part, 0) + turn.fixed_tokens // len(turn.media)
-        return cls(size(exchange.turns) + exchange.overhead_tokens - sum(media.values()), media)
+        declarations = estimate(exchange.demands.declarations)
+        return cls(size(exchange.turns) + declarations - sum(media.values()), media, declarations)
 
 
 class Sizes:

@@ -1,6 +1,5 @@
 """The one door for integrations: all that they may use beyond the public names."""
 
-from gemini_quota._call.embed import MOST_TEXTS, EmbeddingExchange, Vectors
 from gemini_quota._call.exchange import (
     PLACEHOLDER_SIGNATURE,
     REPORT_KEY,
@@ -24,16 +23,14 @@ from gemini_quota._integration.arguments import (
 )
 from gemini_quota._integration.calls import (
     adopt,
-    aembed,
     aservable,
     cached_report,
     declared_tokens,
-    embed,
     has_deadline,
     one_deadline,
     servable,
 )
-from gemini_quota._integration.description import describe
+from gemini_quota._integration.embed import MOST_TEXTS, EmbeddingExchange, Vectors, aembed, embed
 from gemini_quota._integration.retrieval import documents_to_keep
 from gemini_quota._integration.tap import tap_of, tapped
 from gemini_quota._runtime.extras import needs_extra
@@ -48,7 +45,7 @@ from gemini_quota._sdk.config import (
     with_tier,
 )
 from gemini_quota._sdk.contents import contents_of, contents_to_embed
-from gemini_quota._sdk.demands import Config
+from gemini_quota._sdk.demands import Config, Demands
 from gemini_quota._sdk.reply import ending
 from gemini_quota._sdk.stand_in import Senders, original_of, senders_of, stand_in
 from gemini_quota._sdk.tier import plain_name

@@ -60,11 +60,7 @@ class _Run:
         return _Heard(answer, reading)
 
     def hear_whole(self, answer: Any) -> _Heard:
-        """A reply with no content and no reason is as empty as one that says `STOP`."""
-        heard = self.hear(answer)
-        if heard.reading.finished or heard.reading.has_content:
-            return heard
-        return replace(heard, reading=replace(heard.reading, finished=True, fault="empty"))
+        return _Heard(answer, self.hear(answer).reading.as_whole())
 
     def hear_chunk(self, chunk: Any) -> list[_Heard]:
         self.chunks, self._last = self.chunks + 1, chunk
@@ -83,10 +79,12 @@ class _Run:
 
     def fail(self, error: Exception) -> list[_Heard]:
         """Where the framework raises for a whole reply, that reply has been paid for."""
-        if not self._tap.reason:
-            return []
-        self._part.raised_for[error] = reading = self._tap.whole()
-        return [_Heard(_NOTHING, replace(reading, text="", has_content=False))]
+        tap, reading = self._tap, self._tap.whole()
+        if tap.reason or tap.is_whole:
+            self._part.raised_for.append((error, reading))
+        return (
+            [_Heard(_NOTHING, replace(reading, text="", has_content=False))] if tap.reason else []
+        )
 
 
 class _Part(Unary[_Heard], Streaming[_Heard]):
@@ -96,7 +94,7 @@ class _Part(Unary[_Heard], Streaming[_Heard]):
         for name in _PASSED_ON:
             setattr(self, name, getattr(exchange, name))
         self.exchange, self.before, self.first = exchange, before, 0
-        self.raised_for: dict[Exception, Reading] = {}
+        self.raised_for: list[tuple[Exception, Reading]] = []  # An error may not be hashable.
         if before and before.paused:
             # Another model would have to begin again, which a stream that has begun cannot.
             self.first = before.paused.attempt.index
@@ -157,7 +155,8 @@ class _Part(Unary[_Heard], Streaming[_Heard]):
         return heard.reading
 
     def read_error(self, error: Exception) -> Reading | None:
-        return self.raised_for.get(error) or self.exchange.read_error(error)
+        paid_for = (reading for each, reading in self.raised_for if each is error)
+        return next(paid_for, None) or self.exchange.read_error(error)
 
     def unfinished(self, last: _Heard | None) -> list[_Heard]:
         return [_Heard(each, Reading()) for each in self.exchange.unfinished(last and last.answer)]

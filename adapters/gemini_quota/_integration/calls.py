@@ -1,14 +1,11 @@
-"""The ways to make a call under a guard."""
+"""What a wrapper asks of its guard, apart from an answer."""
 
 import functools
-from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 from gemini_quota._call import drive
-from gemini_quota._call import embed as embedding
 from gemini_quota._call.call import Call
-from gemini_quota._call.embed import EmbeddingExchange, Vectors
 from gemini_quota._call.exchange import Attempt, Exchange
 from gemini_quota._call.reporter import new_call_id
 from gemini_quota._guard import QuotaGuard, policy_of
@@ -80,23 +77,3 @@ def _up_to(destination: int | None, guard: QuotaGuard, exchange: Exchange[Any]) 
 
 def _nothing(attempt: Attempt) -> NoReturn:
     raise AssertionError("Nothing is sent to find a destination.")
-
-
-def embed(
-    guard: QuotaGuard,
-    exchange_for: Callable[[slice], EmbeddingExchange],
-    sizes: Iterable[int],
-    on_progress: Callable[[int], object] = lambda _: None,
-) -> Vectors:
-    with one_deadline(guard):
-        return embedding.embed(policy_of(guard), exchange_for, sizes, on_progress)
-
-
-async def aembed(
-    guard: QuotaGuard,
-    exchange_for: Callable[[slice], EmbeddingExchange],
-    sizes: Iterable[int],
-    on_progress: Callable[[int], object] = lambda _: None,
-) -> Vectors:
-    with one_deadline(guard):
-        return await embedding.aembed(policy_of(guard), exchange_for, sizes, on_progress)

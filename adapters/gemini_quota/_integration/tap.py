@@ -41,6 +41,8 @@ class Tap:
         self.replies: list[Any] = []
         self.reason: str | None = None
         """The finish or block reason, such as `SAFETY`, once the answer has ended."""
+        self.is_whole = False
+        """Set by an exchange that raises for what Gemini answered, even without a reason."""
 
     def take(self) -> Reading:
         """The content that is new since the last time, with the usage so far."""
@@ -48,7 +50,7 @@ class Tap:
         return self._read(new)
 
     def whole(self) -> Reading:
-        return self._read(self.replies)
+        return self._read(self.replies).as_whole()
 
     def _read(self, new: Sequence[Any]) -> Reading:
         return Reading(

@@ -85,9 +85,7 @@ def with_output(
     return result
 
 
-def one_request(
-    client: Any, config: Config, silence: float, call_type: CallType = "unary"
-) -> Any:
+def one_request(client: Any, config: Config, silence: float, call_type: CallType = "unary") -> Any:
     """The user's `HttpOptions`, for exactly one request that may be silent for so many seconds."""
     options = _fields("HttpOptions", config.get("http_options"))
     options.pop("retry_options", None)

@@ -7,33 +7,60 @@ from collections.abc import Hashable, Iterator, Mapping
 from enum import Enum
 from typing import Any
 
+from msgspec import Struct
+
 Config = Mapping[str, Any]
 
 _SCHEMAS = ("response_schema", "response_json_schema")
+_INPUT = ("system_instruction", "tools", *_SCHEMAS)
 _STRUCTURED_TYPES = ("application/json", "text/x.enum")
 _DEEPEST = 40
 
 
-def output_modalities(config: Config) -> frozenset[str]:
-    """Those other than text."""
-    asked = set(map(word, config.get("response_modalities") or ()))
-    if config.get("speech_config"):
-        asked.add("audio")
-    return frozenset(asked - {"text", "modality_unspecified"})
+class Demands(Struct, frozen=True):
+    """Of the request to a chain's first model."""
 
+    config: Config = {}
+    schema_in_prompt: bool = False
+    all_settings: Config | None = None
+    """Where the framework has more of them than `config` holds."""
 
-def is_structured(config: Config) -> bool:
-    """A call that must use a tool counts: that is the other way to ask for a schema."""
-    calling = _members(_members(config.get("tool_config")).get("function_calling_config"))
-    return (
-        any(config.get(name) is not None for name in _SCHEMAS)
-        or config.get("response_mime_type") in _STRUCTURED_TYPES
-        or word(calling.get("mode")) == "any"
-    )
+    @property
+    def modalities(self) -> frozenset[str]:
+        """Those other than text."""
+        asked = set(map(word, self.config.get("response_modalities") or ()))
+        if self.config.get("speech_config"):
+            asked.add("audio")
+        return frozenset(asked - {"text", "modality_unspecified"})
 
+    @property
+    def structured(self) -> bool:
+        """Half an answer is worth nothing. A forced tool call is one way to ask for a schema."""
+        calling = _members(_members(self.config.get("tool_config")).get("function_calling_config"))
+        return (
+            self.schema_in_prompt
+            or any(self.config.get(name) is not None for name in _SCHEMAS)
+            or self.config.get("response_mime_type") in _STRUCTURED_TYPES
+            or word(calling.get("mode")) == "any"
+        )
 
-def shows_thoughts(config: Config) -> bool:
-    return bool(_members(config.get("thinking_config")).get("include_thoughts"))
+    @property
+    def may_call_tools(self) -> bool:
+        return bool(self.config.get("tools"))
+
+    @property
+    def shows_thoughts(self) -> bool:
+        return bool(_members(self.config.get("thinking_config")).get("include_thoughts"))
+
+    @property
+    def declarations(self) -> str:
+        """Text about as long as the settings that count as input."""
+        return '", "'.join(_words([self.config[name] for name in _INPUT if self.config.get(name)]))
+
+    @property
+    def outline(self) -> frozenset[Hashable]:
+        """Which settings it has, with their flags and counts, and none of their text."""
+        return _outline(self.all_settings or self.config, depth=2)
 
 
 def built_in_tools(config: Config) -> frozenset[str]:
@@ -48,23 +75,16 @@ def built_in_tools(config: Config) -> frozenset[str]:
     return frozenset(names & Tool.model_fields.keys() - {"function_declarations"})
 
 
-def declarations(config: Config) -> str:
-    """Text about as long as the settings that count as input."""
-    counted = [config.get(name) for name in ("system_instruction", "tools", *_SCHEMAS)]
-    return '", "'.join(_words(counted))
-
-
-def outline(config: Config, depth: int = 2) -> frozenset[Hashable]:
-    """Which settings it has, with their flags and counts, and none of their text."""
-    return frozenset(
-        (name, value if isinstance(value, int) else depth and outline(value, depth - 1))
-        for name, value in _members(config).items()
-    )
-
-
 def word(value: object) -> str:
     """The SDK takes an enum's member, or its name in either case."""
     return str(getattr(value, "value", value)).lower()
+
+
+def _outline(config: object, depth: int) -> frozenset[Hashable]:
+    return frozenset(
+        (name, value if isinstance(value, int) else depth and _outline(value, depth - 1))
+        for name, value in _members(config).items()
+    )
 
 
 def _words(value: Any, depth: int = 0) -> Iterator[str]:

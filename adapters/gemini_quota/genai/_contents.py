@@ -29,13 +29,7 @@ class Prompt:
 
     def for_attempt(self, attempt: Attempt) -> tuple[Content | None, list[Content]]:
         """The system instruction and the contents to send. Those that change are copies."""
-        result = self._system + self._contents
-        for position in attempt.resign:
-            result[position] = with_placeholders(result[position])
-        if cut := attempt.cut:
-            for (position, nth), text in cut.texts.items():
-                result[position] = _with_text(result[position], nth, text)
-            result = [kept for position, kept in enumerate(result) if position not in cut.dropped]
+        result = attempt.prompt(self._system + self._contents, with_placeholders, _with_text)
         return (result[0], result[1:]) if self._system else (None, result)
 
 

@@ -10,11 +10,11 @@ from google.genai.types import GenerateContentResponse as Response
 
 from gemini_quota._integration import (
     Attempt,
+    Demands,
     Route,
     Senders,
     Streaming,
     Unary,
-    describe,
     route_of,
     senders_of,
     tapped,
@@ -47,8 +47,7 @@ class Generation(Unary[Response], Streaming[Response]):
         self._models, self.routes = zip(*chain.values(), strict=True)
         self._prompt = _contents.Prompt(self._config.get("system_instruction"), contents)
         self.turns = self._prompt.turns()
-        describe(self, self._config | {"system_instruction": None})
-        self.may_call_tools = bool(self._config.get("tools"))
+        self.demands = Demands(self._config | {"system_instruction": None})
 
     def send(self, attempt: Attempt) -> Response:
         senders, request = self._request(attempt)

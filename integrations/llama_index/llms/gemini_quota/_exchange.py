@@ -24,10 +24,9 @@ from gemini_quota._integration import (
     SIGNED_AT_KEY,
     Attempt,
     Config,
-    Reading,
+    Demands,
     Streaming,
     Unary,
-    describe,
     route_of,
     tap_of,
     tapped,
@@ -65,10 +64,7 @@ class Request(Unary[Answer], Streaming[Answer]):
             for model, config in zip(models, self.settings, strict=True)
         ]
         self.turns = [_messages.to_turn(message) for message in messages]
-        describe(self, self.settings[0])
-        self.structured = self.structured or _messages.asks_for_schema(self.turns)
-        self.may_call_tools = bool(self.settings[0].get("tools"))
-        self._errors_for_answers: list[tuple[Exception, Reading]] = []
+        self.demands = Demands(self.settings[0], _messages.asks_for_schema(self.turns))
         # Now, since a stream ends outside the span and the context that it began in.
         self._trace, self._reports = _instrumentation.Trace(), reports.get()
 
@@ -147,7 +143,7 @@ class Request(Unary[Answer], Streaming[Answer]):
         except Exception as error:
             tap = tap_of(attempt)
             if tap.reason if streaming else tap.replies:
-                self._was_answered(attempt, error)
+                tap.is_whole = True
                 reason = _replies.why_unusable(_replies.of(attempt))
                 if reason and str(reason) not in str(error):
                     if streaming:
@@ -162,17 +158,8 @@ class Request(Unary[Answer], Streaming[Answer]):
         if not error and last is None and not self.may_be_empty:
             error = _replies.empty(replies)
         if error:
-            self._was_answered(attempt, error)
+            tap_of(attempt).is_whole = True
             raise error
-
-    def _was_answered(self, attempt: Attempt, error: Exception) -> None:
-        reading = tap_of(attempt).whole()
-        if not (reading.finished or reading.has_content):
-            reading = replace(reading, finished=True, fault="empty")
-        self._errors_for_answers.append((error, reading))
-
-    def read_error(self, error: Exception) -> Reading | None:
-        return next((reading for each, reading in self._errors_for_answers if each is error), None)
 
     # The answer
 

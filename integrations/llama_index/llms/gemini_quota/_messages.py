@@ -61,17 +61,7 @@ def asks_for_schema(turns: Sequence[Turn]) -> bool:
 
 def for_attempt(messages: Sequence[ChatMessage], attempt: Attempt) -> list[ChatMessage]:
     """The messages to send. All are copies, because the stock model changes what it is given."""
-    copies = [_copy(message) for message in messages]
-    for position in attempt.resign:
-        blocks = copies[position].blocks
-        copies[position].additional_kwargs[_SIGNATURES] = [
-            PLACEHOLDER_SIGNATURE if isinstance(block, ToolCallBlock) else None for block in blocks
-        ]
-    if attempt.cut is None:
-        return copies
-    for (position, nth), text in attempt.cut.texts.items():
-        _text_blocks(copies[position])[nth].text = text
-    return [kept for position, kept in enumerate(copies) if position not in attempt.cut.dropped]
+    return attempt.prompt(list(map(_copy, messages)), _resigned, _with_text)
 
 
 def has_image(message: ChatMessage) -> bool:
@@ -110,6 +100,18 @@ def _media(block: object) -> Media | None:
             return None
     source = data or (block.path and Path(block.path))
     return media_of(mime_type, data=source, encoded=True, uri=block.url, video=video)
+
+
+def _resigned(copy: ChatMessage) -> ChatMessage:
+    copy.additional_kwargs[_SIGNATURES] = [
+        PLACEHOLDER_SIGNATURE if isinstance(block, ToolCallBlock) else None for block in copy.blocks
+    ]
+    return copy
+
+
+def _with_text(copy: ChatMessage, nth: int, text: str) -> ChatMessage:
+    _text_blocks(copy)[nth].text = text
+    return copy
 
 
 def _copy(message: ChatMessage) -> ChatMessage:

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from gemini_quota._call.drive import arun, run
 from gemini_quota._call.exchange import Unary
-from gemini_quota._call.policy import Policy
 from gemini_quota._call.rejections import Divide
+from gemini_quota._guard import QuotaGuard, policy_of
 from gemini_quota._values.error import QuotaError
 from gemini_quota._values.prompt import Turn
 from gemini_quota._values.route import Route
@@ -59,27 +59,29 @@ class _Job:
 
 
 def embed(
-    policy: Policy,
+    guard: QuotaGuard,
     exchange_for: Callable[[slice], EmbeddingExchange],
     sizes: Iterable[int],
     on_progress: Callable[[int], object] = lambda _: None,
 ) -> Vectors:
     """`sizes` are those of the batches, in order. One that is too large for a limit is divided."""
-    job = _Job(sizes, on_progress)
-    for batch in job:
-        with job.embedding(batch):
-            job.vectors += run(policy, exchange_for(batch))
+    policy, job = policy_of(guard), _Job(sizes, on_progress)
+    with policy.one_deadline():
+        for batch in job:
+            with job.embedding(batch):
+                job.vectors += run(policy, exchange_for(batch))
     return job.vectors
 
 
 async def aembed(
-    policy: Policy,
+    guard: QuotaGuard,
     exchange_for: Callable[[slice], EmbeddingExchange],
     sizes: Iterable[int],
     on_progress: Callable[[int], object] = lambda _: None,
 ) -> Vectors:
-    job = _Job(sizes, on_progress)
-    for batch in job:
-        with job.embedding(batch):
-            job.vectors += await arun(policy, exchange_for(batch))
+    policy, job = policy_of(guard), _Job(sizes, on_progress)
+    with policy.one_deadline():
+        for batch in job:
+            with job.embedding(batch):
+                job.vectors += await arun(policy, exchange_for(batch))
     return job.vectors
