@@ -40,6 +40,8 @@ class Attempt(Struct, frozen=True):
     """Leave out `include_thoughts`, which this model rejects."""
     resign: frozenset[int] = frozenset()
     """The turns that need the placeholder signature."""
+    tap: object = None
+    """What reads its replies, which the door for integrations adds."""
 
     def prompt(
         self,

@@ -7,7 +7,7 @@ is run again, and the tap gives the SDK the earlier parts without a request.
 
 from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import aclosing, closing, contextmanager
-from typing import Any
+from typing import Any, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,7 +17,7 @@ from gemini_quota._call import stream as streaming
 from gemini_quota._call.exchange import Attempt, Exchange, Reading, T, Unary
 from gemini_quota._call.stream import Streaming
 from gemini_quota._guard import QuotaGuard, policy_of
-from gemini_quota._integration.tap import Paused, Tap, TappedAttempt
+from gemini_quota._integration.tap import Paused, Tap
 from gemini_quota._values.error import QuotaError
 
 _NOTHING: Any = object()
@@ -40,15 +40,15 @@ class _Run:
     def __init__(self, part: "_Part", attempt: Attempt) -> None:
         self._part, self._exchange = part, part.exchange
         earlier = part.before.paused if part.before and attempt.index == 0 else None
-        if earlier:
-            attempt = replace(earlier.attempt, timeout=attempt.timeout)
-        else:
-            attempt = replace(attempt, index=attempt.index + part.first)
         self._tap: Tap = Tap([*earlier._tap.paid, earlier._tap.replies] if earlier else ())
         self._replayed: int = earlier.chunks if earlier else 0
         self._last, self._finished = None, False
         self.chunks: int = 0
-        self.attempt: Attempt = TappedAttempt.of(attempt, self._tap)
+        self.attempt: Attempt = (
+            replace(earlier.attempt, timeout=attempt.timeout, tap=self._tap)
+            if earlier
+            else replace(attempt, index=attempt.index + part.first, tap=self._tap)
+        )
 
     def hear(self, answer: Any) -> _Heard:
         if self._tap.replies:
@@ -82,9 +82,8 @@ class _Run:
         tap, reading = self._tap, self._tap.whole()
         if tap.reason or tap.is_whole:
             self._part.raised_for.append((error, reading))
-        return (
-            [_Heard(_NOTHING, replace(reading, text="", has_content=False))] if tap.reason else []
-        )
+        usage = _Heard(_NOTHING, replace(reading, text="", has_content=False))
+        return [usage] if tap.reason else []
 
 
 class _Part(Unary[_Heard], Streaming[_Heard]):
@@ -179,7 +178,7 @@ def _sum(one: float | None, other: float | None) -> float | None:
     return None if one is None or other is None else round(one + other, 9)
 
 
-class _Answer:
+class _Stream:
     """Gives the next part for as long as the last one was paused."""
 
     def __init__(self, exchange: Any) -> None:
@@ -210,23 +209,23 @@ class _Answer:
 
 
 def run(guard: QuotaGuard, exchange: Unary[T]) -> T:
-    policy, answer, taken = policy_of(guard), _Answer(exchange), list[T]()
-    with policy.one_deadline():
-        for part in answer:
-            taken = answer.take(drive.run(policy, part))
-    return taken[0]
+    with (policy := policy_of(guard)).one_deadline():
+        heard = drive.run(policy, _Part(exchange))
+        while heard.paused:
+            heard = drive.run(policy, _Part(exchange, heard))
+    return cast(T, heard.answer)
 
 
 async def arun(guard: QuotaGuard, exchange: Unary[T]) -> T:
-    policy, answer, taken = policy_of(guard), _Answer(exchange), list[T]()
-    with policy.one_deadline():
-        for part in answer:
-            taken = answer.take(await drive.arun(policy, part))
-    return taken[0]
+    with (policy := policy_of(guard)).one_deadline():
+        heard = await drive.arun(policy, _Part(exchange))
+        while heard.paused:
+            heard = await drive.arun(policy, _Part(exchange, heard))
+    return cast(T, heard.answer)
 
 
 def stream(guard: QuotaGuard, exchange: Streaming[T]) -> Generator[T, None, None]:
-    answer = _Answer(exchange)
+    answer = _Stream(exchange)
     for part in answer:
         with answer.whole_partial(), closing(streaming.stream(policy_of(guard), part)) as chunks:
             for heard in chunks:
@@ -234,7 +233,7 @@ def stream(guard: QuotaGuard, exchange: Streaming[T]) -> Generator[T, None, None
 
 
 async def astream(guard: QuotaGuard, exchange: Streaming[T]) -> AsyncGenerator[T, None]:
-    answer = _Answer(exchange)
+    answer = _Stream(exchange)
     for part in answer:
         with answer.whole_partial():
             async with aclosing(streaming.astream(policy_of(guard), part)) as chunks:

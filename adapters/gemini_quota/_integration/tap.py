@@ -12,10 +12,7 @@ answer ended.
 from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
 from contextlib import aclosing, closing, contextmanager
 from functools import partial
-from typing import Any, Self
-
-from msgspec import field
-from msgspec.structs import asdict
+from typing import Any
 
 from gemini_quota._call.exchange import Attempt, Reading
 from gemini_quota._sdk import reply as replies
@@ -119,17 +116,8 @@ class Tap:
         return reply
 
 
-class TappedAttempt(Attempt, frozen=True):
-    tap: Tap = field(default_factory=Tap)
-
-    @classmethod
-    def of(cls, attempt: Attempt, tap: Tap) -> Self:
-        settings: dict[str, Any] = asdict(attempt) | {"tap": tap}
-        return cls(**settings)
-
-
 def tap_of(attempt: Attempt) -> Tap:
-    assert isinstance(attempt, TappedAttempt)
+    assert isinstance(attempt.tap, Tap)
     return attempt.tap
 
 
