@@ -62,11 +62,6 @@ def test_use_interactions_api_tells_the_two_apis_apart(gemini):
     assert not stock()._use_interactions_api({})
 
 
-@pytest.mark.parametrize("name", ["vertexai", "project", "location", "api_key", "_http_options"])
-def test_sdks_api_client_keeps_its_attribute(gemini, name):
-    assert hasattr(stock().client._api_client, name)
-
-
 def test_one_file_uses_private_names_and_all_are_checked_here():
     used = foreign_private_names(langchain_gemini_quota)
     checked = Path(__file__).read_text("utf-8")

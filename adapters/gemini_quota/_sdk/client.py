@@ -1,6 +1,6 @@
 """What a `google.genai.Client` has resolved from its arguments and the environment.
 
-It has no public way to tell, so this file holds every use of the SDK's private names.
+It has no public way to tell, so this file reads its private attributes.
 """
 
 import hashlib
