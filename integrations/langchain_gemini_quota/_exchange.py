@@ -77,12 +77,10 @@ class _Chat(InRun[T]):
         interactions = _private.uses_interactions(model, self._kwargs)
         messages = _messages.for_attempt(self._messages, attempt, interactions=interactions)
         kwargs = _stock.keywords(model, self._kwargs, attempt)
-        if interactions:  # Its requests do not pass the tap.
-            kwargs["http_options"] = one_request(model.client, kwargs, attempt.timeout, call_type)
-            kwargs |= {"max_retries": 1, "timeout": attempt.timeout}
-        else:
-            client = tapped(model.client, attempt)
-            model = model.model_copy(update={"client": client, "max_retries": None})
+        kwargs["http_options"] = one_request(model.client, kwargs, attempt.timeout, call_type)
+        client = model.client if interactions else tapped(model.client, attempt)
+        # Those options take the place of the model's own retries and timeout.
+        model = model.model_copy(update={"client": client, "max_retries": None, "timeout": None})
         return _private.sender(_stock.without_tier(model), call_type, sync=sync)(messages, **kwargs)
 
     def _annotate(

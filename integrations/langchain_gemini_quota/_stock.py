@@ -176,8 +176,8 @@ def with_code_execution(kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 def keywords(model: Stock, kwargs: Mapping[str, Any], attempt: Attempt) -> dict[str, Any]:
-    """The call's own keywords, in the attempt's form."""
-    result = dict(kwargs)
+    """The call's own keywords, in the attempt's form and without retries or a timeout."""
+    result = {**kwargs, "max_retries": None, "timeout": None}
     config = dict(kwargs.get("generation_config") or {})
     if attempt.thinking is not None or attempt.hide_thoughts:
         own = ThinkingConfig.model_validate(_thinking_of(model, kwargs) or {})

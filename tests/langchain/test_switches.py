@@ -4,7 +4,7 @@ import pytest
 from google import genai
 from langchain_google_genai.chat_models import ChatGoogleGenerativeAIError
 
-from gemini_quota import QuotaError
+from gemini_quota import MemoryStore, QuotaError, QuotaGuard
 from gemini_quota.testing import Failure, FakeGemini, Reply
 from tests.langchain.parts import (
     CALLS_ADD,
@@ -169,6 +169,21 @@ def test_tool_loop_crosses_to_vertex_and_back(gemini, chat, clock, vertex_first,
     assert report(llm.invoke(messages))["attempts"] == 1
     assert [r.vertex for r in gemini.answered] == [vertex_first, not vertex_first, vertex_first]
     assert len(gemini.refused) == 1
+
+
+@pytest.mark.parametrize("how", WAYS)
+async def test_long_answer_from_vertex_stays_in_its_pool_and_can_cross_back(
+    gemini, chat, clock, how
+):
+    guard = QuotaGuard(pool="home", store=MemoryStore(), clock=clock)
+    llm = chat(stock(), on_vertex(), guard=guard).bind_tools([add])
+    gemini.script(Failure("daily_quota"), Reply("One", finish_reason="CONTINUATION"), CALLS_ADD)
+    answer = await ask(llm, how)
+    assert report(answer)["pool"] != "home"
+
+    clock.advance(24 * 3600)
+    assert report(llm.invoke(with_results(answer)))["attempts"] == 1
+    assert [request.vertex for request in gemini.answered] == [True, True, False]
 
 
 @pytest.mark.parametrize("how", WAYS)

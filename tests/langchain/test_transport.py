@@ -4,10 +4,11 @@ import asyncio
 import threading
 
 import pytest
+from langsmith.wrappers import wrap_gemini
 
 from gemini_quota.testing import Failure, Reply
 from langchain_gemini_quota import QuotaAwareEmbeddings
-from tests.langchain.parts import WAYS, ask, report
+from tests.langchain.parts import WAYS, ask, report, stock
 from tests.names import EMBEDDING, PRO
 
 
@@ -38,6 +39,16 @@ async def test_servers_deadline_is_at_least_ten_seconds_and_outlasts_a_stream(ge
     for timeout, unary in (None, "300"), (42, "42"), (5, "10"):
         await ask(llm, how, timeout=timeout)
         assert deadline(gemini) == ("30000" if "stream" in how else unary)
+
+
+@pytest.mark.filterwarnings("ignore:.*wrap_gemini is in beta")
+@pytest.mark.parametrize("how", WAYS)
+async def test_client_that_a_tracer_has_patched_has_a_timeout_and_no_retries(gemini, chat, how):
+    model = stock(max_retries=3)
+    wrap_gemini(model.client)
+    gemini.script(Failure("overloaded"))
+    assert report(await ask(chat(model), how))["attempts"] == len(gemini.requests) == 2
+    assert deadline(gemini) == ("30000" if "stream" in how else "300")
 
 
 def test_users_own_deadline_header_is_kept(gemini, chat):

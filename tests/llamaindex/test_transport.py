@@ -4,6 +4,7 @@ import asyncio
 import threading
 
 import pytest
+from google.genai.types import HttpOptions
 from llama_index.embeddings.gemini_quota import QuotaAwareEmbedding
 from llama_index.llms.gemini_quota import QuotaAwareLLM
 
@@ -36,6 +37,13 @@ async def test_one_embedding_attempt_is_one_request_with_a_valid_deadline(gemini
     with guard.track() as events:
         await collect(call("Hello"))
     assert_guard_retried_once(gemini, events, "10")
+
+
+def test_a_calls_own_http_options_are_left_unchanged(gemini, guard):
+    options = HttpOptions(headers={"team": "search"})
+    QuotaAwareLLM(PRO, guard=guard).complete("Hello", generation_config={"http_options": options})
+    assert gemini.requests[0].headers["team"] == "search"
+    assert options == HttpOptions(headers={"team": "search"})
 
 
 async def test_async_stream_may_last_longer_than_the_clients_timeout(gemini, guard):

@@ -80,7 +80,7 @@ class _Run:
     def fail(self, error: Exception) -> list[_Heard]:
         """Where the framework raises for a whole reply, that reply has been paid for."""
         tap, reading = self._tap, self._tap.whole()
-        if tap.reason or tap.is_whole:
+        if tap.reason or tap.error_is_for_reply:
             self._part.raised_for.append((error, reading))
         usage = _Heard(_NOTHING, replace(reading, text="", has_content=False))
         return [usage] if tap.reason else []
@@ -92,6 +92,7 @@ class _Part(Unary[_Heard], Streaming[_Heard]):
     def __init__(self, exchange: Any, before: _Heard | None = None) -> None:
         for name in _PASSED_ON:
             setattr(self, name, getattr(exchange, name))
+        self.home = exchange.first_account  # Its own routes may begin later in the chain.
         self.exchange, self.before, self.first = exchange, before, 0
         self.raised_for: list[tuple[Exception, Reading]] = []  # An error may not be hashable.
         if before and before.paused:

@@ -1,12 +1,14 @@
 """Reading Gemini's own replies, of which every framework hides a part.
 
 An exchange gives its stock model `tapped(client, attempt)` in place of its client, for that
-attempt. That is all: the request then has the attempt's timeout and none of the SDK's retries. The
-door's `run` and `stream` take each `Reading` from the replies, also where the framework raises for
-one or drops a last chunk, and guard each request of a long answer. The exchange's own `read`
-counts only where nothing passed the tap, as with the Interactions API, and its `unfinished` is
-asked for a chunk in place of a dropped one. `tap_of(attempt).reason` tells an exchange how the
-answer ended.
+attempt. That is all: the door's `run` and `stream` then take each `Reading` from the replies,
+also where the framework raises for one or drops a last chunk, and guard each request of a long
+answer. The exchange's own `read` counts only where nothing passed the tap, as with the
+Interactions API, and its `unfinished` is asked for a chunk in place of a dropped one.
+`tap_of(attempt).reason` tells an exchange how the answer ended.
+
+A request's timeout and retries are not set here, since a tracer that has patched the client, such
+as LangSmith's `wrap_gemini`, sends it past the tap.
 """
 
 from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
@@ -16,7 +18,6 @@ from typing import Any
 
 from gemini_quota._call.exchange import Attempt, Reading
 from gemini_quota._sdk import reply as replies
-from gemini_quota._sdk.config import CallType, one_request
 from gemini_quota._sdk.stand_in import Senders, original_of, senders_of, stand_in
 
 
@@ -38,8 +39,8 @@ class Tap:
         self.replies: list[Any] = []
         self.reason: str | None = None
         """The finish or block reason, such as `SAFETY`, once the answer has ended."""
-        self.is_whole = False
-        """Set by an exchange that raises for what Gemini answered, even without a reason."""
+        self.error_is_for_reply = False
+        """Set by an exchange that raises for what Gemini answered, though it gave no reason."""
 
     def take(self) -> Reading:
         """The content that is new since the last time, with the usage so far."""
@@ -125,15 +126,5 @@ def tapped(client: Any, attempt: Attempt) -> Any:
     """A `genai.Client` for this attempt. It shares `client`'s connections."""
     client = original_of(client)  # One that is guarded already would be guarded twice.
     tap, real = tap_of(attempt), senders_of(client, whole_answers=False)
-
-    def through(hook: Any, sender: Any, call_type: CallType, *, config: Any, **request: Any) -> Any:
-        options = one_request(client, vars(config), attempt.timeout, call_type)
-        return hook(sender, config=config.model_copy(update={"http_options": options}), **request)
-
-    senders = Senders(
-        partial(through, tap.send, real.send, "unary"),
-        partial(through, tap.asend, real.asend, "unary"),
-        partial(through, tap.stream, real.stream, "stream"),
-        partial(through, tap.astream, real.astream, "async_stream"),
-    )
-    return stand_in(client, senders, whole_answers=False)
+    hooks: tuple[Any, ...] = tap.send, tap.asend, tap.stream, tap.astream
+    return stand_in(client, Senders(*map(partial, hooks, real)), whole_answers=False)

@@ -5,20 +5,12 @@ It has no public way to tell, so this file reads its private attributes.
 
 import hashlib
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from gemini_quota._values.route import Account
 
-_accounts: WeakKeyDictionary[Any, Account] = WeakKeyDictionary()
-
 
 def account_of(client: Any) -> Account:
-    api = client._api_client
-    return _accounts.get(api) or _accounts.setdefault(api, _account(api))
-
-
-def _account(api: Any) -> Account:
-    url = api._http_options.base_url or ""
+    api, url = client._api_client, default_http_options(client).base_url or ""
     endpoint = f"{'vertex' if api.vertexai else 'gemini'} {url.rstrip('/')}"
     identity = f"{api.project}/{api.location}" if api.vertexai and api.project else api.api_key
     return Account(

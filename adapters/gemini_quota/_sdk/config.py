@@ -1,7 +1,5 @@
 """A request's settings, in and out. A `Config` has the fields of `GenerateContentConfig`."""
 
-import functools
-from collections.abc import Mapping
 from typing import Any, Literal
 
 from gemini_quota._sdk.client import account_of, default_http_options, is_vertex
@@ -85,10 +83,13 @@ def with_output(
     return result
 
 
-def one_request(client: Any, config: Config, silence: float, call_type: CallType = "unary") -> Any:
-    """The user's `HttpOptions`, for exactly one request that may be silent for so many seconds."""
+def one_request(
+    client: Any, config: Config, silence: float, call_type: CallType = "unary"
+) -> dict[str, Any]:
+    """The user's `http_options`, for exactly one request that may be silent for so many seconds."""
     options = _fields("HttpOptions", config.get("http_options"))
-    options.pop("retry_options", None)
+    # Without retry options, the SDK on aiohttp sends a dropped request again.
+    options["retry_options"] = {"attempts": 1}
     # On aiohttp the timeout covers a whole stream, so the async driver times the silence instead.
     timeout = _STREAM_DEADLINE if call_type == "async_stream" else silence
     options["timeout"] = max(1, round(timeout * 1000))  # Zero would mean no timeout.
@@ -98,15 +99,7 @@ def one_request(client: Any, config: Config, silence: float, call_type: CallType
     user_headers = (default_http_options(client).headers or {}) | headers
     if timeout < deadline and _DEADLINE_HEADER not in user_headers:
         options["headers"] = headers | {_DEADLINE_HEADER: str(deadline)}
-    return _no_retries().model_copy(update=options)
-
-
-@functools.cache
-def _no_retries() -> Any:
-    from google.genai.types import HttpOptions, HttpRetryOptions
-
-    # Without retry options, the SDK on aiohttp sends a dropped request again.
-    return HttpOptions(retry_options=HttpRetryOptions(attempts=1))
+    return options
 
 
 def with_api_version(client: Any, model: str, config: Config) -> dict[str, Any]:
@@ -122,8 +115,7 @@ def _fields(sdk_type: str, value: object) -> dict[str, Any]:
     """The fields that are set. The SDK takes an instance, or a dict in either spelling."""
     if not value:
         return {}
-    if isinstance(value, Mapping):
-        from google.genai import types
+    from google.genai import types
 
-        value = getattr(types, sdk_type).model_validate(value)
-    return {name: field for name, field in vars(value).items() if field is not None}
+    parsed = getattr(types, sdk_type).model_validate(value)
+    return {name: field for name, field in parsed if field is not None}

@@ -10,11 +10,13 @@ from google.genai.types import GenerateContentResponse as Response
 
 from gemini_quota._integration import (
     Attempt,
+    CallType,
     Demands,
     Route,
     Senders,
     Streaming,
     Unary,
+    one_request,
     route_of,
     senders_of,
     tapped,
@@ -50,21 +52,21 @@ class Generation(Unary[Response], Streaming[Response]):
         self.demands = Demands(self._config | {"system_instruction": None})
 
     def send(self, attempt: Attempt) -> Response:
-        senders, request = self._request(attempt)
+        senders, request = self._request(attempt, "unary")
         return self._portable(senders.send(**request), attempt)
 
     async def asend(self, attempt: Attempt) -> Response:
-        senders, request = self._request(attempt)
+        senders, request = self._request(attempt, "unary")
         return self._portable(await senders.asend(**request), attempt)
 
     def open(self, attempt: Attempt) -> Generator[Response, None, None]:
-        senders, request = self._request(attempt)
+        senders, request = self._request(attempt, "stream")
         with closing(senders.stream(**request)) as chunks:
             for chunk in chunks:
                 yield self._portable(chunk, attempt)
 
     async def aopen(self, attempt: Attempt) -> AsyncGenerator[Response, None]:
-        senders, request = self._request(attempt)
+        senders, request = self._request(attempt, "async_stream")
         async with aclosing(senders.astream(**request)) as chunks:
             async for chunk in chunks:
                 yield self._portable(chunk, attempt)
@@ -73,12 +75,13 @@ class Generation(Unary[Response], Streaming[Response]):
         attach(answer, report)
         return answer
 
-    def _request(self, attempt: Attempt) -> tuple[Senders, dict[str, Any]]:
+    def _request(self, attempt: Attempt, call_type: CallType) -> tuple[Senders, dict[str, Any]]:
         (client, name), route = self._models[attempt.index], self.routes[attempt.index]
         config = with_output(
             self._config, attempt.thinking, attempt.max_output, attempt.hide_thoughts
         )
         config = with_tier(client, name, config)
+        config["http_options"] = one_request(client, config, attempt.timeout, call_type)
         config["system_instruction"], contents = self._prompt.for_attempt(attempt)
         config = with_api_version(client, route.model, config)
         request = {

@@ -23,10 +23,12 @@ from gemini_quota._integration import (
     REPORT_KEY,
     SIGNED_AT_KEY,
     Attempt,
+    CallType,
     Config,
     Demands,
     Streaming,
     Unary,
+    one_request,
     route_of,
     tap_of,
     tapped,
@@ -64,7 +66,9 @@ class Request(Unary[Answer], Streaming[Answer]):
             for model, config in zip(models, self.settings, strict=True)
         ]
         self.turns = [_messages.to_turn(message) for message in messages]
-        self.demands = Demands(self.settings[0], _messages.asks_for_schema(self.turns))
+        self.demands = Demands(
+            self.settings[0], schema_in_prompt=_messages.asks_for_schema(self.turns)
+        )
         # Now, since a stream ends outside the span and the context that it began in.
         self._trace, self._reports = _instrumentation.Trace(), reports.get()
 
@@ -92,43 +96,44 @@ class Request(Unary[Answer], Streaming[Answer]):
 
     def send(self, attempt: Attempt) -> Answer:
         with self._explaining(attempt):
-            return Answer(self._call(self.methods[0], attempt), attempt)
+            return Answer(self._call(self.methods[0], attempt, "unary"), attempt)
 
     async def asend(self, attempt: Attempt) -> Answer:
         with self._explaining(attempt):
-            return Answer(await self._acall(self.methods[1], attempt), attempt)
+            return Answer(await self._acall(self.methods[1], attempt, "unary"), attempt)
 
     def open(self, attempt: Attempt) -> Generator[Answer, None, None]:
         value = None
         with self._explaining(attempt, streaming=True):
-            for value in self._call(self.methods[2], attempt):
+            for value in self._call(self.methods[2], attempt, "stream"):
                 yield Answer(value, attempt)
         self._check_end(attempt, value)
 
     async def aopen(self, attempt: Attempt) -> AsyncGenerator[Answer, None]:
         value = None
         with self._explaining(attempt, streaming=True):
-            values = await self._acall(self.methods[3], attempt)
+            values = await self._acall(self.methods[3], attempt, "async_stream")
             async with aclosing(values):
                 async for value in values:
                     yield Answer(value, attempt)
         self._check_end(attempt, value)
 
-    def _call(self, method: str, attempt: Attempt) -> Any:
+    def _call(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
         if limiter := self.models[attempt.index].rate_limiter:
             limiter.acquire()
-        return self._begin(method, attempt)
+        return self._begin(method, attempt, call_type)
 
-    async def _acall(self, method: str, attempt: Attempt) -> Any:
+    async def _acall(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
         if limiter := self.models[attempt.index].rate_limiter:
             await limiter.async_acquire()
-        return await self._begin(method, attempt)
+        return await self._begin(method, attempt, call_type)
 
-    def _begin(self, method: str, attempt: Attempt) -> Any:
+    def _begin(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
         model, config = self.models[attempt.index], self._configs[attempt.index]
         client = client_of(model)
         config = with_output(config, attempt.thinking, attempt.max_output, attempt.hide_thoughts)
         config = with_tier(client, model.model, config)
+        config["http_options"] = one_request(client, config, attempt.timeout, call_type)
         messages = _messages.for_attempt(self.messages, attempt)
         model = with_client(_stock.without_tier(model), tapped(client, attempt))
         return self._invoke(method, model, messages, self._kwargs | {"generation_config": config})
@@ -143,7 +148,7 @@ class Request(Unary[Answer], Streaming[Answer]):
         except Exception as error:
             tap = tap_of(attempt)
             if tap.reason if streaming else tap.replies:
-                tap.is_whole = True
+                tap.error_is_for_reply = True
                 reason = _replies.why_unusable(_replies.of(attempt))
                 if reason and str(reason) not in str(error):
                     if streaming:
@@ -158,7 +163,7 @@ class Request(Unary[Answer], Streaming[Answer]):
         if not error and last is None and not self.may_be_empty:
             error = _replies.empty(replies)
         if error:
-            tap_of(attempt).is_whole = True
+            tap_of(attempt).error_is_for_reply = True
             raise error
 
     # The answer
