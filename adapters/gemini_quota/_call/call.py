@@ -189,8 +189,7 @@ class Call(Generic[T]):
         self._history = history.sent(target.index, self._now())
         self.holdings.sending(grant, target)
         outcome = yield Request(plan.attempt, detached=history.deadline < math.inf)
-        if not outcome.done():
-            outcome.add_done_callback(self._wake)
+        outcome.add_done_callback(self._wake)
         self._flights.append(Flight(target, grant, plan, outcome))
 
     def _turned_away(self, step: Send, reply: Hold | TooLarge) -> None:
