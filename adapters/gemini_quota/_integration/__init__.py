@@ -30,7 +30,13 @@ from gemini_quota._integration.calls import (
     one_deadline,
     servable,
 )
-from gemini_quota._integration.embed import MOST_TEXTS, EmbeddingExchange, Vectors, aembed, embed
+from gemini_quota._integration.embedding import (
+    MOST_TEXTS,
+    EmbeddingExchange,
+    Vectors,
+    aembed,
+    embed,
+)
 from gemini_quota._integration.retrieval import documents_to_keep
 from gemini_quota._integration.tap import tap_of, tapped
 from gemini_quota._runtime.extras import needs_extra
