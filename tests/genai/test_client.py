@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 from google import genai
 from google.genai import errors, types
+from langsmith.wrappers import wrap_gemini
 
 from gemini_quota import QuotaError, QuotaGuard, Shrink
 from gemini_quota.genai import quota_aware, report_of
@@ -38,6 +39,15 @@ def test_wrapping_again_replaces_the_guard_and_the_fallbacks(client, gemini, gua
     with pytest.raises(QuotaError):
         ask(quota_aware(client, guard=guard))
     assert wire(gemini) == [(PRO, "zero_quota")]
+
+
+@pytest.mark.filterwarnings("ignore:.*wrap_gemini is in beta")
+def test_a_tracer_belongs_outside_the_guard(client, gemini, guard):
+    gemini.quotas[PRO] = Quota(rpd=0)
+    response = wrap_gemini(client).models.generate_content(model=PRO, contents="Hello")
+    assert report_of(response)["model"] == FLASH
+    with pytest.warns(UserWarning, match="generate_content and generate_content_stream unguarded"):
+        quota_aware(wrap_gemini(genai.Client()), guard=guard)
 
 
 def test_a_fallback_that_is_the_model_asked_for_is_not_tried_twice(client, gemini):

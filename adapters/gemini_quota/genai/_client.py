@@ -1,5 +1,6 @@
 """A client whose requests go through a guard."""
 
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
@@ -45,6 +46,7 @@ def quota_aware(
     client, guard = original_of(client), chosen_guard(guard)
     others = [_fallback(client, entry) for entry in fallbacks]
     adopt(guard, account_of(client))
+    _warn_if_patched(client)
 
     def call(way: Any, *, model: str, contents: Any, config: Any = None) -> Any:
         return way(guard, Generation([Model(client, model), *others], contents, config))
@@ -55,6 +57,17 @@ def quota_aware(
     guarded.models.embed_content = partial(embed_content, client, guard)
     guarded.aio.models.embed_content = partial(aembed_content, client, guard)
     return cast(Client, guarded)
+
+
+def _warn_if_patched(client: Client) -> None:
+    """A method that was set on the object calls that object, and never its stand-in."""
+    names = {*vars(client.models), *vars(client.aio.models)}
+    if patched := sorted(names & {"generate_content", "generate_content_stream"}):
+        warnings.warn(
+            f"quota_aware leaves {' and '.join(patched)} unguarded, because the client was "
+            "patched, as by a tracer. Patch the guarded one: wrap_gemini(quota_aware(client)).",
+            stacklevel=3,
+        )
 
 
 def _fallback(client: Client, entry: object) -> Model:
