@@ -101,3 +101,10 @@ def test_busy_port_is_named(gemini):
 def test_mistake_is_named_where_it_is_made(mistake, words):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=words):
         mistake()
+
+
+def test_a_setting_merges_like_a_dict():
+    gemini, wider = FakeGemini(quotas={PRO: Quota(rpm=1)}), {PRO: Quota(rpm=2), "*": Quota(rpm=3)}
+    assert wider | gemini.quotas == {PRO: Quota(rpm=1), "*": Quota(rpm=3)}
+    gemini.quotas = gemini.quotas | wider
+    assert gemini.quotas == wider

@@ -4,7 +4,7 @@ import math
 from collections import UserDict
 from collections.abc import Callable, Collection, Mapping, MutableMapping
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from gemini_quota._values.options import require_number
 from gemini_quota.testing._conditions import Conditions
@@ -105,3 +105,9 @@ class _Checked(UserDict[str, object]):
                 f"The {shape.noun} of {key} should look like {shape.example}; got {value!r}."
             )
         super().__setitem__(shape.key(key), value)
+
+    def __or__(self, other: Any) -> Any:
+        return {**self, **other}
+
+    def __ror__(self, other: Any) -> Any:
+        return {**other, **self}
