@@ -81,6 +81,16 @@ def test_the_number_of_pools_is_bounded(connect, monkeypatch):
     assert store.snapshot().keys() == {"15", "16", "17", "18", "19"}
 
 
+def test_a_memory_store_clears_one_pool_or_all():
+    store = MemoryStore()
+    for pool in "abc":
+        store.update(pool, count)
+    store.clear("b")
+    assert store.snapshot().keys() == {"a", "c"}
+    store.clear()
+    assert store.snapshot() == {}
+
+
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_ledger_of_each_format_still_opens(version):
     state = decode("pool", Records((Path(__file__).parent / f"format-{version}.json").read_bytes()))
