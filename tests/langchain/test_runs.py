@@ -38,6 +38,19 @@ async def test_callbacks_hear_of_a_wait_before_the_next_request(gemini, chat, ho
     assert wire(gemini) == [(PRO, "rate_limit"), (PRO, None)]
 
 
+class Interrupted(BaseCallbackHandler):
+    def on_custom_event(self, name, data, **kwargs):
+        raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("how", ["invoke", "stream"])
+async def test_ctrl_c_in_a_callback_ends_the_call(gemini, chat, how):
+    gemini.script(REFUSED)
+    with pytest.raises(KeyboardInterrupt):
+        await ask(chat(PRO), how, config={"callbacks": [Interrupted()]})
+    assert wire(gemini) == [(PRO, "rate_limit")]
+
+
 @pytest.mark.parametrize(
     "shape", ["model", "chain", "structured", "function", "text model", "embeddings"]
 )

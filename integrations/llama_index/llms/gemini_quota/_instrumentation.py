@@ -1,8 +1,12 @@
 """What LlamaIndex's instrumentation hears from the guard."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from llama_index.core.instrumentation import get_dispatcher  # type: ignore[attr-defined]
+from llama_index.core.instrumentation import get_dispatcher
+from llama_index.core.instrumentation.dispatcher import Dispatcher, active_instrument_tags
+from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.instrumentation.events import BaseEvent
 from llama_index.core.instrumentation.span import active_span_id
 
@@ -22,7 +26,17 @@ class QuotaWaitEvent(BaseEvent):
 
 
 def announce(wait: Event) -> None:
-    _dispatcher.event(QuotaWaitEvent(event=wait))
+    """`Dispatcher.event` would swallow a Ctrl-C that came during a handler, and the wait go on."""
+    event = QuotaWaitEvent(event=wait, tags=active_instrument_tags.get())
+    for handler in _handlers(_dispatcher):
+        with suppress(Exception):
+            handler.handle(event)
+
+
+def _handlers(dispatcher: Dispatcher) -> Iterator[BaseEventHandler]:
+    yield from dispatcher.event_handlers
+    if dispatcher.propagate:
+        yield from _handlers(dispatcher.parent)
 
 
 class Trace:
