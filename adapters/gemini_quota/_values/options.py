@@ -1,10 +1,8 @@
-"""The guard's structured options."""
+"""`Limits`, `Budget` and `Shrink`: the options of a guard that have several fields."""
 
 import math
 from dataclasses import dataclass
 from typing import Literal
-
-from gemini_quota._values.pickling import set_state
 
 
 def require_number(name: str, value: object, *, least: float, example: float) -> None:
@@ -17,18 +15,19 @@ def require_number(name: str, value: object, *, least: float, example: float) ->
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
-    """A model's known limits, to pace by from the first call instead of the first refusal."""
+    """A model's rate limits, as you know them.
+
+    The guard paces calls by them from the start. Without them it learns a limit from a refusal.
+    """
 
     rpm: int | None = None
     """Requests a minute."""
     tpm: int | None = None
     """Input tokens a minute."""
     margin: float = 1.0
-    """The share of each limit to use."""
+    """The share of each limit that the guard may use. 0.8 leaves a fifth for other clients."""
     rpd: int | None = None
-    """Requests a day, until midnight Pacific. Everybody's on the store count."""
-
-    __setstate__ = set_state
+    """Requests a day, until midnight Pacific. The requests of all who share the store count."""
 
     def __post_init__(self) -> None:
         if self.rpm is None and self.tpm is None and self.rpd is None:
@@ -44,15 +43,19 @@ class Limits:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Budget:
-    """Dollars that a pool may spend, by estimate. Everybody's spending on the store counts."""
+    """The most that calls may cost, in dollars, estimated from their tokens and list prices.
+
+    The spending of all who share the store counts towards it.
+    """
 
     ten_minutes: float | None = None
-    """A rolling window like Google's. Calls are paced to fit it."""
+    """Dollars in any ten minutes, as Google's spend limit counts. Calls wait until they fit."""
     day: float | None = None
-    """Until midnight Pacific. Calls stop, as they do for `month`."""
+    """Dollars a day, until midnight Pacific. Once they are spent, calls stop."""
     month: float | None = None
+    """Dollars a calendar month, in Pacific time. Once they are spent, calls stop."""
     margin: float = 1.0
-    """The share of each figure to use."""
+    """The share of each figure that the guard may spend."""
 
     def __post_init__(self) -> None:
         figures = {name: getattr(self, name) for name in ("ten_minutes", "day", "month")}
