@@ -24,12 +24,12 @@ from gemini_quota._call.target import Target
 from gemini_quota._classify import classify
 from gemini_quota._ledger import prices
 from gemini_quota._ledger.permit import Hold, Permit, TooLarge
-from gemini_quota._ledger.remedy import HOUR, STOCK_TRIES, remedy_for
+from gemini_quota._ledger.remedy import HOUR, STOCK_TRIES
 from gemini_quota._pool.model import Grant
 from gemini_quota._pool.wait_queue import Waiter
-from gemini_quota._report.advice import OVER_BUDGET, TOO_LARGE
+from gemini_quota._report.advice import too_large
 from gemini_quota._runtime.clock import Bell, ring
-from gemini_quota._values.cases import OUT_OF_TIME
+from gemini_quota._values.cases import Case
 
 _SURELY_OVERDUE = 20.0
 """Of a request that is given up, to a model that has yet to answer anything."""
@@ -161,7 +161,7 @@ class Call(Generic[T]):
     def _send(self, step: Send) -> Steps[None]:
         target, began = self._targets[step.index], self._now()
         if step.extra and not target.pool.extra_requests.spend():
-            self._turned_away(step, Hold(OUT_OF_TIME, 0.0, 1.0))
+            self._turned_away(step, Hold(Case.DEADLINE.diagnosis, 0.0, 1.0))
             return
         ask = target.ask(
             step.urgency, was_refused=self._history.candidates[step.index].failures > 0
@@ -196,8 +196,7 @@ class Call(Generic[T]):
         if isinstance(reply, Hold):
             self._history = self._history.held(step.index, reply, step.urgency)
         else:
-            excuse = OVER_BUDGET if remedy_for(reply.cause).scope == "pool" else TOO_LARGE
-            self._change(step.index, cause=reply.cause, excuse=excuse)
+            self._change(step.index, cause=reply.cause, excuse=too_large(reply.cause))
 
     def _wait(self, step: Wait) -> Steps[None]:
         target, began = self._targets[step.index], self._now()

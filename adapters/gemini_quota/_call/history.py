@@ -10,7 +10,7 @@ from gemini_quota._ledger.permit import Hold, Urgency
 from gemini_quota._ledger.remedy import STOCK_TRIES, Action, Strike, remedy_for
 from gemini_quota._pool.silences import Speed
 from gemini_quota._report.advice import Excuse
-from gemini_quota._values.cases import OUT_OF_TIME
+from gemini_quota._values.cases import Case
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 
@@ -53,7 +53,7 @@ class Candidate(Struct, frozen=True):
         same = hold.cause.kind is self.cause.kind and remedy_for(hold.cause) is remedy_for(
             self.cause
         )
-        cause = self.cause if same or hold.cause is OUT_OF_TIME else hold.cause
+        cause = self.cause if same or hold.cause.kind is Kind.DEADLINE else hold.cause
         return replace(self, hold=hold, urgency=urgency, cause=cause)
 
     def refused(self, error: Exception, cause: Diagnosis, jitter: float, now: float) -> Self:
@@ -92,7 +92,7 @@ class History(Struct, frozen=True):
         """As people should hear of it: silent, or under the hold of an earlier model's pool."""
         candidate = self.candidates[index]
         if index in dict(self.in_flight):
-            return replace(candidate, cause=OUT_OF_TIME, hold=None)
+            return replace(candidate, cause=Case.DEADLINE.diagnosis, hold=None)
         for other in self.candidates[:index]:
             covers = other.pool == candidate.pool and remedy_for(other.cause).scope == "pool"
             if covers and other.hold and not candidate.excuse:

@@ -9,7 +9,7 @@ from gemini_quota._ledger.permit import Admission, Ask, Hold, Permit, TooLarge, 
 from gemini_quota._ledger.remedy import HOUR, MINUTE, Action, remedy_for
 from gemini_quota._ledger.state import TRANSIT, Closure, ModelState, PoolState
 from gemini_quota._ledger.window import add, room
-from gemini_quota._values.cases import DECLARED_DAY
+from gemini_quota._values.cases import Case
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 
@@ -81,7 +81,9 @@ def admit(
 def _day_used_up(counts: ModelCounts, ask: Ask, now: float) -> Hold | None:
     if ask.daily is None or counts.requests + ask.load.requests <= ask.daily:
         return None
-    cause = Diagnosis(Kind.DAILY_QUOTA, "requests", limit=ask.daily, quota_id=DECLARED_DAY)
+    cause = Diagnosis(
+        Kind.DAILY_QUOTA, "requests", limit=ask.daily, quota_id=Case.DECLARED_DAY.value
+    )
     return Hold(cause, counts.day_ends - now, min(counts.day_ends - now, HOUR), skip=True)
 
 

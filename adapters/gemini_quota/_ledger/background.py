@@ -12,7 +12,7 @@ from gemini_quota._ledger.permit import Ask, Hold
 from gemini_quota._ledger.remedy import MINUTE
 from gemini_quota._ledger.state import ModelState
 from gemini_quota._ledger.window import Load, Measure, Window, add, after, wait_for_room
-from gemini_quota._values.cases import YIELDING
+from gemini_quota._values.cases import Case
 
 _MINUTES_REMEMBERED = 10
 _FADING = 0.93
@@ -55,9 +55,9 @@ def paced(entry: ModelState, counts: ModelCounts, ask: Ask, now: float) -> Hold 
             room[measure] = max(share, min(latest + ask.load.of(measure), round(limit)))
     wait, due = spread(counts.background_due, interval * MINUTE, now, MINUTE)
     if wait := max(wait, wait_for_room(entry.window, ask.load, room, now)):
-        return Hold(YIELDING, wait, wait)
+        return Hold(Case.BACKGROUND.diagnosis, wait, wait)
     if room and would_delay_earlier(entry, ask, room, now):
-        return Hold(YIELDING, 0.0, 1.0)
+        return Hold(Case.BACKGROUND.diagnosis, 0.0, 1.0)
     return replace(counts, background_due=due)
 
 

@@ -11,7 +11,7 @@ from gemini_quota._ledger.permit import Ask, Hold, TooLarge, Urgency
 from gemini_quota._ledger.remedy import MINUTE
 from gemini_quota._ledger.state import TRANSIT, ModelState
 from gemini_quota._ledger.window import Measure, after, total, wait_for_room
-from gemini_quota._values.cases import DECLARED_MINUTE
+from gemini_quota._values.cases import Case
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 _BACKGROUND_BATCH = 0.1
@@ -46,7 +46,7 @@ def paced(entry: ModelState, ask: Ask, now: float, *, named: bool) -> Hold | Roo
     minute, limits = entry.window, dict(ask.declared)
     beyond: dict[Measure, int] = {}
     holds = [
-        Hold(_minute_limit(measure, limit, DECLARED_MINUTE), wait, wait)
+        Hold(_minute_limit(measure, limit, Case.DECLARED_MINUTE.value), wait, wait)
         for measure, limit in ask.declared.items()
         if (wait := wait_for_room(minute, ask.load, {measure: limit}, now)) > 0
     ]

@@ -8,8 +8,8 @@ from gemini_quota._ledger.background import spread
 from gemini_quota._ledger.counts import SPEND_WINDOW, Charge, Charges, Money
 from gemini_quota._ledger.permit import Ask, Hold, Permit, TooLarge
 from gemini_quota._ledger.remedy import HOUR, MINUTE
-from gemini_quota._values import cases
-from gemini_quota._values.diagnosis import Diagnosis, Kind
+from gemini_quota._values.cases import Case
+from gemini_quota._values.diagnosis import Diagnosis
 
 LEAST_SPEND_LIMIT = 5.0
 """Half the lowest documented tier. Below it, our own spending does not explain a refusal."""
@@ -33,14 +33,14 @@ def mostly_background(money: Money) -> bool:
 
 def never_fits(money: Money, ask: Ask) -> TooLarge | None:
     over = (case for case, _, budget, _ in _periods(money, ask) if ask.cost > budget)
-    return next((TooLarge(Diagnosis(Kind.DAILY_QUOTA, quota_id=case)) for case in over), None)
+    return next((TooLarge(case.diagnosis) for case in over), None)
 
 
 def used_up(money: Money, ask: Ask, now: float) -> Hold | None:
     """By a budget for the day or the month."""
     for case, spent, budget, ends in _periods(money, ask):
         if spent + ask.cost > budget:
-            cause = Diagnosis(Kind.DAILY_QUOTA, quota_id=case)
+            cause = case.diagnosis
             # Requests in flight may yet cost less than was reserved.
             if money.reserved and spent - _total(money.reserved) + ask.cost <= budget:
                 return Hold(cause, 0.0, 1.0, skip=True)
@@ -59,8 +59,8 @@ def paced(money: Money, ask: Ask, now: float) -> Hold | tuple[Money, float | Non
     limit = min(budget or math.inf, money.limit or math.inf)
     if limit == math.inf:
         return money, None
-    case = cases.BUDGET_TEN_MINUTES if limit == budget else cases.LEARNED_SPEND
-    cause = Diagnosis(Kind.SPEND_RATE, quota_id=case)
+    case = Case.BUDGET_TEN_MINUTES if limit == budget else Case.LEARNED_SPEND
+    cause = case.diagnosis
 
     if ask.background and now - money.normal_at < HOUR:
         need = _total(money.normal)
@@ -123,12 +123,12 @@ def after_test(money: Money, spent: float, dollars: float) -> Money:
     return replace(money, limit=max(money.limit, (spent + dollars) * gain), tested_at=0.0)
 
 
-def _periods(money: Money, ask: Ask) -> list[tuple[str, float, float, float]]:
+def _periods(money: Money, ask: Ask) -> list[tuple[Case, float, float, float]]:
     if not (budget := ask.budget):
         return []
     periods = (
-        (cases.BUDGET_MONTH, money.month, budget.month, money.month_ends),
-        (cases.BUDGET_DAY, money.day, budget.day, money.day_ends),
+        (Case.BUDGET_MONTH, money.month, budget.month, money.month_ends),
+        (Case.BUDGET_DAY, money.day, budget.day, money.day_ends),
     )
     return [
         (case, spent, most * budget.margin, ends) for case, spent, most, ends in periods if most

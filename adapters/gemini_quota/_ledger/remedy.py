@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Literal, NamedTuple
 
 from gemini_quota._ledger.midnight import daily_reset
-from gemini_quota._values import cases
+from gemini_quota._values.cases import Case, case_of
 from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Kind
 
 MINUTE = 60.0
@@ -120,6 +120,8 @@ REMEDIES = {
     Kind.UNKNOWN_429: replace(
         _NO_CAPACITY, may_be_about=("tier", "tools"), may_hide=Kind.SPEND_RATE
     ),
+    Kind.BUDGET: Remedy(Action.NEXT_MODEL, "pool", ends="at reset"),
+    Kind.DEADLINE: _CALLERS_PROBLEM,
     Kind.CONTEXT_OVERFLOW: _CALLERS_PROBLEM,
     Kind.AUTH: _CALLERS_PROBLEM,
     Kind.BAD_REQUEST: _CALLERS_PROBLEM,
@@ -129,17 +131,17 @@ REMEDIES = {
 
 _THIS_REQUEST = Remedy(Action.BACK_OFF, "call", retry_in=_SLOWLY, ends="soon")
 _DOLLAR_PACE = Remedy(Action.WAIT, "pool", ends="soon")
-_OWN_BUDGET = Remedy(Action.NEXT_MODEL, "pool", ends="at reset")
 
 _BY_CASE: dict[str | None, Remedy] = {
     IDENTICAL_PAYLOAD: _THIS_REQUEST,
-    cases.NOT_READY: _THIS_REQUEST,
-    cases.LEARNED_SPEND: _DOLLAR_PACE,
-    cases.BUDGET_TEN_MINUTES: _DOLLAR_PACE,
-    cases.BUDGET_DAY: _OWN_BUDGET,
-    cases.BUDGET_MONTH: _OWN_BUDGET,
+    Case.NOT_READY: _THIS_REQUEST,
+    Case.LEARNED_SPEND: _DOLLAR_PACE,
+    Case.BUDGET_TEN_MINUTES: _DOLLAR_PACE,
+    Case.TENANT_TEN_MINUTES: _DOLLAR_PACE,
+    Case.LEDGER_UNREACHABLE: _DOLLAR_PACE,
+    Case.JOB_COST: Remedy(Action.NEXT_MODEL, "pool"),
 }
 
 
 def remedy_for(cause: Diagnosis) -> Remedy:
-    return _BY_CASE.get(cases.case_of(cause)) or REMEDIES[cause.kind]
+    return _BY_CASE.get(case_of(cause)) or REMEDIES[cause.kind]

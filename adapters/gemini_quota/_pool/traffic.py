@@ -8,7 +8,7 @@ from itertools import islice, takewhile
 
 from gemini_quota._ledger import health
 from gemini_quota._ledger.remedy import HOUR, MINUTE, Remedy
-from gemini_quota._values.cases import YIELDING
+from gemini_quota._values.cases import Case
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 _REMEMBERED = 200
@@ -68,7 +68,7 @@ class Traffic:
                 self._answers_when_idle = self._answers
             most = _FIRST_BURST + (self._answers - self._answers_when_idle) / 10
             if background and in_flight >= most:
-                return YIELDING
+                return Case.BACKGROUND.diagnosis
             if (
                 ramp := self._ramp
             ) and in_flight >= 2 + self._answers - ramp.answers + now - ramp.began:

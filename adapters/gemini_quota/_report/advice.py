@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gemini_quota._values import cases
+from gemini_quota._values.cases import Case, case_of
 from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Kind
 
 
@@ -29,6 +29,10 @@ OVER_BUDGET = Excuse(
     "the request alone would cost more than your own budget",
     "Shorten the request, or raise the Budget.",
 )
+OVER_TENANT_BUDGET = Excuse(
+    "the request alone would cost more than the tenant's budget",
+    "Shorten the request, or raise the tenant_budget.",
+)
 LACKS_CACHE = Excuse(
     "it cannot use the request's cached content, which belongs to another model",
     "Give it a cache of its own.",
@@ -42,6 +46,7 @@ REJECTS_REQUEST = Excuse(
 
 _WAIT_LONGER = "Pass a longer max_wait, or use QuotaGuard.batch() for bulk work."
 _OWN_BUDGET = "Raise the Budget, or pass wait_for_reset=True."
+_TENANTS_BUDGET = "Other tenants are not affected. Raise the tenant_budget, or pass {}."
 
 _WORDING = {
     Kind.RATE_LIMIT: _Wording(
@@ -120,6 +125,17 @@ _WORDING = {
         "Only until stored caches or files expire.",
         "Delete cached contents or files, or send the request without a cache.",
     ),
+    Kind.BUDGET: _Wording(
+        "a budget of your own is used up",
+        "Only until the budget renews, which a job's never does. "
+        "The limit is your own, not Google's.",
+        "Raise the Budget.",
+    ),
+    Kind.DEADLINE: _Wording(
+        "the call ran out of time",
+        "Another try may be quicker. The time limit is your own, not Google's.",
+        "Pass a longer deadline.",
+    ),
     Kind.OTHER: _Wording(
         "the error is not about Gemini's quota or availability",
         "Unknown.",
@@ -128,43 +144,59 @@ _WORDING = {
 }
 
 
-_CASES: dict[str | None, tuple[Kind, str, str]] = {
-    IDENTICAL_PAYLOAD: (Kind.RATE_LIMIT, "the same request was repeated too quickly", _WAIT_LONGER),
-    cases.DEADLINE: (Kind.NETWORK, "it has not answered in time", "Pass a longer deadline."),
-    cases.NOT_READY: (
-        Kind.OVERLOADED,
+# The cause and the advice for each case, which replace those of its kind.
+_CASES: dict[str | None, tuple[str, str]] = {
+    IDENTICAL_PAYLOAD: ("the same request was repeated too quickly", _WAIT_LONGER),
+    Case.DEADLINE: ("it has not answered in time", "Pass a longer deadline."),
+    Case.JOB_TIMEOUT: ("the job's timeout has run out", "Pass a longer timeout to guard.job()."),
+    Case.NOT_READY: (
         "something that the request needs is not ready",
         "Check its files and URLs, or try again shortly.",
     ),
-    cases.BACKGROUND: (
-        Kind.RATE_LIMIT,
+    Case.BACKGROUND: (
         "background work is spread out, and leaves room for normal calls",
         _WAIT_LONGER,
     ),
-    cases.DECLARED_MINUTE: (
-        Kind.RATE_LIMIT,
+    Case.DECLARED_MINUTE: (
         "your own rate limit{limit}, with its margin, is reached",
         f"Raise the Limits or their margin. {_WAIT_LONGER}",
     ),
-    cases.DECLARED_DAY: (
-        Kind.DAILY_QUOTA,
+    Case.DECLARED_DAY: (
         "your own daily limit{limit}, with its margin, is used up",
         "Google has not refused it. Raise rpd or the margin, or pass wait_for_reset=True.",
     ),
-    cases.LEARNED_SPEND: (
-        Kind.SPEND_RATE,
+    Case.LEARNED_SPEND: (
         "the last ten minutes have cost as much as the spend limit allows",
         _WORDING[Kind.SPEND_RATE].advice,
     ),
-    cases.BUDGET_TEN_MINUTES: (
-        Kind.SPEND_RATE,
+    Case.BUDGET_TEN_MINUTES: (
         "your own budget for ten minutes is used up",
         "Raise the Budget, or pass max_wait=660.",
     ),
-    cases.BUDGET_DAY: (Kind.DAILY_QUOTA, "your own budget for the day is used up", _OWN_BUDGET),
-    cases.BUDGET_MONTH: (Kind.DAILY_QUOTA, "your own budget for the month is used up", _OWN_BUDGET),
+    Case.BUDGET_DAY: ("your own budget for the day is used up", _OWN_BUDGET),
+    Case.BUDGET_MONTH: ("your own budget for the month is used up", _OWN_BUDGET),
+    Case.TENANT_TEN_MINUTES: (
+        "the tenant's budget for ten minutes is used up",
+        _TENANTS_BUDGET.format("max_wait=660"),
+    ),
+    Case.TENANT_DAY: (
+        "the tenant's budget for the day is used up",
+        _TENANTS_BUDGET.format("wait_for_reset=True"),
+    ),
+    Case.TENANT_MONTH: (
+        "the tenant's budget for the month is used up",
+        _TENANTS_BUDGET.format("wait_for_reset=True"),
+    ),
+    Case.JOB_COST: (
+        "too little is left of the job's max_cost",
+        "Pass a higher max_cost to guard.job().",
+    ),
+    Case.LEDGER_UNREACHABLE: (
+        "the store cannot be reached, so the guard cannot tell how much of the budget is left",
+        "Check the server or file that store= names.",
+    ),
 }
-CASES = [Diagnosis(kind, quota_id=case) for case, (kind, _, _) in _CASES.items()]
+CASES = [Diagnosis(Kind.RATE_LIMIT, quota_id=IDENTICAL_PAYLOAD), *(case.diagnosis for case in Case)]
 
 
 def cause(diagnosis: Diagnosis) -> str:
@@ -189,6 +221,15 @@ def excuse_from(diagnosis: Diagnosis) -> Excuse:
     return Excuse(cause(diagnosis), advice(diagnosis))
 
 
+def too_large(cause: Diagnosis) -> Excuse:
+    """The excuse for a request that can never fit the limit which `cause` names."""
+    if cause.kind is not Kind.BUDGET:
+        return TOO_LARGE
+    if cause.quota_id in (Case.TENANT_TEN_MINUTES, Case.TENANT_DAY, Case.TENANT_MONTH):
+        return OVER_TENANT_BUDGET
+    return excuse_from(cause) if cause.quota_id == Case.JOB_COST else OVER_BUDGET
+
+
 def tool_advice(tools: Iterable[str]) -> str:
     return (
         f"The request uses {' and '.join(sorted(tools))}, which has a quota of its own, and none "
@@ -211,8 +252,8 @@ def duration(seconds: float) -> str:
 
 def _wording(diagnosis: Diagnosis) -> _Wording:
     wording = _WORDING[diagnosis.kind]
-    if case := _CASES.get(cases.case_of(diagnosis)):
-        return _Wording(case[1], wording.waiting, case[2])
+    if case := _CASES.get(case_of(diagnosis)):
+        return wording._replace(cause=case[0], advice=case[1])
     return wording
 
 

@@ -1,22 +1,64 @@
-"""Causes that need their own remedy or words, beyond their kind's. The id is the `quota_id`."""
+"""The reasons for holding or failing a call that the guard names itself."""
+
+from enum import StrEnum
 
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
-DEADLINE = "deadline"
-BACKGROUND = "background"
-DECLARED_MINUTE = "declared-minute-limit"
-DECLARED_DAY = "declared-daily-limit"
-LEARNED_SPEND = "learned-spend-limit"
-BUDGET_TEN_MINUTES = "budget-ten-minutes"
-BUDGET_DAY = "budget-day"
-BUDGET_MONTH = "budget-month"
-NOT_READY = "not-ready"
-"""A 4xx that passes, such as for a file that is still being processed."""
 
-OUT_OF_TIME = Diagnosis(Kind.NETWORK, quota_id=DEADLINE)
-YIELDING = Diagnosis(Kind.RATE_LIMIT, quota_id=BACKGROUND)
+class Case(StrEnum):
+    """A reason that is more exact than its `Kind`. Its value is the diagnosis's `quota_id`."""
+
+    DEADLINE = "deadline"
+    JOB_TIMEOUT = "job-timeout"
+    BACKGROUND = "background"
+    """A background call waits, to leave room for normal calls."""
+    DECLARED_MINUTE = "declared-minute-limit"
+    DECLARED_DAY = "declared-daily-limit"
+    LEARNED_SPEND = "learned-spend-limit"
+    BUDGET_TEN_MINUTES = "budget-ten-minutes"
+    BUDGET_DAY = "budget-day"
+    BUDGET_MONTH = "budget-month"
+    TENANT_TEN_MINUTES = "tenant-budget-ten-minutes"
+    TENANT_DAY = "tenant-budget-day"
+    TENANT_MONTH = "tenant-budget-month"
+    JOB_COST = "job-max-cost"
+    LEDGER_UNREACHABLE = "ledger-unreachable"
+    """The store is down, and this process has no share of the budget that it may spend."""
+    NOT_READY = "not-ready"
+    """The server gave a 4xx that passes, such as for a file that is still being processed."""
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        return Diagnosis(_KINDS[self], quota_id=self.value)
+
+
+_KINDS = {
+    Case.DEADLINE: Kind.DEADLINE,
+    Case.JOB_TIMEOUT: Kind.DEADLINE,
+    Case.BACKGROUND: Kind.RATE_LIMIT,
+    Case.DECLARED_MINUTE: Kind.RATE_LIMIT,
+    Case.DECLARED_DAY: Kind.DAILY_QUOTA,
+    Case.LEARNED_SPEND: Kind.SPEND_RATE,
+    Case.BUDGET_TEN_MINUTES: Kind.BUDGET,
+    Case.BUDGET_DAY: Kind.BUDGET,
+    Case.BUDGET_MONTH: Kind.BUDGET,
+    Case.TENANT_TEN_MINUTES: Kind.BUDGET,
+    Case.TENANT_DAY: Kind.BUDGET,
+    Case.TENANT_MONTH: Kind.BUDGET,
+    Case.JOB_COST: Kind.BUDGET,
+    Case.LEDGER_UNREACHABLE: Kind.BUDGET,
+    Case.NOT_READY: Kind.OVERLOADED,
+}
 
 
 def case_of(cause: Diagnosis) -> str | None:
+    """The `Case` that a diagnosis stands for, or else the id of the server's quota."""
     about_request = cause.kind is Kind.OVERLOADED and cause.status in (400, 409)
-    return NOT_READY if about_request else cause.quota_id
+    return Case.NOT_READY if about_request else cause.quota_id
+
+
+# The names that the other modules still import.
+OUT_OF_TIME, YIELDING = Case.DEADLINE.diagnosis, Case.BACKGROUND.diagnosis
+DEADLINE, DECLARED_MINUTE, DECLARED_DAY = Case.DEADLINE, Case.DECLARED_MINUTE, Case.DECLARED_DAY
+BUDGET_TEN_MINUTES, BUDGET_DAY = Case.BUDGET_TEN_MINUTES, Case.BUDGET_DAY
+BUDGET_MONTH = Case.BUDGET_MONTH

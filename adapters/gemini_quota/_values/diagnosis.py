@@ -27,6 +27,10 @@ class Kind(StrEnum):
     AUTH = "auth"
     BAD_REQUEST = "bad_request"
     STORAGE_QUOTA = "storage_quota"
+    BUDGET = "budget"
+    """The user's own cap on spending stopped the call. Google has not refused it."""
+    DEADLINE = "deadline"
+    """The time that the user allowed for the call, or for its job, ran out."""
     OTHER = "other"
 
 
