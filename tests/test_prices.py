@@ -33,6 +33,17 @@ def dollars(model, usage=USAGE, *, version=None, tier=None, overrides=None, at=D
         ("gemini-embedding-001", Usage(1_000_000, 0), 0.15),
         ("gemini-3.1-flash-lite", Usage(1_000_000, 0, input_audio_tokens=500_000), 0.375),
         ("gemini-2.5-flash-image", Usage(0, 1_290, output_image_tokens=1_290), 0.0387),
+        (PRO, Usage(1_000, 0, tool_tokens=100_000), 0.202),
+        (PRO, Usage(1_000, 0, tool_tokens=200_000), 0.804),
+        ("gemini-embedding-2", Usage(2_000_000, input_audio_tokens=1_000_000), 6.7),
+        ("gemini-embedding-2", Usage(1_000_000, input_image_tokens=1_000_000), 0.45),
+        ("gemini-embedding-2", Usage(1_000_000, input_video_tokens=1_000_000), 12),
+        ("text-embedding-005", Usage(1_000_000), 0.1),
+        (
+            "gemini-3.1-flash-lite",
+            Usage(2_000_000, 0, 1_000_000, input_audio_tokens=10**6, cached_audio_tokens=10**6),
+            0.3,
+        ),
     ],
 )
 def test_listed_prices(model, usage, expected):

@@ -15,6 +15,7 @@ from gemini_quota._integration import (
     Attempt,
     EmbeddingExchange,
     Reading,
+    Usage,
     Vectors,
     aembed,
     check_settings,
@@ -161,7 +162,7 @@ class _Documents(EmbeddingExchange, InRun[Vectors]):
         return await self._model(attempt).aembed_documents(self._texts, **self._kwargs)
 
     def read(self, answer: Vectors) -> Reading:
-        return Reading(has_content=True, finished=True, input_tokens=self._client.tokens)
+        return Reading(has_content=True, finished=True, usage=Usage(self._client.tokens))
 
     def _model(self, attempt: Attempt) -> Stock:
         self._client = _AttemptClient(self._stock.client, attempt)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from gemini_quota._sdk.demands import Demands
 from gemini_quota._values.error import QuotaError
@@ -67,12 +67,10 @@ class Reading(Struct, frozen=True):
     has_thoughts: bool = False
     finished: bool = False
     cut_short: bool = False
+    usage: Usage = Usage()
     input_tokens: int = 0
     output_tokens: int = 0
-    """Thinking included."""
     cached_tokens: int = 0
-    input_audio_tokens: int = 0
-    output_image_tokens: int = 0
     version: str | None = None
     """The reply's `modelVersion`."""
     tier: str | None = None
@@ -86,10 +84,11 @@ class Reading(Struct, frozen=True):
             return self
         return replace(self, finished=True, fault="empty")
 
-    @property
-    def usage(self) -> Usage:
-        media = self.input_audio_tokens, self.output_image_tokens
-        return Usage(self.input_tokens, self.output_tokens, self.cached_tokens, *media)
+    def __post_init__(self) -> None:
+        totals = self.input_tokens, self.output_tokens, self.cached_tokens
+        force_setattr(self, "usage", self.usage if self.usage != Usage() else Usage(*totals))
+        for name in ("input_tokens", "output_tokens", "cached_tokens"):
+            force_setattr(self, name, getattr(self.usage, name))
 
 
 class Exchange(Generic[T]):

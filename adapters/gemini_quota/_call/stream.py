@@ -29,10 +29,8 @@ class Streaming(Exchange[T], ABC):
 
 
 def _combined(old: Reading, new: Reading, *, usage_adds_up: bool) -> Reading:
-    values: dict[str, Any] = {}
-    for name, value in asdict(old).items():
-        both, counts = (value, getattr(new, name)), name.endswith("_tokens")
-        values[name] = (sum if usage_adds_up else max)(both) if counts else both[0] or both[1]
+    values: dict[str, Any] = {name: was or getattr(new, name) for name, was in asdict(old).items()}
+    values["usage"] = old.usage + new.usage if usage_adds_up else old.usage | new.usage
     if values["has_content"] and values["fault"] == "empty":
         values["fault"] = None  # One chunk was empty, and not the stream.
     return Reading(**values)

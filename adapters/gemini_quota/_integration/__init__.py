@@ -55,8 +55,10 @@ from gemini_quota._sdk.demands import Config, Demands
 from gemini_quota._sdk.reply import ending
 from gemini_quota._sdk.stand_in import Senders, original_of, senders_of, stand_in
 from gemini_quota._sdk.tier import plain_name
+from gemini_quota._sdk.usage import interaction_usage
 from gemini_quota._sdk.window import context_window
 from gemini_quota._shrink.media import Media, media_of
 from gemini_quota._shrink.tokens import estimate
+from gemini_quota._values.price import Usage
 from gemini_quota._values.prompt import Role, Turn
 from gemini_quota._values.route import Account, Route, Thinking

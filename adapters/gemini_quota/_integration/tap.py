@@ -19,6 +19,7 @@ from typing import Any
 from gemini_quota._call.exchange import Attempt, Reading
 from gemini_quota._sdk import reply as replies
 from gemini_quota._sdk.stand_in import Senders, original_of, senders_of, stand_in
+from gemini_quota._values.price import Usage
 
 
 class Paused(BaseException):
@@ -106,7 +107,9 @@ class Tap:
 
     def _note(self, reply: Any, request: dict[str, Any]) -> Any:
         self._has_content |= replies.has_content(reply)
-        self._metering |= replies.metering(reply)
+        metering = replies.metering(reply)
+        usage = self._metering.get("usage", Usage()) | metering.get("usage", Usage())
+        self._metering |= metering | {"usage": usage}
         reason = replies.reason_of(reply)
         continues = getattr(request.get("config"), "automatic_continuation", None) is not False
         if reason and not (reason == "CONTINUATION" and continues):

@@ -18,6 +18,12 @@ _TIER_FACTORS = {"flex": 0.5, "priority": 1.8}
 # Words that mark a release of a model. Any other, such as "lite" or "image", names another model.
 _RELEASE_WORDS = frozenset({"latest", "preview", "exp", "customtools"})
 _DAY = 86_400
+# The list lacks Vertex's older embedding models. Vertex charges $0.025 for a million characters,
+# and Google counts about four characters to a token.
+_UNLISTED = dict.fromkeys(
+    ("text-embedding-004", "text-embedding-005", "text-multilingual-embedding-002"),
+    Price(input=0.10, output=0),
+)
 
 
 class _Rates(NamedTuple):
@@ -27,7 +33,11 @@ class _Rates(NamedTuple):
     output: float
     cached: float
     input_audio: float
+    input_image: float
+    input_video: float
+    cached_audio: float
     output_image: float
+    output_video: float
 
 
 def cost(
@@ -58,7 +68,7 @@ def cost(
     # An alias may have moved to a model that the list lacks. Its old price beats counting nothing.
     for name in reversed(names):
         for above, rates in _listed_rates(name, tier, int(at // _DAY)):
-            if usage.input_tokens > above:
+            if usage.input_tokens + usage.tool_tokens > above:
                 return _charge(usage, rates)
     return None
 
@@ -74,20 +84,36 @@ def load() -> None:
 
 def _charge(usage: Usage, rates: _Rates) -> float:
     cached = min(usage.cached_tokens, usage.input_tokens)
-    audio = min(usage.input_audio_tokens, usage.input_tokens - cached)
-    images = min(usage.output_image_tokens, usage.output_tokens)
-    return (
-        (usage.input_tokens - cached - audio) * rates.input
-        + cached * rates.cached
-        + audio * rates.input_audio
-        + (usage.output_tokens - images) * rates.output
-        + images * rates.output_image
-    ) / 1e6
+    new_input = _split(
+        usage.input_tokens + usage.tool_tokens - cached,
+        rates.input,
+        (usage.input_audio_tokens - usage.cached_audio_tokens, rates.input_audio),
+        (usage.input_image_tokens, rates.input_image),
+        (usage.input_video_tokens, rates.input_video),
+    )
+    cached_input = _split(cached, rates.cached, (usage.cached_audio_tokens, rates.cached_audio))
+    output = _split(
+        usage.output_tokens,
+        rates.output,
+        (usage.output_image_tokens, rates.output_image),
+        (usage.output_video_tokens, rates.output_video),
+    )
+    return (new_input + cached_input + output) / 1e6
+
+
+def _split(tokens: int, text_rate: float, *media: tuple[int, float]) -> float:
+    """Charges each kind of media among `tokens` at its own rate, and the rest as text."""
+    charge = 0.0
+    for stated, rate in media:
+        counted = max(0, min(stated, tokens))
+        charge, tokens = charge + counted * rate, tokens - counted
+    return charge + tokens * text_rate
 
 
 def _own_rates(price: Price) -> _Rates:
     cached = price.input / 10 if price.cached is None else price.cached
-    return _Rates(price.input, price.output, cached, price.input, price.output)
+    inputs, outputs = [price.input] * 3, [price.output] * 2
+    return _Rates(price.input, price.output, cached, *inputs, cached, *outputs)
 
 
 @functools.lru_cache(maxsize=256)
@@ -97,7 +123,7 @@ def _listed_rates(name: str, tier: str, day: int) -> tuple[tuple[int, _Rates], .
     The library's own sum takes far longer, since it validates the prices on every call.
     """
     if (listed := _find(name)) is None:
-        return ()
+        return ((-1, _own_rates(_UNLISTED[name])),) if name in _UNLISTED else ()
     date = datetime.fromtimestamp(day * _DAY, UTC)
     prices = listed.get_prices(date, {"service_tier": tier})
     factor = _TIER_FACTORS.get(tier, 1) if prices == listed.get_prices(date) else 1
@@ -129,7 +155,11 @@ def _by_kind(prices: "ModelPrice") -> "list[Decimal | TieredPrices | None]":
         prices.output_mtok,
         prices.cache_read_mtok or prices.input_mtok,
         prices.input_audio_mtok or prices.input_mtok,
+        prices.input_image_mtok or prices.input_mtok,
+        prices.input_video_mtok or prices.input_mtok,
+        prices.cache_audio_read_mtok or prices.cache_read_mtok or prices.input_mtok,
         prices.output_image_mtok or prices.output_mtok,
+        prices.output_video_mtok or prices.output_mtok,
     ]
 
 

@@ -45,6 +45,11 @@ class Demands(Struct, frozen=True):
         )
 
     @property
+    def candidates(self) -> int:
+        """How many answers it asks for. Each is billed, and each may reach the output cap."""
+        return int(self.config.get("candidate_count") or 1)
+
+    @property
     def may_call_tools(self) -> bool:
         return bool(self.config.get("tools"))
 

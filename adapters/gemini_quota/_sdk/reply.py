@@ -3,6 +3,7 @@
 from typing import Any
 
 from gemini_quota._sdk.demands import word
+from gemini_quota._sdk.usage import generation_usage
 
 _TRAFFIC_TYPES = {
     "on_demand": "standard",
@@ -52,25 +53,14 @@ def has_thoughts(reply: Any) -> bool:
 def metering(reply: Any) -> dict[str, Any]:
     """Those of `Reading`'s fields that decide the price, where the reply states them."""
     fields = {"version": reply.model_version, "tier": _tier(reply)}
-    if usage := reply.usage_metadata:
-        fields |= {
-            "input_tokens": usage.prompt_token_count,
-            "output_tokens": (usage.candidates_token_count or 0)
-            + (usage.thoughts_token_count or 0),
-            "cached_tokens": usage.cached_content_token_count,
-            "input_audio_tokens": _tokens("audio", usage.prompt_tokens_details),
-            "output_image_tokens": _tokens("image", usage.candidates_tokens_details),
-        }
+    if reply.usage_metadata:
+        fields["usage"] = generation_usage(reply.usage_metadata)
     return {name: value for name, value in fields.items() if value}
 
 
 def _parts(reply: Any) -> list[Any]:
     content = reply.candidates and reply.candidates[0].content
     return (content and content.parts) or []
-
-
-def _tokens(modality: str, details: Any) -> int:
-    return sum(each.token_count or 0 for each in details or () if word(each.modality) == modality)
 
 
 def _tier(reply: Any) -> str | None:

@@ -1,8 +1,10 @@
 """What a request used, and what a model charges for it."""
 
 from dataclasses import dataclass
+from operator import add
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from gemini_quota._values.options import require_number
 
@@ -25,14 +27,27 @@ class Price:
 
 
 class Usage(Struct, frozen=True):
-    """One request's tokens."""
+    """The tokens that Google bills for one request."""
 
-    input_tokens: int
-    """Cached tokens and media included."""
-    output_tokens: int
-    """Thinking and media included."""
+    input_tokens: int = 0
+    """The whole prompt, with its cached tokens and media. Zero if the reply did not say."""
+    output_tokens: int = 0
+    """The whole answer, with its thinking and media."""
     cached_tokens: int = 0
+    tool_tokens: int = 0
+    """What built-in tools read. It is billed as input, but is not part of `input_tokens`."""
+
+    # The parts of the totals above for which some models have a price of their own.
     input_audio_tokens: int = 0
-    """Some models charge more for these than for text."""
+    input_image_tokens: int = 0
+    input_video_tokens: int = 0
+    cached_audio_tokens: int = 0
     output_image_tokens: int = 0
-    """Image models charge ten times as much for these, or more."""
+    output_video_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*map(add, astuple(self), astuple(other)))
+
+    def __or__(self, other: "Usage") -> "Usage":
+        """The larger of each count. The chunks of a stream state running totals."""
+        return Usage(*map(max, astuple(self), astuple(other)))
