@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
 # For the models whose tiers the list does not price. Where it does, these are its ratios.
-_TIER_FACTORS = {"flex": 0.5, "priority": 1.8}
+_TIER_FACTORS = {"flex": 0.5, "priority": 1.8, "batch": 0.5}
 # Words that mark a release of a model. Any other, such as "lite" or "image", names another model.
 _RELEASE_WORDS = frozenset({"latest", "preview", "exp", "customtools"})
 _DAY = 86_400
@@ -112,8 +112,8 @@ def _split(tokens: int, text_rate: float, *media: tuple[int, float]) -> float:
 
 def _own_rates(price: Price) -> _Rates:
     cached = price.input / 10 if price.cached is None else price.cached
-    inputs, outputs = [price.input] * 3, [price.output] * 2
-    return _Rates(price.input, price.output, cached, *inputs, cached, *outputs)
+    text = {"input": price.input, "output": price.output, "cached": cached}
+    return _Rates(*(text[kind.partition("_")[0]] for kind in _Rates._fields))
 
 
 @functools.lru_cache(maxsize=256)
