@@ -31,6 +31,24 @@ _THOUGHT_FIELDS = ("thinking", "reasoning")
 _CALL_BLOCKS = ("tool_call", "tool_call_chunk", "function_call", "function_call_signature")
 
 
+def to_turns(messages: Sequence[BaseMessage]) -> list[Turn]:
+    """A tool result that the stock model will not send is an empty turn, so nothing refers to it.
+
+    The stock model sends only the first result for the id of each call.
+    """
+    unanswered = {
+        call["id"] for each in messages if isinstance(each, AIMessage) for call in each.tool_calls
+    }
+    turns = []
+    for message in messages:
+        is_sent = True
+        if isinstance(message, ToolMessage):
+            is_sent = message.tool_call_id in unanswered
+            unanswered.discard(message.tool_call_id)
+        turns.append(to_turn(message) if is_sent else Turn("tool"))
+    return turns
+
+
 def to_turn(message: BaseMessage) -> Turn:
     blocks = _blocks(message)
     texts = tuple(text for text in map(_text, blocks) if text is not None)
