@@ -12,9 +12,9 @@ class Bill:
 
     def add_answer(self, flight: Flight, reading: Reading) -> float:
         """Returns its dollars."""
-        self.input_tokens += reading.input_tokens or flight.tokens
-        self.output_tokens += reading.output_tokens
-        self.cached_tokens += reading.cached_tokens
+        self.input_tokens += reading.usage.input_tokens or flight.tokens
+        self.output_tokens += reading.usage.output_tokens
+        self.cached_tokens += reading.usage.cached_tokens
         if (dollars := cost_of(flight, reading)) is None:
             self.priced = False
             flight.target.warn_of_no_price()
@@ -32,6 +32,6 @@ class Bill:
 def cost_of(flight: Flight, reading: Reading) -> float | None:
     """A stream that was left early has not reported its output, so it keeps its estimate."""
     dollars = flight.target.cost(reading.usage, reading.version, reading.tier)
-    if dollars is None or (reading.input_tokens and reading.finished):
+    if dollars is None or (reading.usage.input_tokens and reading.finished):
         return dollars
     return max(dollars, flight.grant.permit.ask.cost)

@@ -45,7 +45,7 @@ class Recorder(Struct, frozen=True):
     planner: Planner
 
     def answered(self, flight: Flight, reading: Reading) -> Steps[None]:
-        target, tokens = flight.target, reading.input_tokens or flight.tokens
+        target, tokens = flight.target, reading.usage.input_tokens or flight.tokens
         dollars = self.reporter.bill.add_answer(flight, reading)
         if not flight.plan.attempt.cut:
             target.notes.sizes.learn(target.estimate, target.route.cache, reading)

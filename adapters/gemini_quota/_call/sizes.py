@@ -54,19 +54,19 @@ class Sizes:
 
     def learn(self, estimate: Estimate, cache: str | None, reading: Reading) -> None:
         """From the answer to a request that was sent whole."""
-        if not reading.input_tokens:
+        if not reading.usage.input_tokens:
             return
-        self.output += (reading.output_tokens - self.output) / 5
-        if cache and reading.cached_tokens:
-            self._remember(cache, reading.cached_tokens)
+        self.output += (reading.usage.output_tokens - self.output) / 5
+        if cache and reading.usage.cached_tokens:
+            self._remember(cache, reading.usage.cached_tokens)
         if guess := sum((unseen := self._unseen(estimate)).values()):
             rest = self.input(estimate, cache) - self.guessed(estimate)
-            ratio = max(0, reading.input_tokens - rest) / guess
+            ratio = max(0, reading.usage.input_tokens - rest) / guess
             self._media_ratio += (ratio - self._media_ratio) / 3
             for part, tokens in unseen.items():
                 self._remember(part, round(tokens * ratio))
         elif estimate.text >= _TELLING_SIZE and not (estimate.media or cache):
-            ratio = min(max(reading.input_tokens / estimate.text, 0.25), 4.0)
+            ratio = min(max(reading.usage.input_tokens / estimate.text, 0.25), 4.0)
             self._text_ratio = 0.7 * (self._text_ratio or ratio) + 0.3 * ratio
 
     def _unseen(self, estimate: Estimate) -> dict[str, int]:
