@@ -11,6 +11,8 @@ from gemini_quota._values.route import Thinking
 @dataclass(slots=True)
 class Notes:
     sizes: Sizes = field(default_factory=Sizes)
+    rejected_settings: set[tuple[str, Hashable]] = field(default_factory=set)
+    """The name and value of each setting that the model has rejected."""
     rejected_thinking: set[Thinking] = field(default_factory=set)
     rejects_cap: bool = False
     rejects_thoughts: bool = False

@@ -1,10 +1,21 @@
 """One model of a chain: where its requests go, and how its user has set it up."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from msgspec import Struct
 
 DEFAULT_MODELS = ("gemini-pro-latest", "gemini-flash-latest", "gemini-flash-lite-latest")
+TUNING = (
+    "presence_penalty",
+    "frequency_penalty",
+    "media_resolution",
+    "top_k",
+    "top_p",
+    "temperature",
+    "seed",
+)
+"""Settings that some models reject, and without which a request still asks for the same thing."""
 
 
 class Thinking(NamedTuple):
@@ -42,6 +53,8 @@ class Route(Struct, frozen=True):
     """The name of the cached content that its requests refer to."""
     tools: frozenset[str] = frozenset()
     """Google's built-in tools that its requests use."""
+    tuning: tuple[tuple[str, Hashable], ...] = ()
+    """The name and value of each setting in `TUNING` that its requests have."""
 
     @property
     def name(self) -> str:
