@@ -62,7 +62,7 @@ class _Chat(InRun[T]):
         self.routes = [
             _stock.route_for(model, config) for model, config in zip(models, configs, strict=True)
         ]
-        self.turns = [_messages.to_turn(message) for message in messages]
+        self.turns = _messages.to_turns(messages)
         self.demands = Demands(configs[0], all_settings={"call": kwargs, "model": vars(models[0])})
 
     def read_error(self, error: Exception) -> Reading | None:

@@ -38,6 +38,8 @@ class Attempt(Struct, frozen=True):
     cut: Cut | None = None
     hide_thoughts: bool = False
     """Leave out `include_thoughts`, which this model rejects."""
+    left_out: frozenset[str] = frozenset()
+    """The names of the settings in `Route.tuning` that this model rejects."""
     resign: frozenset[int] = frozenset()
     """The turns that need the placeholder signature."""
     tap: object = None

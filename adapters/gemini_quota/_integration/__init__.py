@@ -60,5 +60,5 @@ from gemini_quota._sdk.window import context_window
 from gemini_quota._shrink.media import Media, media_of
 from gemini_quota._shrink.tokens import estimate
 from gemini_quota._values.price import Usage
-from gemini_quota._values.prompt import Role, Turn
+from gemini_quota._values.prompt import Role, Turn, rewritten
 from gemini_quota._values.route import Account, Route, Thinking
