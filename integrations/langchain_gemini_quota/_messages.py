@@ -19,6 +19,7 @@ from gemini_quota._integration import (
     Reading,
     Role,
     Turn,
+    Usage,
     ending,
     estimate,
 )
@@ -87,13 +88,12 @@ def read(generation: Generation) -> Reading:
     other_content = "audio" in message.additional_kwargs or len(others) > len(thoughts)
     has_content = bool(generation.text) or calls_tools or other_content
     usage: Mapping[str, Any] = message.usage_metadata or {}
+    cached = usage.get("input_token_details", {}).get("cache_read", 0)
     return Reading(
         text=generation.text,
         has_content=has_content,
         has_thoughts=bool(thoughts),
-        input_tokens=usage.get("input_tokens", 0),
-        output_tokens=usage.get("output_tokens", 0),
-        cached_tokens=usage.get("input_token_details", {}).get("cache_read", 0),
+        usage=Usage(usage.get("input_tokens", 0), usage.get("output_tokens", 0), cached),
         version=info.get("model_name"),
         tier=info.get("service_tier"),
         **ending(info.get("finish_reason"), has_content=has_content),
