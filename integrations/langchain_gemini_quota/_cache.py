@@ -1,4 +1,8 @@
-"""LangChain's cache, to which core would write every result under the key of the whole chain."""
+"""LangChain's cache, kept apart by model.
+
+LangChain would store every result under the chain's key, and so go on serving a fallback's answer,
+or a shrunk one, after the first model is back.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -34,7 +38,7 @@ def caching_by_model(
 
 @dataclass(frozen=True)
 class _ByModel(BaseCache):
-    """The first model's answers are under the chain's key, and each fallback's under its own."""
+    """Keeps the first model's answers under the chain's key, and a fallback's under its own."""
 
     cache: BaseCache
     guard: QuotaGuard
@@ -43,18 +47,22 @@ class _ByModel(BaseCache):
     fallback_keys: list[str]
 
     def lookup(self, prompt: str, llm_string: str) -> Entry | None:
-        found = _Found(self.guard, self.exchange_for(prompt))
+        exchange, found = self.exchange_for(prompt), dict[int, Entry]()
         for index, key in enumerate([llm_string, *self.fallback_keys]):
-            if found.is_best(index, self.cache.lookup(prompt, key)):
-                return found.among([0])
-        return found.among(servable(self.guard, found.exchange)) if found.entries else None
+            if entry := self.cache.lookup(prompt, key):
+                found[index or _author(entry, exchange.routes)] = entry
+            if 0 in found:
+                return self._hit(exchange, found, [0])
+        return self._hit(exchange, found, servable(self.guard, exchange) if found else [])
 
     async def alookup(self, prompt: str, llm_string: str) -> Entry | None:
-        found = _Found(self.guard, self.exchange_for(prompt))
+        exchange, found = self.exchange_for(prompt), dict[int, Entry]()
         for index, key in enumerate([llm_string, *self.fallback_keys]):
-            if found.is_best(index, await self.cache.alookup(prompt, key)):
-                return found.among([0])
-        return found.among(await aservable(self.guard, found.exchange)) if found.entries else None
+            if entry := await self.cache.alookup(prompt, key):
+                found[index or _author(entry, exchange.routes)] = entry
+            if 0 in found:
+                return self._hit(exchange, found, [0])
+        return self._hit(exchange, found, await aservable(self.guard, exchange) if found else [])
 
     def update(self, prompt: str, llm_string: str, return_val: Entry) -> None:
         if _is_sound(return_val):
@@ -71,32 +79,20 @@ class _ByModel(BaseCache):
         index = _author(answer, self.exchange_for(prompt).routes)
         return [chain_key, *self.fallback_keys][index], _as_hit(answer, {})
 
-
-class _Found:
-    """What the cache holds for one prompt, by the index of the model that gave it."""
-
-    def __init__(self, guard: QuotaGuard, exchange: InRun[Any]) -> None:
-        self._guard, self.exchange = guard, exchange
-        self.entries: dict[int, Entry] = {}
-
-    def is_best(self, index: int, entry: Entry | None) -> bool:
-        """Notes what was under that model's key. True once the first model's answer is found."""
-        if entry:
-            # Older releases put any model's answer under the chain's key.
-            self.entries[index or _author(entry, self.exchange.routes)] = entry
-        return 0 in self.entries
-
-    def among(self, allowed: Sequence[int]) -> Entry | None:
+    def _hit(
+        self, exchange: InRun[Any], found: dict[int, Entry], allowed: Sequence[int]
+    ) -> Entry | None:
+        """The answer of the first allowed model that has one. Models are given by their index."""
         for index in allowed:
-            if entry := self.entries.get(index):
-                report = cached_report(self._guard, self.exchange, index)
-                self.exchange.name_in_traces(report["model"])
-                return _as_hit(entry, report)
+            if index in found:
+                report = cached_report(self.guard, exchange, index)
+                exchange.name_in_traces(report["model"])
+                return _as_hit(found[index], report)
         return None
 
 
 def _holders(generation: Generation) -> list[dict[str, Any]]:
-    """The places for a report."""
+    """The dicts in which a generation may carry the guard's report."""
     info = [generation.generation_info] if generation.generation_info is not None else []
     if isinstance(generation, ChatGeneration):
         return [generation.message.response_metadata, *info]
@@ -104,12 +100,15 @@ def _holders(generation: Generation) -> list[dict[str, Any]]:
 
 
 def _report(entry: Entry) -> dict[str, Any]:
-    """Empty for what a stock model stored."""
+    """The guard's report on an answer. It is empty if a stock model stored the answer."""
     return next((holder[REPORT_KEY] for holder in _holders(entry[0]) if REPORT_KEY in holder), {})
 
 
 def _author(entry: Entry, routes: Sequence[Route]) -> int:
-    """By name, since another tier or project gives no worse an answer."""
+    """The index of the model that gave an answer, whatever its tier or project.
+
+    A cache that version 0.1 filled may hold a fallback's answer under the chain's key.
+    """
     name = _report(entry).get("model")
     return next((index for index, route in enumerate(routes) if route.name == name), 0)
 
@@ -121,8 +120,7 @@ def _is_sound(answer: Entry) -> bool:
 
 
 def _as_hit(entry: Entry, defaults: dict[str, Any]) -> Entry:
-    """Copies that report no request, wait or cost, as is true of whoever reads them."""
-    # What an older release or a stock model stored does not say all of this.
+    """A copy whose report shows no request, wait or cost. `defaults` fills the report's gaps."""
     report = defaults | _report(entry)
     copies = [generation.model_copy(deep=True) for generation in entry]
     for holder in (holder for copy in copies for holder in _holders(copy)):

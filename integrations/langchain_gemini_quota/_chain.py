@@ -21,12 +21,12 @@ class ModelChain(StockProxy):
     guard: QuotaGuard = Field(exclude=True)
     streaming: bool | None = None
 
-    # Where it stands in a `with_fallbacks`. These become the exchange's attributes.
+    # These describe the model's place in a `with_fallbacks`. `Exchange` documents them.
     _has_fallback: bool = False
     _home: Account | None = None
 
     if TYPE_CHECKING:
-        # The stock model's other settings are there too, untyped.
+        # `__getattr__` also gives the stock model's other settings, without types.
         model: str = ""
         temperature: float | None = None
         max_output_tokens: int | None = None
@@ -53,7 +53,7 @@ class ModelChain(StockProxy):
         return copy._with_first(_stock.renamed(first, name), rest)
 
     def _with_first(self, first: Stock, rest: Sequence[Stock] | None = None) -> Self:
-        """With another first model. The names that shared the old one's settings take its own."""
+        """A copy with another first model, whose settings pass to the fallbacks given by name."""
         client = self._stock[0].client
         stock = [first]
         for entry, model in zip(self.models[1:], rest or self._stock[1:], strict=True):
@@ -62,7 +62,7 @@ class ModelChain(StockProxy):
         return self._with_chain([first, *self.models[1:]], stock, _stock.shared_profile(stock))
 
     def _with_later_models(self, fallbacks: Sequence[str | Stock], guard: QuotaGuard) -> Self:
-        """With those of `fallbacks` that it does not have already."""
+        """A copy under `guard`, extended by those of `fallbacks` that it does not have yet."""
         entries, stock = list(self.models), list(self._stock)
         for entry in fallbacks:
             model = _stock.renamed(stock[0], entry) if isinstance(entry, str) else entry
@@ -96,7 +96,7 @@ class ModelChain(StockProxy):
         return super().__getattr__(name)  # type: ignore[misc]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """As `model_copy`, in place. The stock models may be the user's, so they are copied."""
+        """A stock setting goes to copies of the stock models, since those may be the user's."""
         if name in _STOCK_SETTINGS or name == "models":
             copy = self.model_copy(update={name: value})
             vars(self).update(models=copy.models, profile=copy.profile)

@@ -1,14 +1,24 @@
-"""`QuotaAwareChatModel`."""
+"""`QuotaAwareChatModel`, which takes the place of `ChatGoogleGenerativeAI`."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, closing
+from copy import copy
 from typing import Any, Self, cast
 
-from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
-from langchain_core.language_models import LanguageModelInput
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.callbacks import (
+    AsyncCallbackManagerForLLMRun,
+    BaseRunManager,
+    CallbackManagerForLLMRun,
+)
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
-from langchain_core.runnables import Runnable, RunnableSerializable, RunnableWithFallbacks
+from langchain_core.runnables import (
+    Runnable,
+    RunnableConfig,
+    RunnableSerializable,
+    RunnableWithFallbacks,
+)
 
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import (
@@ -29,7 +39,7 @@ from langchain_gemini_quota._configurable import GuardedConfigurable
 from langchain_gemini_quota._derived import PassesGuardOn, derived
 from langchain_gemini_quota._exchange import ChatCall, ChatStream
 from langchain_gemini_quota._installer import GuardInstaller
-from langchain_gemini_quota._private import streaming_run
+from langchain_gemini_quota._run import planned_run
 from langchain_gemini_quota._stock import Stock
 from langchain_gemini_quota._tree import rewrite
 
@@ -51,6 +61,9 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
         **kwargs: LangChain's own options, such as `cache`, and the keywords of
             `ChatGoogleGenerativeAI`, for the models that are given by name.
     """
+
+    _run: BaseRunManager | None = None
+    """Set on the copy that serves one call, because LangChain does not give `_stream` its run."""
 
     def __init__(
         self,
@@ -77,6 +90,18 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
 
     # One call
 
+    def stream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Iterator[AIMessageChunk]:
+        run, config = planned_run(self, config)
+        return BaseChatModel.stream(self._in_run(run), input, config, **kwargs)
+
+    def astream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[AIMessageChunk]:
+        run, config = planned_run(self, config)
+        return BaseChatModel.astream(self._in_run(run), input, config, **kwargs)
+
     def _generate(
         self, messages: Messages, stop: Stop = None, run_manager: Run = None, **kwargs: Any
     ) -> ChatResult:
@@ -90,7 +115,7 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
     def _stream(
         self, messages: Messages, stop: Stop = None, run_manager: Run = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
-        exchange = ChatStream(self, messages, stop, kwargs, run_manager or streaming_run())
+        exchange = ChatStream(self, messages, stop, kwargs, run_manager or self._run)
         with closing(stream(self.guard, exchange)) as chunks:
             for chunk in chunks:
                 if run_manager:
@@ -100,22 +125,27 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
     async def _astream(
         self, messages: Messages, stop: Stop = None, run_manager: AsyncRun = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
-        exchange = ChatStream(self, messages, stop, kwargs, run_manager or streaming_run())
+        exchange = ChatStream(self, messages, stop, kwargs, run_manager or self._run)
         async with aclosing(astream(self.guard, exchange)) as chunks:
             async for chunk in chunks:
                 if run_manager:
                     await run_manager.on_llm_new_token(chunk.text, chunk=chunk)
                 yield chunk
 
-    def _with_cache_for(
+    def _for_call(
         self, messages: Messages, stop: Stop = None, run_manager: Any = None, **kwargs: Any
     ) -> Self:
         return caching_by_model(
-            self,
+            self._in_run(run_manager),
             self.guard,
             lambda _: ChatCall(self, messages, stop, kwargs, run_manager),
             lambda: self._fallback_keys(stop, kwargs),
         )
+
+    def _in_run(self, run: BaseRunManager) -> Self:
+        model = copy(self)
+        model._run = run
+        return model
 
     # Composition. `with_fallbacks` passes a method on to the fallbacks only if its return
     # annotation resolves at run time.
@@ -123,14 +153,14 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
     def bind_tools(
         self, tools: Sequence[Any], *args: Any, tool_choice: Any = None, **kwargs: Any
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        """As on `ChatGoogleGenerativeAI`, for every model of the chain."""
+        """Bind tools to every model of the chain, as `ChatGoogleGenerativeAI` does to one."""
         bound = self._stock[0].bind_tools(tools, *args, tool_choice=tool_choice, **kwargs)
         return self._in_place_of_stock(bound)
 
     def with_structured_output(
         self, schema: Any, *args: Any, **kwargs: Any
     ) -> Runnable[LanguageModelInput, Any]:
-        """As on `ChatGoogleGenerativeAI`, for every model of the chain."""
+        """Ask every model of the chain for this schema, as `ChatGoogleGenerativeAI` does."""
         structured = self._stock[0].with_structured_output(schema, *args, **kwargs)
         return self._in_place_of_stock(structured)
 
@@ -142,7 +172,7 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
     def configurable_fields(
         self, **kwargs: Any
     ) -> RunnableSerializable[LanguageModelInput, AIMessage]:
-        """The stock model's fields, for the first model and the names that inherit from it."""
+        """Let a call set fields of the first model, and of fallbacks that share its settings."""
         source = self._stock[0].configurable_fields(**kwargs)
         return GuardedConfigurable(source=source, default=self, wrap=self._with_first)
 
@@ -151,7 +181,7 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
         return cast(Runnable[LanguageModelInput, Any], derived(replaced))
 
     def get_num_tokens(self, text: str) -> int:
-        """A request to Gemini, as on the stock model."""
+        """Count tokens with a request to Gemini, as the stock model does."""
         return _stock.without_tier(self._stock[0]).get_num_tokens(text)
 
     async def aclose(self) -> None:

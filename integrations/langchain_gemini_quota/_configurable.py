@@ -21,7 +21,7 @@ from langchain_gemini_quota._tree import copy_with
 
 
 class GuardedConfigurable(PassesGuardOn, DynamicRunnable[Any, Any]):
-    """Lets `source` make its runnable, and guards that. `default` is the guarded default."""
+    """Guards the runnable that `source` makes for each call. `default` is guarded already."""
 
     # Untyped, since pydantic would validate it into an instance of the abstract class.
     default: Any
@@ -48,7 +48,7 @@ class GuardedConfigurable(PassesGuardOn, DynamicRunnable[Any, Any]):
 
 
 def alternatives_of(node: DynamicRunnable[Any, Any]) -> Iterable[object]:
-    """Runnables, or functions that make one."""
+    """A configurable's alternatives. Each is a runnable, or a function that makes one."""
     while isinstance(node, GuardedConfigurable):
         node = node.source
     return node.alternatives.values() if isinstance(node, RunnableConfigurableAlternatives) else ()

@@ -1,6 +1,6 @@
-"""What `bind_tools`, `with_config` and the like return.
+"""The runnables that `bind_tools`, `with_config` and the like make from a guarded model.
 
-Fallbacks added next are guarded, and Ctrl-C ends a batch. In all else they are LangChain's own.
+They are subclasses of LangChain's own, which guard any fallback that is added to them later.
 """
 
 import functools
@@ -12,58 +12,52 @@ from pydantic import BaseModel
 from langchain_gemini_quota._batch import InterruptibleBatches
 from langchain_gemini_quota._chain import ModelChain
 from langchain_gemini_quota._error import UnlessQuota
-from langchain_gemini_quota._tree import copy_with, rewrite
+from langchain_gemini_quota._tree import rewrite
 
-_CORE = "langchain_core."
+
+def _deriving(name: str) -> Any:
+    """An override of LangChain's method of this name, whose result passes the guard on too."""
+
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return derived(getattr(super(PassesGuardOn, self), name)(*args, **kwargs))
+
+    return method
 
 
 class PassesGuardOn(InterruptibleBatches):
-    """Goes before a runnable's own class among its bases."""
+    """A mixin for a runnable with a guarded model in it. List it before the runnable's class."""
 
-    # Type checkers keep that class's signatures, which say more.
+    # Type checkers go on seeing LangChain's signatures, which are more precise.
     if not TYPE_CHECKING:
+        bind = _deriving("bind")
+        with_config = _deriving("with_config")
+        with_listeners = _deriving("with_listeners")
+        with_alisteners = _deriving("with_alisteners")
+        with_types = _deriving("with_types")
 
         def with_fallbacks(self, *args: Any, **kwargs: Any) -> RunnableWithFallbacks[Any, Any]:
-            """As in LangChain, after the guard's remedies. Gemini fallbacks share the guard."""
+            """Fall back once the guard's remedies are spent. Gemini fallbacks share the guard."""
             combined = super().with_fallbacks(*args, **kwargs)
             model = _first_model(self)
             return model._guard_fallbacks(combined) if model else combined
 
         def with_retry(self, *, retry_if_exception_type: Any = (Exception,), **kwargs: Any) -> Any:
-            """As in LangChain, but a `QuotaError` has had its retries."""
+            """Retry as LangChain does, except a `QuotaError`, which has had its retries."""
             condition: Any = UnlessQuota(retry_if_exception_type)
             return derived(super().with_retry(retry_if_exception_type=condition, **kwargs))
 
-        def bind(self, **kwargs: Any) -> Any:
-            return derived(super().bind(**kwargs))
-
-        def with_config(self, *args: Any, **kwargs: Any) -> Any:
-            return derived(super().with_config(*args, **kwargs))
-
-        def with_listeners(self, **kwargs: Any) -> Any:
-            return derived(super().with_listeners(**kwargs))
-
-        def with_alisteners(self, **kwargs: Any) -> Any:
-            return derived(super().with_alisteners(**kwargs))
-
-        def with_types(self, **kwargs: Any) -> Any:
-            return derived(super().with_types(**kwargs))
-
 
 def derived(runnable: Any) -> Any:
-    """The same runnable in a class of ours, if it is one of LangChain's own combinations."""
-    theirs: Any = type(runnable)
-    is_combination = isinstance(runnable, BaseModel) and theirs.__module__.startswith(_CORE)
-    if not is_combination or isinstance(runnable, PassesGuardOn):
+    """A copy that passes the guard on, if the runnable is one of LangChain's own combinations."""
+    is_core = type(runnable).__module__.startswith("langchain_core.")
+    if not (is_core and isinstance(runnable, BaseModel)) or isinstance(runnable, PassesGuardOn):
         return runnable
-    ours = copy_with(runnable)
-    object.__setattr__(ours, "__class__", _with_guard(theirs))
-    return ours
+    return _subclass(type(runnable)).model_construct(runnable.model_fields_set, **dict(runnable))
 
 
 @functools.cache
-def _with_guard(theirs: Any) -> type:
-    """Under the same name, by which traces and event filters know it."""
+def _subclass(theirs: Any) -> Any:
+    """It has the name of LangChain's class, because traces and event filters go by that name."""
     name = (theirs.__pydantic_generic_metadata__["origin"] or theirs).__name__
     return type(name, (PassesGuardOn, theirs), {"__module__": theirs.__module__})
 

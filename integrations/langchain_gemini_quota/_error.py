@@ -18,7 +18,7 @@ Handled = tuple[type[BaseException], ...]
 
 
 class GoogleQuotaError(QuotaError, GoogleRateLimitError):
-    """Caught as either. Its remedies have been tried, so it is not retryable.
+    """A `QuotaError` that is also the stock model's rate limit error, but is not retryable.
 
     Like `OSError`, it picks a subclass by its cause, so that a handler written for the stock
     model's error goes on working.
@@ -30,7 +30,7 @@ class GoogleQuotaError(QuotaError, GoogleRateLimitError):
 
 
 class _ServerError(GoogleAPIError):
-    """The SDK's error, without the response from which it would construct and pickle itself."""
+    """The stock error for a 503, made from a message instead of from an HTTP response."""
 
     def __init__(self, message: str) -> None:
         Exception.__init__(self, message)
@@ -61,7 +61,10 @@ _BY_KIND: dict[Kind, type[GoogleQuotaError]] = {
 
 
 def with_network_error(handled: Handled) -> Handled:
-    """The stock model raises the errors of three HTTP libraries, and ours cannot be them all."""
+    """The handled errors, plus our network error if they include an HTTP library's.
+
+    The stock model raises the errors of three such libraries, and ours cannot inherit from all.
+    """
     if not issubclass(GoogleNetworkError, handled) and any(map(_is_network_error, handled)):
         return (*handled, GoogleNetworkError)
     return handled

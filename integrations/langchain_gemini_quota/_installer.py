@@ -1,4 +1,4 @@
-"""What each kind of runnable needs for the Gemini models in it to be guarded."""
+"""Replaces the stock Gemini models in each kind of runnable with guarded ones."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,12 +22,12 @@ from langchain_gemini_quota._text_model import GuardedTextModel
 from langchain_gemini_quota._tree import copy_with, rewrite, rewrite_parts
 
 _UNPLACED = QuotaGuard(store=MemoryStore())
-"""For a model whose place is not known yet, since a guard adopts the pool of each that it gets."""
+"""Holds a new model until its pool is known, so that the real guard does not adopt a wrong one."""
 
 
 @dataclass(frozen=True)
 class GuardInstaller:
-    """Guards the models in a runnable, given where in it they stand."""
+    """Called with a runnable, it returns a copy in which the Gemini models are guarded."""
 
     chat_model: Callable[..., ModelChain]
     """`QuotaAwareChatModel`, which is passed in because its `with_fallbacks` uses this class."""
@@ -49,13 +49,13 @@ class GuardInstaller:
         return rewrite(runnable, self._replacement)
 
     def for_one_call(self, runnable: Any) -> Any:
-        """For a runnable that each call makes anew, which would grow `reached` without end."""
+        """Guard a runnable that was made for one call, without adding its models to `reached`."""
         return replace(self, reached=[])(runnable)
 
     def _replacement(self, node: Any) -> Any:
         match node:
             case Stock():
-                # Under its old name, by which traces and event filters know it.
+                # It keeps the stock model's name, because traces and event filters go by that.
                 model = self.chat_model(model=node, guard=_UNPLACED, name=node.get_name())
                 return self._chat_model(model, self.default_guard)
             case ModelChain():
@@ -82,7 +82,7 @@ class GuardInstaller:
         model._has_fallback |= self.has_fallback
         if self.first:
             home, own = self.first._first_account(), model._first_account()
-            # Another guard's `pool=` names this model's own project.
+            # A fallback with a guard of its own keeps that guard's `pool=` for its project.
             apart = guard is not self.first.guard and own.endpoint == home.endpoint
             model._home = model._home if apart else home
         model = model._with_later_models(self.fallbacks, guard)
@@ -92,7 +92,7 @@ class GuardInstaller:
     def with_fallbacks(
         self, node: RunnableWithFallbacks[Any, Any]
     ) -> RunnableWithFallbacks[Any, Any]:
-        """A model with a fallback behind it need not wait out a closure."""
+        """Guard each branch, and tell its models whether another follows if they give up."""
         handled = with_network_error(tuple(node.exceptions_to_handle))
         catches = issubclass(GoogleQuotaError, handled)
         before, leader = len(self.reached), self.first

@@ -1,4 +1,4 @@
-"""The many spellings of a media block."""
+"""Reads the image, sound, video or file in a content block, in any form that LangChain takes."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,12 +1,10 @@
 """Every use of LangChain's private names, apart from its documented hooks for subclasses."""
 
-import inspect
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, Self, cast
 
-from langchain_core.callbacks import BaseRunManager
 from langchain_core.language_models import BaseChatModel, LangSmithParams, ModelProfile
 from langchain_core.outputs import ChatResult
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
@@ -31,7 +29,7 @@ _HAS_INTERACTIONS = hasattr(Stock, "_use_interactions_api")  # Since langchain-g
 
 
 class StockProxy(BaseChatModel):
-    """Describes itself to traces and caches as its stock models would."""
+    """A chat model that describes itself to traces and caches as its stock models would."""
 
     _stock: list[Stock]
 
@@ -56,29 +54,29 @@ class StockProxy(BaseChatModel):
         return params
 
     def _get_llm_string(self, *args: Any, **kwargs: Any) -> str:
-        """The cache's key for the first model's answers."""
+        """The cache key for the first model's answers. It covers every model of the chain."""
         return "\n".join(model._get_llm_string(*args, **kwargs) for model in self._stock)
 
     def _fallback_keys(self, stop: list[str] | None, kwargs: Mapping[str, Any]) -> list[str]:
-        """The key that each later model would have by itself."""
+        """For each fallback, the cache key that it would have if it were used alone."""
         own = {name: value for name, value in kwargs.items() if name != "model"}
         return [model._get_llm_string(stop, **own) for model in self._stock[1:]]
 
     @abstractmethod
-    def _with_cache_for(self, *args: Any, **kwargs: Any) -> Self:
-        """Takes the arguments of `_generate`."""
+    def _for_call(self, *args: Any, **kwargs: Any) -> Self:
+        """A copy of the model for one call. The arguments are those of `_generate`."""
 
     def _generate_with_cache(self, *args: Any, **kwargs: Any) -> ChatResult:
-        model = self._with_cache_for(*args, **kwargs)
+        model = self._for_call(*args, **kwargs)
         return BaseChatModel._generate_with_cache(model, *args, **kwargs)
 
     async def _agenerate_with_cache(self, *args: Any, **kwargs: Any) -> ChatResult:
-        model = self._with_cache_for(*args, **kwargs)
+        model = self._for_call(*args, **kwargs)
         return await BaseChatModel._agenerate_with_cache(model, *args, **kwargs)
 
 
 def sender(model: Stock, call_type: CallType, *, sync: bool) -> Callable[..., Any]:
-    """The method below the model's cache and callbacks, so that those see one call: ours."""
+    """The stock method that sends a request. It skips the stock model's cache and callbacks."""
     if call_type == "unary":
         return model._generate if sync else model._agenerate
     return model._stream if sync else model._astream
@@ -101,15 +99,14 @@ def batch_sizes(model: StockEmbeddings, texts: list[str], most: int) -> list[int
 
 
 def prepare(node: Any, config: RunnableConfig | None) -> Any:
-    """One level of a configurable. The public `prepare` would add the node's config again."""
+    """Resolve one level of a configurable. The public `prepare` would add its config twice."""
     return node._prepare(config)
 
 
 def wrap_inside_history(node: RunnableWithMessageHistory, wrap: Callable[[Any], Any]) -> Any:
-    """A copy of `node` whose runnable, kept in a pair of closures, has been through `wrap`."""
+    """A copy of `node` with `wrap` applied to its runnable, which it keeps in two closures."""
 
     def replace_closures(part: Any) -> Any:
-        # Should LangChain rename the closure, the model is reported as out of reach.
         if not (isinstance(part, RunnableLambda) and part.name == "_call_runnable_sync"):
             return None
         originals = [_held_by(part.func), _held_by(part.afunc)]
@@ -130,22 +127,6 @@ def _held_by(function: Any) -> Any:
     return cell.cell_contents
 
 
-def arguments_of_running(*functions: Callable[..., Any]) -> Mapping[str, Any] | None:
-    """The local names of the innermost call to one of these that this thread is inside."""
-    codes = [inspect.unwrap(function).__code__ for function in functions]
-    frame = inspect.currentframe()
-    while frame and frame.f_code not in codes:
-        frame = frame.f_back
-    return frame.f_locals if frame else None
-
-
-def streaming_run() -> BaseRunManager | None:
-    """The run of the stream that is calling us. LangChain hands it to `_stream` only at times."""
-    callers = "stream", "astream", "_generate_with_cache", "_agenerate_with_cache"
-    names = arguments_of_running(*(getattr(BaseChatModel, caller) for caller in callers))
-    return names.get("run_manager") if names else None
-
-
 def is_init_model(node: object) -> bool:
     return isinstance(node, _ConfigurableModel)
 
@@ -158,7 +139,7 @@ def may_be_gemini(model: _ConfigurableModel) -> bool:
 
 
 class GuardedInitModel(InterruptibleBatches, _ConfigurableModel):
-    """For `init_chat_model(configurable_fields=…)`, which builds a model for each call."""
+    """Guards the model that `init_chat_model(configurable_fields=…)` builds for each call."""
 
     def __init__(self, source: Any, wrap: Callable[[Any], Any]) -> None:
         vars(self).update(vars(source))

@@ -4,22 +4,26 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+from uuid import UUID
 
 import msgspec
-from langchain_core.callbacks import BaseCallbackManager, BaseRunManager
+from langchain_core.callbacks import BaseCallbackManager, BaseRunManager, CallbackManager
 from langchain_core.callbacks.manager import ahandle_event, handle_event
-from langchain_core.runnables import ensure_config
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables.config import get_callback_manager_for_config
 from langchain_core.tracers.base import AsyncBaseTracer, BaseTracer
+from langchain_core.utils.uuid import uuid7
 
 from gemini_quota import Event
 from gemini_quota._integration import REPORT_KEY, Exchange, T
 
 
 class InRun(Exchange[T]):
-    """Its waits go to the run's callbacks, and so to `astream_events`, and to LangGraph."""
+    """An exchange that reports its waits to the run's callbacks and to LangGraph's stream."""
 
     run: BaseRunManager | None = None
-    """Its own. Embeddings have none, and use that of the step that they are in."""
+    """The model's run. Embeddings have none, so they use the run of the step that calls them."""
 
     def announce(self, wait: Event) -> None:
         self._dispatch(handle_event, wait)
@@ -28,7 +32,7 @@ class InRun(Exchange[T]):
         await self._dispatch(ahandle_event, wait)
 
     def name_in_traces(self, model: str) -> None:
-        """A trace is given its model's name before the call, but is sent again after it."""
+        """Correct the model's name in the open traces, which are sent again when the run ends."""
         if self.run is None:
             return
         for tracer in self.run.handlers:
@@ -38,23 +42,43 @@ class InRun(Exchange[T]):
                 trace.extra["metadata"] = trace.metadata | {"ls_model_name": model}
 
     def _dispatch(self, handle: Callable[..., Any], wait: Event) -> Any:
-        """`dispatch_custom_event` would raise where the model is the outermost run."""
         _write_to_graph(wait)
+        # LangChain's `dispatch_custom_event` would raise when the model is the outermost run.
         run = self.run or _enclosing_run()
         event = "on_custom_event", "ignore_custom_event", REPORT_KEY, msgspec.to_builtins(wait)
         return handle(run.handlers, *event, run_id=run.run_id, tags=run.tags, metadata=run.metadata)
 
 
+def planned_run(
+    model: BaseChatModel, config: RunnableConfig | None
+) -> tuple[BaseRunManager, RunnableConfig]:
+    """The run that `model.stream` is about to start, and the config that makes it start that one.
+
+    LangChain does not give `_stream` its run, so the run's id and handlers are fixed beforehand.
+    """
+    config = ensure_config(config)
+    run_id = config["run_id"] = config.get("run_id") or uuid7()
+    inherited = config["callbacks"] = get_callback_manager_for_config(config)
+    callbacks = CallbackManager.configure(
+        inherited, model.callbacks, local_tags=model.tags, local_metadata=model.metadata
+    )
+    return _run_of(callbacks, run_id), config
+
+
 def _enclosing_run() -> BaseRunManager:
     step = ensure_config().get("callbacks")
-    if not (isinstance(step, BaseCallbackManager) and step.parent_run_id):
-        return BaseRunManager.get_noop_manager()
+    if isinstance(step, BaseCallbackManager) and step.parent_run_id:
+        return _run_of(step, step.parent_run_id)
+    return BaseRunManager.get_noop_manager()
+
+
+def _run_of(callbacks: BaseCallbackManager, run_id: UUID) -> BaseRunManager:
     return BaseRunManager(
-        run_id=step.parent_run_id,
-        handlers=step.handlers,
+        run_id=run_id,
+        handlers=callbacks.handlers,
         inheritable_handlers=[],
-        tags=step.tags,
-        metadata=step.metadata,
+        tags=callbacks.tags,
+        metadata=callbacks.metadata,
     )
 
 

@@ -13,7 +13,7 @@ _FIELDS = ("signature", "thought_signature")
 
 
 def is_signed(message: BaseMessage) -> bool:
-    """By Gemini. The stock model never sends another vendor's signatures."""
+    """Whether Gemini signed the message. The stock model never sends other vendors' signatures."""
     if _is_foreign(message):
         return False
     blocks = message.content if isinstance(message.content, list) else ()
@@ -27,7 +27,7 @@ def with_placeholders(message: BaseMessage, *, interactions: bool) -> BaseMessag
     placeholder = (urlsafe_b64encode if interactions else b64encode)(PLACEHOLDER_SIGNATURE).decode()
     calls = message.tool_calls if isinstance(message, AIMessage) else []
     if _is_foreign(message):
-        # Under that vendor's name, the placeholder would be dropped too.
+        # The stock model would drop the placeholder from a message marked as another vendor's.
         message = AIMessage(message.text, tool_calls=calls)
     changes: dict[str, Any] = {}
     if isinstance(message.content, list):

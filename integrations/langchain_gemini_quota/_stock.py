@@ -1,4 +1,4 @@
-"""What we need to know about `ChatGoogleGenerativeAI`: its settings, in and out."""
+"""Builds `ChatGoogleGenerativeAI` models, and reads and changes their settings."""
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
@@ -40,14 +40,14 @@ _FREE_CHOICES = ("auto", "none", "validated")
 
 
 def build(entries: Sequence[str | Stock], settings: Mapping[str, Any]) -> list[Stock]:
-    """Names become models that share one client, since a client is slow to make."""
+    """A stock model for each entry. Those given by name share a client, which is slow to make."""
     models: list[Stock] = []
     template: Stock | None = None
     for entry in entries:
         if not isinstance(entry, str):
             models.append(_with_profile(entry))
         elif template is None:
-            # It takes the -latest aliases for old models, and would send them temperature 0.7.
+            # The stock model mistakes -latest aliases for old models, and sends temperature 0.7.
             keywords = {"temperature": None, **settings}
             tier = {name: keywords.pop(name) for name in ["service_tier"] if name in keywords}
             template = _with_profile(with_settings(Stock(**keywords, model=entry), tier))
@@ -58,7 +58,7 @@ def build(entries: Sequence[str | Stock], settings: Mapping[str, Any]) -> list[S
 
 
 def _with_profile(model: Stock) -> Stock:
-    """The stock model finds none for a name with a tier."""
+    """The model with its profile, which it cannot find by itself if its name ends in a tier."""
     if model.profile or plain_name(model.model) == model.model:
         return model
     return copy_with(model, profile=_private.default_profile(model.model))
@@ -79,7 +79,7 @@ def setting(model: Stock, name: str) -> Any:
 
 
 def without_tier(model: Stock) -> Stock:
-    """A tier stays in the `model` field until a request, so that no other name inherits it."""
+    """The model under its plain name, for a request. Until then the name keeps its `@tier`."""
     name = plain_name(model.model)
     return model if name == model.model else copy_with(model, model=name)
 
@@ -93,9 +93,10 @@ def renamed(model: Stock, name: str) -> Stock:
 
 
 def options(own: dict[str, Any], models: Sequence[BaseChatModel]) -> dict[str, Any]:
-    """LangChain's own options act above the methods that we call, so the wrapper takes them on.
+    """The wrapper's LangChain options, such as `cache`: its `own`, then those of its models.
 
-    The first to set one decides it, but callbacks add up.
+    We bypass the stock methods that apply these options, so the wrapper applies them instead. The
+    first source that sets an option decides it, except that all callbacks are kept.
     """
     sources = [own, *map(_options_set, models)]
     merged = dict(ChainMap(*sources))
@@ -123,7 +124,7 @@ def shared_profile(models: Sequence[BaseChatModel]) -> ModelProfile:
 
 
 def identity(model: Stock) -> object:
-    """The same for two models that a chain has no use for both of."""
+    """A model's name, tier and account. A chain needs only one model of each identity."""
     route = route_for(model, config_of(model, {}))
     return route.name, route.tier, route.account
 
@@ -145,7 +146,7 @@ def config_of(model: Stock, kwargs: Mapping[str, Any]) -> Config:
 
 
 def _declared(tool: object) -> object:
-    """A `BaseTool` may hold much else."""
+    """The parts of a tool that are sent to Gemini."""
     return [tool.name, tool.description, tool.args_schema] if isinstance(tool, BaseTool) else tool
 
 
@@ -169,14 +170,14 @@ def _thinking_of(model: Stock, kwargs: Mapping[str, Any]) -> Any:
 
 
 def with_code_execution(kwargs: dict[str, Any]) -> dict[str, Any]:
-    """The stock model reads this keyword in `invoke`, which we do not pass through."""
+    """Turn `code_execution=True` into a tool, as the stock `invoke`, which we bypass, does."""
     if kwargs.pop("code_execution", None):
         kwargs["tools"] = [*kwargs.get("tools", ()), Tool(code_execution=ToolCodeExecution())]
     return kwargs
 
 
 def keywords(model: Stock, kwargs: Mapping[str, Any], attempt: Attempt) -> dict[str, Any]:
-    """The call's own keywords, in the attempt's form and without retries or a timeout."""
+    """The call's keywords with the attempt's changes, and without stock retries or a timeout."""
     result = {**kwargs, "max_retries": None, "timeout": None}
     config = dict(kwargs.get("generation_config") or {})
     if attempt.thinking is not None or attempt.hide_thoughts:

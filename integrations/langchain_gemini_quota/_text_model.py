@@ -18,7 +18,7 @@ from langchain_gemini_quota._exchange import ChatCall, ChatStream
 
 class GuardedTextModel(InterruptibleBatches, GoogleGenerativeAI):
     def __init__(self, *, client: ModelChain, **fields: Any) -> None:
-        """For `configurable_fields`, which builds a model again from the fields of the old one."""
+        """`configurable_fields` calls this, to build a model from the fields of the old one."""
         super().__init__(**fields)
         self.client = client._with_first(self.client)
 
@@ -59,7 +59,7 @@ class GuardedTextModel(InterruptibleBatches, GoogleGenerativeAI):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> Iterator[GenerationChunk]:
-        # The stock method has both layers report each token.
+        # The stock method would report each token twice, once from each layer.
         exchange = ChatStream(self.client, [HumanMessage(prompt)], stop, kwargs, run_manager)
         with closing(stream(self.client.guard, exchange)) as chunks:
             for each in chunks:

@@ -12,10 +12,11 @@ Model = TypeVar("Model", bound=BaseModel)
 
 _DATA = (Document, BaseMessage)
 _DEEPEST = 200
+"""Each level takes four stack frames, so this stays within Python's recursion limit of 1,000."""
 
 
 def copy_with(original: Model, /, **fields: Any) -> Model:
-    """A copy that has not kept what the original computed from its old fields."""
+    """A copy with these fields changed, and without the original's cached properties."""
     copy = original.model_copy(update=fields)
     for name in copy.__dict__.keys() - type(copy).model_fields.keys():
         if isinstance(getattr(type(copy), name, None), cached_property):
@@ -24,9 +25,9 @@ def copy_with(original: Model, /, **fields: Any) -> Model:
 
 
 def rewrite(node: Any, replace: Callable[[Any], Any], above: tuple[int, ...] = ()) -> Any:
-    """`replace` returns a part's replacement, or `None` to have its own parts looked at.
+    """A copy of `node` with parts replaced. Whatever holds no replaced part is shared with it.
 
-    Whatever holds no replaced part is shared with the original.
+    `replace` returns a part's replacement, or `None` to have that part's fields searched.
     """
     if id(node) in above or len(above) > _DEEPEST or isinstance(node, _DATA):
         return node

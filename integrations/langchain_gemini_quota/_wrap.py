@@ -1,6 +1,5 @@
 """`quota_aware`: an existing runnable, with every Gemini model in it guarded."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar, overload
 
@@ -11,15 +10,8 @@ from langchain_gemini_quota._chat import QuotaAwareChatModel
 from langchain_gemini_quota._derived import derived
 from langchain_gemini_quota._installer import GuardInstaller
 from langchain_gemini_quota._stock import Stock
-from langchain_gemini_quota._unreached import unguarded_models
 
 Same = TypeVar("Same", bound=Runnable[Any, Any])
-
-_HIDDEN = "inside a function, a compiled graph or a vector store"
-_INSTEAD = (
-    "Put QuotaAwareChatModel (or QuotaAwareEmbeddings) in its place where it is created, "
-    "or give create_agent middleware=[QuotaMiddleware()]."
-)
 
 
 @overload
@@ -39,7 +31,8 @@ def quota_aware(
 ) -> Any:
     """An equivalent runnable whose Gemini calls are guarded. The original is unchanged.
 
-    Only the model's call is ever repeated, so retrievers and tools run once.
+    Only the model's call is ever repeated, so retrievers and tools run once. A model inside a
+    function, a compiled graph or a vector store is out of its reach, and stays unguarded.
 
     Args:
         fallbacks: Models to try after each one found. A name inherits the settings and the
@@ -47,16 +40,16 @@ def quota_aware(
         guard: By default `QuotaGuard()`, or the guard that a model has already.
 
     Raises:
-        ValueError: No Gemini model can be reached, as in a closure or a compiled graph.
+        ValueError: The runnable has no Gemini chat or text model within reach.
     """
     if not isinstance(runnable, Runnable):
         raise TypeError(f"quota_aware takes a Runnable; got a {type(runnable).__name__}.")
     installer = GuardInstaller.of(QuotaAwareChatModel, fallbacks, guard)
     guarded = installer(runnable)
-    left = ", ".join(unguarded_models(guarded))
     if not installer.reached:
-        found = f"cannot replace {left}, which is" if left else "found no Gemini model. It may be"
-        raise ValueError(f"quota_aware {found} {_HIDDEN}. {_INSTEAD}")
-    if left:
-        warnings.warn(f"quota_aware cannot replace {left}, {_HIDDEN}. {_INSTEAD}", stacklevel=2)
+        raise ValueError(
+            "quota_aware found no Gemini model. It cannot see one inside a function or a compiled "
+            "graph. Put QuotaAwareChatModel in its place where it is created, or give "
+            "create_agent middleware=[QuotaMiddleware()]."
+        )
     return derived(guarded)

@@ -3,18 +3,15 @@
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
-    LLMToolSelectorMiddleware,
-    ModelFallbackMiddleware,
     SummarizationMiddleware,
 )
 from langchain_core.runnables import ConfigurableField
-from langchain_core.tools import tool
 from langgraph.graph import MessagesState, StateGraph
 from langgraph.types import RetryPolicy
 
 from gemini_quota import QuotaError
 from gemini_quota.testing import Failure
-from langchain_gemini_quota import QuotaAwareEmbeddings, QuotaMiddleware, quota_aware
+from langchain_gemini_quota import QuotaAwareEmbeddings, quota_aware
 from tests.langchain.parts import City, add, config_of, spend_the_day, stock, thinking_of
 from tests.names import EMBEDDING, FLASH, LITE, PRO, wire
 
@@ -83,46 +80,6 @@ def test_fallbacks_added_to_a_derived_runnable_are_guarded(gemini, chat, clock, 
 def test_derived_runnable_keeps_its_name_in_traces(chat):
     ours, theirs = (llm.with_structured_output(City) for llm in (chat(), stock()))
     assert (ours.get_name(), ours.lc_id()) == (theirs.get_name(), theirs.lc_id())
-
-
-def as_tool(subagent):
-    @tool
-    def research(question: str) -> str:
-        """Ask the researcher."""
-        return subagent.invoke({"messages": [question]})["messages"][-1].text
-
-    return research
-
-
-@pytest.mark.parametrize("order", [list, reversed])
-def test_middleware_warns_of_a_summarizers_stock_model(gemini, order):
-    model = stock()
-    middleware = list(order([SummarizationMiddleware(model), QuotaMiddleware()]))
-    with pytest.warns(UserWarning, match=f"SummarizationMiddleware to .*{PRO}.*QuotaAwareChat"):
-        create_agent(model, middleware=middleware)
-
-
-def test_middleware_warns_of_a_subagents_stock_model(gemini):
-    model = stock()
-    with pytest.warns(UserWarning, match=f"the tool research to .*{PRO}"):
-        create_agent(model, [as_tool(create_agent(model))], middleware=[QuotaMiddleware()])
-
-
-def test_middleware_warns_of_a_selector_that_borrows_the_model_before_it_is_guarded(gemini):
-    with pytest.warns(UserWarning, match="LLMToolSelectorMiddleware"):
-        create_agent(stock(), [add], middleware=[LLMToolSelectorMiddleware(), QuotaMiddleware()])
-
-
-def test_middleware_is_silent_when_every_call_is_guarded(chat, recwarn):
-    middleware = [
-        SummarizationMiddleware(chat()),
-        ModelFallbackMiddleware(stock(FLASH)),
-        QuotaMiddleware(),
-        LLMToolSelectorMiddleware(),
-    ]
-    for subagent in create_agent(chat()), create_agent(stock(), middleware=[QuotaMiddleware()]):
-        create_agent(stock(), [as_tool(subagent)], middleware=middleware)
-    assert [str(each.message) for each in recwarn if each.category is UserWarning] == []
 
 
 def test_summarizer_given_the_guarded_model_falls_back(gemini, chat):

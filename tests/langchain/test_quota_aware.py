@@ -1,4 +1,3 @@
-import warnings
 from operator import itemgetter
 
 import pytest
@@ -24,7 +23,7 @@ from langchain_google_genai import GoogleGenerativeAI, GoogleGenerativeAIEmbeddi
 
 from gemini_quota import QuotaError, QuotaGuard
 from gemini_quota.testing import Failure
-from langchain_gemini_quota import QuotaAwareEmbeddings, quota_aware
+from langchain_gemini_quota import quota_aware
 from tests.langchain.parts import (
     City,
     Recorder,
@@ -37,7 +36,7 @@ from tests.langchain.parts import (
 )
 from tests.names import EMBEDDING, FLASH, LITE, PRO, long_prompt, wire
 
-pytestmark = pytest.mark.filterwarnings("error:quota_aware", "ignore:RunnableWithMessageHistory")
+pytestmark = pytest.mark.filterwarnings("ignore:RunnableWithMessageHistory")
 
 FELL_BACK = [(PRO, "daily_quota"), (FLASH, None)]
 PROMPT = ChatPromptTemplate.from_template("Answer: {question}")
@@ -256,38 +255,10 @@ def test_text_model_stays_guarded_when_made_configurable(gemini, wrap):
     assert config_of(gemini.answered[0])["temperature"] == 0.25
 
 
-class Application:
-    def __init__(self):
-        self.llm = stock()
-
-    def tidy(self, text):
-        return text.strip()
-
-    def ask(self, text):
-        return self.model.invoke(text)
-
-    @property
-    def model(self):
-        return self.llm
-
-
-HIDING_PLACES = {
-    "closure": lambda app: RunnableLambda(lambda text, llm=app.llm: llm.invoke(text)),
-    "attribute": lambda app: RunnableLambda(lambda texts: [app.llm.invoke(t) for t in texts]),
-    "method": lambda app: RunnableLambda(app.ask),
-    "bound invoke": lambda app: RunnableLambda(app.llm.invoke),
-    "graph": lambda app: create_agent(app.llm, [add]),
-}
-
-
-@pytest.mark.parametrize("place", HIDING_PLACES)
-def test_model_out_of_reach_raises_alone_and_warns_beside_another(wrap, place):
-    hidden = HIDING_PLACES[place](Application())
-    with pytest.raises(ValueError, match=rf"cannot replace .*{PRO}.*QuotaMiddleware"):
-        wrap(hidden)
-    with pytest.warns(UserWarning, match=rf"cannot replace .*{PRO}") as caught:
-        wrap(hidden | stock(LITE))
-    assert caught.pop(UserWarning).filename == __file__
+@pytest.mark.parametrize("hide", [lambda llm: RunnableLambda(llm.invoke), create_agent])
+def test_model_out_of_reach_raises_and_names_the_fix(wrap, hide):
+    with pytest.raises(ValueError, match=r"function or a compiled graph.*QuotaMiddleware"):
+        wrap(hide(stock()))
 
 
 def test_chain_without_gemini_raises(wrap):
@@ -306,27 +277,14 @@ def test_bad_arguments_name_the_fix(gemini):
         quota_aware(stock(), fallbacks=[other_vendor()])
 
 
-def rag_chain(embeddings):
-    app = Application()
-    store = InMemoryVectorStore.from_texts(["Quotas reset nightly."], embeddings)
-    context = store.as_retriever() | (lambda found: app.tidy(found[0].page_content))
-    prompt = ChatPromptTemplate.from_template("{context}\n\n{question}")
-    inputs = {"context": itemgetter("question") | context, "question": itemgetter("question")}
-    return inputs | prompt | app.llm | StrOutputParser() | app.tidy
-
-
-def test_ordinary_rag_chain_gives_no_warning(gemini, wrap, guard):
-    guarded = QuotaAwareEmbeddings(model=EMBEDDING, guard=guard)
-    for embeddings in DeterministicFakeEmbedding(size=8), guarded:
-        with warnings.catch_warnings(action="error"):
-            chain = wrap(rag_chain(embeddings))
-        chain.invoke({"question": "When?"})
-        assert gemini.answered[-1].text == "Quotas reset nightly.\n\nWhen?"
-
-
-def test_stock_embeddings_in_a_vector_store_are_reported(wrap):
-    with pytest.warns(UserWarning, match="GoogleGenerativeAIEmbeddings.*QuotaAwareEmbeddings"):
-        wrap(rag_chain(GoogleGenerativeAIEmbeddings(model=EMBEDDING)))
+def test_ordinary_rag_chain_is_guarded(gemini, wrap):
+    store = InMemoryVectorStore.from_texts(["Nightly."], DeterministicFakeEmbedding(size=8))
+    context = itemgetter("question") | store.as_retriever() | (lambda found: found[0].page_content)
+    prompt = ChatPromptTemplate.from_template("{context} {question}")
+    chain = wrap({"context": context, "question": itemgetter("question")} | prompt | stock())
+    spend_the_day(gemini, PRO)
+    chain.invoke({"question": "When?"})
+    assert (wire(gemini), gemini.answered[-1].text) == (FELL_BACK, "Nightly. When?")
 
 
 class OwnRetriever(BaseRetriever):
