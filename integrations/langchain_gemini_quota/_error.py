@@ -57,6 +57,7 @@ _BY_KIND: dict[Kind, type[GoogleQuotaError]] = {
     Kind.OVERLOADED: GoogleOverloadedError,
     Kind.MODEL_UNAVAILABLE: GoogleRetiredError,
     Kind.NETWORK: GoogleNetworkError,
+    Kind.DEADLINE: GoogleNetworkError,
 }
 
 
