@@ -134,6 +134,7 @@ def config_of(model: Stock, kwargs: Mapping[str, Any]) -> Config:
     config = {name: kwargs.get(name) or vars(model).get(name) for name in _SETTINGS}
     config |= {k: v for k, v in (kwargs.get("generation_config") or {}).items() if v is not None}
     config["service_tier"] = kwargs.get("service_tier") or setting(model, "service_tier")
+    config.setdefault("candidate_count", kwargs.get("candidate_count") or model.n)
     config["thinking_config"] = _thinking_of(model, kwargs)
     tools = [*(kwargs.get("tools") or ()), *(kwargs.get("functions") or ())]
     config["tools"] = list(map(_declared, tools))
