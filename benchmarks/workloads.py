@@ -78,6 +78,19 @@ PRODUCTION = (
         retry_soon=True,
     ),
     Workload(
+        key="capacity-jitter",
+        name="Job, 30 at once, far away",
+        description="The same, but a request takes 30 to 120 ms to arrive, a refusal 100 ms to "
+        "return, and an answer 70 ms, during which its place is already free.",
+        traffic=(_JOB,),
+        conditions={
+            FLASH: Conditions(
+                concurrency=30, request_travel=(0.03, 0.12), refusal_travel=0.1, answer_travel=0.07
+            )
+        },
+        retry_soon=True,
+    ),
+    Workload(
         key="just-over",
         name="105 a minute, limit 100",
         description="105 calls a minute for 15 minutes, under a limit of 100. Answers take 30 s.",

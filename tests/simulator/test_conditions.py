@@ -1,6 +1,7 @@
 import asyncio
 import time
 from collections import Counter
+from contextlib import suppress
 from statistics import quantiles
 
 import pytest
@@ -142,6 +143,36 @@ def test_requests_beyond_the_cap_get_a_bare_429_until_a_place_is_free():
     assert isinstance(outcomes[0], TimeoutError)
     assert [isinstance(outcome, APIError) for outcome in outcomes] == [0, 1, 0, 1, 0]
     assert {request.kind for request in gemini.refused} == {"unknown_429"}
+
+
+FAR = {"request_travel": (0.03, 0.12), "refusal_travel": 0.1, "answer_travel": 0.07}
+
+
+def test_travel_adds_to_every_answer_and_refusal():
+    gemini = FakeGemini(conditions={PRO: Conditions(**STEADY, **FAR, bare_429=0.5)})
+    outcomes = [direct(gemini) for _ in range(400)]
+    for kind, rest in (None, 7.07), ("unknown_429", 0.1):
+        travels = [seconds - rest for seconds, own in outcomes if own == kind]
+        assert (min(travels), max(travels)) == pytest.approx((0.03, 0.12), abs=0.003)
+
+
+def test_place_is_taken_on_arrival_and_is_free_before_the_answer_is_back():
+    async def main():
+        client, loop = genai.Client(), asyncio.get_running_loop()
+
+        async def call(after):
+            await asyncio.sleep(after)
+            with suppress(APIError):
+                await client.aio.models.generate_content(model=PRO, contents="Hello")
+            return loop.elapsed
+
+        return await asyncio.gather(call(0), call(6.5), call(7.5))
+
+    far = Conditions(**STEADY, concurrency=1, request_travel=(1, 1), answer_travel=2)
+    with FakeGemini(conditions={PRO: far}) as gemini:
+        assert on_virtual_loop(main) == pytest.approx([10, 7.7, 17.5], abs=0.001)
+    assert [request.refused for request in gemini.requests] == [False, True, False]
+    assert [request.time % 60 for request in gemini.requests] == pytest.approx([1, 7.5, 8.5])
 
 
 def test_bare_guard_meets_the_same_limits_without_a_socket():

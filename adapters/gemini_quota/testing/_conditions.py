@@ -40,10 +40,24 @@ class Conditions:
     slow_by: float = 100
     failures_count: bool = False
     """Whether errors other than 429 use up quota."""
+    request_travel: tuple[float, float] = (0, 0)
+    """The least and most seconds that a request takes to arrive. Requests can overtake others."""
+    answer_travel: float = 0
+    """Seconds that an answer takes to return. Its place among `concurrency` is free meanwhile."""
+    refusal_travel: float = 0.2
+    """Seconds that an error below 500 takes to return."""
 
     def __post_init__(self) -> None:
         for name in ("startup", "thinking_tokens", "answer_tokens", "spread", "slow_by"):
             require_number(name, getattr(self, name), least=0, example=1)
+        for name in ("answer_travel", "refusal_travel"):
+            require_number(name, getattr(self, name), least=0, example=0.1)
+        match self.request_travel:
+            case (least, most):
+                require_number("request_travel", least, least=0, example=0.03)
+                require_number("request_travel", most, least=0, example=0.12)
+            case other:
+                raise TypeError(f"request_travel is a pair, such as (0.03, 0.12); got {other!r}.")
         require_number("tokens_per_second", self.tokens_per_second, least=1, example=150)
         if self.concurrency is not None:
             require_number("concurrency", self.concurrency, least=0, example=30)
@@ -74,8 +88,9 @@ class Chance:
     """
 
     def __init__(self, seed: int, model: str) -> None:
-        self._failures, self._delays, self._answers = (
-            random.Random(f"{seed} {model} {use}") for use in ("failures", "delays", "answers")
+        self._failures, self._delays, self._answers, self._travel = (
+            random.Random(f"{seed} {model} {use}")
+            for use in ("failures", "delays", "answers", "travel")
         )
 
     def failure(self, conditions: Conditions) -> Kind | None:
@@ -84,8 +99,12 @@ class Chance:
             return Kind.OVERLOADED
         return Kind.UNKNOWN_429 if roll < conditions.overloaded + conditions.bare_429 else None
 
-    def error_delay(self, status: int | None) -> float:
-        return self._delays.uniform(0.5, 2.5) if status and status >= 500 else 0.2
+    def request_travel(self, conditions: Conditions) -> float:
+        return self._travel.uniform(*conditions.request_travel)
+
+    def error_delay(self, conditions: Conditions, status: int | None) -> float:
+        is_server_error = status and status >= 500
+        return self._delays.uniform(0.5, 2.5) if is_server_error else conditions.refusal_travel
 
     def answer(self, conditions: Conditions) -> Draw:
         dice, sigma = self._answers, conditions.spread

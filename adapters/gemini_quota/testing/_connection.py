@@ -6,6 +6,7 @@ import io
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from http.client import HTTPException, parse_headers, responses
 from typing import cast
 
@@ -13,8 +14,9 @@ from gemini_quota._runtime.clock import WALL_CLOCK, Bell, Clock, ring
 from gemini_quota.testing._clock import VirtualClock
 from gemini_quota.testing._response import Frame, Response, encode
 
-App = Callable[[str, str, Mapping[str, str], bytes], Awaitable[Response]]
-"""Takes the verb, the target, the headers and the body."""
+Sleep = Callable[[float], Awaitable[None]]
+App = Callable[[str, str, Mapping[str, str], bytes, Sleep], Awaitable[Response]]
+"""Takes the verb, the target, the headers, the body, and a way to sleep on the clock."""
 
 _DEADLINE_EXCEEDED = {
     "code": 504,
@@ -74,7 +76,7 @@ class Connection(asyncio.Protocol):
         if headers.get("expect", "").lower() == "100-continue":
             self._write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body = await self._reader.readexactly(int(length))
-        response = await self._app(verb, target, headers, body)
+        response = await self._app(verb, target, headers, body, partial(self._sleep, self._clock))
         try:
             await self._send(self._within_timeout(response, headers))
         finally:

@@ -9,9 +9,15 @@ from gemini_quota.testing._response import Response
 
 
 def send(gemini: FakeGemini, model: str, body: Json, *, stream: bool) -> Response:
-    """The simulator need not be running."""
+    """Serve a request that arrives at once. The simulator need not be running."""
+    request = _request(gemini, model, body, stream)
+    gemini._dispatch(request)
+    return gemini._serve(request)
+
+
+def _request(gemini: FakeGemini, model: str, body: Json, stream: bool) -> Request:
     method = "streamGenerateContent" if stream else "generateContent"
-    request = Request(
+    return Request(
         time=gemini._gate.clock.now(),
         model=model,
         method=method,
@@ -20,7 +26,6 @@ def send(gemini: FakeGemini, model: str, body: Json, *, stream: bool) -> Respons
         headers={},
         key=gemini.api_key,
     )
-    return gemini._serve(request)
 
 
 def play(
@@ -30,7 +35,10 @@ def play(
 
     Raises what the SDK would. `timeout` bounds each silence.
     """
-    response = send(gemini, model, body, stream=stream)
+    request = _request(gemini, model, body, stream)
+    if travel := gemini._dispatch(request):
+        yield travel
+    response = gemini._serve(request)
     try:
         for frame in (response.delay + response.wait, *response.frames):
             if isinstance(frame, bytes):

@@ -11,9 +11,10 @@ from gemini_quota._values.diagnosis import Kind
 from gemini_quota._values.options import require_number
 from gemini_quota.testing import _environment
 from gemini_quota.testing._conditions import Conditions
+from gemini_quota.testing._connection import Sleep
 from gemini_quota.testing._gate import Gate, Outage
 from gemini_quota.testing._quotas import Quota, Spend
-from gemini_quota.testing._request import METERED, Request, model_name, read_request
+from gemini_quota.testing._request import METERED, Request, heeded_tier, model_name, read_request
 from gemini_quota.testing._response import Response
 from gemini_quota.testing._script import Failure, Step
 from gemini_quota.testing._server import Server, unblocking
@@ -134,12 +135,21 @@ class FakeGemini(Settings):
         self._gate.retired.add(model_name(model))
 
     async def _receive(
-        self, verb: str, target: str, headers: Mapping[str, str], body: bytes
+        self, verb: str, target: str, headers: Mapping[str, str], body: bytes, sleep: Sleep
     ) -> Response:
         request = read_request(verb, target, headers, body, self._gate.clock.now())
+        await sleep(self._dispatch(request))
         return (
             await unblocking(lambda: self._serve(request)) if self.reply else self._serve(request)
         )
+
+    def _dispatch(self, request: Request) -> float:
+        """Find the model and tier that the request goes to. Returns the seconds that it travels."""
+        request.version = self.aliases.get(request.model, request.model)
+        request.served_tier = heeded_tier(request)
+        seconds = self._gate.request_travel(request)
+        request.time += seconds
+        return seconds
 
     def _serve(self, request: Request) -> Response:
         self.requests.append(request)

@@ -1,8 +1,9 @@
 """Which requests reach a model, and what the test wants each of those to get."""
 
 import functools
+import math
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -41,7 +42,8 @@ class Gate:
         self._script = Script()
         self._counters: defaultdict[str, Counters] = defaultdict(Counters)
         self._chance = functools.cache(functools.partial(Chance, seed))
-        self._serving: Counter[str] = Counter()
+        self._seats: defaultdict[str, dict[int, float]] = defaultdict(dict)
+        """For each model, the ids of the requests that it is serving, and when each will end."""
         self._lock = threading.Lock()
 
     def error(self, request: Request, failure: Failure) -> ApiError:
@@ -50,6 +52,13 @@ class Gate:
     def script(self, steps: Iterable[Step], model: str | None) -> None:
         with self._lock:
             self._script.add(steps, model)
+
+    def request_travel(self, request: Request) -> float:
+        """Seconds that the request is on its way before it arrives."""
+        if conditions := self._conditions(request):
+            with self._lock:
+                return self._chance(_servers(request)).request_travel(conditions)
+        return 0.0
 
     @contextmanager
     def admit(self, request: Request) -> Iterator[tuple[Reply, Draw | None]]:
@@ -74,7 +83,7 @@ class Gate:
             embedding = request.method in EMBEDDING
             scripted = self._script.take(self._names(request), embedding=embedding)
             draw = self._chance(servers).answer(conditions) if conditions else None
-            self._serving[servers] += 1
+            self._seats[servers][id(request)] = math.inf
         served = False
         try:
             outcome = scripted or self._ask(request)
@@ -94,7 +103,12 @@ class Gate:
 
     def release(self, request: Request) -> None:
         with self._lock:
-            self._serving[_servers(request)] -= 1
+            self._seats[_servers(request)].pop(id(request), None)
+
+    def release_after(self, request: Request, seconds: float) -> None:
+        """Free the request's seat when the model is done, before the client has the answer."""
+        with self._lock:
+            self._seats[_servers(request)][id(request)] = self.clock.now() + seconds
 
     def bill(self, request: Request, seconds: float, real_seconds: float) -> None:
         """Price an answer now, and count it against the spend limit once it has ended."""
@@ -114,11 +128,13 @@ class Gate:
             if conditions.failures_count and error.status != 429:
                 counters = self._counters[request.project]
                 counters.charge(request, request.version, self.clock.now(), self._quota(request))
-            return self._chance(_servers(request)).error_delay(error.status)
+            return self._chance(_servers(request)).error_delay(conditions, error.status)
 
     def _failure(self, servers: str, conditions: Conditions) -> Kind | None:
-        if conditions.concurrency is not None and self._serving[servers] >= conditions.concurrency:
-            return Kind.UNKNOWN_429
+        if conditions.concurrency is not None:
+            now = self.clock.now()
+            if sum(now < end for end in self._seats[servers].values()) >= conditions.concurrency:
+                return Kind.UNKNOWN_429
         return self._chance(servers).failure(conditions)
 
     def _quota(self, request: Request) -> Quota:

@@ -13,7 +13,7 @@ from gemini_quota.testing._errors import ApiError, api_error, bad_request
 from gemini_quota.testing._failures import typical_error
 from gemini_quota.testing._gate import Gate
 from gemini_quota.testing._prompt import Prompt
-from gemini_quota.testing._request import EMBEDDING, GENERATING, Json, Request, heeded_tier, member
+from gemini_quota.testing._request import EMBEDDING, GENERATING, Json, Request, member
 from gemini_quota.testing._response import Frame, Response, encode
 from gemini_quota.testing._script import Reply
 from gemini_quota.testing._settings import Settings
@@ -29,8 +29,6 @@ class Service:
 
     def respond(self, request: Request) -> Response:
         """Decide the response, and note the outcome on the request."""
-        request.version = self._settings.aliases.get(request.model, request.model)
-        request.served_tier = heeded_tier(request)
         try:
             with _malformed_as_400(request):
                 response = self._route(request)
@@ -101,6 +99,10 @@ class Service:
         elif draw and (draw.hangs or draw.stalls):
             request.hung = True
             response, wait = Response(None), HANG
+        elif draw and draw.conditions.answer_travel:
+            pauses = sum(frame for frame in response.frames if isinstance(frame, float))
+            self._gate.release_after(request, wait + pauses)
+            wait += draw.conditions.answer_travel
         return replace(response, wait=wait, release=lambda: self._gate.release(request))
 
     def _whole(self, request: Request, reply: Reply, body: Json) -> Response:
