@@ -1,37 +1,76 @@
-"""What all of a call's requests have used."""
+"""What each request of a call counts for, in tokens and dollars, and their sum."""
 
+from msgspec.structs import replace
+
+from gemini_quota._call import sizes
 from gemini_quota._call.exchange import Reading
 from gemini_quota._call.flight import Flight
+from gemini_quota._values.price import Usage
 
 
 class Bill:
+    """The token counts are those of answers. The dollars also cover requests that were given up."""
+
     def __init__(self) -> None:
         self.input_tokens = self.output_tokens = self.cached_tokens = 0
         self.dollars = 0.0
         self.priced = True
 
-    def add_answer(self, flight: Flight, reading: Reading) -> float:
-        """Returns its dollars."""
-        self.input_tokens += reading.usage.input_tokens or flight.tokens
-        self.output_tokens += reading.usage.output_tokens
-        self.cached_tokens += reading.usage.cached_tokens
-        if (dollars := cost_of(flight, reading)) is None:
+    def add(self, flight: Flight, reading: Reading) -> float:
+        """Book a request that may have been served, and learn from it. Returns its dollars."""
+        reported, dollars = flight.reported(reading), cost_of(flight, reading)
+        if reading.finished or _has_begun(reading):
+            self.input_tokens += reported.input_tokens or flight.tokens
+            self.output_tokens += reported.output_tokens
+            self.cached_tokens += reported.cached_tokens
+        if dollars is None:
             self.priced = False
             flight.target.warn_of_no_price()
-        self.dollars += dollars or 0.0
-        return dollars or 0.0
-
-    def add_estimate(self, flight: Flight) -> None:
-        """For a request that may have been served, and never said what it used."""
-        self.dollars += flight.grant.permit.ask.cost
+        flight.dollars = dollars or 0.0
+        self.dollars += flight.dollars
+        _learn(flight, reading)
+        return flight.dollars
 
     def total(self, more: float | None = 0.0) -> float | None:
         return round(self.dollars + more, 9) if self.priced and more is not None else None
 
 
 def cost_of(flight: Flight, reading: Reading) -> float | None:
-    """A stream that was left early has not reported its output, so it keeps its estimate."""
-    dollars = flight.target.cost(reading.usage, reading.version, reading.tier)
-    if dollars is None or (reading.usage.input_tokens and reading.finished):
-        return dollars
-    return max(dollars, flight.grant.permit.ask.cost)
+    """The dollars that a request counts for, or `None` if its model has no price."""
+    return flight.target.cost(_usage_of(flight, reading), reading.version, reading.tier)
+
+
+def cost_so_far(flight: Flight) -> float:
+    """The dollars that a request was booked for, or would be if it were given up now."""
+    return (cost_of(flight, Reading()) or 0.0) if flight.dollars is None else flight.dollars
+
+
+def _usage_of(flight: Flight, reading: Reading) -> Usage:
+    """What the reply reported, with estimates for whatever it did not live to report."""
+    reported, expected = flight.reported(reading), flight.expected
+    if reading.finished and reported.input_tokens:
+        return reported
+    target, candidates = flight.target, flight.exchange.demands.candidates
+    output: float = expected.output_tokens / candidates
+    if not reading.finished and _has_begun(reading):
+        output = max(output, sizes.written_in(flight.age))
+    elif not reading.finished:
+        output = target.notes.sizes.unseen_output(output, flight.age)
+    most = sizes.most_output(target.route, flight.exchange)
+    tokens = reported.input_tokens or flight.tokens
+    return reported | replace(
+        expected, input_tokens=tokens, output_tokens=min(round(output * candidates), most)
+    )
+
+
+def _learn(flight: Flight, reading: Reading) -> None:
+    target, usage = flight.target, _usage_of(flight, reading)
+    if not (reading.finished or _has_begun(reading)):
+        target.notes.sizes.learn_unseen(usage.output_tokens / flight.exchange.demands.candidates)
+    elif flight.reported(reading).input_tokens and not flight.plan.attempt.cut:
+        target.notes.sizes.learn_input(target.estimate, target.route.cache, usage)
+        target.notes.sizes.learn_output(target.route, flight.exchange, usage)
+
+
+def _has_begun(reading: Reading) -> bool:
+    return reading.has_content or reading.has_thoughts

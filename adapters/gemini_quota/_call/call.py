@@ -30,6 +30,7 @@ from gemini_quota._pool.wait_queue import Waiter
 from gemini_quota._report.advice import too_large
 from gemini_quota._runtime.clock import Bell, ring
 from gemini_quota._values.cases import Case
+from gemini_quota._values.price import Usage
 
 _SURELY_OVERDUE = 20.0
 """Of a request that is given up, to a model that has yet to answer anything."""
@@ -76,7 +77,7 @@ class Call(Generic[T]):
 
     def whole(self) -> Steps[T]:
         answer, reading = yield from self.begin()
-        yield from self._recorder.answered(self._answering, reading)
+        yield from self._recorder.answered(self._answering, replace(reading, finished=True))
         annotated = self.annotate(answer, reading, settled=True)
         self._reporter.answered(self._history, self._answering, reading)
         return annotated
@@ -125,7 +126,7 @@ class Call(Generic[T]):
         flight = self._answering
         if isinstance(error, Exception) and has_remedy(cause := classify(error)):
             history = yield from self._recorder.refused(
-                self._history, flight, error, cause, begun=True
+                self._history, flight, error, cause, reading
             )
             raise self._reporter.broken_stream(history, flight.target, text)
         yield from self._recorder.answered(flight, reading)
@@ -187,10 +188,12 @@ class Call(Generic[T]):
         plan = (yield Compute(make_plan)) if steps else make_plan()
         self._reporter.sending(history, target, grant.permit, plan, extra=step.extra)
         self._history = history.sent(target.index, self._now())
+        expected = target.notes.sizes.expected(target.estimate, target.route, self.exchange)
+        flight = Flight(self.exchange, target, grant, plan, self.policy.clock, expected)
+        self._flights.append(flight)
         self.holdings.sending(grant, target)
-        outcome = yield Request(plan.attempt, detached=history.deadline < math.inf)
-        outcome.add_done_callback(self._wake)
-        self._flights.append(Flight(target, grant, plan, outcome))
+        flight.outcome = yield Request(plan.attempt, detached=history.deadline < math.inf)
+        flight.outcome.add_done_callback(self._wake)
 
     def _turned_away(self, step: Send, reply: Hold | TooLarge) -> None:
         if isinstance(reply, Hold):
@@ -249,15 +252,17 @@ class Call(Generic[T]):
             self._reporter.asking_again(target, why)
             return False
         self._answering, self._history = flight, replace(self._history, in_flight=())
-        if self._give_up_flights():
+        if self._give_up_flights(beaten_by=(target, flight.reported(reading))):
             yield UseStore(lambda: self.holdings.abandon(but=flight.grant))
         return True
 
-    def _give_up_flights(self) -> bool:
+    def _give_up_flights(self, beaten_by: tuple[Target, Usage] | None = None) -> bool:
         flights, self._flights = self._flights, []
         for flight in flights:
             flight.outcome.cancel()
-            self._reporter.bill.add_estimate(flight)
+            # The same model's answer to the same request says how long this one would be.
+            twin = beaten_by[1] if beaten_by and beaten_by[0] is flight.target else Usage()
+            self._reporter.bill.add(flight, Reading(usage=twin))
             speed = flight.target.model.silences.speed(self._kind)
             if self._now() - flight.sent >= (speed.overdue if speed else _SURELY_OVERDUE):
                 self.holdings.hung(flight.grant)

@@ -1,43 +1,66 @@
-"""One request that has been sent, and what its failure is to be held against."""
+"""One request that has been sent."""
 
 import re
 from concurrent.futures import Future
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from gemini_quota._call.exchange import Reading
+from gemini_quota._call import sizes
+from gemini_quota._call.exchange import Exchange, Reading
 from gemini_quota._call.plan import Plan
 from gemini_quota._call.target import Target
 from gemini_quota._ledger.outcomes import Charged
 from gemini_quota._ledger.remedy import remedy_for
 from gemini_quota._pool.model import Grant
+from gemini_quota._runtime.clock import Clock
 from gemini_quota._values.diagnosis import Diagnosis
+from gemini_quota._values.price import Usage
 
 _NAMES_A_VARIANT = re.compile(r"search|grounding|maps|url.?context|flex|priority", re.IGNORECASE)
 
 
-class Flight(Struct, frozen=True):
+class Flight(Struct, eq=False):
+    exchange: Exchange[Any]
     target: Target
     grant: Grant
     plan: Plan
-    outcome: Future[tuple[object, Reading]]
+    clock: Clock
+    expected: Usage
+    """The estimate of its usage at the time when it was sent."""
+    outcome: Future[tuple[Any, Reading]] = field(default_factory=Future)
+    dollars: float | None = None
+    """What the call's bill has booked for it, once it has ended."""
 
     @property
     def sent(self) -> float:
         return self.grant.slot.taken
 
     @property
+    def age(self) -> float:
+        return self.clock.monotonic() - self.sent
+
+    @property
     def tokens(self) -> int:
-        cut, whole = self.plan.attempt.cut, self.grant.permit.ask.load.input_tokens
+        """The estimated input tokens, less any that shrinking cut."""
+        cut, whole = self.plan.attempt.cut, self.expected.input_tokens
         return whole - (cut.tokens_before - cut.tokens_after if cut else 0)
 
-    def timed_out(self, now: float) -> bool:
-        """The server may end a request a moment before we would."""
-        return now - self.sent >= 0.95 * self.plan.attempt.timeout
+    @property
+    def timed_out(self) -> bool:
+        # The server is told the timeout too, and may end the request a moment before we would.
+        return self.age >= 0.95 * self.plan.attempt.timeout
 
-    def charged_for(self, cause: Diagnosis, now: float) -> Charged:
-        if self.timed_out(now):
+    def reported(self, reading: Reading) -> Usage:
+        """The usage that the reply reported. Impossible figures count as no report."""
+        possible = sizes.is_possible(reading.usage, self.target.route, self.exchange)
+        return reading.usage if possible else Usage()
+
+    def charged_for(self, cause: Diagnosis) -> Charged:
+        """What the request counts against, now that it has failed in this way."""
+        if self.timed_out:
             return Charged.ESTIMATE
+        # Google's billing FAQ says that a 400 or a 500 counts against the quota.
         counts = cause.status is not None and (cause.status == 400 or cause.status >= 500)
         return Charged.QUOTA if counts else Charged.NOTHING
 

@@ -45,10 +45,8 @@ class Recorder(Struct, frozen=True):
     planner: Planner
 
     def answered(self, flight: Flight, reading: Reading) -> Steps[None]:
-        target, tokens = flight.target, reading.usage.input_tokens or flight.tokens
-        dollars = self.reporter.bill.add_answer(flight, reading)
-        if not flight.plan.attempt.cut:
-            target.notes.sizes.learn(target.estimate, target.route.cache, reading)
+        target, tokens = flight.target, flight.reported(reading).input_tokens or flight.tokens
+        dollars = self.reporter.bill.add(flight, reading)
         names = (target.route.name, reading.version) if reading.version else None
         self.holdings.hand_in(flight.grant)
         if target.model.answered(flight.grant, tokens, dollars, names):
@@ -61,7 +59,7 @@ class Recorder(Struct, frozen=True):
             return (yield from self.refused(history, flight, error, cause))
         if cause.kind is not Kind.OTHER:
             self.reporter.refused(flight, cause)
-        charged = flight.charged_for(cause, clock.monotonic())
+        charged = self._book_failure(flight, cause, None)
         yield UseStore(lambda: self.holdings.give_back(flight.grant, charged))
         rejections.learn_batch(self.exchange, target, cause, error)
         if self.planner.withdraws(target, flight.plan, cause):
@@ -78,18 +76,15 @@ class Recorder(Struct, frozen=True):
         flight: Flight,
         error: Exception,
         cause: Diagnosis,
-        *,
-        begun: bool = False,
+        begun: Reading | None = None,
     ) -> Steps[History]:
-        """A stream that had `begun` may be billed, as may a request that timed out."""
+        """Record a failure that has a remedy. `begun` is what a broken stream had delivered."""
         target, now, jitter = flight.target, self.clock.monotonic(), _jitter()
         shrink, traffic = self.options.shrink, target.model.traffic
         self.reporter.refused(flight, cause)
-        charged = Charged.ESTIMATE if begun else flight.charged_for(cause, now)
-        if charged is Charged.ESTIMATE:
-            self.reporter.bill.add_estimate(flight)
+        charged = self._book_failure(flight, cause, begun)
         candidate = history.candidates[target.index].refused(error, cause, jitter, now)
-        if flight.timed_out(now) and flight.plan.default_timeout and not begun:
+        if flight.timed_out and flight.plan.default_timeout and not begun:
             if traffic.answered_at <= flight.sent:
                 # Nothing shows that it is alive, so the one retry is better spent elsewhere.
                 candidate = replace(candidate, tries=1)
@@ -118,3 +113,12 @@ class Recorder(Struct, frozen=True):
             # The model is not down, so it is this request that fails, and a batch must end.
             candidate = replace(candidate, excuse=excuse_from(cause))
         return history.with_candidate(target.index, candidate)
+
+    def _book_failure(self, flight: Flight, cause: Diagnosis, begun: Reading | None) -> Charged:
+        """Google may bill a stream that had begun, and a request that timed out."""
+        charged = Charged.ESTIMATE if begun else flight.charged_for(cause)
+        if charged is Charged.ESTIMATE:
+            self.reporter.bill.add(flight, begun or Reading())
+        else:
+            flight.dollars = 0.0
+        return charged

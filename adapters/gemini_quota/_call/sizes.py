@@ -1,27 +1,46 @@
-"""A request's tokens before it is sent: our estimates, corrected by what a model has reported."""
+"""Estimates of a request's tokens, corrected by what the model has reported for earlier ones."""
 
 from collections import OrderedDict
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from gemini_quota._call.exchange import Exchange, Reading
-from gemini_quota._shrink.tokens import estimate, size
+from msgspec.structs import astuple
 
-# Below this, a request's fixed overhead swamps the ratio.
-_TELLING_SIZE = 500
+from gemini_quota._call.exchange import Exchange
+from gemini_quota._sdk.window import context_window
+from gemini_quota._shrink.tokens import estimate, size
+from gemini_quota._values.price import Usage
+from gemini_quota._values.route import Route
+
+_FIRST_OUTPUT = 2_000
+"""The guess at an answer's tokens, thinking included, until the model has given one."""
+_LARGEST_OUTPUT = 65_536
+"""Google's limit on one response, where the request sets no cap of its own."""
 _SMALLEST_CACHE = 4_096
-_USUAL_OUTPUT = 2_000
-_MOST_ITEMS = 1_024
+"""Google's least size for an explicit cache, which is the guess for one not yet seen."""
+_TOKENS_A_SECOND = 220
+"""The fastest that Gemini is reported to write."""
+_TEXT_ERROR = 2
+"""How far text can exceed its estimate: code and figures have two characters a token, not four."""
+_MEDIA_ERROR = 12
+"""How far unseen media can exceed its guess: a linked video may last an hour, not five minutes."""
+_GROWTH = 4
+"""How much longer answers are taken to be after each round of requests that were all given up."""
+_NEWEST_WEIGHT = 0.3
+"""The weight of the newest answer in each moving average."""
+_TELLING_SIZE = 500
+"""In a shorter prompt, the request's fixed overhead hides the ratio of tokens to our estimate."""
+_MOST_REMEMBERED = 1_024
 
 
 class Estimate(NamedTuple):
-    """From the request alone."""
+    """A request's input tokens, judged from the request alone."""
 
     text: int
     media: dict[str, int]
-    """By each part's hash."""
+    """The tokens of each media part, by its hash."""
     declarations: int = 0
-    """What of `text` is tools and schemas."""
+    """The part of `text` that is tools and schemas."""
 
     @classmethod
     def of(cls, exchange: Exchange[Any]) -> "Estimate":
@@ -34,12 +53,22 @@ class Estimate(NamedTuple):
 
 
 class Sizes:
+    """What one model's answers have taught this process about the size of its requests."""
+
     def __init__(self) -> None:
-        self.output = float(_USUAL_OUTPUT)
+        self._output: float | None = None
+        self._unseen_output = 0.0
+        """A floor for the output, raised by requests that were given up since the last answer."""
+        self._tool_tokens: dict[frozenset[str], float] = {}
         self._text_ratio: float | None = None
         self._media_ratio = 1.0
         self._known: OrderedDict[str, int] = OrderedDict()
-        """The tokens of each media part and explicit cache that has been seen."""
+        """The tokens of each media part and explicit cache that an answer has reported."""
+
+    @property
+    def output(self) -> float:
+        """The expected tokens of one answer."""
+        return max(_FIRST_OUTPUT if self._output is None else self._output, self._unseen_output)
 
     def input(self, estimate: Estimate, cache: str | None) -> int:
         known = sum(self._known.get(part, 0) for part in estimate.media)
@@ -50,30 +79,97 @@ class Sizes:
         return self._known.get(cache, _SMALLEST_CACHE) if cache else 0
 
     def guessed(self, estimate: Estimate) -> int:
+        """The part of `input` that is for media whose size no answer has reported."""
         return round(self._media_ratio * sum(self._unseen(estimate).values()))
 
-    def learn(self, estimate: Estimate, cache: str | None, reading: Reading) -> None:
-        """From the answer to a request that was sent whole."""
-        if not reading.usage.input_tokens:
-            return
-        self.output += (reading.usage.output_tokens - self.output) / 5
-        if cache and reading.usage.cached_tokens:
-            self._remember(cache, reading.usage.cached_tokens)
+    def expected(self, estimate: Estimate, route: Route, exchange: Exchange[Any]) -> Usage:
+        """What the request will probably be billed for."""
+        return Usage(
+            self.input(estimate, route.cache),
+            min(round(self.output * exchange.demands.candidates), most_output(route, exchange)),
+            self.cached(route.cache),
+            round(self._tool_tokens.get(route.tools, 0)),
+        )
+
+    def largest(self, estimate: Estimate, route: Route, exchange: Exchange[Any]) -> Usage:
+        """The most that the request could be billed for."""
+        expected, window = self.expected(estimate, route, exchange), context_window(route.name)
+        unknown_cache = window if route.cache and route.cache not in self._known else 0
+        error = (_TEXT_ERROR - 1) * estimate.text + (_MEDIA_ERROR - 1) * self.guessed(estimate)
+        prompt = max(min(expected.input_tokens + error, window), expected.input_tokens)
+        output = most_output(route, exchange)
+        return Usage(
+            max(prompt, unknown_cache),
+            output,
+            max(expected.cached_tokens, unknown_cache - prompt),
+            max(expected.tool_tokens, window - prompt if route.tools else 0),
+            # Audio and images cost more than text, on the models that price them apart.
+            input_audio_tokens=max(0, prompt - estimate.text) if estimate.media else 0,
+            output_image_tokens=output,
+        )
+
+    def unseen_output(self, expected: float, seconds: float) -> float:
+        """The output to book for a request that was given up after `seconds` with no answer.
+
+        Google may finish and bill the whole answer. While other answers arrive, this one was an
+        ordinary request or a little longer. While none does, nothing bounds its length, so each
+        round of such requests counts for more than the last. `expected` is as when it was sent.
+        """
+        written = written_in(seconds)
+        if self._output is None and written > _FIRST_OUTPUT:
+            return _GROWTH * written  # The first guess is disproved, and there is no other.
+        return max(written, min(expected, self.output))
+
+    def learn_unseen(self, output: float) -> None:
+        """Expect more than the `output` that was booked for a request that was given up."""
+        self._unseen_output = max(self._unseen_output, min(_GROWTH * output, _LARGEST_OUTPUT))
+
+    def learn_output(self, route: Route, exchange: Exchange[Any], usage: Usage) -> None:
+        output = usage.output_tokens / exchange.demands.candidates
+        self._output = _averaged(_FIRST_OUTPUT if self._output is None else self._output, output)
+        self._unseen_output = 0.0
+        read = self._tool_tokens.get(route.tools)
+        self._tool_tokens[route.tools] = _averaged(read, usage.tool_tokens)
+
+    def learn_input(self, estimate: Estimate, cache: str | None, usage: Usage) -> None:
+        if cache and usage.cached_tokens:
+            self._remember(cache, usage.cached_tokens)
         if guess := sum((unseen := self._unseen(estimate)).values()):
             rest = self.input(estimate, cache) - self.guessed(estimate)
-            ratio = max(0, reading.usage.input_tokens - rest) / guess
-            self._media_ratio += (ratio - self._media_ratio) / 3
+            ratio = max(0, usage.input_tokens - rest) / guess
+            self._media_ratio = _averaged(self._media_ratio, ratio)
             for part, tokens in unseen.items():
                 self._remember(part, round(tokens * ratio))
         elif estimate.text >= _TELLING_SIZE and not (estimate.media or cache):
-            ratio = min(max(reading.usage.input_tokens / estimate.text, 0.25), 4.0)
-            self._text_ratio = 0.7 * (self._text_ratio or ratio) + 0.3 * ratio
+            # A token has one character at least, and the estimate assumes four.
+            ratio = min(max(usage.input_tokens / estimate.text, 1 / 4), 4.0)
+            self._text_ratio = _averaged(self._text_ratio, ratio)
 
     def _unseen(self, estimate: Estimate) -> dict[str, int]:
         return {part: tokens for part, tokens in estimate.media.items() if part not in self._known}
 
     def _remember(self, item: str, tokens: int) -> None:
         self._known[item] = tokens
-        if len(self._known) > _MOST_ITEMS:
-            with suppress(KeyError):
+        if len(self._known) > _MOST_REMEMBERED:
+            with suppress(KeyError):  # Another thread may be making room too.
                 self._known.popitem(last=False)
+
+
+def written_in(seconds: float) -> float:
+    """The most tokens that a model could have written in this time."""
+    return _TOKENS_A_SECOND * seconds
+
+
+def is_possible(usage: Usage, route: Route, exchange: Exchange[Any]) -> bool:
+    """Whether no count that a reply reported is negative, or beyond the model's window."""
+    most = context_window(route.name) * max(exchange.requests, exchange.demands.candidates)
+    return all(0 <= tokens <= most for tokens in astuple(usage))
+
+
+def most_output(route: Route, exchange: Exchange[Any]) -> int:
+    each = route.max_output or _LARGEST_OUTPUT
+    return each * exchange.demands.candidates if exchange.generates else 0
+
+
+def _averaged(old: float | None, new: float) -> float:
+    return new if old is None else old + _NEWEST_WEIGHT * (new - old)
