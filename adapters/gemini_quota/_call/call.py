@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from gemini_quota._call import rejections
 from gemini_quota._call.effects import Announce, Compute, Request, Sleep, Steps, UseStore
 from gemini_quota._call.exchange import Exchange, Reading, T
+from gemini_quota._call.failure import cut_too_slow
 from gemini_quota._call.flight import Flight
 from gemini_quota._call.history import Candidate, History
 from gemini_quota._call.holdings import Holdings
@@ -29,6 +30,7 @@ from gemini_quota._pool.model import Grant
 from gemini_quota._pool.wait_queue import Waiter
 from gemini_quota._report.advice import too_large
 from gemini_quota._runtime.clock import Bell, ring
+from gemini_quota._shrink.checkpoints import checked_by
 from gemini_quota._values.cases import Case
 from gemini_quota._values.price import Usage
 
@@ -182,8 +184,13 @@ class Call(Generic[T]):
             return
         steps, history = self._options.steps(grant.permit.pressure), self._history
 
+        def check_deadline() -> None:
+            if self._now() >= history.deadline:
+                raise cut_too_slow(self.exchange, history)
+
         def make_plan() -> Plan:
-            return self._planner.plan(target, steps, after_timeout=history.timeouts > 0)
+            with checked_by(check_deadline):
+                return self._planner.plan(target, steps, after_timeout=history.timeouts > 0)
 
         plan = (yield Compute(make_plan)) if steps else make_plan()
         self._reporter.sending(history, target, grant.permit, plan, extra=step.extra)

@@ -10,6 +10,7 @@ from gemini_quota._call.target import Target
 from gemini_quota._ledger.midnight import names_reset
 from gemini_quota._ledger.remedy import HOUR, remedy_for
 from gemini_quota._report.advice import advice, cause, duration, tool_advice
+from gemini_quota._values.cases import Case
 from gemini_quota._values.diagnosis import Kind
 from gemini_quota._values.error import QuotaError
 
@@ -44,6 +45,15 @@ def quota_error(
     errors = (candidate.error for candidate in (first_back, *reversed(tried)))
     error.__cause__ = next(filter(None, errors), None)
     return error
+
+
+def cut_too_slow(exchange: Exchange[Any], history: History) -> QuotaError:
+    return exchange.error(
+        "The deadline passed while the guard was shortening the prompt for the spend limit. "
+        "Pass a longer deadline, or shrink=False to send the prompt as it is.",
+        diagnosis=Case.DEADLINE.diagnosis,
+        attempts=history.attempts,
+    )
 
 
 def why(candidate: Candidate, now: float) -> str:

@@ -22,7 +22,6 @@ from gemini_quota._ledger.refusals import Refusal
 from gemini_quota._ledger.remedy import Action, remedy_for
 from gemini_quota._report.advice import TOO_LARGE, excuse_from
 from gemini_quota._runtime.clock import Clock
-from gemini_quota._shrink.tokens import load_tokenizer
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 from gemini_quota._values.options import Shrink
 
@@ -103,8 +102,6 @@ class Recorder(Struct, frozen=True):
             most_pressure=int((shrink or Shrink()).max_steps),
         )
         ruling, hold = yield UseStore(lambda: self.holdings.refused(flight.grant, refusal))
-        if remedy_for(ruling.cause).raises_pressure and shrink:
-            load_tokenizer()
         if ruling.too_large:
             candidate = replace(candidate, excuse=TOO_LARGE)
         elif hold and hold.skip:
