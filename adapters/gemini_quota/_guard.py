@@ -4,10 +4,10 @@ import functools
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import fields, replace
-from typing import Any, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Self, TypedDict, Unpack
 
+from gemini_quota._call.blocks import Block, F, inside, isolated
 from gemini_quota._call.options import (
     DEFAULT_MAX_WAIT,
     FOREVER,
@@ -16,7 +16,7 @@ from gemini_quota._call.options import (
     as_shrink,
     by_model,
 )
-from gemini_quota._call.policy import Hook, Policy, Tracking, overridden, tracking
+from gemini_quota._call.policy import Hook, Policy, TenantBudget
 from gemini_quota._pool.status import ModelStatus, describe
 from gemini_quota._runtime.clock import WALL_CLOCK, Clock
 from gemini_quota._stores import open_store
@@ -25,8 +25,6 @@ from gemini_quota._values.events import Event
 from gemini_quota._values.options import Budget, Limits, Shrink
 from gemini_quota._values.price import Price
 
-T = TypeVar("T")
-
 
 class _BlockOptions(TypedDict, total=False):
     deadline: float | None
@@ -34,6 +32,7 @@ class _BlockOptions(TypedDict, total=False):
     fallback_after: float | None
     priority: Priority
     shrink: Shrink | bool
+    tenant: str | None
 
 
 class QuotaGuard:
@@ -49,6 +48,8 @@ class QuotaGuard:
             it goes without a chunk.
         priority: `"background"` takes only what normal calls leave.
         budget: Dollars that the pool may spend.
+        tenant_budget: A `Budget` that each tenant has to itself, or a function from the tenant
+            to a `Budget` or `None`. Calls without a tenant share the tenant `""`.
         prices: By model name, where the price list lacks a model or you have other terms.
         limits: Known limits by model name, to pace by from the first call. Others are learned.
         shrink: What may be made smaller under a spend limit. `False` only waits.
@@ -69,6 +70,7 @@ class QuotaGuard:
         priority: Priority = "normal",
         limits: Mapping[str, Limits] | None = None,
         budget: Budget | None = None,
+        tenant_budget: TenantBudget = None,
         prices: Mapping[str, Price] | None = None,
         shrink: Shrink | bool = True,
         store: str | MemoryStore | None = None,
@@ -89,6 +91,7 @@ class QuotaGuard:
             priority=priority,
             limits=by_model("limits", limits, Limits, "Limits(rpm=15)"),
             budget=budget,
+            tenant_budget=None if callable(tenant_budget) else tenant_budget,
             prices=by_model("prices", prices, Price, "Price(input=0.75, output=3.75)"),
             shrink=as_shrink(shrink),
         )
@@ -98,6 +101,7 @@ class QuotaGuard:
             pool_name=pool,
             hooks=_checked_hooks(on_event),
             clock=clock or WALL_CLOCK,
+            tenant_budget=tenant_budget,
         )
 
     @classmethod
@@ -111,15 +115,21 @@ class QuotaGuard:
 
     @contextmanager
     def options(self, **options: Unpack[_BlockOptions]) -> Iterator[None]:
-        """Other options for this guard's calls in this block, and in the tasks that it starts."""
+        """Set other options for this guard's calls in this block, and in the tasks that it starts.
+
+        `tenant` says whose calls these are. It holds for the calls of every guard in the block.
+        """
         allowed = _BlockOptions.__annotations__
         if unknown := ", ".join(options.keys() - allowed):
             raise TypeError(f"A block can set {', '.join(allowed)}; not {unknown}.")
         changes: dict[str, Any] = {**options}
         if "shrink" in options:
             changes["shrink"] = as_shrink(options["shrink"])
-        own = {self._policy: replace(self._policy.options, **changes)}
-        with _setting(overridden, {**(overridden.get() or {}), **own}):
+        tenant = changes.pop("tenant", None)
+        if tenant is None and "tenant" in options:
+            tenant = ""
+        replace(self._policy.own_options, **changes)  # A bad value raises here, not at a call.
+        with inside(Block(policy=self._policy, changes=changes, tenant=tenant)):
             yield
 
     @contextmanager
@@ -129,13 +139,18 @@ class QuotaGuard:
         Args:
             label: Marks those events, also in hooks. It should be an id, never a prompt.
         """
-        if not isinstance(label, str | None):
-            raise TypeError(
-                f'label must be text, such as "ticket-17"; got a {type(label).__name__}.'
-            )
-        outer, events = tracking.get(), list[Event]()
-        with _setting(tracking, Tracking((*outer.lists, events), label or outer.label)):
+        events: list[Event] = []
+        with inside(Block(label=label, listener=events.append)):
             yield events
+
+    @staticmethod
+    def isolated(function: F) -> F:
+        """Decorate a generator function, sync or async, that yields inside a block.
+
+        Its generators keep their `track`, `options` and `job` blocks in whichever task or thread
+        they are resumed, and the code that reads them is never inside those blocks.
+        """
+        return isolated(function)
 
     def status(self, pool: str | None = None) -> list[ModelStatus]:
         """Each model that the store has heard of lately, in one pool or in all.
@@ -176,7 +191,8 @@ class QuotaGuard:
     def __reduce__(self) -> tuple[Any, ...]:
         policy = self._policy
         options = {field.name: getattr(policy.own_options, field.name) for field in fields(Options)}
-        options["shrink"] = options["shrink"] or False
+        options |= {"shrink": options["shrink"] or False, "tenant_budget": policy.tenant_budget}
+        del options["tenant"]
         rebuild = functools.partial(
             type(self),
             **options,
@@ -190,15 +206,6 @@ class QuotaGuard:
 
 def policy_of(guard: QuotaGuard) -> Policy:
     return guard._policy
-
-
-@contextmanager
-def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
 
 
 def _checked_hooks(on_event: Any) -> tuple[Hook, ...]:

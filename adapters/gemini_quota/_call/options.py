@@ -29,6 +29,10 @@ class Options:
     budget: Budget | None = None
     prices: Mapping[str, Price] = field(default_factory=dict)
     shrink: Shrink | None = None
+    tenant: str | None = None
+    """The digest of the call's tenant. Calls without one share the tenant `None`."""
+    tenant_budget: Budget | None = None
+    """The budget that this tenant has to itself."""
 
     def __post_init__(self) -> None:
         require_number("max_wait", self.max_wait, least=0, example=135)
@@ -40,6 +44,11 @@ class Options:
             raise ValueError(f'priority must be "normal" or "background"; got {self.priority!r}.')
         if not isinstance(self.budget, Budget | None):
             raise TypeError("budget must be a Budget(…), as in budget=Budget(day=50).")
+        if not isinstance(self.tenant_budget, Budget | None):
+            raise TypeError(
+                "tenant_budget must be a Budget(…), or a plain function that takes the tenant and "
+                f"returns a Budget or None; got a {type(self.tenant_budget).__name__}."
+            )
 
     def steps(self, pressure: int) -> int:
         """How many times to halve a request under this pressure."""

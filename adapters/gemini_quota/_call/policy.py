@@ -1,33 +1,28 @@
 """A guard, as its calls use it: their options, their store, and who hears of them."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
+from gemini_quota._call.blocks import Blocks, current, label_of, tenant_of
 from gemini_quota._call.options import Options
 from gemini_quota._pool.pool import Pool, pool_named
 from gemini_quota._report.log import log_event, logger
 from gemini_quota._runtime.clock import Clock
 from gemini_quota._stores.store import Store
 from gemini_quota._values.events import Event, EventType
+from gemini_quota._values.options import Budget
 from gemini_quota._values.route import Account
+from gemini_quota._values.tenant import tenant_digest
 
 Hook = Callable[[Event], object]
+TenantBudget = Budget | Callable[[str], Budget | None] | None
 
 
-class Tracking(NamedTuple):
-    lists: tuple[list[Event], ...] = ()
-    label: str | None = None
-
-
-tracking = ContextVar("gemini_quota_tracking", default=Tracking())  # noqa: B039 (immutable)
-overridden: ContextVar[Mapping["Policy", Options] | None] = ContextVar(
-    "gemini_quota_options", default=None
-)
 _shared_start: ContextVar[tuple["Policy", float] | None] = ContextVar(
     "gemini_quota_start", default=None
 )
@@ -42,13 +37,20 @@ class Policy:
     pool_name: str | None
     hooks: Sequence[Hook]
     clock: Clock
+    tenant_budget: TenantBudget = None
     _recent_pools: OrderedDict[str, None] = field(default_factory=OrderedDict)
     _failed_hooks: set[int] = field(default_factory=set)
 
     @property
     def options(self) -> Options:
-        """As any `guard.options` block that we are in has changed them."""
-        return (overridden.get() or {}).get(self, self.own_options)
+        """The options of a call that starts now, in the blocks that are open."""
+        blocks, budget = current(), self.tenant_budget
+        if not (blocks or budget):
+            return self.own_options
+        changes = {k: v for b in blocks if b.policy is self for k, v in b.changes.items()}
+        if callable(budget):
+            budget = budget(tenant_of(blocks))
+        return replace(self.own_options, **changes, tenant=_digest(blocks), tenant_budget=budget)
 
     @property
     def start(self) -> float:
@@ -87,13 +89,16 @@ class Policy:
             if len(self._recent_pools) > _MOST_POOLS:
                 self._recent_pools.popitem(last=False)
 
-    def emit(self, type: EventType, tracked: Tracking | None = None, **details: Any) -> Event:
-        lists, label = tracked or tracking.get()
+    def emit(self, type: EventType, blocks: Blocks | None = None, **details: Any) -> Event:
+        blocks = current() if blocks is None else blocks
         time = datetime.fromtimestamp(self.clock.now(), UTC)
-        event = Event(type=type, time=time, label=label, **details)
+        event = Event(
+            type=type, time=time, label=label_of(blocks), tenant=_digest(blocks), **details
+        )
         log_event(event)
-        for events in lists:
-            events.append(event)
+        for block in blocks:
+            if block.listener:
+                block.listener(event)
         for position, hook in enumerate(self.hooks):
             try:
                 hook(event)
@@ -102,3 +107,8 @@ class Policy:
                     self._failed_hooks.add(position)
                     logger.exception("An on_event hook failed. Its later failures are not logged.")
         return event
+
+
+def _digest(blocks: Blocks) -> str | None:
+    tenant = tenant_of(blocks)
+    return tenant_digest(tenant) if tenant else None

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from gemini_quota._call.bill import Bill, cost_of
+from gemini_quota._call.blocks import current
 from gemini_quota._call.exchange import Exchange, Reading
 from gemini_quota._call.failure import named, quota_error, why
 from gemini_quota._call.flight import Flight
 from gemini_quota._call.history import History
 from gemini_quota._call.options import Options
 from gemini_quota._call.plan import Plan, flaw_of
-from gemini_quota._call.policy import Policy, tracking
+from gemini_quota._call.policy import Policy
 from gemini_quota._call.target import Target
 from gemini_quota._classify import classify
 from gemini_quota._ledger.permit import Hold, Permit
@@ -44,7 +45,7 @@ class Reporter:
         self._policy, self._options, self._exchange = policy, options, exchange
         self._targets = targets
         # A stream may end, or be collected, in another context than it began in.
-        self._tracking, self._id = tracking.get(), new_call_id()
+        self._blocks, self._id = current(), new_call_id()
         self._latest = targets[0]
         self._passed_over: set[int] = set()
         self._waiting_for: tuple[int, Kind] | None = None
@@ -205,7 +206,7 @@ class Reporter:
             details |= {"kind": reason.kind, "status": reason.status, "code": reason.code}
             details |= {"quota_id": reason.quota_id, "limit": reason.limit}
         details |= {"pool": target.pool.name, "model": target.route.entry, "call": self._id}
-        return self._policy.emit(type, self._tracking, detail=detail, **details)
+        return self._policy.emit(type, self._blocks, detail=detail, **details)
 
 
 def _shrunk(flight: Flight, reading: Reading) -> dict[str, Any] | None:

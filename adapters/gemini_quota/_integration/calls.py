@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 from gemini_quota._call import drive
+from gemini_quota._call.blocks import Block, inside
 from gemini_quota._call.call import Call
 from gemini_quota._call.exchange import Attempt, Exchange
 from gemini_quota._call.reporter import new_call_id
@@ -18,8 +19,16 @@ def adopt(guard: QuotaGuard, first: Account) -> None:
     """For a wrapper that is being built."""
     policy = policy_of(guard)
     policy.adopt(first)
-    if policy.options.deadline:
+    if policy.own_options.deadline:
         prices.load()  # Now, rather than out of the first call's time.
+
+
+def attributed(tenant: str | None, label: str | None) -> AbstractContextManager[None]:
+    """Give the calls in this block a tenant and a label. `None` keeps that of the user's blocks.
+
+    For a stream, create the generator in the block and read it outside.
+    """
+    return inside(Block(tenant=tenant, label=label))
 
 
 def has_deadline(guard: QuotaGuard) -> bool:

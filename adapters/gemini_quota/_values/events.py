@@ -48,5 +48,7 @@ class Event:
     cost: float | None = None
     """Estimated dollars for the whole call, on its last event. `None` without a price."""
     cached_tokens: int = 0
+    tenant: str | None = None
+    """A digest of the name given to `guard.options(tenant=…)`."""
 
     __setstate__ = set_state
