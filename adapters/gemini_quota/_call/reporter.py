@@ -19,7 +19,7 @@ from gemini_quota._ledger.permit import Hold, Permit
 from gemini_quota._ledger.remedy import MINUTE
 from gemini_quota._report.advice import cause, duration
 from gemini_quota._report.log import warn_once
-from gemini_quota._values.cases import BUDGET_DAY, OUT_OF_TIME
+from gemini_quota._values.cases import Case
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 from gemini_quota._values.error import QuotaError
 from gemini_quota._values.events import NEXT_FALLBACK, UNUSABLE, Event, EventType
@@ -80,7 +80,7 @@ class Reporter:
         self._passing_over(history, target)
         if extra:
             detail = "a request has been silent for unusually long; sending another beside it."
-            self._emit("wait", target, OUT_OF_TIME, detail)
+            self._emit("wait", target, Case.DEADLINE.diagnosis, detail)
         if plan.attempt.thinking is not None and "thinking" not in plan.shrunk:
             level = plan.thinking.level or "its default"
             detail = f"it does not accept the thinking setting; using {level}."
@@ -97,7 +97,7 @@ class Reporter:
             detail = f"under the spend limit, lowered {changes}."
             self._emit("shrink", target, Diagnosis(Kind.SPEND_RATE), detail, shrunk=plan.shrunk)
         if budget := permit.nearly_spent:
-            period = "day" if budget == BUDGET_DAY else "month"
+            period = "day" if budget == Case.BUDGET_DAY else "month"
             warn_once(
                 (target.pool, budget, permit.day_ends),
                 f"Pool {target.pool.name} has used 80% of your budget for the {period}.",
