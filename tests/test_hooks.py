@@ -1,6 +1,7 @@
 import copy
 import json
 import multiprocessing
+import os
 import pickle
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -56,6 +57,30 @@ def test_writing_goes_on_after_a_rotation_and_a_change_of_directory(tmp_path, mo
     monkeypatch.chdir(tmp_path.parent)
     hook(ANSWER)
     assert decode((tmp_path / "events.jsonl").read_text()).model == "flash"
+
+
+def test_an_event_after_half_a_line_starts_a_line_of_its_own(tmp_path):
+    hook = JsonLines(tmp_path / "events.jsonl")
+    for _ in range(2):
+        with hook.path.open("ab") as file:
+            file.write(encode(REFUSAL)[:40])
+        hook(ANSWER)
+    lines = hook.path.read_bytes().splitlines(keepends=True)
+    assert lines == [encode(REFUSAL)[:40] + b"\n", encode(ANSWER)] * 2
+
+
+def test_the_log_is_private_also_after_a_rotation(tmp_path):
+    hook = JsonLines(tmp_path / "events.jsonl")
+    rotated = hook.path.rename(tmp_path / "events.1")
+    hook(ANSWER)
+    assert {path.stat().st_mode & 0o777 for path in (rotated, hook.path)} == {0o600}
+
+
+def test_the_log_may_be_a_pipe():
+    reader, writer = os.pipe()
+    with open(reader, "rb") as source, open(writer, "wb"):
+        JsonLines(f"/dev/fd/{writer}")(ANSWER)
+        assert source.readline() == encode(ANSWER)
 
 
 @pytest.mark.parametrize("name", ["absent/events.jsonl", "."])

@@ -2,7 +2,12 @@
 
 import json
 import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
+from io import FileIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -22,6 +27,7 @@ class JsonLines:
     """Appends each event to a file as one line of JSON, for `gemini-quota report`.
 
     Threads and processes may share a file on a local POSIX disk, and it may be rotated at any time.
+    A file that the hook creates can be read only by its user.
 
     Raises:
         OSError: If the file cannot be written.
@@ -38,9 +44,36 @@ class JsonLines:
         return f"JsonLines({str(self.path)!r})"
 
     def _append(self, data: bytes) -> None:
-        # One unbuffered write in append mode lands whole, so writers need no lock.
-        with self.path.open("ab", buffering=0) as file:
-            file.write(data)
+        private = partial(os.open, mode=0o600)
+        with open(self.path, "a+b", buffering=0, opener=private) as file, _locked(file):
+            if data and _ends_in_mid_line(file):
+                data = b"\n" + data
+            if file.write(data) < len(data):
+                raise OSError(f"Only part of an event fitted into {self.path}. Is the disk full?")
+
+
+def _ends_in_mid_line(file: FileIO) -> bool:
+    """Whether a full disk or a killed process has left half a line at the end of the file."""
+    if not (file.seekable() and file.seek(0, os.SEEK_END)):
+        return False
+    file.seek(-1, os.SEEK_END)
+    return file.read(1) != b"\n"
+
+
+@contextmanager
+def _locked(file: FileIO) -> Iterator[None]:
+    """Keep other writers out, so that a line that is being written is not taken for half a line."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    fcntl.flock(file, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        # Closing the file would leave the lock with any child that was forked meanwhile.
+        fcntl.flock(file, fcntl.LOCK_UN)
 
 
 class OpenTelemetry:

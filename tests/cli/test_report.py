@@ -129,6 +129,12 @@ def test_a_broken_line_is_named_and_the_rest_reported(line):
     assert result.exit_code == 1
 
 
+def test_an_event_that_shares_its_line_with_half_of_another_is_counted():
+    whole = encode(event(label='{"format":1'))
+    report = as_data([whole[:40], whole, whole.strip(), b"\xef\xbb\xbf\n\xef\xbb\xbf", whole])
+    assert (report["broken_lines"], report["models"][0]["answers"]) == ([1], 3)
+
+
 def test_a_file_of_something_else_gets_a_short_answer():
     result = run([b"not json\n"] * 1_000)
     assert result.exit_code == 1
@@ -208,6 +214,7 @@ def test_a_plot_of_years_is_a_png(tmp_path):
     path = tmp_path / "plot.png"
     assert run([event(), refusal(10**8)], "--plot", path).exit_code == 0
     assert path.read_bytes().startswith(b"\x89PNG")
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(("name", "fix"), [("plot.doc", ".png"), ("absent/plot.png", "absent")])

@@ -1,5 +1,6 @@
 """Read the events of a JSON Lines file, one at a time."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,6 +11,8 @@ from gemini_quota._values.events import Event
 
 MAX_LINE = 100_000
 MAX_LISTED = 10
+# An event may follow half a line, or a byte order mark where files were joined with `cat`.
+_START_OF_EVENT = re.compile(r'\ufeff(?=\{"|\s*$)|(?=\{"format":)')
 
 
 @dataclass(slots=True)
@@ -27,9 +30,10 @@ class EventFile:
             if len(line) == MAX_LINE and not line.endswith("\n"):
                 next((piece for piece in pieces if piece.endswith("\n")), None)
                 self._skip(number, f"it is longer than {MAX_LINE:,} characters")
-            elif not line.isspace():
+                continue
+            for part in filter(str.strip, _START_OF_EVENT.split(line)):
                 try:
-                    yield decode(line)
+                    yield decode(part)
                 except ValueError as error:
                     self._skip(number, str(error)[:200])
 

@@ -1,8 +1,10 @@
 """Draw each model's traffic and degraded calls by the minute."""
 
 import math
+import os
 import warnings
 from datetime import UTC, timedelta
+from functools import partial
 from pathlib import Path
 
 from gemini_quota._cli.summary import Summary, Totals, Usage
@@ -53,7 +55,8 @@ def draw(summary: Summary, path: Path) -> None:
         }
         figure.legend(handles=marks.values(), loc="outside upper right", ncols=7, frameon=False)
         figure.supxlabel(_caption(summary), fontsize="medium")
-        figure.savefig(path)
+        with open(path, "wb", opener=partial(os.open, mode=0o600)) as file:
+            figure.savefig(file, format=path.suffix[1:].lower())
 
 
 def _edges(summary: Summary) -> list[float]:
