@@ -208,3 +208,53 @@ def test_a_group_gives_its_last_error_from_gemini():
 def test_other_programs_failures_are_not_geminis(line):
     assert last_error(f"12:00:00 INFO started.\n12:00:01 ERROR {line}") is None
     assert last_error(f"{BODY}\n12:00:01 ERROR {line}").kind is Kind.DAILY_QUOTA
+
+
+@both_readers
+@pytest.mark.parametrize(("status", "kind"), [(503, Kind.OVERLOADED), (429, Kind.UNKNOWN_429)])
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "the response has a status code of {}",
+        "DioException: the response has a status code of {} and so it was thrown.\n"
+        "See https://developer.mozilla.org/en-US/docs/Web/HTTP/Status\n#0 main (app.dart:404)",
+        "the server responded with a status of {} ()",
+        "WebException: The remote server returned an error: ({}) No.",
+        "java.io.IOException: Server returned HTTP response code: {} for URL: " + URL,
+        "Response status code was unacceptable: {}.",
+        "Exception: Request failed for " + URL + " returned code {}.",
+        "Gemini API error ({}): no body",
+        "API request failed: {}",
+        "The endpoint replied with {} after 3 tries",
+        "I keep getting a {} error",
+        "badResponse({})",
+        "HTTP status was {}",
+    ],
+)
+def test_a_status_in_a_sentence_is_read(sentence, status, kind, read):
+    found = read(sentence.format(status))
+    assert (found.kind, found.status) == (kind, status)
+
+
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "The Gemini API returned 503 rows",
+        "Gemini answered 429 questions in 500 ms",
+        "Checked the status of 503 orders with Gemini",
+        "Gemini found 500 errors in line 429",
+        "Gemini wrote a summary with 500 error messages",
+        "the response has a length of 503",
+        "the response has a status code of 5030",
+        "Gemini's call returned 429.5",
+        "len() returned 503",
+        "zip code 503",
+    ],
+)
+def test_another_number_in_a_sentence_is_not_a_status(sentence):
+    assert classify(sentence).kind is Kind.OTHER
+    assert last_error(sentence) is None
+
+
+def test_a_pasted_status_of_another_host_is_not_geminis():
+    assert last_error("https://shop.example/cart responded with a status of 503") is None

@@ -80,9 +80,27 @@ _STATUS_IN_PROSE = (
     r"""(?:\b(?i:HTTP(?:/[\d.]{1,3})?|(?:error|status)(?:[ _]?code)?)["']?[:=]? ?\[?"""
     r"""|\bexceptions\.\w{1,40}: |\b(?:Client|Server|Api|API)(?:Error|Exception)(?:: |\(["'])"""
     r"|does not indicate success: |: \[(?=\d{3} \])"
-    rf"|(?<![\w.:,-])(?=\d{{3}}:? (?:{_REASON}|[A-Z]{{3,}}_[A-Z]|UNAVAILABLE|INTERNAL))"
+    rf"|(?<![\w.:,-])(?=\d{{3}}(?::| -)? [(\"]?(?:{_REASON}|[A-Z]{{3,}}_[A-Z]|UNAVAILABLE|INTERNAL))"
     r"|\A(?=\d{3} (?:[A-Z]|models/)))"
     r"([45]\d\d)(?![\w]|[.,]\d)"
+)
+# A number that is followed by a noun or a unit is a count, as in "the API returned 503 rows".
+_NOT_A_COUNT = (
+    r"(?![\w%]|[.,:/-]\d| (?!(?:error|status|response|and|but|from|for|when|while|after|on|in|at"
+    rf"|with|instead|again|because|{_REASON})\b)[a-z\d%])"
+)
+_SENDER = r"server|service|api|gemini|google|vertex(?: ai)?|endpoint|upstream|request|call"
+_STATUS_IN_SENTENCE = (
+    # "status code of 503", "response code was unacceptable: 503", "API error (503)"
+    r"(?i)(?:(?:(?:status|response|http|error)[ _-]?code|(?<!exit )\bstatus|\bhttp)"
+    r"(?: (?:of|is|was|\w{1,20}(?=:))){0,2}[ :=(\[`*'\"]{1,4}"
+    r"|(?:error|exception|response):? ?[(\[](?=\d{3}[)\]])"
+    # "the server responded with a 503", "request failed: 503"
+    rf"|\b(?:{_SENDER})(?: has| keeps| is)? (?:return|respond|repl[iy]|answer|fail|g[ai]ve)\w{{0,3}}"
+    r"(?: with)?(?: an?)?(?: code)?:? \(?|\breturned code "
+    # "got a 503 error"
+    r"|\b(?:an?|got|getting|with) (?=\d{3} (?:error|status|response|from gemini)\b(?! \w+s\b)))"
+    rf"([45]\d\d){_NOT_A_COUNT}"
 )
 
 
@@ -130,7 +148,7 @@ def status_named(code: str) -> int | None:
 
 
 def status_in_prose(text: str) -> int | None:
-    found = re.findall(_STATUS_IN_PROSE, text)
+    found = re.findall(_STATUS_IN_PROSE, text) or re.findall(_STATUS_IN_SENTENCE, text)
     return int(found[-1]) if found else None
 
 

@@ -3,9 +3,13 @@
 Classes are recognised by package and name, so that none of their libraries is imported.
 """
 
+import errno
+import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
+from json import JSONDecodeError
 
+from gemini_quota._classify import wordings
 from gemini_quota._classify.reply import Reply, attribute, body_of, status_of
 from gemini_quota._classify.text import excerpt, flatten
 from gemini_quota._classify.vendor import points_to_gemini
@@ -36,6 +40,17 @@ _CLIENT_FAILURES = {
     "httpx.LocalProtocolError": Kind.OTHER,
     "httpx.UnsupportedProtocol": Kind.OTHER,
     "httpx.TransportError": Kind.NETWORK,
+    "httpx.DecodingError": Kind.NETWORK,
+    "httpcore.NetworkError": Kind.NETWORK,
+    "httpcore.RemoteProtocolError": Kind.NETWORK,
+    "httpcore.TimeoutException": Kind.NETWORK,
+    "anyio.BrokenResourceError": Kind.NETWORK,
+    "anyio.ClosedResourceError": Kind.NETWORK,
+    "anyio.EndOfStream": Kind.NETWORK,
+    "asyncio.IncompleteReadError": Kind.NETWORK,
+    "urllib3.ProtocolError": Kind.NETWORK,
+    "urllib3.TimeoutError": Kind.NETWORK,
+    "aiohttp.PayloadEncodingError": Kind.NETWORK,
     "aiohttp.ClientConnectionError": Kind.NETWORK,
     "aiohttp.ClientPayloadError": Kind.NETWORK,
     "requests.ChunkedEncodingError": Kind.NETWORK,
@@ -55,6 +70,8 @@ _CLIENT_FAILURES = {
     "langchain_google_genai.GoogleConnectionError": Kind.NETWORK,
     "langchain_google_genai.GoogleTimeoutError": Kind.NETWORK,
 }
+_NO_ROUTE = {errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH}
+_NOT_CONNECTED = {"httpx.ConnectError", "httpx.ConnectTimeout", "httpx.PoolTimeout"}
 _OTHER_SDKS = {"anthropic.AnthropicError", "groq.GroqError", "openai.OpenAIError"}
 
 
@@ -89,11 +106,30 @@ def reply_in(error: BaseException) -> Reply | None:
 
 def client_failure(error: BaseException) -> Diagnosis | None:
     """The diagnosis of a request that got no reply."""
-    for name in _lineage(error):
-        if kind := _CLIENT_FAILURES.get(name):
-            message = excerpt(flatten(str(error)))
-            return Diagnosis(kind, message=message, evidence=excerpt(flatten(type(error).__name__)))
-    return None
+    kinds = (_CLIENT_FAILURES.get(name) for name in _lineage(error))
+    if not (kind := Kind.NETWORK if _passes(error) else next(filter(None, kinds), None)):
+        return None
+    message = excerpt(flatten(str(error)))
+    return Diagnosis(kind, message=message, evidence=excerpt(flatten(type(error).__name__)))
+
+
+def never_connected(error: BaseException) -> bool:
+    """Whether the request failed before any of it was sent."""
+    return any(_NOT_CONNECTED.intersection(_lineage(link)) for link in causes(error))
+
+
+def _passes(error: BaseException) -> bool:
+    """Whether this is a passing fault, although its class is also raised for lasting ones."""
+    lineage = _lineage(error)
+    if "google.RefreshError" in lineage:
+        text = flatten(repr(error)).lower()
+        return bool(attribute(error, "retryable") or re.search(wordings.TOKEN_SERVICE_DOWN, text))
+    if isinstance(error, JSONDecodeError):
+        # The SDK parses a proxy's plain text if it is labelled as JSON, and the status is lost.
+        return bool(re.match(wordings.GATEWAY, error.doc))
+    if "aiohttp.ClientHttpProxyError" in lineage:
+        return (status_of(error) or 0) >= 500
+    return isinstance(error, OSError) and error.errno in _NO_ROUTE
 
 
 def _descend(error: BaseException | None, depth: int) -> Iterator[BaseException]:
@@ -109,9 +145,9 @@ def _descend(error: BaseException | None, depth: int) -> Iterator[BaseException]
 
 
 def _lineage(error: BaseException) -> list[str]:
-    # httpx2 is a fork of httpx with the same classes.
+    # httpx2 and httpcore2 are forks with the same classes.
     return [
-        f"{cls.__module__.partition('.')[0].replace('httpx2', 'httpx')}.{cls.__name__}"
+        f"{cls.__module__.partition('.')[0].removesuffix('2')}.{cls.__name__}"
         for cls in type(error).__mro__
     ]
 

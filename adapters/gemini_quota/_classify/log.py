@@ -13,7 +13,7 @@ from gemini_quota._classify.own import Verdict, conclude, is_listed, read_verdic
 from gemini_quota._classify.reply import read_reply
 from gemini_quota._classify.rules import diagnose
 from gemini_quota._classify.text import MAX_CHARS, clip, without_colours
-from gemini_quota._classify.vendor import points_to_gemini
+from gemini_quota._classify.vendor import is_foreign, points_to_gemini
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 _NARROWEST_WRAP = 40
@@ -36,6 +36,8 @@ _TELLING = re.compile(
     r"|code\W{1,4}\d\d?\b|(?:generate|embed|predict)\w{0,80}per"
     r"|error\W{0,3}: ?\{|10[01]\d(?: \(|>| none|\W{1,4}reason))"
 )
+# The address of a request. Several clients also link to Mozilla's page on HTTP statuses.
+_ADDRESS = re.compile(r"https?://(?!developer\.mozilla)\S+|\b(?:GET|POST|PUT|DELETE) /\S*")
 _STATUS = re.compile(r"[45]\d\d\b")
 _VARIABLE_WORD = re.compile(r"\b(?![45]\d\d\b)(?=[a-z]{0,8}+\d)\w++")
 
@@ -44,8 +46,9 @@ def last_error(log: str) -> Diagnosis | None:
     """The last error that describes itself, else the last bare status of a call to Gemini."""
     log = straighten_quotes(without_colours(log))
     entries = list(_entries(log))
+    is_paste = _is_paste(log, entries)
     bare = unsigned = None
-    for index, text in _worth_reading(entries):
+    for index, text in _worth_reading(entries, is_paste):
         reply = read_reply(text)
         if verdicts := read_verdicts(" ".join(reply.text.split())):
             return _own_error(text, verdicts, entries[: index + 1])
@@ -55,9 +58,10 @@ def last_error(log: str) -> Diagnosis | None:
             continue
         if described := _described(facts, diagnosis):
             return described
-        lone_429 = len(entries) == 1 and diagnosis.status == 429
+        # A bare 404 is most often a wrong address, of which there is nothing to explain.
+        pasted_status = is_paste and diagnosis.status not in (None, 404)
         named = (facts.code or "").isupper()
-        if lone_429 or (named and index == len(entries) - 1) or points_to_gemini(reply.text):
+        if pasted_status or (named and index == len(entries) - 1) or points_to_gemini(reply.text):
             bare = bare or diagnosis
         # A gRPC name, a close code or a failed connection seldom says whose it is.
         elif named or facts.status is None:
@@ -65,7 +69,18 @@ def last_error(log: str) -> Diagnosis | None:
     return bare or (unsigned if unsigned and (len(entries) == 1 or points_to_gemini(log)) else None)
 
 
-def _worth_reading(entries: list[list[str]]) -> Iterator[tuple[int, str]]:
+def _is_paste(log: str, entries: list[list[str]]) -> bool:
+    """Whether the text is one error that the user takes for Gemini's, and not a program's log.
+
+    In a log, a status may belong to any host, so it counts only if its line names Gemini.
+    """
+    records = sum(bool(_OPENS_RECORD.match(lines[0])) for lines in entries)
+    if records > 1 or len(log) > MAX_CHARS or is_foreign(log):
+        return False
+    return all(map(points_to_gemini, _ADDRESS.findall(log)))
+
+
+def _worth_reading(entries: list[list[str]], is_paste: bool) -> Iterator[tuple[int, str]]:
     """The position and text of each entry that may hold an error, from the last."""
     seen = set()
     for index in reversed(range(len(entries))):
@@ -76,7 +91,7 @@ def _worth_reading(entries: list[list[str]]) -> Iterator[tuple[int, str]]:
             seen.add(shape)
             flat = " ".join(text.split())
             lower = flat.lower()
-            has_status = _STATUS.search(lower) and (len(entries) == 1 or points_to_gemini(flat))
+            has_status = _STATUS.search(lower) and (is_paste or points_to_gemini(flat))
             if has_status or _TELLING.search(lower) or read_verdicts(flat):
                 yield index, text
 

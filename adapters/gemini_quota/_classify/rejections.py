@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gemini_quota._classify import wordings
-from gemini_quota._classify.exceptions import causes
+from gemini_quota._classify.exceptions import causes, never_connected
 from gemini_quota._classify.text import flatten
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
@@ -106,6 +106,16 @@ def refused_unsent(diagnosis: Diagnosis, error: Exception) -> bool:
     """Whether the framework or the SDK knew that this model lacks a feature."""
     local = diagnosis.kind is Kind.OTHER and type(error) is ValueError
     return local and bool(re.search(_UNSUPPORTED, flatten(error.args).lower()))
+
+
+def may_have_been_accepted(diagnosis: Diagnosis, error: BaseException) -> bool:
+    """Whether the server may have started the work, although the request failed.
+
+    Only a refusal (a 4xx or a 503) or a connection that was never made proves that it did not.
+    """
+    if diagnosis.kind is Kind.NETWORK:
+        return not never_connected(error)
+    return diagnosis.kind is Kind.OVERLOADED and diagnosis.status not in (*range(400, 499), 503)
 
 
 def _words(diagnosis: Diagnosis) -> str:

@@ -8,6 +8,7 @@ from gemini_quota._classify import wordings
 from gemini_quota._classify.facts import Facts
 from gemini_quota._classify.text import excerpt
 from gemini_quota._classify.violations import Violation, window_in
+from gemini_quota._values.cases import NOT_READY
 from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Dimension, Kind
 
 HOUR = 3_600
@@ -72,6 +73,13 @@ def unless_quoting(test: Test) -> Test:
     return lambda facts: None if says(wordings.QUOTES_REQUEST)(facts) else test(facts)
 
 
+def fetch_may_pass(facts: Facts) -> Finding | None:
+    """Reads the server's message alone, since a client may say that it failed to fetch Gemini."""
+    if facts.violations:
+        return None
+    return says(wordings.FETCH_PASSES, quota_id=NOT_READY)(replace(facts, text=facts.message))
+
+
 def names_window(window: str) -> Test:
     def test(facts: Facts) -> Finding | None:
         if facts.violations or window_in(facts.message) != window:
@@ -117,6 +125,10 @@ QUOTA = {None, 403, 429, *range(500, 600)}
 INVALID = {None, 400, 413, 500}
 
 RULES: tuple[tuple[Kind, Container[int | None], Test], ...] = (
+    # A URL's own limit or outage says nothing about the model, whichever status it is given.
+    (Kind.BAD_REQUEST, ANY, says(wordings.FETCH_LASTS)),
+    (Kind.OVERLOADED, ANY, unless_quoting(fetch_may_pass)),
+    (Kind.NETWORK, ANY, unless_invalid(says(wordings.TOKEN_SERVICE_DOWN))),
     (Kind.SPEND_RATE, QUOTA, says(wordings.SPEND_RATE)),
     (Kind.BILLING, ANY, unless_invalid(says(wordings.BILLING))),
     (Kind.BILLING, {402}, has_status),
@@ -153,7 +165,7 @@ RULES: tuple[tuple[Kind, Container[int | None], Test], ...] = (
     (Kind.AUTH, ANY, says(wordings.AUTH)),
     (Kind.AUTH, {401, 403}, has_status),
     (Kind.NETWORK, {None, 503}, says(wordings.NETWORK)),
-    (Kind.NETWORK, {408}, has_status),
+    (Kind.NETWORK, {408, 421, 425}, has_status),
     (Kind.OVERLOADED, set(range(499, 600)) - {501}, has_status),
     # Below the rules for keys, since an API that is switched off also says to wait and retry.
     (Kind.OVERLOADED, {400, 409, 412}, unless_invalid(says(wordings.TRY_LATER))),

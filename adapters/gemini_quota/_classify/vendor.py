@@ -4,7 +4,7 @@ import re
 
 _GEMINI = (
     r"gemini|gemma|generativelanguage|aiplatform|cloudcode-pa|ai\.(?:google\.)?dev|vertex.?ai"
-    r"|google[./\\]?gen(?:erative)?ai|veo-\d|imagen-\d"
+    r"|google[./\\]?gen(?:erative)?ai|veo-\d|imagen-\d|content from the provided url"
 )
 _ASKS_FOR_GEMINI = r'"model": ?"[\w/-]{0,40}gemini'
 _GOOGLE_STATUS = r"""google\.rpc\.|RESOURCE_EXHAUSTED|status["']: ?["'][A-Z_]{8,}["']"""

@@ -99,7 +99,13 @@ AUTH = _any(
     r"api keys are not supported by this api",
     r"google\.auth\.exceptions\.(?:defaultcredentials|refresh)error",
 )
+# Vertex's client gets a token before its request, and the token service can be down too.
+TOKEN_SERVICE_DOWN = (
+    r"(?:refresherror|unable to acquire impersonated credentials).{0,300}?"
+    r"(?:internal_failure|server_error|temporarily_unavailable|(?:code|status|error)\W{1,4}50[0234])"
+)
 NETWORK = _any(
+    TOKEN_SERVICE_DOWN,
     r"httpx2?\.(?:(?:connect|read|write|pool)(?:error|timeout)|remoteprotocolerror)",
     r"aiohttp\.client_exceptions\.(?:client(?:connect|os|payload)|server)\w{1,30}",
     r"requests\.exceptions\.(?:connectionerror|(?:connect|read)timeout)",
@@ -124,8 +130,25 @@ NOT_READY = _any(
     r"service (?:agents?|accounts?) (?:is|are) (?:still )?being (?:provisioned|created|set up)",
     r"\bfile \S{1,200}+ is not in an active state",
     r"\b(?:file|video) (?:\S{1,200}+ )?is still (?:being )?process",
-    r"fetch content from the provided url.{0,300}?(?:timed out|timeout|throttled|overloaded)",
 )
+# Gemini fetches a request's URLs itself, and reports a failure with its crawler's status, such as
+# "URL_REJECTED-REJECTED_RATE_LIMITED". The sentences before that status are always the same.
+FETCH_LASTS = r"\burl_(?:roboted|error-(?!\w{0,30}(?:timeout|429|5xx))|rejected-\w{0,30}robots)"
+_PASSES = (
+    r"time[d _]{0,2}out|deadline|throttl|rate[ _-]limit|too[ _]many|overload|hostload|rpc_"
+    r"|unreachable|unavailable|temporar|transient|connection (?:was )?reset|429|5xx"
+)
+FETCH_PASSES = _any(
+    r"\burl_(?:timeout|unreachable|transient)",
+    rf"\burl_(?:rejected|error)-\w{{0,40}}?(?:{_PASSES})",
+    # The reason must begin a word, so that one inside the URL does not count.
+    r"(?:cannot|could not|unable to|failed to|error(?: while)?) (?:fetch|download|retriev)"
+    rf".{{0,60}}?\b(?:ur[li]|file|image|video|audio|media)\b.{{0,300}}? (?:{_PASSES})",
+    r"(?:timeout|timed out) (?:while )?(?:fetch|download|retriev)ing",
+)
+FETCH_FAILED = r"cannot fetch content from the provided url"
+# What a proxy in front of Gemini sends as plain text.
+GATEWAY = r"upstream connect error|no healthy upstream|upstream request timeout"
 TRY_LATER = _any(
     r"(?:try again|retry)(?: (?:the|your) request)? "
     r"(?:later|shortly|(?:in|after) (?:a few|a couple|a moment|a while|some|several|\d))",
@@ -140,10 +163,12 @@ OVERLOADED = _any(
     r"an internal error has occurred\. please retry",
     r"internal error encountered\.",
     r"failed due to an internal server issue",
+    GATEWAY,
 )
 BAD_REQUEST = _any(
     r"request contains an invalid argument",
     r"invalid json payload received",
+    FETCH_FAILED,
     r"unable to submit request because",
     r"request payload size exceeds",
     r"(?:missing a|corrupted|invalid) thought[ _]signature|thought signature is not valid",
