@@ -136,7 +136,7 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize(
-    ("kind", "body"), [(kind, body) for kind in Kind for body in EXAMPLES[kind]]
+    ("kind", "body"), [(kind, body) for kind in EXAMPLES for body in EXAMPLES[kind]]
 )
 def test_each_shape_gets_its_kind(kind, body):
     assert classify(body).kind is kind

@@ -10,7 +10,7 @@ from gemini_quota import Budget, Diagnosis, Kind, Limits, QuotaError, QuotaGuard
 from gemini_quota._classify.log import last_error
 from gemini_quota._report import advice as words
 from gemini_quota._report.advice import CASES, advice, cause
-from gemini_quota._values import cases
+from gemini_quota._values.cases import Case
 from gemini_quota.testing import Quota
 from tests.classify.payloads import DAY, MINUTE, MODEL, quota, rpc
 from tests.frameworks import INSTALLED, LangChain
@@ -85,28 +85,28 @@ def test_a_fallbacks_excuse_is_not_why_the_call_failed(read):
 @each_reader
 def test_a_deadline_that_passed_before_any_request_is_read_from_the_headline(read):
     error = QuotaError("No Gemini model can take this request within its deadline of 5 s.")
-    assert read(error).quota_id == cases.DEADLINE
+    assert read(error).quota_id == Case.DEADLINE
 
 
 @each_reader
 def test_our_budget_is_not_taken_for_the_servers_daily_quota(read):
-    budget = Diagnosis(Kind.DAILY_QUOTA, quota_id=cases.BUDGET_DAY)
+    budget = Case.BUDGET_DAY.diagnosis
     error = raised(
         line(DAILY, back=" until 09:00 UTC, in 7 h"),
         line(budget, "gemini-9-lite", " until 08:00 UTC, in 6 h"),
         source=ClientError(429, quota({DAY: 1_500})),
     )
-    assert read(error).quota_id == cases.BUDGET_DAY
+    assert read(error).quota_id == Case.BUDGET_DAY
 
 
 @pytest.mark.parametrize(
     ("options", "case"),
     [
-        ({"limits": {FLASH: Limits(rpm=1)}}, cases.DECLARED_MINUTE),
-        ({"limits": {FLASH: Limits(rpd=1)}}, cases.DECLARED_DAY),
-        ({"budget": Budget(ten_minutes=0.001)}, cases.BUDGET_TEN_MINUTES),
-        ({"budget": Budget(day=0.01)}, cases.BUDGET_DAY),
-        ({"budget": Budget(month=0.01), "deadline": 30}, cases.BUDGET_MONTH),
+        ({"limits": {FLASH: Limits(rpm=1)}}, Case.DECLARED_MINUTE),
+        ({"limits": {FLASH: Limits(rpd=1)}}, Case.DECLARED_DAY),
+        ({"budget": Budget(ten_minutes=0.001)}, Case.BUDGET_TEN_MINUTES),
+        ({"budget": Budget(day=0.01)}, Case.BUDGET_DAY),
+        ({"budget": Budget(month=0.01), "deadline": 30}, Case.BUDGET_MONTH),
     ],
 )
 def test_a_real_error_for_a_limit_of_our_own_is_read_as_it_was_raised(options, case, gemini, clock):

@@ -11,7 +11,7 @@ from gemini_quota._cli import main
 from gemini_quota._cli.explain import MAX_INPUT, MAX_LINES
 from gemini_quota._ledger.midnight import pacific
 from gemini_quota._report.advice import LACKS_CACHE, TOO_LARGE, cause
-from gemini_quota._values import cases
+from gemini_quota._values.cases import Case
 from tests.classify.payloads import (
     DAY,
     KEY,
@@ -140,12 +140,12 @@ def test_keys_and_escape_codes_never_reach_the_terminal():
     assert result.stdout.replace("\n", "").isprintable()
 
 
-@pytest.mark.parametrize("case", [cases.DECLARED_DAY, cases.BUDGET_DAY, cases.BUDGET_MONTH])
+@pytest.mark.parametrize("case", [Case.DECLARED_DAY, Case.BUDGET_DAY, Case.BUDGET_MONTH])
 def test_a_limit_of_the_users_own_resets_at_midnight_pacific_and_is_not_blamed_on_google(case):
     text = f"gemini-9-pro: {cause(Diagnosis(Kind.DAILY_QUOTA, quota_id=case))} until then, in 3 h."
     found = explained(text)
     reset = datetime.fromisoformat(found["resets_at"]).astimezone(pacific())
-    assert reset.hour == 0 and (reset.day == 1 or case != cases.BUDGET_MONTH)
+    assert reset.hour == 0 and (reset.day == 1 or case != Case.BUDGET_MONTH)
     assert "your own" in found["waiting_helps"]
     output = run(text).stdout
     assert not any(words in output for words in ("Server's", "midnight UTC", "Raise the quota"))

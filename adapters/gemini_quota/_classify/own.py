@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from gemini_quota._classify.delay import SPELLED, seconds_in
 from gemini_quota._classify.violations import Violation
 from gemini_quota._report import advice
-from gemini_quota._values.cases import BUDGET_DAY, OUT_OF_TIME, case_of
+from gemini_quota._values.cases import Case, case_of
 from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Kind
 
 _LONGEST_NAME = 200
@@ -24,7 +24,8 @@ _EVIDENCE = "gemini-quota's own message says so"
 
 _EXCUSES = {
     advice.TOO_LARGE: Diagnosis(Kind.RATE_LIMIT, "input_tokens"),
-    advice.OVER_BUDGET: Diagnosis(Kind.DAILY_QUOTA, quota_id=BUDGET_DAY),
+    advice.OVER_BUDGET: Case.BUDGET_DAY.diagnosis,
+    advice.OVER_TENANT_BUDGET: Case.TENANT_DAY.diagnosis,
     advice.LACKS_CACHE: Diagnosis(Kind.BAD_REQUEST),
     advice.LACKS_OUTPUT: Diagnosis(Kind.BAD_REQUEST),
     advice.REJECTS_REQUEST: Diagnosis(Kind.BAD_REQUEST),
@@ -44,7 +45,7 @@ def read_verdicts(text: str) -> list[Verdict]:
     """The verdicts in a text whose spaces are single."""
     verdicts = list(_verdicts(text)) if _any_cause().search(text) else []
     if not verdicts and (start := text.find(_DEADLINE)) >= 0:
-        return [Verdict(start, replace(OUT_OF_TIME, evidence=_EVIDENCE), math.inf)]
+        return [Verdict(start, replace(Case.DEADLINE.diagnosis, evidence=_EVIDENCE), math.inf)]
     return sorted(verdicts, key=lambda verdict: verdict.start)
 
 
@@ -77,7 +78,7 @@ def _is_excuse(diagnosis: Diagnosis) -> bool:
 
 
 def _stands_for(ours: Diagnosis, servers: Diagnosis) -> bool:
-    """The user's own budget is not the server's daily quota, though they share a kind."""
+    """The user's own daily limit is not the server's daily quota, though they share a kind."""
     same_case = ours.quota_id in (None, case_of(servers))
     return ours.kind is servers.kind and same_case and not excuse_in(ours)
 

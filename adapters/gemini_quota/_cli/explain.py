@@ -1,8 +1,9 @@
 """`gemini-quota explain`: what a pasted error means."""
 
 import time
+from collections.abc import Callable
 from dataclasses import asdict
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple, TextIO
 
 import click
@@ -18,16 +19,18 @@ from gemini_quota._ledger.midnight import (
     pacific,
 )
 from gemini_quota._report.advice import advice, cause, duration, waiting
-from gemini_quota._values import cases
+from gemini_quota._values.cases import Case
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 MAX_INPUT = 5_000_000
 MAX_LINES = 200_000
 
-_OWN_PERIODS = {
-    cases.DECLARED_DAY: next_midnight,
-    cases.BUDGET_DAY: next_midnight,
-    cases.BUDGET_MONTH: next_month,
+_OWN_PERIODS: dict[str, Callable[[float, tzinfo], float]] = {
+    Case.DECLARED_DAY: next_midnight,
+    Case.BUDGET_DAY: next_midnight,
+    Case.BUDGET_MONTH: next_month,
+    Case.TENANT_DAY: next_midnight,
+    Case.TENANT_MONTH: next_month,
 }
 
 
@@ -68,7 +71,7 @@ def explain(file: TextIO, as_json: bool) -> None:
 
 def _as_data(diagnosis: Diagnosis, now: float) -> dict[str, object]:
     resets_at = None
-    if diagnosis.kind is Kind.DAILY_QUOTA:
+    if _has_reset(diagnosis):
         reset = _own_reset(diagnosis, now) or daily_reset(now, diagnosis.retry_after)
         resets_at = _local(reset).isoformat(timespec="seconds")
     return {**asdict(diagnosis), **_words(diagnosis)._asdict(), "resets_at": resets_at}
@@ -82,7 +85,7 @@ def _as_text(diagnosis: Diagnosis, now: float) -> str:
         ("Message", " ".join(diagnosis.message.split())),
         ("Server's delay", None if delay is None else duration(delay)),
         ("Waiting helps?", words.waiting_helps),
-        ("Resets", _resets(diagnosis, now) if kind is Kind.DAILY_QUOTA else None),
+        ("Resets", _resets(diagnosis, now) if _has_reset(diagnosis) else None),
         ("What to do", words.advice),
     ]
     return f"{heading(f'{kind}: {words.cause}')}\n\n{labelled(rows)}"
@@ -95,6 +98,10 @@ def _words(diagnosis: Diagnosis) -> _Words:
     if diagnosis.quota_id in _OWN_PERIODS:
         waiting_helps = "Only until it resets. The limit is your own, not Google's."
     return _Words(cause(diagnosis), waiting_helps, advice(diagnosis))
+
+
+def _has_reset(diagnosis: Diagnosis) -> bool:
+    return diagnosis.kind is Kind.DAILY_QUOTA or diagnosis.quota_id in _OWN_PERIODS
 
 
 def _own_reset(diagnosis: Diagnosis, now: float) -> float | None:
