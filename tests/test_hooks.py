@@ -78,7 +78,7 @@ def test_the_log_is_private_also_after_a_rotation(tmp_path):
 
 def test_the_log_may_be_a_pipe():
     reader, writer = os.pipe()
-    with open(reader, "rb") as source, open(writer, "wb"):
+    with os.fdopen(reader, "rb") as source, os.fdopen(writer, "wb"):
         JsonLines(f"/dev/fd/{writer}")(ANSWER)
         assert source.readline() == encode(ANSWER)
 

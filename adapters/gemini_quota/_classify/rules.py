@@ -8,7 +8,7 @@ from gemini_quota._classify import wordings
 from gemini_quota._classify.facts import Facts
 from gemini_quota._classify.text import excerpt
 from gemini_quota._classify.violations import Violation, window_in
-from gemini_quota._values.cases import NOT_READY
+from gemini_quota._values.cases import Case
 from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Dimension, Kind
 
 HOUR = 3_600
@@ -77,7 +77,7 @@ def fetch_may_pass(facts: Facts) -> Finding | None:
     """Reads the server's message alone, since a client may say that it failed to fetch Gemini."""
     if facts.violations:
         return None
-    return says(wordings.FETCH_PASSES, quota_id=NOT_READY)(replace(facts, text=facts.message))
+    return says(wordings.FETCH_PASSES, quota_id=Case.NOT_READY)(replace(facts, text=facts.message))
 
 
 def names_window(window: str) -> Test:
