@@ -24,6 +24,7 @@ from gemini_quota._integration.arguments import (
 from gemini_quota._integration.calls import (
     adopt,
     aservable,
+    attributed,
     cached_report,
     declared_tokens,
     has_deadline,

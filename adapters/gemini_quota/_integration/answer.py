@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from gemini_quota._call import drive
 from gemini_quota._call import stream as streaming
+from gemini_quota._call.blocks import carrying
 from gemini_quota._call.exchange import Attempt, Exchange, Reading, T, Unary
 from gemini_quota._call.stream import Streaming
 from gemini_quota._guard import QuotaGuard, policy_of
@@ -225,6 +226,7 @@ async def arun(guard: QuotaGuard, exchange: Unary[T]) -> T:
     return cast(T, heard.answer)
 
 
+@carrying
 def stream(guard: QuotaGuard, exchange: Streaming[T]) -> Generator[T, None, None]:
     answer = _Stream(exchange)
     for part in answer:
@@ -233,6 +235,7 @@ def stream(guard: QuotaGuard, exchange: Streaming[T]) -> Generator[T, None, None
                 yield from answer.take(heard)
 
 
+@carrying
 async def astream(guard: QuotaGuard, exchange: Streaming[T]) -> AsyncGenerator[T, None]:
     answer = _Stream(exchange)
     for part in answer:
