@@ -62,4 +62,4 @@ from gemini_quota._shrink.media import Media, media_of
 from gemini_quota._shrink.tokens import estimate
 from gemini_quota._values.price import Usage
 from gemini_quota._values.prompt import Role, Turn, rewritten
-from gemini_quota._values.route import Account, Route, Thinking
+from gemini_quota._values.route import TUNING, Account, Route, Thinking

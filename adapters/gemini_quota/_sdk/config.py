@@ -5,7 +5,7 @@ from typing import Any, Literal
 from gemini_quota._sdk.client import account_of, default_http_options, is_vertex
 from gemini_quota._sdk.demands import Config, built_in_tools, word
 from gemini_quota._sdk.tier import plain_name, split_tier, tier_header
-from gemini_quota._values.route import Route, Thinking
+from gemini_quota._values.route import TUNING, Route, Thinking
 
 CallType = Literal["unary", "stream", "async_stream"]
 
@@ -34,6 +34,7 @@ def route_of(
         max_output=config.get("max_output_tokens"),
         timeout=of_request or timeout or of_client or None,
         cache=config.get("cached_content"),
+        tuning=tuple((name, word(config[name])) for name in TUNING if config.get(name) is not None),
         **profile,
     )
 
@@ -67,10 +68,14 @@ def _tier_in(http_options: object) -> object:
 
 
 def with_output(
-    config: Config, thinking: Thinking | None, cap: int | None, hide_thoughts: bool = False
+    config: Config,
+    thinking: Thinking | None,
+    cap: int | None,
+    hide_thoughts: bool = False,
+    left_out: frozenset[str] = frozenset(),
 ) -> dict[str, Any]:
     """A copy with an attempt's thinking and output cap. `None` leaves the user's."""
-    result = dict(config)
+    result = dict(config) | dict.fromkeys(left_out)
     if thinking is not None or hide_thoughts:
         fields = _fields("ThinkingConfig", config.get("thinking_config"))
         if thinking is not None:

@@ -78,7 +78,11 @@ class Generation(Unary[Response], Streaming[Response]):
     def _request(self, attempt: Attempt, call_type: CallType) -> tuple[Senders, dict[str, Any]]:
         (client, name), route = self._models[attempt.index], self.routes[attempt.index]
         config = with_output(
-            self._config, attempt.thinking, attempt.max_output, attempt.hide_thoughts
+            self._config,
+            attempt.thinking,
+            attempt.max_output,
+            attempt.hide_thoughts,
+            attempt.left_out,
         )
         config = with_tier(client, name, config)
         config["http_options"] = one_request(client, config, attempt.timeout, call_type)

@@ -131,7 +131,9 @@ class Request(Unary[Answer], Streaming[Answer]):
     def _begin(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
         model, config = self.models[attempt.index], self._configs[attempt.index]
         client = client_of(model)
-        config = with_output(config, attempt.thinking, attempt.max_output, attempt.hide_thoughts)
+        config = with_output(
+            config, attempt.thinking, attempt.max_output, attempt.hide_thoughts, attempt.left_out
+        )
         config = with_tier(client, model.model, config)
         config["http_options"] = one_request(client, config, attempt.timeout, call_type)
         messages = _messages.for_attempt(self.messages, attempt)
