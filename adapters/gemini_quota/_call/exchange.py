@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from base64 import urlsafe_b64decode
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
@@ -9,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import force_setattr, replace
 
 from gemini_quota._sdk.demands import Demands
+from gemini_quota._shrink.media import type_of
 from gemini_quota._values.error import QuotaError
 from gemini_quota._values.events import Event
 from gemini_quota._values.price import Usage
@@ -113,11 +115,28 @@ class Exchange(Generic[T]):
     """One batch of many. Its budget for waiting starts again with each batch that succeeds."""
     has_fallback: bool = False
     """The framework has another model to try if this call fails."""
+    repeatable: bool = True
+    """False if sending the request twice would start its work twice, as for an agent."""
+    continues: bool = False
+    """The request continues earlier ones, so its usage teaches nothing about `turns`."""
     home: Account | None = None
     """Of the application's first model, where the framework has fallen back to this chain.
 
     `pool=` names it, and unmarked signatures are from its endpoint.
     """
+
+    @property
+    def media(self) -> Usage:
+        """The prompt's estimated tokens of audio, images and video, which may cost more."""
+        tokens = Counter[str]()
+        for turn in self.turns:
+            for key in turn.media:
+                tokens[type_of(key).partition("/")[0]] += turn.fixed_tokens // len(turn.media)
+        return Usage(
+            input_audio_tokens=tokens["audio"],
+            input_image_tokens=tokens["image"] + tokens["application"],  # A PDF's pages.
+            input_video_tokens=tokens["video"],
+        )
 
     @property
     def first_account(self) -> Account:
@@ -131,6 +150,10 @@ class Exchange(Generic[T]):
 
     def read_error(self, error: Exception) -> Reading | None:
         """Where the framework raises for an answer that the server gave with a 200."""
+        return None
+
+    def usage_before(self, error: Exception) -> Reading | None:
+        """What a stream had reported when this error broke it, if anything."""
         return None
 
     def announce(self, wait: Event) -> None:
