@@ -19,7 +19,7 @@ from gemini_quota._ledger.remedy import HOUR, MINUTE
 from gemini_quota._ledger.state import Claim
 from gemini_quota._ledger.window import NO_LOAD, Load
 from gemini_quota._runtime.clock import Bell, ring
-from gemini_quota._values.cases import YIELDING
+from gemini_quota._values.cases import Case
 
 # A task whose event loop has stopped neither wakes nor leaves. So a waiter that oversleeps by
 # this much loses its place, and those behind it wake this much after their turn, to check.
@@ -114,7 +114,7 @@ class WaitQueue:
                 for other, line in self._lines.items()
                 if line.waiters and not line.waiters[0].is_gone(now)
             ):
-                return Hold(YIELDING, 0.0, 1.0)
+                return Hold(Case.BACKGROUND.diagnosis, 0.0, 1.0)
             return None
 
     def behind(self, name: LineName, waiter: Waiter) -> Claim | None:
