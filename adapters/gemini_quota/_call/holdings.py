@@ -1,6 +1,7 @@
 """What a call holds in its pools, and must give back: a place in line, and grants."""
 
 import threading
+from collections.abc import Callable
 
 from gemini_quota._call.target import Target
 from gemini_quota._ledger.outcomes import Charged
@@ -20,7 +21,7 @@ class Holdings:
         self._lock = threading.Lock()
         self._closed = False
         self._in_line_for: Target | None = None
-        self._grants: dict[Grant, tuple[Target, Charged]] = {}
+        self._grants: dict[Grant, tuple[Target, Callable[[], float] | None]] = {}
         self._hung: set[Grant] = set()
 
     def ask(
@@ -33,12 +34,14 @@ class Holdings:
                 return None
             reply = admit(ask, target.line(ask), self.waiter)
             if isinstance(reply, Grant):
-                self._grants[reply] = target, Charged.NOTHING
+                self._grants[reply] = target, None
                 self.leave_line()
             return reply
 
-    def sending(self, grant: Grant, target: Target) -> None:
-        self._grants[grant] = target, Charged.ESTIMATE
+    def sending(
+        self, grant: Grant, target: Target, cost_so_far: Callable[[], float] | None = None
+    ) -> None:
+        self._grants[grant] = target, cost_so_far or (lambda: grant.permit.ask.cost)
 
     def hung(self, grant: Grant) -> None:
         """When it is given back, its silence counts against the model's health."""
@@ -59,12 +62,12 @@ class Holdings:
             self._in_line_for = None
             target.pool.queue.leave(target.line(), self.waiter)
 
-    def give_back(self, grant: Grant, charged: Charged | None = None) -> None:
+    def give_back(self, grant: Grant, charged: Charged, dollars: float = 0.0) -> None:
         """Blocks. For a request that says nothing about the quota."""
         if grant in self._hung:
-            self.refused(grant, Refusal(grant.permit, _SILENCE, charged=Charged.ESTIMATE))
+            self.refused(grant, Refusal(grant.permit, _SILENCE, charged=charged, dollars=dollars))
         elif held := self._grants.pop(grant, None):
-            held[0].model.abandoned(grant, held[1] if charged is None else charged)
+            held[0].model.abandoned(grant, charged, dollars)
 
     def refused(self, grant: Grant, refusal: Refusal) -> tuple[Ruling, Hold | None] | None:
         """Blocks. The grant is held until now, in case the call is cancelled before this runs."""
@@ -73,9 +76,11 @@ class Holdings:
 
     def abandon(self, *, but: Grant | None = None) -> None:
         """Blocks, if there is a grant to give back."""
-        for grant in list(self._grants):
-            if grant is not but:
-                self.give_back(grant)
+        for grant, (_, cost_so_far) in list(self._grants.items()):
+            if grant is not but and cost_so_far:
+                self.give_back(grant, Charged.ESTIMATE, cost_so_far())
+            elif grant is not but:
+                self.give_back(grant, Charged.NOTHING)
 
     def close(self) -> None:
         """Blocks."""

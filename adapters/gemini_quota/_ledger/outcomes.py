@@ -92,7 +92,9 @@ def answered(state: PoolState, answer: Answer, now: float) -> PoolState:
     return replace(state, counts=counts).with_model(ask.model, entry)
 
 
-def abandoned(state: PoolState, permit: Permit, now: float, charged: Charged) -> PoolState:
+def abandoned(
+    state: PoolState, permit: Permit, now: float, charged: Charged, cost: float = 0.0
+) -> PoolState:
     """Its request says nothing about quota."""
     ask, state = permit.ask, unprobed(state, permit, now)
     entry, own = state.current(ask.model, now), state.counts.of(ask.model, now)
@@ -101,7 +103,6 @@ def abandoned(state: PoolState, permit: Permit, now: float, charged: Charged) ->
         entry = _unreserved(entry, permit, NO_LOAD)
     if not charged and permit.day_ends == own.day_ends:
         own = replace(own, requests=max(0, own.requests - ask.load.requests))
-    cost = ask.cost if charged is Charged.ESTIMATE else 0.0
     dollars = money.settle(state.counts.money_at(now), permit, cost, now)
     counts = state.counts.with_model(ask.model, replace(own, dollars=own.dollars + cost), dollars)
     return replace(state, counts=counts).with_model(ask.model, entry)

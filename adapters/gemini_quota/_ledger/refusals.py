@@ -27,6 +27,7 @@ class Refusal(Struct, frozen=True):
     diagnosis: Diagnosis
     jitter: float = 0.0
     charged: Charged = Charged.NOTHING
+    dollars: float = 0.0
     about: str | None = None
     """The name or the variant that it concerns, where that is not the whole model."""
     down: bool = False
@@ -50,7 +51,7 @@ def refused(state: PoolState, refusal: Refusal, now: float) -> tuple[PoolState, 
     permit, model = refusal.permit, refusal.permit.ask.model
     # The server's words may quote a prompt or a key, so they are never stored.
     cause = dataclasses.replace(refusal.diagnosis, message="", evidence="")
-    state = abandoned(state, permit, now, refusal.charged)
+    state = abandoned(state, permit, now, refusal.charged, refusal.dollars)
     if remedy_for(cause).scope in ("call", "process"):
         return state, Ruling(cause)
     if cause.quota_id:

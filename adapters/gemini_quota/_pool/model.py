@@ -150,11 +150,13 @@ class Model:
         ask = Ask(permit.ask.model, permit.ask.load)
         return ruling, closure.hold_by(ruling.closure, ask, now) if ruling.closure else None
 
-    def abandoned(self, grant: Grant, charged: Charged) -> None:
+    def abandoned(self, grant: Grant, charged: Charged, dollars: float) -> None:
         """Blocks."""
         self.traffic.give_back(grant.slot)
         self._local.release(grant.permit.probing)
-        self._ledger.defer(lambda state, now: outcomes.abandoned(state, grant.permit, now, charged))
+        self._ledger.defer(
+            lambda state, now: outcomes.abandoned(state, grant.permit, now, charged, dollars)
+        )
         self.report()
 
     def forget(self) -> None:

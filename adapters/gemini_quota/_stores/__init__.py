@@ -15,7 +15,9 @@ def open_store(store: str | MemoryStore | None, clock: Clock) -> Store:
     """Guards that name the same store get the same object. Nothing connects yet."""
     if isinstance(store, MemoryStore):
         return store
-    if store is None and not (store := os.environ.get(ENVIRONMENT_VARIABLE, "").strip()):
+    if store is None:
+        store = os.environ.get(ENVIRONMENT_VARIABLE, "").strip() or "memory://"
+    if store == "memory://":
         return _process_memory(clock)
     scheme, _, rest = store.partition("://") if isinstance(store, str) else ("", "", "")
     if scheme == "sqlite" and rest.startswith("/") and rest[1:] not in ("", ":memory:"):
