@@ -1,7 +1,7 @@
 """`QuotaGuard`: how long to wait, what may be cut, and whom to tell."""
 
-import functools
 import inspect
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -19,7 +19,8 @@ from gemini_quota._call.options import (
 from gemini_quota._call.policy import Hook, Policy, TenantBudget
 from gemini_quota._pool.status import ModelStatus, describe
 from gemini_quota._runtime.clock import WALL_CLOCK, Clock
-from gemini_quota._stores import open_store
+from gemini_quota._runtime.passwords import with_password, without_password
+from gemini_quota._stores import ENVIRONMENT_VARIABLE, open_store
 from gemini_quota._stores.memory import MemoryStore
 from gemini_quota._values.events import Event
 from gemini_quota._values.options import Budget, Limits, Shrink
@@ -82,7 +83,7 @@ class QuotaGuard:
             raise ValueError('pool must be a name for the Google project, such as "prod".')
         if clock is not None and not isinstance(clock, Clock):
             raise TypeError("clock must be a gemini_quota.testing.VirtualClock.")
-        self._store_argument = store
+        self._store_argument = store or os.environ.get(ENVIRONMENT_VARIABLE, "").strip() or None
         options = Options(
             max_wait=max_wait,
             fallback_after=fallback_after,
@@ -185,6 +186,9 @@ class QuotaGuard:
             f"pool={policy.pool_name!r}, store={policy.store!r})"
         )
 
+    def __copy__(self) -> Self:
+        return self
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
 
@@ -193,15 +197,17 @@ class QuotaGuard:
         options = {field.name: getattr(policy.own_options, field.name) for field in fields(Options)}
         options |= {"shrink": options["shrink"] or False, "tenant_budget": policy.tenant_budget}
         del options["tenant"]
-        rebuild = functools.partial(
-            type(self),
-            **options,
-            store=self._store_argument,
-            pool=policy.pool_name,
-            on_event=policy.hooks,
-            clock=None if policy.clock is WALL_CLOCK else policy.clock,
-        )
-        return rebuild, ()
+        store = self._store_argument
+        public = without_password(store) if isinstance(store, str) else store
+        options |= {"store": public, "pool": policy.pool_name, "on_event": policy.hooks}
+        options["clock"] = None if policy.clock is WALL_CLOCK else policy.clock
+        return _unpickled, (type(self), options, public != store)
+
+
+def _unpickled(cls: type[QuotaGuard], options: dict[str, Any], had_password: bool) -> QuotaGuard:
+    if had_password:
+        options["store"] = with_password(options["store"], ENVIRONMENT_VARIABLE)
+    return cls(**options)
 
 
 def policy_of(guard: QuotaGuard) -> Policy:

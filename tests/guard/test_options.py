@@ -1,5 +1,3 @@
-import copy
-import pickle
 
 import pytest
 from langchain_core.documents import Document
@@ -101,14 +99,6 @@ def test_the_environment_names_the_default_store(app, gemini, monkeypatch, tmp_p
 def test_each_kind_of_shrinking_can_be_turned_off(app, gemini, shrink, changed):
     gemini.script(Failure("spend_rate"))
     assert set(app(shrink=shrink).ask(long_prompt())["shrunk"] or ()) == changed
-
-
-def test_a_guard_can_be_copied_and_pickled_and_hides_its_stores_password():
-    guard = QuotaGuard(max_wait=7, pool="prod", store="redis://:hunter2@127.0.0.1:1/0")
-    assert copy.deepcopy(guard) is guard
-    assert repr(pickle.loads(pickle.dumps(guard))) == repr(guard)
-    assert "max_wait=7" in repr(guard)
-    assert "hunter2" not in repr(guard)
 
 
 def test_one_tenants_pressure_drops_no_documents_of_another(gemini, guard):

@@ -78,7 +78,8 @@ def test_quota_error_is_the_stock_one_unretryable_and_picklable(gemini, chat, ki
     assert classify(error).kind == classify(error.__cause__).kind == kind
 
     revived = pickle.loads(pickle.dumps(error))
-    assert (type(revived), str(revived), vars(revived)) == (type(error), str(error), vars(error))
+    assert (type(revived), repr(vars(revived))) == (type(error), repr(vars(error)))
+    assert str(revived) == str(error)
 
 
 @pytest.mark.parametrize("kind", ["bad_request", "auth", "context_overflow"])

@@ -1,5 +1,6 @@
 """The one exception of our own."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -31,3 +32,8 @@ class QuotaError(Exception):
         """When the first model is back, where that is known."""
         self.partial = partial
         """The text that a stream delivered, or the vectors of the leading texts of a batch."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle or copy the error without the server's words, which may quote the prompt."""
+        diagnosis = replace(self.diagnosis, message="", evidence="")
+        return type(self), self.args, vars(self) | {"diagnosis": diagnosis}
