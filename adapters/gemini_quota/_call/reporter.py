@@ -87,6 +87,8 @@ class Reporter:
             self._emit("shrink", target, _REFITTED, detail)
         if plan.attempt.hide_thoughts:
             self._emit("shrink", target, _REFITTED, "it cannot show its thoughts; asking without.")
+        if left_out := ", ".join(sorted(plan.attempt.left_out)):
+            self._emit("shrink", target, _REFITTED, f"it rejects {left_out}; asking without.")
         if plan.shrunk and plan.shrunk != self._shrunk:
             self._shrunk = plan.shrunk
             changes = ", ".join(
