@@ -23,9 +23,7 @@ Hook = Callable[[Event], object]
 TenantBudget = Budget | Callable[[str], Budget | None] | None
 
 
-_shared_start: ContextVar[tuple["Policy", float] | None] = ContextVar(
-    "gemini_quota_start", default=None
-)
+_shared_start: ContextVar[dict[Clock, float]] = ContextVar("gemini_quota_start")
 
 _MOST_POOLS = 64
 
@@ -47,24 +45,37 @@ class Policy:
         blocks, budget = current(), self.tenant_budget
         if not (blocks or budget):
             return self.own_options
-        changes = {k: v for b in blocks if b.policy is self for k, v in b.changes.items()}
         if callable(budget):
             budget = budget(tenant_of(blocks))
+        changes = self._changes(blocks)
         return replace(self.own_options, **changes, tenant=_digest(blocks), tenant_budget=budget)
 
     @property
+    def deadline(self) -> float | None:
+        """The same as `options.deadline`, but without calling the user's `tenant_budget`."""
+        changes: dict[str, float | None] = self._changes(current())
+        return changes.get("deadline", self.own_options.deadline)
+
+    def _changes(self, blocks: Blocks) -> dict[str, Any]:
+        return {k: v for b in blocks if b.policy is self for k, v in b.changes.items()}
+
+    @property
     def start(self) -> float:
-        """Of what the user sees as one call, on the monotonic clock."""
-        shared = _shared_start.get()
-        return shared[1] if shared and shared[0] is self else self.clock.monotonic()
+        """When what the user sees as one call began, on the monotonic clock."""
+        return _shared_start.get({}).get(self.clock, self.clock.monotonic())
 
     @contextmanager
-    def one_deadline(self) -> Iterator[None]:
-        """For the calls in this block, such as the batches of one list of texts."""
-        token = _shared_start.set((self, self.start))
+    def one_deadline(self, start: float | None = None) -> Iterator[float]:
+        """Count the deadlines of the calls in this block from one moment, and yield that moment.
+
+        It applies to every guard on this clock, because a fallback may have a guard of its own.
+        """
+        shared = {self.clock: self.start if start is None else start}
+        token = _shared_start.set(shared)
         try:
-            yield
+            yield shared[self.clock]
         finally:
+            shared.clear()  # A stream that began in the block may go on in a copy of its context.
             _shared_start.reset(token)
 
     def pool(self, name: str) -> Pool:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from gemini_quota._call.bill import Bill, cost_of
@@ -53,7 +54,10 @@ class Reporter:
         self._ended = False
 
     def waiting(self, history: History, target: Target, hold: Hold) -> Event | None:
-        """An event once for each wait, however often the call wakes during it."""
+        """Emit one event for each wait, and return the copy that the framework announces.
+
+        A service may stream that copy to its clients, so it says nothing of the project's quota.
+        """
         how_long = duration(hold.wait) if hold.wait else "for its turn"
         if history.waited >= _LONG_WAIT:
             progress = (
@@ -66,7 +70,9 @@ class Reporter:
             return None
         self._waiting_for = waiting_for
         detail = f"{cause(hold.cause)}; waiting {how_long}."
-        return self._emit("wait", target, hold.cause, detail, wait=round(hold.wait, 3))
+        event = self._emit("wait", target, hold.cause, detail, wait=round(hold.wait, 3))
+        detail = f"the model cannot take the request yet; waiting {how_long}."
+        return replace(event, pool="", quota_id=None, limit=None, detail=detail)
 
     def store_was_slow(self, target: Target, seconds: float) -> None:
         detail = f"the store took {duration(seconds)} to reply."

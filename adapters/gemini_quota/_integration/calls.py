@@ -32,12 +32,12 @@ def attributed(tenant: str | None, label: str | None) -> AbstractContextManager[
 
 
 def has_deadline(guard: QuotaGuard) -> bool:
-    return bool(policy_of(guard).options.deadline)
+    return bool(policy_of(guard).deadline)
 
 
-def one_deadline(guard: QuotaGuard) -> AbstractContextManager[None]:
-    """For a block whose calls are parts of one that the user made."""
-    return policy_of(guard).one_deadline()
+def one_deadline(guard: QuotaGuard, start: float | None = None) -> AbstractContextManager[float]:
+    """A block whose calls share one deadline. It yields a `start` with which to resume it."""
+    return policy_of(guard).one_deadline(start)
 
 
 def declared_tokens(guard: QuotaGuard, model: str) -> float | None:
