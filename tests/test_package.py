@@ -1,13 +1,8 @@
 import importlib
-import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-
-from gemini_quota import Event, Kind, Limits, Shrink
-from gemini_quota._guard import policy_of
 
 PUBLIC = {
     "gemini_quota": "Budget Diagnosis Event Kind Limits MemoryStore ModelStatus Price QuotaError "
@@ -56,13 +51,3 @@ def test_the_core_loads_no_framework_and_nothing_slow():
 def test_a_missing_extra_names_its_fix(missing, code, fix):
     result = python(f"import sys; sys.modules[{missing!r}] = None; {code}")
     assert fix in result.stderr.splitlines()[-1]
-
-
-def test_a_pickle_of_the_first_release_opens():
-    pickled = (Path(__file__).parent / "release-1.pickle").read_bytes()
-    guard, error, event = pickle.loads(pickled)
-    options = policy_of(guard).options
-    assert (options.max_wait, options.shrink) == (120, Shrink(documents=True, max_steps=1))
-    assert options.limits == {"model": Limits(rpm=5, margin=0.5)}
-    assert (error.diagnosis.kind, error.attempts) == (Kind.DAILY_QUOTA, 2)
-    assert event == Event(type="answer", time=event.time, pool="pool", model="model", wait=1.5)

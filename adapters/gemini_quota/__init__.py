@@ -1,6 +1,5 @@
 """The right remedy for each Gemini 429. This package imports no framework."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -45,10 +44,6 @@ _MODULES = {
     "Shrink": "_values.options",
     "classify": "_classify",
 }
-
-# Pickles of version 0.1 look for the public classes in these modules.
-for _module in ("_diagnosis", "_error", "_events", "_options", "_status"):
-    sys.modules[f"{__name__}.{_module}"] = sys.modules[__name__]
 
 if not TYPE_CHECKING:
 

@@ -8,7 +8,6 @@ from gemini_quota._ledger.money import settled
 from gemini_quota._ledger.state import PoolState
 from gemini_quota._ledger.window import Measure
 from gemini_quota._values.diagnosis import Kind
-from gemini_quota._values.pickling import set_state
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,8 +34,6 @@ class ModelStatus:
     pool_cost_month: float = 0.0
     spend_limit: float | None = None
     """Dollars in ten minutes, where it has been learned."""
-
-    __setstate__ = set_state
 
 
 def describe(pool: str, state: PoolState, now: float) -> list[ModelStatus]:

@@ -5,7 +5,6 @@ from datetime import datetime
 from typing import Any, Literal
 
 from gemini_quota._values.diagnosis import Kind
-from gemini_quota._values.pickling import set_state
 
 EventType = Literal["answer", "failure", "refusal", "wait", "fallback", "shrink", "recovery"]
 
@@ -50,5 +49,3 @@ class Event:
     cached_tokens: int = 0
     tenant: str | None = None
     """A digest of the name given to `guard.options(tenant=…)`."""
-
-    __setstate__ = set_state
