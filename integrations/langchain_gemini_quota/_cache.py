@@ -16,7 +16,7 @@ from langchain_core.outputs import ChatGeneration, Generation
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import REPORT_KEY, Route, aservable, cached_report, servable
 from langchain_gemini_quota import _messages
-from langchain_gemini_quota._run import InRun
+from langchain_gemini_quota._run import InRun, attributed_to
 
 Model = TypeVar("Model", bound=BaseLanguageModel[Any])
 Entry = Sequence[Generation]
@@ -53,7 +53,8 @@ class _ByModel(BaseCache):
                 found[index or _author(entry, exchange.routes)] = entry
             if 0 in found:
                 return self._hit(exchange, found, [0])
-        return self._hit(exchange, found, servable(self.guard, exchange) if found else [])
+        with attributed_to(exchange.run):
+            return self._hit(exchange, found, servable(self.guard, exchange) if found else [])
 
     async def alookup(self, prompt: str, llm_string: str) -> Entry | None:
         exchange, found = self.exchange_for(prompt), dict[int, Entry]()
@@ -62,7 +63,10 @@ class _ByModel(BaseCache):
                 found[index or _author(entry, exchange.routes)] = entry
             if 0 in found:
                 return self._hit(exchange, found, [0])
-        return self._hit(exchange, found, await aservable(self.guard, exchange) if found else [])
+        with attributed_to(exchange.run):
+            return self._hit(
+                exchange, found, await aservable(self.guard, exchange) if found else []
+            )
 
     def update(self, prompt: str, llm_string: str, return_val: Entry) -> None:
         if _is_sound(return_val):

@@ -32,9 +32,7 @@ class ModelChain(StockProxy):
         max_output_tokens: int | None = None
 
     @abstractmethod
-    def _guard_fallbacks(
-        self, combined: RunnableWithFallbacks[Any, Any]
-    ) -> RunnableWithFallbacks[Any, Any]: ...
+    def _guard_fallbacks(self, combined: RunnableWithFallbacks[Any, Any]) -> Any: ...
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """A stock setting in `update` goes to every model, and `model` replaces the first."""

@@ -39,7 +39,7 @@ from langchain_gemini_quota._configurable import GuardedConfigurable
 from langchain_gemini_quota._derived import PassesGuardOn, derived
 from langchain_gemini_quota._exchange import ChatCall, ChatStream
 from langchain_gemini_quota._installer import GuardInstaller
-from langchain_gemini_quota._run import planned_run
+from langchain_gemini_quota._run import attributed_to, planned_run
 from langchain_gemini_quota._stock import Stock
 from langchain_gemini_quota._tree import rewrite
 
@@ -105,18 +105,22 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
     def _generate(
         self, messages: Messages, stop: Stop = None, run_manager: Run = None, **kwargs: Any
     ) -> ChatResult:
-        return run(self.guard, ChatCall(self, messages, stop, kwargs, run_manager))
+        with attributed_to(run_manager):
+            return run(self.guard, ChatCall(self, messages, stop, kwargs, run_manager))
 
     async def _agenerate(
         self, messages: Messages, stop: Stop = None, run_manager: AsyncRun = None, **kwargs: Any
     ) -> ChatResult:
-        return await arun(self.guard, ChatCall(self, messages, stop, kwargs, run_manager))
+        with attributed_to(run_manager):
+            return await arun(self.guard, ChatCall(self, messages, stop, kwargs, run_manager))
 
     def _stream(
         self, messages: Messages, stop: Stop = None, run_manager: Run = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
         exchange = ChatStream(self, messages, stop, kwargs, run_manager or self._run)
-        with closing(stream(self.guard, exchange)) as chunks:
+        with attributed_to(exchange.run):
+            chunks = stream(self.guard, exchange)
+        with closing(chunks):
             for chunk in chunks:
                 if run_manager:
                     run_manager.on_llm_new_token(chunk.text, chunk=chunk)
@@ -126,7 +130,9 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
         self, messages: Messages, stop: Stop = None, run_manager: AsyncRun = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
         exchange = ChatStream(self, messages, stop, kwargs, run_manager or self._run)
-        async with aclosing(astream(self.guard, exchange)) as chunks:
+        with attributed_to(exchange.run):
+            chunks = astream(self.guard, exchange)
+        async with aclosing(chunks):
             async for chunk in chunks:
                 if run_manager:
                     await run_manager.on_llm_new_token(chunk.text, chunk=chunk)
@@ -164,9 +170,7 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
         structured = self._stock[0].with_structured_output(schema, *args, **kwargs)
         return self._in_place_of_stock(structured)
 
-    def _guard_fallbacks(
-        self, combined: RunnableWithFallbacks[Any, Any]
-    ) -> RunnableWithFallbacks[Any, Any]:
+    def _guard_fallbacks(self, combined: RunnableWithFallbacks[Any, Any]) -> Any:
         return GuardInstaller(QuotaAwareChatModel, self.guard).with_fallbacks(combined)
 
     def configurable_fields(

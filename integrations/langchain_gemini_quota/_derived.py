@@ -7,12 +7,14 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import RunnableWithFallbacks
+from langchain_core.runnables.retry import RunnableRetry
 from pydantic import BaseModel
 
 from langchain_gemini_quota._batch import InterruptibleBatches
 from langchain_gemini_quota._chain import ModelChain
+from langchain_gemini_quota._deadline import OneDeadline
 from langchain_gemini_quota._error import UnlessQuota
-from langchain_gemini_quota._tree import rewrite
+from langchain_gemini_quota._tree import find, rewrite
 
 
 def _deriving(name: str) -> Any:
@@ -29,6 +31,9 @@ class PassesGuardOn(InterruptibleBatches):
 
     # Type checkers go on seeing LangChain's signatures, which are more precise.
     if not TYPE_CHECKING:
+        __or__ = _deriving("__or__")
+        __ror__ = _deriving("__ror__")
+        pipe = _deriving("pipe")
         bind = _deriving("bind")
         with_config = _deriving("with_config")
         with_listeners = _deriving("with_listeners")
@@ -38,13 +43,17 @@ class PassesGuardOn(InterruptibleBatches):
         def with_fallbacks(self, *args: Any, **kwargs: Any) -> RunnableWithFallbacks[Any, Any]:
             """Fall back once the guard's remedies are spent. Gemini fallbacks share the guard."""
             combined = super().with_fallbacks(*args, **kwargs)
-            model = _first_model(self)
-            return model._guard_fallbacks(combined) if model else combined
+            models = find(self, lambda part: isinstance(part, ModelChain))
+            return models[0]._guard_fallbacks(combined) if models else combined
 
         def with_retry(self, *, retry_if_exception_type: Any = (Exception,), **kwargs: Any) -> Any:
             """Retry as LangChain does, except a `QuotaError`, which has had its retries."""
             condition: Any = UnlessQuota(retry_if_exception_type)
-            return derived(super().with_retry(retry_if_exception_type=condition, **kwargs))
+            result = super().with_retry(retry_if_exception_type=condition, **kwargs)
+            # A binding puts the retry inside itself.
+            return derived(
+                rewrite(result, lambda part: derived(part) if _repeats(type(part)) else None)
+            )
 
 
 def derived(runnable: Any) -> Any:
@@ -59,17 +68,9 @@ def derived(runnable: Any) -> Any:
 def _subclass(theirs: Any) -> Any:
     """It has the name of LangChain's class, because traces and event filters go by that name."""
     name = (theirs.__pydantic_generic_metadata__["origin"] or theirs).__name__
-    return type(name, (PassesGuardOn, theirs), {"__module__": theirs.__module__})
+    ours = (PassesGuardOn, OneDeadline) if _repeats(theirs) else (PassesGuardOn,)
+    return type(name, (*ours, theirs), {"__module__": theirs.__module__})
 
 
-def _first_model(runnable: object) -> ModelChain | None:
-    found: list[ModelChain] = []
-
-    def note(part: object) -> object:
-        if not isinstance(part, ModelChain):
-            return None
-        found.append(part)
-        return part
-
-    rewrite(runnable, note)
-    return found[0] if found else None
+def _repeats(kind: type) -> bool:
+    return issubclass(kind, RunnableRetry | RunnableWithFallbacks)

@@ -15,6 +15,7 @@ from gemini_quota._integration import chosen_guard, model_list
 from langchain_gemini_quota import _private
 from langchain_gemini_quota._chain import ModelChain
 from langchain_gemini_quota._configurable import GuardedConfigurable, alternatives_of
+from langchain_gemini_quota._derived import derived
 from langchain_gemini_quota._embeddings import QuotaAwareEmbeddings
 from langchain_gemini_quota._error import GoogleQuotaError, UnlessQuota, with_network_error
 from langchain_gemini_quota._stock import Stock
@@ -36,7 +37,7 @@ class GuardInstaller:
     fallbacks: Sequence[str | Stock] = ()
     has_fallback: bool = False
     first: ModelChain | None = None
-    """The first model of the `with_fallbacks` that we are in."""
+    """The model for which the runnable is a fallback."""
     reached: list[ModelChain | None] = field(default_factory=list)
     """Each chat model guarded, or `None` for one that only a call will choose."""
 
@@ -51,6 +52,11 @@ class GuardInstaller:
     def for_one_call(self, runnable: Any) -> Any:
         """Guard a runnable that was made for one call, without adding its models to `reached`."""
         return replace(self, reached=[])(runnable)
+
+    def after(self, earlier: Sequence[ModelChain | None]) -> Self:
+        """The installer for the fallbacks of these models. Stock ones get the first one's guard."""
+        first = self.first or next(filter(None, earlier), None)
+        return replace(self, first=first, default_guard=first.guard) if first else self
 
     def _replacement(self, node: Any) -> Any:
         match node:
@@ -75,7 +81,7 @@ class GuardInstaller:
                 return self._configurable(node)
         if _private.is_init_model(node) and _private.may_be_gemini(node):
             self.reached.append(None)
-            return _private.GuardedInitModel(node, self.for_one_call)
+            return _private.GuardedInitModel(node, self.for_one_call, self.default_guard)
         return None
 
     def _chat_model(self, model: ModelChain, guard: QuotaGuard) -> ModelChain:
@@ -89,28 +95,29 @@ class GuardInstaller:
         self.reached.append(model)
         return model
 
-    def with_fallbacks(
-        self, node: RunnableWithFallbacks[Any, Any]
-    ) -> RunnableWithFallbacks[Any, Any]:
+    def with_fallbacks(self, node: RunnableWithFallbacks[Any, Any]) -> Any:
         """Guard each branch, and tell its models whether another follows if they give up."""
         handled = with_network_error(tuple(node.exceptions_to_handle))
         catches = issubclass(GoogleQuotaError, handled)
-        before, leader = len(self.reached), self.first
-        guarded = []
+        before, guarded = len(self.reached), []
         for position, runnable in enumerate(node.runnables):
             has_fallback = self.has_fallback or (catches and position < len(node.fallbacks))
-            guarded.append(replace(self, has_fallback=has_fallback, first=leader)(runnable))
-            leader = leader or next(filter(None, self.reached[before:]), None)
+            guarded.append(
+                replace(self.after(self.reached[before:]), has_fallback=has_fallback)(runnable)
+            )
         if all(new is old for new, old in zip(guarded, node.runnables, strict=True)):
             return node
         first, *rest = guarded
-        return copy_with(node, runnable=first, fallbacks=rest, exceptions_to_handle=handled)
+        return derived(
+            copy_with(node, runnable=first, fallbacks=rest, exceptions_to_handle=handled)
+        )
 
     def _retry(self, node: RunnableRetry[Any, Any]) -> Any:
         guarded = rewrite_parts(node, self._replacement)
         if guarded is node:
             return node
-        return copy_with(guarded, retry_exception_types=UnlessQuota(node.retry_exception_types))
+        condition = UnlessQuota(node.retry_exception_types)
+        return derived(copy_with(guarded, retry_exception_types=condition))
 
     def _configurable(self, node: DynamicRunnable[Any, Any]) -> Any:
         before = len(self.reached)

@@ -13,6 +13,7 @@ from langchain_google_genai import ChatGoogleGenerativeAI as Stock
 from langchain_google_genai import GoogleGenerativeAIEmbeddings as StockEmbeddings
 from langchain_google_genai.chat_models import _get_default_model_profile
 
+from gemini_quota import QuotaGuard
 from gemini_quota._integration import CallType, plain_name
 from langchain_gemini_quota._batch import InterruptibleBatches
 from langchain_gemini_quota._tree import rewrite_parts
@@ -141,18 +142,20 @@ def may_be_gemini(model: _ConfigurableModel) -> bool:
 class GuardedInitModel(InterruptibleBatches, _ConfigurableModel):
     """Guards the model that `init_chat_model(configurable_fields=…)` builds for each call."""
 
-    def __init__(self, source: Any, wrap: Callable[[Any], Any]) -> None:
+    def __init__(self, source: Any, wrap: Callable[[Any], Any], guard: QuotaGuard) -> None:
         vars(self).update(vars(source))
-        self._source, self._wrap = source, wrap
+        self._source, self._wrap, self.guard = source, wrap, guard
 
     def _model(self, config: RunnableConfig | None = None) -> Runnable[Any, Any]:
         return cast(Runnable[Any, Any], self._wrap(self._source._model(config)))
 
     def with_config(self, *args: Any, **kwargs: Any) -> "GuardedInitModel":
-        return GuardedInitModel(self._source.with_config(*args, **kwargs), self._wrap)
+        return GuardedInitModel(self._source.with_config(*args, **kwargs), self._wrap, self.guard)
 
     def bind_tools(self, *args: Any, **kwargs: Any) -> Runnable[Any, Any]:
-        return GuardedInitModel(self._source.bind_tools(*args, **kwargs), self._wrap)
+        return GuardedInitModel(self._source.bind_tools(*args, **kwargs), self._wrap, self.guard)
 
     def with_structured_output(self, *args: Any, **kwargs: Any) -> Runnable[Any, Any]:
-        return GuardedInitModel(self._source.with_structured_output(*args, **kwargs), self._wrap)
+        return GuardedInitModel(
+            self._source.with_structured_output(*args, **kwargs), self._wrap, self.guard
+        )

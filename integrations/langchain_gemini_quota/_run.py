@@ -1,13 +1,13 @@
-"""What a call tells the LangChain run that it is part of."""
+"""What a call takes from the LangChain run that it is part of, and what it tells that run."""
 
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 from uuid import UUID
 
 import msgspec
-from langchain_core.callbacks import BaseCallbackManager, BaseRunManager, CallbackManager
+from langchain_core.callbacks import BaseCallbackManager, BaseRunManager, CallbackManager, Callbacks
 from langchain_core.callbacks.manager import ahandle_event, handle_event
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig, ensure_config
@@ -16,7 +16,10 @@ from langchain_core.tracers.base import AsyncBaseTracer, BaseTracer
 from langchain_core.utils.uuid import uuid7
 
 from gemini_quota import Event
-from gemini_quota._integration import REPORT_KEY, Exchange, T
+from gemini_quota._integration import REPORT_KEY, Exchange, T, attributed
+
+_BLANK = ("pool", "quota_id", "limit")
+"""The guard empties these fields in the waits that it announces."""
 
 
 class InRun(Exchange[T]):
@@ -42,11 +45,23 @@ class InRun(Exchange[T]):
                 trace.extra["metadata"] = trace.metadata | {"ls_model_name": model}
 
     def _dispatch(self, handle: Callable[..., Any], wait: Event) -> Any:
-        _write_to_graph(wait)
+        data = {key: value for key, value in msgspec.to_builtins(wait).items() if key not in _BLANK}
+        _write_to_graph(data)
         # LangChain's `dispatch_custom_event` would raise when the model is the outermost run.
         run = self.run or _enclosing_run()
-        event = "on_custom_event", "ignore_custom_event", REPORT_KEY, msgspec.to_builtins(wait)
+        event = "on_custom_event", "ignore_custom_event", REPORT_KEY, data
         return handle(run.handlers, *event, run_id=run.run_id, tags=run.tags, metadata=run.metadata)
+
+
+def attributed_to(run: BaseRunManager | Callbacks = None) -> AbstractContextManager[None]:
+    """A block with the tenant and the label in the metadata of this run, or of the step around it.
+
+    A stream must be created in the block, and read outside it.
+    """
+    step = ensure_config()
+    inherited, own = (getattr(each, "metadata", {}) for each in (step.get("callbacks"), run))
+    metadata = inherited | step["metadata"] | own
+    return attributed(metadata.get("quota_tenant"), metadata.get("quota_label"))
 
 
 def planned_run(
@@ -82,8 +97,8 @@ def _run_of(callbacks: BaseCallbackManager, run_id: UUID) -> BaseRunManager:
     )
 
 
-def _write_to_graph(wait: Event) -> None:
+def _write_to_graph(wait: dict[str, Any]) -> None:
     # LangGraph is optional, and no graph can be running unless it has been imported.
     if langgraph := sys.modules.get("langgraph.config"):
         with suppress(RuntimeError, KeyError):  # We are outside a graph.
-            langgraph.get_stream_writer()({REPORT_KEY: msgspec.to_builtins(wait)})
+            langgraph.get_stream_writer()({REPORT_KEY: wait})

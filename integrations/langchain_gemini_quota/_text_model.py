@@ -2,21 +2,30 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from langchain_core.callbacks import CallbackManagerForLLMRun
 from langchain_core.messages import HumanMessage
 from langchain_core.outputs import GenerationChunk, LLMResult
+from langchain_core.runnables import Runnable
 from langchain_google_genai import GoogleGenerativeAI
 
 from gemini_quota._integration import stream
-from langchain_gemini_quota._batch import InterruptibleBatches
 from langchain_gemini_quota._cache import caching_by_model
 from langchain_gemini_quota._chain import ModelChain
+from langchain_gemini_quota._derived import PassesGuardOn
 from langchain_gemini_quota._exchange import ChatCall, ChatStream
+from langchain_gemini_quota._run import attributed_to
 
 
-class GuardedTextModel(InterruptibleBatches, GoogleGenerativeAI):
+class _RunPerPrompt:
+    """LangChain's batch of prompts would send them all in the first one's run, as its tenant."""
+
+    if not TYPE_CHECKING:
+        batch, abatch = Runnable.batch, Runnable.abatch
+
+
+class GuardedTextModel(PassesGuardOn, _RunPerPrompt, GoogleGenerativeAI):
     def __init__(self, *, client: ModelChain, **fields: Any) -> None:
         """`configurable_fields` calls this, to build a model from the fields of the old one."""
         super().__init__(**fields)
@@ -61,7 +70,9 @@ class GuardedTextModel(InterruptibleBatches, GoogleGenerativeAI):
     ) -> Iterator[GenerationChunk]:
         # The stock method would report each token twice, once from each layer.
         exchange = ChatStream(self.client, [HumanMessage(prompt)], stop, kwargs, run_manager)
-        with closing(stream(self.client.guard, exchange)) as chunks:
+        with attributed_to(run_manager):
+            chunks = stream(self.client.guard, exchange)
+        with closing(chunks):
             for each in chunks:
                 chunk = GenerationChunk(text=each.message.text)
                 if run_manager:

@@ -37,7 +37,8 @@ def quota_aware(
     Args:
         fallbacks: Models to try after each one found. A name inherits the settings and the
             credentials of the model that it follows.
-        guard: By default `QuotaGuard()`, or the guard that a model has already.
+        guard: The guard for every model. Without it a guarded model keeps its own, and passes
+            it on to its stock fallbacks. Other stock models get `QuotaGuard()`.
 
     Raises:
         ValueError: The runnable has no Gemini chat or text model within reach.

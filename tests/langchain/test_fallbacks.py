@@ -35,7 +35,7 @@ def test_minute_limit_is_waited_out_before_any_fallback(gemini, chat):
     llm = chat(PRO).with_fallbacks([stock(FLASH)])
     gemini.script(Failure("rate_limit", retry_after=20))
     llm.invoke("Hello")
-    assert type(llm) is RunnableWithFallbacks
+    assert isinstance(llm, RunnableWithFallbacks)
     assert wire(gemini) == [(PRO, "rate_limit"), (PRO, None)]
 
 

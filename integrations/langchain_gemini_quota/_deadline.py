@@ -1,0 +1,72 @@
+"""One deadline over all the attempts of a `with_retry` or a `with_fallbacks`."""
+
+from contextlib import AbstractContextManager, aclosing, closing, nullcontext
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.runnables import Runnable
+
+from gemini_quota import QuotaGuard
+from gemini_quota._integration import has_deadline, one_deadline
+from langchain_gemini_quota._tree import find
+
+
+class OneDeadline:
+    """A mixin under which every model call for one input counts its deadline from one moment."""
+
+    @cached_property
+    def _guards(self) -> list[QuotaGuard]:
+        return [model.guard for model in find(self, _has_guard)]
+
+    def _deadline(self) -> AbstractContextManager[object]:
+        timed = next(filter(has_deadline, self._guards), None)
+        return one_deadline(timed) if timed else nullcontext()
+
+    # Type checkers cannot know which class follows a mixin.
+    if not TYPE_CHECKING:
+
+        def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+            with self._deadline():
+                return super().invoke(input, config, **kwargs)
+
+        async def ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+            with self._deadline():
+                return await super().ainvoke(input, config, **kwargs)
+
+        # LangChain turns to a fallback only until a stream's first chunk.
+
+        def stream(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+            with closing(super().stream(input, config, **kwargs)) as chunks:
+                with self._deadline():
+                    first = list(islice(chunks, 1))
+                yield from first
+                yield from chunks
+
+        async def astream(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+            async with aclosing(super().astream(input, config, **kwargs)) as chunks:
+                try:
+                    with self._deadline():
+                        first = await anext(chunks)
+                except StopAsyncIteration:
+                    return
+                yield first
+                async for chunk in chunks:
+                    yield chunk
+
+        # LangChain's batch makes every input's first attempt before any second one. Under a
+        # deadline we use the plain batch instead, which calls `invoke` for each input.
+
+        def batch(self, *args: Any, **kwargs: Any) -> Any:
+            if any(map(has_deadline, self._guards)):
+                return Runnable.batch(self, *args, **kwargs)
+            return super().batch(*args, **kwargs)
+
+        async def abatch(self, *args: Any, **kwargs: Any) -> Any:
+            if any(map(has_deadline, self._guards)):
+                return await Runnable.abatch(self, *args, **kwargs)
+            return await super().abatch(*args, **kwargs)
+
+
+def _has_guard(part: object) -> bool:
+    return isinstance(part, Runnable) and isinstance(vars(part).get("guard"), QuotaGuard)

@@ -1,0 +1,146 @@
+"""Stock fallbacks and LangChain's retries stay inside the budget and the deadline."""
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import ModelFallbackMiddleware
+from langchain.chat_models import init_chat_model
+from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
+from langchain_core.runnables import RunnableLambda
+
+from gemini_quota import Budget, Kind, QuotaError, QuotaGuard
+from gemini_quota.testing import Failure, Reply
+from langchain_gemini_quota import QuotaMiddleware, quota_aware
+from tests.langchain.parts import CALLS_ADD, WAYS, add, ask, one_a_day, other_vendor, report, stock
+from tests.names import FLASH, PRO
+
+TEXT = StrOutputParser()
+AT_ONCE = {"wait_exponential_jitter": False}
+QUESTION = {"messages": ["Hello"]}
+
+
+def agent(model, *middleware):
+    graph = create_agent(model, middleware=middleware)
+    return (lambda text: {"messages": [text]}) | graph | (lambda state: state["messages"][-1].text)
+
+
+def fallback():
+    return ModelFallbackMiddleware(stock(FLASH))
+
+
+# Each takes Pro as a guarded model, and its guard.
+FALLBACKS = {
+    "middleware first": lambda _, g: agent(stock(), QuotaMiddleware(guard=g), fallback()),
+    "middleware last": lambda _, g: agent(stock(), fallback(), QuotaMiddleware(guard=g)),
+    "model's guard first": lambda llm, _: agent(llm, QuotaMiddleware(), fallback()),
+    "model's guard last": lambda llm, _: agent(llm, fallback(), QuotaMiddleware()),
+    "chain": lambda _, g: quota_aware((str | stock()).with_fallbacks([stock(FLASH)]), guard=g),
+    "chain's guard": lambda llm, _: quota_aware(
+        (RunnableLambda(str) | llm).with_fallbacks([stock(FLASH)]) | TEXT
+    ),
+    "afterwards": lambda _, g: quota_aware(str | stock(), guard=g).with_fallbacks([stock(FLASH)]),
+    "piped": lambda llm, _: (llm | TEXT).with_fallbacks([stock(FLASH) | TEXT]),
+    "twice": lambda llm, _: llm.with_fallbacks([stock()]).with_fallbacks([stock(FLASH)]),
+}
+
+
+@pytest.mark.parametrize("shape", FALLBACKS)
+async def test_stock_fallback_is_inside_the_budget(gemini, chat, clock, shape):
+    guard = QuotaGuard(clock=clock, budget=Budget(day=0.10))
+    runnable = FALLBACKS[shape](chat(PRO, guard=guard), guard)
+    gemini.script(Reply("Dear.", thinking_tokens=10_000))
+    runnable.invoke("Hello")
+    for how in WAYS:
+        with pytest.raises(QuotaError) as stopped:
+            await ask(runnable, how)
+        assert stopped.value.diagnosis.kind is Kind.BUDGET
+    assert len(gemini.requests) == 1
+
+
+@pytest.mark.parametrize("how", ["invoke", "astream"])
+@pytest.mark.parametrize("shape", FALLBACKS)
+async def test_stock_fallback_has_what_is_left_of_the_deadline(gemini, chat, clock, shape, how):
+    guard = QuotaGuard(clock=clock, deadline=30)
+    runnable = FALLBACKS[shape](chat(PRO, guard=guard), guard)
+    gemini.script(Failure("rate_limit", retry_after=18), model=PRO)
+    gemini.script(Failure("daily_quota"), model=PRO)
+    gemini.script(Failure("rate_limit", retry_after=18), model=FLASH)
+    with pytest.raises(QuotaError):
+        await ask(runnable, how)
+    assert gemini.requests[-1].model == FLASH
+    assert 18 <= clock.elapsed <= 30
+
+
+RETRIES = {
+    "inside": lambda chain, wrap: wrap(chain.with_retry(stop_after_attempt=9, **AT_ONCE)),
+    "afterwards": lambda chain, wrap: wrap(chain).with_retry(stop_after_attempt=9, **AT_ONCE),
+    "binding": lambda chain, wrap: wrap(chain.with_config(tags=["a"])).with_retry(
+        stop_after_attempt=9, **AT_ONCE
+    ),
+}
+
+
+@pytest.mark.parametrize("how", ["invoke", "ainvoke"])
+@pytest.mark.parametrize("shape", RETRIES)
+async def test_retries_share_one_deadline(gemini, clock, shape, how):
+    guard = QuotaGuard(clock=clock, deadline=30)
+
+    def parse(message):
+        clock.advance(12)
+        return JsonOutputParser().invoke(message)
+
+    chain = RETRIES[shape](stock() | parse, lambda chain: quota_aware(chain, guard=guard))
+    with pytest.raises(QuotaError, match="deadline"):
+        await ask(chain, how)
+    assert len(gemini.requests) == 3
+
+
+def test_model_chosen_at_call_time_shares_the_deadline(gemini, guard, clock):
+    llm = init_chat_model(f"google_genai:{PRO}", configurable_fields=["temperature"])
+    chain = llm | (lambda _: clock.advance(20) or 1 / 0)
+    with guard.options(deadline=30), pytest.raises(QuotaError):
+        quota_aware(chain.with_retry(stop_after_attempt=9, **AT_ONCE), guard=guard).invoke("Hello")
+    assert len(gemini.requests) == 2
+
+
+async def test_each_input_of_a_batch_has_a_deadline_of_its_own(gemini, chat, clock):
+    llm = chat(PRO, guard=QuotaGuard(clock=clock, deadline=30))
+    chain = (llm | (lambda _: clock.advance(20) or 1 / 0)).with_fallbacks([stock(FLASH)])
+    inputs, config = ["Hello"] * 3, {"max_concurrency": 1}
+    answers = chain.batch(inputs, config) + await chain.abatch(inputs, config)
+    assert [report(answer)["model"] for answer in answers] == [FLASH] * 6
+
+
+def test_calls_in_a_row_have_a_deadline_each(gemini, clock):
+    guard = QuotaGuard(clock=clock, deadline=30)
+    step = stock().with_fallbacks([stock(FLASH)]) | (lambda m: clock.advance(40) or m.text)
+    quota_aware(step | step, guard=guard).invoke("Hello")
+    assert len(gemini.answered) == 2
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_each_step_of_an_agent_has_a_deadline_of_its_own(gemini, clock, order):
+    guard = QuotaGuard(clock=clock, deadline=30)
+    wait = Failure("rate_limit", retry_after=18)
+    gemini.script(wait, CALLS_ADD, wait, "Three.")
+    middleware = list(order([QuotaMiddleware(guard=guard), fallback()]))
+    state = create_agent(stock(), [add], middleware=middleware).invoke(QUESTION)
+    assert report(state["messages"][-1])["model"] == PRO
+    assert clock.elapsed > 30
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_agents_fallback_in_another_project_keeps_its_own_pool(gemini, clock, order):
+    one_a_day(gemini)
+    guard = QuotaGuard(clock=clock, pool="prod")
+    middleware = [QuotaMiddleware(guard=guard), ModelFallbackMiddleware(stock(api_key="other"))]
+    graph = create_agent(stock(), middleware=list(order(middleware)))
+    first, second = (report(graph.invoke(QUESTION)["messages"][-1])["pool"] for _ in range(2))
+    assert first == "prod" != second
+
+
+@pytest.mark.filterwarnings("error:QuotaMiddleware")
+@pytest.mark.parametrize("order", [list, reversed])
+def test_agent_falls_back_to_another_vendor_without_a_warning(gemini, guard, order):
+    gemini.outage(PRO, kind="daily_quota")
+    middleware = [QuotaMiddleware(guard=guard), ModelFallbackMiddleware(other_vendor("Mine."))]
+    assert agent(stock(), *order(middleware)).invoke("Hello") == "Mine."
