@@ -10,6 +10,7 @@ from langchain_core.tools import BaseTool
 from langchain_google_genai import ChatGoogleGenerativeAI
 
 from gemini_quota._integration import (
+    TUNING,
     Attempt,
     Config,
     Route,
@@ -132,6 +133,7 @@ def identity(model: Stock) -> object:
 def config_of(model: Stock, kwargs: Mapping[str, Any]) -> Config:
     """The request's settings under the SDK's names, without the cost of building it."""
     config = {name: kwargs.get(name) or vars(model).get(name) for name in _SETTINGS}
+    config |= {name: kwargs.get(name, vars(model).get(name)) for name in TUNING}
     config |= {k: v for k, v in (kwargs.get("generation_config") or {}).items() if v is not None}
     config["service_tier"] = kwargs.get("service_tier") or setting(model, "service_tier")
     config.setdefault("candidate_count", kwargs.get("candidate_count") or model.n)
@@ -193,6 +195,9 @@ def keywords(model: Stock, kwargs: Mapping[str, Any], attempt: Attempt) -> dict[
     if attempt.max_output is not None:
         config.pop("max_output_tokens", None)
         result["max_output_tokens"] = attempt.max_output
+    for name in attempt.left_out:
+        config.pop(name, None)
+        result[name] = None
     asked = {
         "http_options": kwargs.get("http_options"),
         "service_tier": kwargs.get("service_tier") or setting(model, "service_tier"),
