@@ -186,6 +186,14 @@ class QuotaGuard:
             f"pool={policy.pool_name!r}, store={policy.store!r})"
         )
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in _KEYWORDS:
+            block = f"`with guard.options({name}=…)` or " * (name in _BlockOptions.__annotations__)
+            raise AttributeError(
+                f"A guard's options are fixed when it is built. Use {block}QuotaGuard({name}=…)."
+            )
+        super().__setattr__(name, value)
+
     def __copy__(self) -> Self:
         return self
 
@@ -194,14 +202,20 @@ class QuotaGuard:
 
     def __reduce__(self) -> tuple[Any, ...]:
         policy = self._policy
-        options = {field.name: getattr(policy.own_options, field.name) for field in fields(Options)}
+        options = {
+            field.name: getattr(policy.own_options, field.name)
+            for field in fields(Options)
+            if field.name in _KEYWORDS
+        }
         options |= {"shrink": options["shrink"] or False, "tenant_budget": policy.tenant_budget}
-        del options["tenant"]
         store = self._store_argument
         public = without_password(store) if isinstance(store, str) else store
         options |= {"store": public, "pool": policy.pool_name, "on_event": policy.hooks}
         options["clock"] = None if policy.clock is WALL_CLOCK else policy.clock
         return _unpickled, (type(self), options, public != store)
+
+
+_KEYWORDS = frozenset(inspect.signature(QuotaGuard).parameters)
 
 
 def _unpickled(cls: type[QuotaGuard], options: dict[str, Any], had_password: bool) -> QuotaGuard:

@@ -180,3 +180,9 @@ async def test_an_isolated_generator_keeps_the_blocks_it_was_created_in(app, gua
     await asyncio.ensure_future(generator.athrow(KeyError()))
     await generator.aclose()
     assert whose(events) == [(ACME, "a")] * 2
+
+
+@pytest.mark.parametrize("option", ["budget", "deadline", "store"])
+def test_assigning_to_an_option_raises(guard, option):
+    with pytest.raises(AttributeError, match=rf"QuotaGuard\({option}=…\)"):
+        setattr(guard, option, None)

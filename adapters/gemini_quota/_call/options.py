@@ -1,5 +1,6 @@
 """What the user has chosen for a call."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -33,6 +34,8 @@ class Options:
     """The digest of the call's tenant. Calls without one share the tenant `None`."""
     tenant_budget: Budget | None = None
     """The budget that this tenant has to itself."""
+    job_ends: float = math.inf
+    """When the first timeout of the call's jobs passes, on the guard's monotonic clock."""
 
     def __post_init__(self) -> None:
         require_number("max_wait", self.max_wait, least=0, example=135)

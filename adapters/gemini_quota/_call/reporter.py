@@ -30,6 +30,13 @@ _SETTINGS = {
     "thinking": "thinking",
     "max_output_tokens": "the output cap",
 }
+_BUDGETS: dict[str | None, str] = {
+    Case.BUDGET_DAY: "your budget for the day",
+    Case.BUDGET_MONTH: "your budget for the month",
+    Case.TENANT_DAY: "this tenant's budget for the day",
+    Case.TENANT_MONTH: "this tenant's budget for the month",
+    Case.JOB_COST: "the job's max_cost",
+}
 _LONG_WAIT = 5 * MINUTE
 _REFITTED = Diagnosis(Kind.BAD_REQUEST)
 
@@ -117,6 +124,11 @@ class Reporter:
 
     def asking_again(self, target: Target, reason: str) -> None:
         self._emit("refusal", target, None, f"{reason}; asking again.")
+
+    def nearly_spent(self, target: Target, budget: Diagnosis) -> None:
+        """This call has taken a budget past 80%. The diagnosis names the budget's `Case`."""
+        detail = f"80% of {_BUDGETS.get(budget.quota_id, 'a budget')} is used."
+        self._emit("budget", target, budget, detail)
 
     def recovered(self, target: Target, ended: Diagnosis) -> None:
         self._emit("recovery", target, ended, "answering again.")
@@ -209,7 +221,8 @@ class Reporter:
     def _emit(
         self, type: EventType, target: Target, reason: Diagnosis | None, detail: str, **figures: Any
     ) -> Event:
-        details = target.load._asdict() | figures
+        load = target.load
+        details = {"requests": load.requests, "input_tokens": load.input_tokens} | figures
         if reason:
             details |= {"kind": reason.kind, "status": reason.status, "code": reason.code}
             details |= {"quota_id": reason.quota_id, "limit": reason.limit}

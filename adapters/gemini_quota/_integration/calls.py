@@ -1,6 +1,7 @@
 """What a wrapper asks of its guard, apart from an answer."""
 
 import functools
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
@@ -11,16 +12,34 @@ from gemini_quota._call.exchange import Attempt, Exchange
 from gemini_quota._call.reporter import new_call_id
 from gemini_quota._guard import QuotaGuard, policy_of
 from gemini_quota._ledger import prices
-from gemini_quota._sdk.tier import plain_name
+from gemini_quota._sdk.tier import plain_name, split_tier
+from gemini_quota._values.price import Usage
 from gemini_quota._values.route import Account, model_name
 
 
-def adopt(guard: QuotaGuard, first: Account) -> None:
-    """For a wrapper that is being built."""
+def adopt(guard: QuotaGuard, first: Account, models: Iterable[str] = ()) -> None:
+    """Tell a guard of a wrapper that is being built, whose first model is of this account."""
+    check_prices(guard, models)
     policy = policy_of(guard)
     policy.adopt(first)
     if policy.own_options.deadline:
-        prices.load()  # Now, rather than out of the first call's time.
+        prices.load()  # Loading takes half a second, which the first call may not have.
+
+
+def check_prices(guard: QuotaGuard, models: Iterable[str]) -> None:
+    """Raise if the guard has a budget and one of these models, named with any tier, no price."""
+    policy = policy_of(guard)
+    options, now = policy.own_options, policy.clock.now()
+    for model in models if options.budget or policy.tenant_budget else ():
+        name, tier = split_tier(model_name(model))
+        cost = prices.cost(
+            Usage(0, 0), model=name, version=None, tier=tier, overrides=options.prices, at=now
+        )
+        if cost is None:
+            raise ValueError(
+                f"A Budget needs the price of {name}. "
+                f'Pass prices={{"{name}": Price(input=…, output=…)}} to QuotaGuard.'
+            )
 
 
 def attributed(tenant: str | None, label: str | None) -> AbstractContextManager[None]:

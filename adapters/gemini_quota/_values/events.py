@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 from gemini_quota._values.diagnosis import Kind
 
-EventType = Literal["answer", "failure", "refusal", "wait", "fallback", "shrink", "recovery"]
+EventType = Literal[
+    "answer", "failure", "refusal", "wait", "fallback", "shrink", "recovery", "budget"
+]
 
 UNUSABLE = "unusable"
 """The `code` of an answer that was returned although it is empty, blocked or malformed."""
