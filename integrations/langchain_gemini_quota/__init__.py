@@ -1,5 +1,6 @@
 """gemini-quota for LangChain."""
 
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from gemini_quota._integration import needs_extra
@@ -20,6 +21,8 @@ __all__ = [
     "QuotaMiddleware",
     "quota_aware",
 ]
+if not TYPE_CHECKING and not find_spec("langchain"):
+    __all__.remove("QuotaMiddleware")  # `import *` would ask for it, and fail.
 
 
 def __getattr__(name: str) -> Any:
