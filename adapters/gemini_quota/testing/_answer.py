@@ -4,8 +4,11 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from gemini_quota.testing._conditions import HANG, Draw
+from gemini_quota.testing._endpoint import Endpoint
+from gemini_quota.testing._media import IMAGE_TOKENS
 from gemini_quota.testing._prompt import Prompt, as_text
 from gemini_quota.testing._request import Json, Request, member
 from gemini_quota.testing._response import Frame
@@ -17,74 +20,137 @@ THINKING_TOKENS = {"minimal": 0, "low": 300, "medium": 1_000, "high": 2_400}
 _STREAM_PIECES = 3
 _TOKENS_A_PIECE = 40
 _FILLER = " It goes on."
+# Gemini 4's streams carry checkpoints once a request has produced about this many tokens.
+_CHECKPOINTS_FROM = 32_000
+
+
+class Piece(NamedTuple):
+    """The text of one chunk of a stream."""
+
+    text: str
+    tokens: int
+    """Of the text so far, this piece included."""
+    checkpoint: str | None
+    """The token with which a client can ask for what follows this piece."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Answer:
-    thoughts: str
+    reply: Reply
+    """As it was scripted, but with only the text, calls and images that are sent."""
     text: str
-    tool_calls: Sequence[ToolCall]
-    finish_reason: str | None
+    thoughts: str
     thinking_tokens: int
     output_tokens: int
-    blocked: str | None
-    """Why the prompt was blocked."""
+    """Of the text, the calls and the images."""
+    pieces: Sequence[Piece]
+    thinking_checkpoint: str | None
+    """The token with which a client can ask for what follows the thinking."""
     hold: Frame | None
     """What a stream waits for after its first text."""
-    pieces: Sequence[str]
-    """The text as a stream delivers it."""
     seconds: float
     """From the request to the answer's end."""
     gap: float
     """Seconds between two pieces."""
 
+    @property
+    def image_tokens(self) -> int:
+        return self.reply.images * IMAGE_TOKENS
 
-def compose(request: Request, prompt: Prompt, reply: Reply, draw: Draw | None) -> Answer:
+    @property
+    def has_content(self) -> bool:
+        return bool(self.thoughts or self.output_tokens or self.thinking_checkpoint)
+
+
+def compose(
+    request: Request, prompt: Prompt, reply: Reply, draw: Draw | None, endpoint: Endpoint
+) -> Answer:
+    whole = _fitted(request, prompt, endpoint.rest_of_answer(prompt.continuation, reply), draw)
+    text, thinking = whole.text or "", whole.thinking_tokens or 0
+    count = max(_STREAM_PIECES, count_tokens(text) // _TOKENS_A_PIECE if draw else 0)
+    texts = _split(text, count)
+
+    stalls = draw is not None and draw.stalls
+    cut_after = (1 if stalls else whole.cut_after) if request.stream else None
+    sent = replace(whole, finish_reason=None) if whole.then else whole
+    if cut_after is not None:
+        texts = texts[:cut_after]
+        sent = replace(whole, text="".join(texts), tool_calls=(), images=0, finish_reason=None)
+
+    def checkpoint(characters: int, tokens: int) -> str | None:
+        if not (request.stream and _is_gemini_4(request)) or thinking + tokens < _CHECKPOINTS_FROM:
+            return None
+        token = endpoint.new_handle(request.project, request.input_tokens + thinking + tokens)
+        endpoint.checkpoints[token] = whole, characters
+        return token
+
+    pieces, characters, total = [], 0, count_tokens(text)
+    for piece in texts:
+        characters += len(piece)
+        tokens = total * characters // len(text)
+        pieces.append(Piece(piece, tokens, checkpoint(characters, tokens)))
+
+    output, seconds, gap = _output_tokens(sent), 0.0, 0.0
+    if draw:
+        speed = draw.conditions.tokens_per_second
+        seconds = draw.conditions.startup + (thinking + output) / speed
+        gap = output / speed / (len(pieces) or 1)
+
+    fails_at_once = whole.then and not (text or whole.tool_calls)
+    return Answer(
+        reply=sent,
+        text=sent.text or "",
+        thoughts=whole.thoughts if prompt.wants_thoughts and thinking and not fails_at_once else "",
+        thinking_tokens=thinking,
+        output_tokens=output,
+        pieces=pieces,
+        thinking_checkpoint=checkpoint(0, 0),
+        hold=HANG if stalls else whole.hold,
+        seconds=seconds,
+        gap=gap,
+    )
+
+
+def _fitted(request: Request, prompt: Prompt, reply: Reply, draw: Draw | None) -> Reply:
+    """The reply with its defaults filled in, and cut to the request's stop sequences and cap."""
     if reply.blocked:
-        reply = replace(reply, text="", thinking_tokens=0, finish_reason=reply.blocked)
-    if reply.text is None and not reply.tool_calls and not reply.then:
+        return replace(reply, text="", thinking_tokens=0, finish_reason=reply.blocked)
+    fails_at_once = reply.then and reply.cut_after is None
+    if reply.text is None and not (reply.tool_calls or reply.images or fails_at_once):
         text, tool_calls = _default(request.model, prompt, draw)
     else:
         text, tool_calls = reply.text or "", reply.tool_calls
     for stop in filter(None, prompt.stop_sequences):
         text = text.partition(stop)[0]
-
-    finish_reason = reply.finish_reason
     thinking = _thinking(prompt, draw) if reply.thinking_tokens is None else reply.thinking_tokens
-    output = count_tokens(text) + sum(
-        count_tokens(name + as_text(dict(arguments))) for name, arguments in tool_calls
-    )
+    reply = replace(reply, text=text, tool_calls=tool_calls, thinking_tokens=thinking)
+
     cap = prompt.max_output_tokens or OUTPUT_LIMIT
-    if request.version.startswith("gemini-4"):
+    if _is_gemini_4(request):
         # Input and output share one window.
         cap = min(cap, CONTEXT_WINDOW - request.input_tokens)
-    if thinking + output > cap:
-        # Thinking comes first and counts against the cap. Half a tool call is never sent.
-        thinking = min(thinking, cap)
-        output = cap - thinking
-        text, tool_calls, finish_reason = truncate(text, output), (), "MAX_TOKENS"
-
-    pieces, seconds, gap = _split(text, _STREAM_PIECES), 0.0, 0.0
-    if draw:
-        pieces = _split(text, max(_STREAM_PIECES, output // _TOKENS_A_PIECE))
-        speed = draw.conditions.tokens_per_second
-        seconds = draw.conditions.startup + (thinking + output) / speed
-        gap = output / speed / (len(pieces) or 1)
-
-    fails_at_once = reply.then and not (text or tool_calls)
-    return Answer(
-        thoughts=reply.thoughts if prompt.wants_thoughts and thinking and not fails_at_once else "",
-        text=text,
-        tool_calls=tool_calls,
-        finish_reason=None if reply.then else finish_reason,
+    if thinking + _output_tokens(reply) <= cap:
+        return reply
+    # Thinking comes first and counts against the cap. Half a tool call or image is never sent.
+    thinking = min(thinking, cap)
+    return replace(
+        reply,
+        text=truncate(text, cap - thinking),
+        tool_calls=(),
+        images=0,
         thinking_tokens=thinking,
-        output_tokens=output,
-        blocked=reply.blocked,
-        hold=HANG if draw and draw.stalls else reply.hold,
-        pieces=pieces,
-        seconds=seconds,
-        gap=gap,
+        finish_reason="MAX_TOKENS",
     )
+
+
+def _output_tokens(reply: Reply) -> int:
+    calls = (name + as_text(dict(arguments)) for name, arguments in reply.tool_calls)
+    written = sum(map(count_tokens, (reply.text or "", reply.code or "", *calls)))
+    return written + reply.images * IMAGE_TOKENS
+
+
+def _is_gemini_4(request: Request) -> bool:
+    return request.version.startswith("gemini-4")
 
 
 def _split(text: str, pieces: int) -> list[str]:

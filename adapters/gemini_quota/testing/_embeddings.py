@@ -3,12 +3,17 @@
 import math
 import zlib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from gemini_quota._shrink.matching import WORD
 from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing._errors import api_error, bad_request
+from gemini_quota.testing._generate_content import details, read_turn
+from gemini_quota.testing._media import Media
 from gemini_quota.testing._request import Json, Request, member
+from gemini_quota.testing._script import Reply
 from gemini_quota.testing._tokens import count_tokens
 
 _DIMENSIONS = 3_072
@@ -20,6 +25,7 @@ _VERTEX_TEXTS, _VERTEX_TOKENS = 250, 20_000
 class Passage:
     text: str
     dimensions: int
+    media: Sequence[Media] = ()
 
 
 def read(request: Request) -> list[Passage]:
@@ -27,13 +33,14 @@ def read(request: Request) -> list[Passage]:
     if request.method == "predict":
         dimensions = _dimensions(member(body, "parameters", {}))
         return [Passage(instance["content"], dimensions) for instance in body["instances"]]
-    return [
-        Passage(
-            "\n".join(part.get("text", "") for part in item["content"]["parts"]),
-            _dimensions({**item, **member(item, "embed_content_config", {})}),
-        )
-        for item in (body["requests"] if request.method == "batchEmbedContents" else [body])
-    ]
+    items = body["requests"] if request.method == "batchEmbedContents" else [body]
+    return list(map(_passage, items))
+
+
+def _passage(item: Json) -> Passage:
+    content = read_turn(item["content"])
+    dimensions = _dimensions({**item, **member(item, "embed_content_config", {})})
+    return Passage("\n".join(content.texts), dimensions, content.media)
 
 
 def _dimensions(config: Json) -> int:
@@ -71,13 +78,20 @@ def _check_vertex(request: Request, texts: int, *, strict: bool) -> None:
         raise api_error(request, Kind.CONTEXT_OVERFLOW, 400, message)
 
 
-def whole(request: Request, passages: list[Passage]) -> Json:
-    embeddings: list[Json] = [{"values": _vector(passage)} for passage in passages]
+def whole(request: Request, passages: list[Passage], reply: Reply) -> Json:
+    right = [_vector(passage) for passage in passages]
+    vectors: Sequence[Any] = reply.vectors(right) if reply.vectors else right
+    embeddings: list[Json] = [{"values": vector} for vector in vectors]
+    usage = {
+        "promptTokenCount": request.input_tokens,
+        "promptTokensDetails": details(request.input_tokens, request.media_tokens),
+        **reply.usage,
+    }
     if request.method == "batchEmbedContents":
-        return {"embeddings": embeddings}
+        return {"embeddings": embeddings, "usageMetadata": usage}
     if request.method == "embedContent":
-        return {"embedding": embeddings[0]}
-    for embedding, passage in zip(embeddings, passages, strict=True):
+        return {"embedding": next(iter(embeddings), None), "usageMetadata": usage}
+    for embedding, passage in zip(embeddings, passages, strict=False):
         embedding["statistics"] = {"token_count": count_tokens(passage.text), "truncated": False}
     return {"predictions": [{"embeddings": embedding} for embedding in embeddings]}
 

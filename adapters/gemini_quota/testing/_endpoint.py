@@ -3,7 +3,12 @@
 import base64
 import itertools
 import secrets
-from dataclasses import dataclass
+import zlib
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from gemini_quota.testing._request import Json
+from gemini_quota.testing._script import Reply
 
 _PLACEHOLDERS = ("skip_thought_signature_validator", "context_engineering_is_the_way_to_go")
 
@@ -13,6 +18,7 @@ class Cache:
     project: str
     model: str
     tokens: int
+    media_tokens: Counter[str]
 
 
 class Endpoint:
@@ -22,6 +28,10 @@ class Endpoint:
         self._mark = secrets.token_hex(6)
         self._serial = itertools.count(1)
         self.caches: dict[str, Cache] = {}
+        self.checkpoints: dict[str, tuple[Reply, int]] = {}
+        """For each checkpoint's token, the answer and how many of its characters had been sent."""
+        self.background: dict[str, tuple[float, Json]] = {}
+        """For each background interaction's id, when it ends and what it then holds."""
 
     def new_id(self) -> str:
         return f"{self._mark}{next(self._serial):06}"
@@ -38,10 +48,24 @@ class Endpoint:
             return False
         return text in _PLACEHOLDERS or text.startswith(self._mark)
 
-    def new_handle(self, tokens: int) -> str:
-        """An id that carries its conversation's size, so that nothing has to be kept."""
-        return f"{self.new_id()}_{tokens}"
+    def new_handle(self, project: str, tokens: int) -> str:
+        """An id that carries its project and its conversation's size, so that nothing is kept."""
+        return f"{self.new_id()}_{zlib.crc32(project.encode())}_{tokens}"
 
-    def tokens_behind(self, handle: str) -> int | None:
-        serial, _, tokens = handle.partition("_")
-        return int(tokens) if serial.startswith(self._mark) and tokens.isdecimal() else None
+    def tokens_behind(self, project: str, handle: str) -> int | None:
+        """The conversation's size, or `None` if the handle was not issued to this project."""
+        owner, _, tokens = handle.rpartition("_")
+        ours = owner.startswith(self._mark) and owner.endswith(f"_{zlib.crc32(project.encode())}")
+        return int(tokens) if ours and tokens.isdecimal() else None
+
+    def rest_of_answer(self, token: str | None, reply: Reply) -> Reply:
+        """After a checkpoint, the default reply is what remains of the interrupted answer."""
+        if token not in self.checkpoints or reply.text is not None or reply.tool_calls:
+            return reply
+        answer, sent = self.checkpoints[token]
+        return replace(
+            reply,
+            text=(answer.text or "")[sent:],
+            tool_calls=answer.tool_calls,
+            thinking_tokens=reply.thinking_tokens or 0,
+        )

@@ -61,7 +61,9 @@ def api_error(
     error: Json = {"code": status, "message": message, "status": name}
     if details:
         error["details"] = list(details)
-    return ApiError(kind, status, {"error": error})
+    # The OpenAI-compatible endpoint sends Gemini's own error, inside a list.
+    body = [{"error": error}] if request.method == "completions" else {"error": error}
+    return ApiError(kind, status, body)
 
 
 def bad_request(request: Request, message: str) -> ApiError:

@@ -50,6 +50,9 @@ FEATURES = {
         "Function calling with a response mime type: 'application/json' is unsupported",
         r"gemini-2\.",
     ),
+    "thinking_off": Feature(
+        lambda prompt: prompt.thinking_budget == 0, "Request contains an invalid argument."
+    ),
     "search": Feature(lambda prompt: prompt.searches, EXCEEDED),
 }
 

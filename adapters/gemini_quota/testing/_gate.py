@@ -90,7 +90,7 @@ class Gate:
             if isinstance(outcome, Failure):
                 raise self.error(request, outcome)
             yield outcome, draw
-            served = outcome.then is None
+            served = outcome.then is None or request.cost > 0
         except BaseException:
             self.release(request)
             raise

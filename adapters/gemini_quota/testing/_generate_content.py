@@ -1,16 +1,29 @@
 """The wire format of generateContent and streamGenerateContent."""
 
 import base64
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from gemini_quota.testing._answer import Answer
 from gemini_quota.testing._endpoint import Endpoint
-from gemini_quota.testing._media import Media
+from gemini_quota.testing._media import PIXEL, Media, with_text
 from gemini_quota.testing._prompt import Prompt, Turn, as_text
 from gemini_quota.testing._request import Json, Request, member
 from gemini_quota.testing._response import Frame, encode
 
 _SEARCH = ("google_search", "google_search_retrieval")
 _TRAFFIC_TYPES = {"flex": "ON_DEMAND_FLEX", "priority": "ON_DEMAND_PRIORITY"}
+
+
+class _Step(NamedTuple):
+    """What one chunk holds."""
+
+    parts: list[Json]
+    tokens: int = 0
+    """Of the output so far, thinking aside."""
+    checkpoint: str | None = None
+    finish_reason: str | None = None
+    last: bool = False
 
 
 def read(body: Json) -> Prompt:
@@ -23,8 +36,8 @@ def read(body: Json) -> Prompt:
     tools = member(body, "tools", ())
     continuation = member(body, "continuation_token")
     return Prompt(
-        system=_turn(member(body, "system_instruction", {})).texts,
-        turns=[_turn(content) for content in member(body, "contents", ())],
+        system=read_turn(member(body, "system_instruction", {})).texts,
+        turns=[read_turn(content) for content in member(body, "contents", ())],
         tools=[
             declaration
             for tool in tools
@@ -45,7 +58,7 @@ def read(body: Json) -> Prompt:
     )
 
 
-def _turn(content: Json) -> Turn:
+def read_turn(content: Json) -> Turn:
     turn = Turn(from_model=content.get("role") == "model")
     for part in member(content, "parts", ()):
         if signature := member(part, "thought_signature"):
@@ -67,29 +80,37 @@ def _turn(content: Json) -> Turn:
 def whole(request: Request, answer: Answer, endpoint: Endpoint) -> Json:
     parts = [
         *_thought_parts(answer),
+        *_code_parts(answer),
         *([{"text": answer.text}] if answer.text else []),
-        *_call_parts(answer, endpoint),
+        *_last_parts(answer, endpoint),
     ]
-    return _chunk(request, answer, parts, endpoint, endpoint.new_id(), last=True)
+    return _chunk(
+        request, answer, _ending(request, answer, _Step(parts), endpoint), endpoint.new_id()
+    )
 
 
 def stream(request: Request, answer: Answer, endpoint: Endpoint) -> list[Frame]:
-    thoughts, calls = _thought_parts(answer), _call_parts(answer, endpoint)
-    groups = [[part] for part in (*thoughts, *({"text": piece} for piece in answer.pieces))]
-    if calls:
-        groups.append(calls)
-    if answer.finish_reason and not (answer.text or calls):
-        groups.append([])
+    steps = []
+    if answer.thoughts or answer.thinking_checkpoint:
+        steps.append(_Step(_thought_parts(answer), checkpoint=answer.thinking_checkpoint))
+    if answer.reply.code:
+        code, result = _code_parts(answer)
+        steps += [_Step([code], finish_reason="STOP"), _Step([result])]
+    first_text = len(steps)
+    steps += [_Step([{"text": text}], tokens, token) for text, tokens, token in answer.pieces]
+    if (parts := _last_parts(answer, endpoint)) or (answer.reply.finish_reason and not answer.text):
+        steps.append(_Step(parts))
+    if steps:
+        steps[-1] = _ending(request, answer, steps[-1], endpoint)
 
     response_id = endpoint.new_id()
     frames: list[Frame] = []
-    for index, parts in enumerate(groups):
-        if len(thoughts) < index < len(thoughts) + len(answer.pieces):
+    for index, step in enumerate(steps):
+        if first_text < index < first_text + len(answer.pieces):
             frames.append(answer.gap)
-        chunk = _chunk(request, answer, parts, endpoint, response_id, last=parts is groups[-1])
-        frames.append(b"data: %b\r\n\r\n" % encode(chunk))
+        frames.append(b"data: %b\r\n\r\n" % encode(_chunk(request, answer, step, response_id)))
     if answer.hold:
-        frames.insert(len(thoughts) + 1, answer.hold)
+        frames.insert(first_text + 1, answer.hold)
     return frames
 
 
@@ -97,53 +118,75 @@ def _thought_parts(answer: Answer) -> list[Json]:
     return [{"text": answer.thoughts, "thought": True}] if answer.thoughts else []
 
 
-def _call_parts(answer: Answer, endpoint: Endpoint) -> list[Json]:
-    parts: list[Json] = [
-        {"functionCall": {"name": name, "args": dict(arguments)}}
-        for name, arguments in answer.tool_calls
+def _code_parts(answer: Answer) -> list[Json]:
+    if not answer.reply.code:
+        return []
+    return [
+        {"executableCode": {"language": "PYTHON", "code": answer.reply.code}},
+        {"codeExecutionResult": {"outcome": "OUTCOME_OK", "output": "A simulated result.\n"}},
     ]
-    if parts:
-        parts[0]["thoughtSignature"] = endpoint.sign()
-    return parts
 
 
-def _chunk(
-    request: Request,
-    answer: Answer,
-    parts: list[Json],
-    endpoint: Endpoint,
-    response_id: str,
-    *,
-    last: bool,
-) -> Json:
-    content = {"parts": parts, "role": "model"} if parts else {"role": "model"}
+def _last_parts(answer: Answer, endpoint: Endpoint) -> list[Json]:
+    """The images and the tool calls, which follow the text."""
+    calls: list[Json] = [
+        {"functionCall": {"name": name, "args": dict(arguments)}}
+        for name, arguments in answer.reply.tool_calls
+    ]
+    if calls:
+        calls[0]["thoughtSignature"] = endpoint.sign()
+    image: Json = {"inlineData": {"mimeType": "image/png", "data": PIXEL}}
+    return [image] * answer.reply.images + calls
+
+
+def _ending(request: Request, answer: Answer, step: _Step, endpoint: Endpoint) -> _Step:
+    """The step as the answer's last one, with its finish reason and all of its usage."""
+    reason = answer.reply.finish_reason
+    token = None if reason else step.checkpoint
+    if reason == "CONTINUATION":
+        token = endpoint.new_handle(request.project, request.input_tokens + answer.output_tokens)
+    return _Step(step.parts, answer.output_tokens, token, reason or step.finish_reason, last=True)
+
+
+def _chunk(request: Request, answer: Answer, step: _Step, response_id: str) -> Json:
+    content = {"parts": step.parts, "role": "model"} if step.parts else {"role": "model"}
     candidate: Json = {"content": content, "index": 0}
-    if last and answer.finish_reason:
-        candidate["finishReason"] = answer.finish_reason
-    if last and answer.finish_reason == "CONTINUATION":
-        handle = endpoint.new_handle(request.input_tokens + answer.output_tokens)
-        candidate["continuationToken"] = base64.b64encode(handle.encode()).decode()
-    blocked = {"promptFeedback": {"blockReason": answer.blocked}}
+    if step.finish_reason:
+        candidate["finishReason"] = step.finish_reason
+    if step.checkpoint:
+        candidate["continuationToken"] = base64.b64encode(step.checkpoint.encode()).decode()
+    blocked = answer.reply.blocked
     return {
-        **(blocked if answer.blocked else {"candidates": [candidate]}),
-        "usageMetadata": _usage(request, answer, last=last),
+        **(
+            {"promptFeedback": {"blockReason": blocked}} if blocked else {"candidates": [candidate]}
+        ),
+        "usageMetadata": {**_usage(request, answer, step), **answer.reply.usage},
         "modelVersion": request.version,
         "responseId": response_id,
     }
 
 
-def _usage(request: Request, answer: Answer, *, last: bool) -> Json:
-    # A stream's counts are running totals.
-    output = answer.output_tokens if last else 0
+def _usage(request: Request, answer: Answer, step: _Step) -> Json:
+    """A stream's counts are running totals. Tools and images appear only in its last chunk."""
+    tools, images = (answer.reply.tool_tokens, answer.image_tokens) if step.last else (0, 0)
     usage: Json = {
         "promptTokenCount": request.input_tokens,
+        "promptTokensDetails": details(request.input_tokens, request.media_tokens),
         "cachedContentTokenCount": request.cached_tokens,
-        "candidatesTokenCount": output,
+        "cacheTokensDetails": details(request.cached_tokens, request.cached_media_tokens),
+        "toolUsePromptTokenCount": tools,
+        "candidatesTokenCount": step.tokens,
+        "candidatesTokensDetails": images and details(images, {"image": images}),
         "thoughtsTokenCount": answer.thinking_tokens,
-        "totalTokenCount": request.input_tokens + answer.thinking_tokens + output,
+        "totalTokenCount": request.input_tokens + tools + answer.thinking_tokens + step.tokens,
     }
     if request.vertex:
         usage["trafficType"] = _TRAFFIC_TYPES.get(request.served_tier, "ON_DEMAND")
     else:
         usage["serviceTier"] = request.served_tier
     return {name: value for name, value in usage.items() if value}
+
+
+def details(total: int, media: Mapping[str, int]) -> list[Json]:
+    counts = with_text(total, media).items()
+    return [{"modality": kind.upper(), "tokenCount": tokens} for kind, tokens in counts]

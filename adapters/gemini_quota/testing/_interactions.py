@@ -1,18 +1,19 @@
 """The wire format of the Interactions API."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gemini_quota.testing._answer import Answer
 from gemini_quota.testing._endpoint import Endpoint
-from gemini_quota.testing._media import Media
+from gemini_quota.testing._media import PIXEL, Media, with_text
 from gemini_quota.testing._prompt import Prompt, Turn, as_text
 from gemini_quota.testing._request import Json, Request, member
 from gemini_quota.testing._response import Frame, encode
 
 _MODEL_STEPS = ("thought", "model_output", "function_call")
 _MEDIA = ("image", "audio", "video", "document")
+_IMAGE = {"type": "image", "mime_type": "image/png", "data": PIXEL}
 
 
 def read(body: Json) -> Prompt:
@@ -85,24 +86,42 @@ def whole(request: Request, answer: Answer, endpoint: Endpoint) -> Json:
     }
 
 
+def in_progress(interaction: Json) -> Json:
+    """A background interaction as it looks before its end."""
+    shown = ("id", "object", "model", "service_tier")
+    return {**{name: interaction[name] for name in shown}, "status": "in_progress"}
+
+
 def stream(request: Request, answer: Answer, endpoint: Endpoint) -> list[Frame]:
     opening = _opening(request, endpoint)
     frames: list[Frame] = [_event("interaction.created", interaction=opening)]
     hold = answer.hold
-    for index, step in enumerate(_steps(answer, endpoint)):
+    checkpoints = (piece.checkpoint for piece in answer.pieces)
+
+    def mark(token: str | None) -> None:
+        if token:
+            update = {"interaction_id": opening["id"], "status": "in_progress"}
+            frames.append(_event("interaction.status_update", **update, continuation_token=token))
+
+    mark(answer.thinking_checkpoint)
+    steps = _steps(answer, endpoint)
+    for index, step in enumerate(steps):
         empty = {**step, "arguments": {}} if "arguments" in step else {"type": step["type"]}
         frames.append(_event("step.start", index=index, step=empty))
         for position, delta in enumerate(_deltas(step, answer)):
-            if position and step["type"] == "model_output":
+            if position and delta["type"] == "text":
                 frames.append(answer.gap)
             frames.append(_event("step.delta", index=index, delta=delta))
+            if delta["type"] == "text":
+                mark(next(checkpoints))
             if hold and step["type"] != "thought":
                 frames.append(hold)
                 hold = None
-        frames.append(_event("step.stop", index=index))
+        if answer.reply.finish_reason or step is not steps[-1]:
+            frames.append(_event("step.stop", index=index))
     if hold:
         frames.append(hold)
-    if answer.finish_reason:
+    if answer.reply.finish_reason:
         interaction = opening | _closing(request, answer, endpoint)
         frames.append(_event("interaction.completed", interaction=interaction))
         frames.append(b"event: done\ndata: [DONE]\n\n")
@@ -111,7 +130,7 @@ def stream(request: Request, answer: Answer, endpoint: Endpoint) -> list[Frame]:
 
 def _opening(request: Request, endpoint: Endpoint) -> Json:
     return {
-        "id": endpoint.new_handle(request.input_tokens),
+        "id": endpoint.new_handle(request.project, request.input_tokens),
         "object": "interaction",
         "model": request.version,
         "service_tier": request.served_tier,
@@ -120,39 +139,52 @@ def _opening(request: Request, endpoint: Endpoint) -> Json:
 
 
 def _closing(request: Request, answer: Answer, endpoint: Endpoint) -> Json:
-    if answer.finish_reason == "STOP":
-        status = "requires_action" if answer.tool_calls else "completed"
-    elif answer.finish_reason == "CONTINUATION":
+    if answer.reply.finish_reason == "STOP":
+        status = "requires_action" if answer.reply.tool_calls else "completed"
+    elif answer.reply.finish_reason == "CONTINUATION":
         status = "requires_continuation"
     else:
-        status = "incomplete" if answer.finish_reason in ("MAX_TOKENS", None) else "failed"
-    usage = {
-        "total_input_tokens": request.input_tokens,
-        "total_cached_tokens": request.cached_tokens,
-        "total_output_tokens": answer.output_tokens,
-        "total_thought_tokens": answer.thinking_tokens,
-        "total_tokens": request.input_tokens + answer.output_tokens + answer.thinking_tokens,
-    }
-    closing: Json = {"status": status, "usage": usage}
+        status = "incomplete" if answer.reply.finish_reason in ("MAX_TOKENS", None) else "failed"
+    closing: Json = {"status": status, "usage": {**_usage(request, answer), **answer.reply.usage}}
     if status == "requires_continuation":
         size = request.input_tokens + answer.output_tokens
-        closing["continuation_token"] = endpoint.new_handle(size)
+        closing["continuation_token"] = endpoint.new_handle(request.project, size)
     if status == "failed":
-        code = str(answer.finish_reason).lower()
+        code = str(answer.reply.finish_reason).lower()
         closing["errors"] = [{"code": code, "message": f"Generation stopped: {code}."}]
     return closing
 
 
+def _usage(request: Request, answer: Answer) -> Json:
+    read = request.input_tokens + answer.reply.tool_tokens
+    return {
+        "total_input_tokens": request.input_tokens,
+        "input_tokens_by_modality": _details(request.input_tokens, request.media_tokens),
+        "total_cached_tokens": request.cached_tokens,
+        "cached_tokens_by_modality": _details(request.cached_tokens, request.cached_media_tokens),
+        "total_tool_use_tokens": answer.reply.tool_tokens,
+        "total_output_tokens": answer.output_tokens,
+        "output_tokens_by_modality": _details(answer.output_tokens, {"image": answer.image_tokens}),
+        "total_thought_tokens": answer.thinking_tokens,
+        "total_tokens": read + answer.output_tokens + answer.thinking_tokens,
+    }
+
+
+def _details(total: int, media: Mapping[str, int]) -> list[Json]:
+    return [{"modality": kind, "tokens": count} for kind, count in with_text(total, media).items()]
+
+
 def _steps(answer: Answer, endpoint: Endpoint) -> list[Json]:
     steps: list[Json] = []
-    if answer.thoughts or answer.tool_calls:
+    if answer.thoughts or answer.reply.tool_calls:
         summary = [{"type": "text", "text": answer.thoughts}] if answer.thoughts else []
         steps.append({"type": "thought", "signature": endpoint.sign(), "summary": summary})
-    if answer.text:
-        steps.append({"type": "model_output", "content": [{"type": "text", "text": answer.text}]})
+    text = [{"type": "text", "text": answer.text}] if answer.text else []
+    if content := text + [_IMAGE] * answer.reply.images:
+        steps.append({"type": "model_output", "content": content})
     steps += [
         {"type": "function_call", "id": endpoint.new_id(), "name": name, "arguments": dict(args)}
-        for name, args in answer.tool_calls
+        for name, args in answer.reply.tool_calls
     ]
     return steps
 
@@ -162,7 +194,8 @@ def _deltas(step: Json, answer: Answer) -> Iterator[Json]:
         yield from ({"type": "thought_summary", "content": text} for text in step["summary"])
         yield {"type": "thought_signature", "signature": step["signature"]}
     elif step["type"] == "model_output":
-        yield from ({"type": "text", "text": piece} for piece in answer.pieces)
+        yield from ({"type": "text", "text": piece.text} for piece in answer.pieces)
+        yield from [_IMAGE] * answer.reply.images
     else:
         yield {"type": "arguments_delta", "arguments": json.dumps(step["arguments"])}
 

@@ -1,23 +1,71 @@
-"""The simulator's prices, of December 2026. They are not the guard's, so it can be wrong here."""
+"""Google's prices of December 2026.
+
+The simulator keeps its own copy, so that a test can catch a mistake in the guard's accounting.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from gemini_quota.testing._request import Request
 
-# Dollars a million tokens in and out, by the first of these that is in the model's name.
-_PRICES = {
-    "embedding-2": (0.20, 0.0),
-    "embedding": (0.15, 0.0),
-    "flash-lite": (0.30, 2.50),
-    "flash": (0.75, 3.75),
-}
-_PRO, _LONG_PRO = (2.0, 12.0), (4.0, 18.0)
 _LONG_CONTEXT = 200_000
-_CACHE_DISCOUNT = 0.9
 _TIERS = {"flex": 0.5, "priority": 1.8}
 
 
+@dataclass(frozen=True, slots=True)
+class _Price:
+    """In dollars a million tokens."""
+
+    input: float
+    output: float = 0
+    media: Mapping[str, float] = field(default_factory=dict)
+    """The kinds of input that cost more than text."""
+    image_output: float | None = None
+    cached_share: float = 0.1
+    long: "_Price | None" = None
+    """The price of a request whose input is above 200,000 tokens."""
+
+
+# A model has the first price whose key is a part of its name.
+_PRICES = {
+    "embedding-2": _Price(0.20, media={"image": 0.45, "document": 0.45, "audio": 6.5, "video": 12}),
+    "gemini-embedding": _Price(0.15),
+    # Vertex's text embeddings cost $0.025 a million characters.
+    "embedding": _Price(0.10),
+    "pro-image": _Price(2, 12, image_output=120),
+    "2.5-flash-image": _Price(0.30, 2.50, image_output=30),
+    "flash-lite-image": _Price(0.25, 1.50, image_output=30),
+    "flash-image": _Price(0.50, 3, image_output=60),
+    "2.5-flash-lite": _Price(0.10, 0.40, {"audio": 0.30}),
+    "3.1-flash-lite": _Price(0.25, 1.50, {"audio": 0.50}),
+    "flash-lite": _Price(0.30, 2.50),
+    "2.5-flash": _Price(0.30, 2.50, {"audio": 1}),
+    "gemini-3-flash": _Price(0.50, 3, {"audio": 1}),
+    "3.5-flash": _Price(1.50, 9),
+    "flash": _Price(0.75, 3.75),
+    "2.5-pro": _Price(1.25, 10, long=_Price(2.50, 15)),
+    "4-hydrogen": _Price(1.50, 7.50, cached_share=0.05),
+    "4-neon": _Price(3, 15, cached_share=0.05),
+    "gemini-4": _Price(2, 10, cached_share=0.05),
+}
+_PRO = _Price(2, 12, long=_Price(4, 18))
+
+
 def cost(request: Request) -> float:
-    pro = _LONG_PRO if request.input_tokens > _LONG_CONTEXT else _PRO
-    reading, writing = next((p for word, p in _PRICES.items() if word in request.version), pro)
-    read = request.input_tokens - _CACHE_DISCOUNT * request.cached_tokens
-    standard = (read * reading + request.output_tokens * writing) / 1e6
-    return standard * _TIERS.get(request.served_tier, 1)
+    price = next((price for word, price in _PRICES.items() if word in request.version), _PRO)
+    read = request.input_tokens + request.tool_tokens
+    if price.long and read > _LONG_CONTEXT:
+        price = price.long
+    cached = _input(price, request.cached_tokens, request.cached_media_tokens)
+    standard = (
+        _input(price, read, request.media_tokens)
+        - (1 - price.cached_share) * cached
+        + (request.output_tokens - request.image_tokens) * price.output
+        + request.image_tokens * (price.image_output or price.output)
+    )
+    return standard / 1e6 * _TIERS.get(request.served_tier, 1)
+
+
+def _input(price: _Price, tokens: int, media: Mapping[str, int]) -> float:
+    extra = sum(media.get(kind, 0) * (rate - price.input) for kind, rate in price.media.items())
+    return tokens * price.input + extra

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,7 @@ from gemini_quota._values.diagnosis import Kind
 
 Json = dict[str, Any]
 
-GENERATING = frozenset({"generateContent", "streamGenerateContent", "interactions"})
+GENERATING = frozenset({"generateContent", "streamGenerateContent", "interactions", "completions"})
 EMBEDDING = frozenset({"batchEmbedContents", "embedContent", "predict"})
 METERED = GENERATING | EMBEDDING
 
@@ -28,7 +29,7 @@ class Request:
     """On the simulator's clock, in seconds since the epoch."""
     model: str
     method: str
-    """As in the URL, such as `generateContent` or `interactions`; `get` for a model's details."""
+    """The URL's last word, such as `generateContent`, or `get` for a model's details."""
     path: str = field(repr=False)
     body: Json = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
@@ -39,15 +40,25 @@ class Request:
     """The prompt's texts, system instruction and tool results included; or the texts to embed."""
     input_tokens: int = 0
     output_tokens: int = 0
-    """Thinking included."""
+    """Thinking and images included."""
     cached_tokens: int = 0
     """The part of `input_tokens` that came from a cache."""
+    media_tokens: Counter[str] = field(default_factory=Counter, repr=False)
+    """The part of `input_tokens` that is "image", "document", "audio" or "video"."""
+    cached_media_tokens: Counter[str] = field(default_factory=Counter, repr=False)
+    """The part of `media_tokens` that came from a cache."""
+    image_tokens: int = field(default=0, repr=False)
+    """The part of `output_tokens` that is images."""
+    tool_tokens: int = field(default=0, repr=False)
+    """What built-in tools read. It is not a part of `input_tokens`."""
     cost: float = 0.0
-    """Dollars. A request that fails or hangs is free."""
+    """Dollars. An answer is billed whole even if its client gives up, and a stream that breaks is
+    billed for what it sent. A request that got nothing is free."""
     version: str = ""
     """The model behind the name asked for."""
     served_tier: str = "standard"
-    """Standard, where `tier` overflowed or was not asked for in this endpoint's way."""
+    """The tier that answered. It is "standard" if priority overflowed, or if the request named
+    its `tier` in a way that this endpoint ignores."""
     status: int | None = None
     """`None` until it is decided, and for a dropped connection."""
     kind: Kind | None = None
@@ -93,7 +104,8 @@ def read_request(
     if named := _MODEL_PATH.search(path):
         model, method = named["model"], named["method"] or verb.lower()
     else:
-        model, method = model_name(str(body.get("model", ""))), path.rpartition("/")[2]
+        model = model_name(str(body.get("model") or body.get("agent", "")))
+        method = path.rpartition("/")[2]
     key = (
         headers.get("x-goog-api-key")
         or parse_qs(query).get("key", [""])[0]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing import _features
 from gemini_quota.testing._answer import THINKING_TOKENS
-from gemini_quota.testing._endpoint import Endpoint
+from gemini_quota.testing._endpoint import Cache, Endpoint
 from gemini_quota.testing._errors import api_error, bad_request
 from gemini_quota.testing._failures import typical_error
 from gemini_quota.testing._prompt import Prompt, Turn
@@ -14,11 +14,22 @@ from gemini_quota.testing._settings import Settings, for_model
 from gemini_quota.testing._tokens import CONTEXT_WINDOW
 
 _SHORTEST_TIMEOUT = 10
+_LONGEST_VERTEX_FLEX_TIMEOUT = 1_800
 
 
 def check_timeout(request: Request) -> None:
     stated = request.headers.get("x-server-timeout", "")
-    if stated.isdecimal() and int(stated) < _SHORTEST_TIMEOUT:
+    if not stated.isdecimal():
+        return
+    on_vertex_flex = request.vertex and request.served_tier == "flex"
+    if on_vertex_flex and int(stated) > _LONGEST_VERTEX_FLEX_TIMEOUT:
+        # Google documents this limit, but not the error's words.
+        raise bad_request(
+            request,
+            f"Manually set deadline {stated}s is too long. "
+            f"Maximum allowed deadline is {_LONGEST_VERTEX_FLEX_TIMEOUT}s.",
+        )
+    if int(stated) < _SHORTEST_TIMEOUT:
         raise bad_request(
             request,
             f"Manually set deadline {stated}s is too short. "
@@ -39,21 +50,20 @@ def check(request: Request, prompt: Prompt, endpoint: Endpoint, settings: Settin
 
 def continued_tokens(request: Request, token: str, endpoint: Endpoint) -> int:
     """A continuation pays again for the prompt, and for the answer so far."""
-    if (tokens := endpoint.tokens_behind(token)) is None:
+    if (tokens := endpoint.tokens_behind(request.project, token)) is None:
         raise bad_request(request, "Invalid continuation token.")
     return tokens
 
 
-def stored_tokens(request: Request, prompt: Prompt, endpoint: Endpoint) -> int:
-    """The size of the cache or earlier interaction that the prompt builds on, if it may."""
-    if prompt.previous_interaction:
-        tokens = endpoint.tokens_behind(prompt.previous_interaction)
-        if tokens is None:
-            raise api_error(request, Kind.BAD_REQUEST, 404, "Requested entity was not found.")
-        return tokens
-    if not prompt.cache:
-        return 0
-    cache = endpoint.caches.get(prompt.cache.rpartition("/")[2])
+def interaction_tokens(request: Request, interaction: str, endpoint: Endpoint) -> int:
+    """The size of an earlier interaction, which only its own project can use."""
+    if (tokens := endpoint.tokens_behind(request.project, interaction)) is None:
+        raise api_error(request, Kind.BAD_REQUEST, 404, "Requested entity was not found.")
+    return tokens
+
+
+def usable_cache(request: Request, name: str, endpoint: Endpoint) -> Cache:
+    cache = endpoint.caches.get(name.rpartition("/")[2])
     if cache is None or cache.project != request.project:
         message = "CachedContent not found (or permission denied)"
         raise api_error(request, Kind.BAD_REQUEST, 403, message)
@@ -63,7 +73,7 @@ def stored_tokens(request: Request, prompt: Prompt, endpoint: Endpoint) -> int:
             f"Model used by GenerateContent request (models/{request.model}) and "
             f"CachedContent (models/{cache.model}) has to be the same.",
         )
-    return cache.tokens
+    return cache
 
 
 def _complaints(model: str, prompt: Prompt, endpoint: Endpoint) -> Iterator[str]:

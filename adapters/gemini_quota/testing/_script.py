@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -58,6 +58,19 @@ class Reply:
     """The reason, such as "SAFETY", for which the prompt is blocked and nothing is generated."""
     then: Failure | None = None
     """Ends a stream with this error, inside the HTTP 200. Any other request just fails."""
+    cut_after: int | None = None
+    """A stream sends only this many chunks of its text. It then ends with the error in `then`, or
+    else cleanly but with no finish reason."""
+    code: str | None = None
+    """Code that the model runs before it answers. As in Gemini, that chunk of a stream has STOP."""
+    images: int = 0
+    """How many images follow the text."""
+    tool_tokens: int = 0
+    """Tokens that built-in tools, such as URL context, have read. They are billed as input."""
+    usage: Mapping[str, Any] = field(default_factory=dict)
+    """Fields, by their names on the wire, that replace the reported usage. The bill stays true."""
+    vectors: Callable[[list[list[float]]], Sequence[Any]] | None = None
+    """For embeddings: a function from the right vectors to the ones that are sent."""
     silence: float = 0.0
     """Real seconds before the first byte."""
     hold: threading.Event | None = None
@@ -78,8 +91,11 @@ class Reply:
                     pass
                 case _:
                     raise TypeError(f'A tool call is a pair like ("add", {{"a": 1}}); got {call!r}')
-        if self.thinking_tokens is not None:
-            require_number("thinking_tokens", self.thinking_tokens, least=0, example=500)
+        if not (self.vectors is None or callable(self.vectors)):
+            raise TypeError(f"vectors is a function, such as lambda v: v[1:]; got {self.vectors!r}")
+        for name in ("thinking_tokens", "cut_after", "images", "tool_tokens"):
+            if (value := getattr(self, name)) is not None:
+                require_number(name, value, least=0, example=1)
         require_number("silence", self.silence, least=0, example=5)
 
 
@@ -108,10 +124,14 @@ class Script:
             if own := self._queues.get(name):
                 return own.popleft()
         shared = self._queues[None]
-        # A RAG query embeds before it asks, and must not use up the answer.
-        if not shared or (embedding and _has_content(shared[0])):
+        # A RAG query both embeds and asks, and neither request may use up the other's step.
+        if not shared or (_has_content if embedding else _has_vectors)(shared[0]):
             return None
         return shared.popleft()
+
+
+def _has_vectors(outcome: Reply | Failure) -> bool:
+    return isinstance(outcome, Reply) and outcome.vectors is not None
 
 
 def _has_content(outcome: Reply | Failure) -> bool:

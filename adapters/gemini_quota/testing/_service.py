@@ -5,19 +5,28 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from gemini_quota._values.diagnosis import Kind
-from gemini_quota.testing import _embeddings, _generate_content, _interactions, _rules
+from gemini_quota.testing import (
+    _chat_completions,
+    _embeddings,
+    _generate_content,
+    _interactions,
+    _rules,
+)
 from gemini_quota.testing._answer import compose
 from gemini_quota.testing._conditions import HANG, Draw
 from gemini_quota.testing._endpoint import Cache, Endpoint
 from gemini_quota.testing._errors import ApiError, api_error, bad_request
 from gemini_quota.testing._failures import typical_error
 from gemini_quota.testing._gate import Gate
+from gemini_quota.testing._media import tokens_by_kind
 from gemini_quota.testing._prompt import Prompt
 from gemini_quota.testing._request import EMBEDDING, GENERATING, Json, Request, member
 from gemini_quota.testing._response import Frame, Response, encode
 from gemini_quota.testing._script import Reply
 from gemini_quota.testing._settings import Settings
 from gemini_quota.testing._tokens import CONTEXT_WINDOW, OUTPUT_LIMIT, count_tokens
+
+_APIS = {"interactions": _interactions, "completions": _chat_completions}
 
 
 class Service:
@@ -49,41 +58,55 @@ class Service:
             return self._generate(request, endpoint)
         if request.method in EMBEDDING:
             return self._embed(request)
+        if request.method in endpoint.background:
+            return Response(200, [encode(self._background(request, endpoint))])
         return Response(200, [encode(_unmetered(request, endpoint, self._settings))])
 
     def _generate(self, request: Request, endpoint: Endpoint) -> Response:
-        api = _interactions if request.method == "interactions" else _generate_content
+        api = _APIS.get(request.method, _generate_content)
         prompt: Prompt = api.read(request.body)
         _measure(request, prompt, self._settings)
-        stored = _rules.stored_tokens(request, prompt, endpoint)
-        request.input_tokens += stored
-        request.cached_tokens = stored if prompt.cache else 0
-        if prompt.continuation:
-            request.input_tokens = _rules.continued_tokens(request, prompt.continuation, endpoint)
+        _add_stored_input(request, prompt, endpoint)
         _rules.check(request, prompt, endpoint, self._settings)
         with self._gate.admit(request) as (reply, draw):
-            answer = compose(request, prompt, reply, draw)
+            answer = compose(request, prompt, reply, draw, endpoint)
             if request.stream:
                 response = self._stream(request, reply, api.stream(request, answer, endpoint))
                 wait = answer.seconds - answer.gap * max(len(answer.pieces) - 1, 0)
             else:
-                response = self._whole(request, reply, api.whole(request, answer, endpoint))
-                wait = answer.seconds
+                body, wait = api.whole(request, answer, endpoint), answer.seconds
+                if api is _interactions and request.body.get("background"):
+                    endpoint.background[body["id"]] = self._gate.clock.now() + wait, body
+                    body, wait = _interactions.in_progress(body), 0.0
+                response = self._whole(request, reply, body)
             response = self._timed(request, response, wait, draw)
-            if not (reply.then or request.hung):
+            if not (reply.then or request.hung) or (response.stream and answer.has_content):
                 request.output_tokens = answer.output_tokens + answer.thinking_tokens
+                request.image_tokens, request.tool_tokens = answer.image_tokens, reply.tool_tokens
                 self._gate.bill(request, answer.seconds, response.delay)
             if request.vertex or reply.then:
                 return response
             return replace(response, headers={"x-gemini-service-tier": request.served_tier})
 
+    def _background(self, request: Request, endpoint: Endpoint) -> Json:
+        """A background interaction as it stands now. Its id is the last word of the URL."""
+        _rules.interaction_tokens(request, request.method, endpoint)
+        ends, interaction = endpoint.background[request.method]
+        return (
+            interaction
+            if self._gate.clock.now() >= ends
+            else _interactions.in_progress(interaction)
+        )
+
     def _embed(self, request: Request) -> Response:
-        passages = _embeddings.read(request)
+        passages, settings = _embeddings.read(request), self._settings
+        media = (part for passage in passages for part in passage.media)
         request.texts = [passage.text for passage in passages]
-        request.input_tokens = sum(map(count_tokens, request.texts))
-        _embeddings.check(request, passages, strict=self._settings.strict)
+        request.media_tokens = tokens_by_kind(media, settings.files, strict=settings.strict)
+        request.input_tokens = sum(map(count_tokens, request.texts)) + request.media_tokens.total()
+        _embeddings.check(request, passages, strict=settings.strict)
         with self._gate.admit(request) as (reply, draw):
-            response = self._whole(request, reply, _embeddings.whole(request, passages))
+            response = self._whole(request, reply, _embeddings.whole(request, passages, reply))
             response = self._timed(request, response, draw.conditions.startup if draw else 0, draw)
             if not (reply.then or request.hung):
                 self._gate.bill(request, response.wait, response.delay)
@@ -149,7 +172,7 @@ def _unmetered(request: Request, endpoint: Endpoint, settings: Settings) -> Json
             _measure(request, _generate_content.read(request.body), settings)
             cache_id = endpoint.new_id()
             endpoint.caches[cache_id] = Cache(
-                request.project, request.version, request.input_tokens
+                request.project, request.version, request.input_tokens, request.media_tokens
             )
             collection = request.path.split("/", 2)[-1]
             return {
@@ -161,9 +184,22 @@ def _unmetered(request: Request, endpoint: Endpoint, settings: Settings) -> Json
 
 
 def _measure(request: Request, prompt: Prompt, settings: Settings) -> None:
-    media = sum(part.tokens(settings.files, strict=settings.strict) for part in prompt.media)
-    request.input_tokens = prompt.text_tokens + media
+    request.media_tokens = tokens_by_kind(prompt.media, settings.files, strict=settings.strict)
+    request.input_tokens = prompt.text_tokens + request.media_tokens.total()
     request.texts = prompt.texts
+
+
+def _add_stored_input(request: Request, prompt: Prompt, endpoint: Endpoint) -> None:
+    """Count the input that the server holds: an interaction, a cache or a partial answer."""
+    if earlier := prompt.previous_interaction:
+        request.input_tokens += _rules.interaction_tokens(request, earlier, endpoint)
+    elif prompt.cache:
+        cache = _rules.usable_cache(request, prompt.cache, endpoint)
+        request.cached_tokens, request.cached_media_tokens = cache.tokens, cache.media_tokens
+        request.input_tokens += cache.tokens
+        request.media_tokens += cache.media_tokens
+    if prompt.continuation:
+        request.input_tokens = _rules.continued_tokens(request, prompt.continuation, endpoint)
 
 
 @contextmanager
