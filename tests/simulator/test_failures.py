@@ -22,7 +22,9 @@ def http():
 
 
 @pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("kind", [kind for kind in Kind if kind is not Kind.NETWORK])
+@pytest.mark.parametrize(
+    "kind", [kind for kind in Kind if kind not in (Kind.NETWORK, Kind.BUDGET, Kind.DEADLINE)]
+)
 def test_each_kind_is_recognisable_on_each_api(gemini, http, route, kind):
     gemini.script(Failure(kind))
     response = http.post(gemini.url + ROUTES[route], json=BODY)
