@@ -57,13 +57,13 @@ class _Direct(Unary[Answer], Streaming[Answer]):
 
     def read(self, answer: Answer) -> Reading:
         usage, reason = answer["usageMetadata"], answer["candidates"][0].get("finishReason")
+        prompt = usage["promptTokenCount"]
         return Reading(
             text=_text(answer),
             has_content=bool(_text(answer)),
             finished=reason is not None,
             cut_short=reason == "MAX_TOKENS",
-            input_tokens=usage["promptTokenCount"],
-            output_tokens=usage["totalTokenCount"] - usage["promptTokenCount"],
+            usage=door.Usage(prompt, usage["totalTokenCount"] - prompt),
             version=answer["modelVersion"],
         )
 
