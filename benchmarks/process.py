@@ -21,6 +21,7 @@ _LONGEST_LINE = 2**26
 ENVIRONMENT = {
     # For the peers' environments, which need the simulator.
     "PYTHONPATH": str(ROOT / "adapters"),
+    "GEMINI_QUOTA_STORE": "memory://",
     "PYTHONHASHSEED": "0",
     # langchain-core reads an error's aiohttp response as if it were sync.
     "PYTHONWARNINGS": "ignore:coroutine 'ClientResponse.json' was never awaited",

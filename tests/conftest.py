@@ -20,11 +20,18 @@ if importlib.util.find_spec("llama_index") and (
 
 
 @pytest.fixture(autouse=True)
-def clean_environment(monkeypatch):
-    """A developer's own key, project or store never reaches a test."""
+def clean_environment(monkeypatch, state_directory):
+    """A developer's own key, project or ledger never reaches a test."""
     for name in list(os.environ):
         if name.startswith(("GOOGLE_", "GEMINI_", "LANGSMITH_", "LANGCHAIN_")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("GEMINI_QUOTA_HOME", state_directory)
+    monkeypatch.setenv("GEMINI_QUOTA_STORE", "memory://")
+
+
+@pytest.fixture(scope="session")
+def state_directory(tmp_path_factory):
+    return str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,6 @@
 
 import asyncio
 
-import httpx
 import pytest
 from google import genai
 from google.genai import types
@@ -68,7 +67,7 @@ def test_images_are_billed_at_their_own_price_on_both_apis(gemini, client):
 def test_broken_stream_is_billed_for_what_it_reported(gemini, client):
     gemini.script(Reply("word" * 300, thinking_tokens=50, cut_after=2, then=Failure("network")))
     reported = []
-    with pytest.raises(httpx.RemoteProtocolError):
+    with pytest.raises(Exception, match="incomplete chunked read"):
         reported.extend(chunk.usage_metadata.candidates_token_count for chunk in stream(client))
     assert reported == [100, 200]
     assert gemini.bill == pytest.approx((HELLO * 2 + 250 * 12) / 1e6)

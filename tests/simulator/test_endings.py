@@ -1,6 +1,5 @@
 """Answers that stop early, or only seem to, and those that a client can pick up again."""
 
-import httpx
 import pytest
 from google import genai
 from google.genai.errors import ClientError
@@ -53,7 +52,7 @@ def test_sdk_resumes_a_dropped_stream_from_its_checkpoint(gemini, client, api, c
 @pytest.mark.parametrize(("model", "thinking"), [(ARGON, 30_000), (PRO, 40_000)])
 def test_only_long_streams_of_gemini_4_have_checkpoints(gemini, client, model, thinking):
     gemini.script(Reply(TEXT, thinking_tokens=thinking, cut_after=1, then=DROP))
-    with pytest.raises(httpx.RemoteProtocolError):
+    with pytest.raises(Exception, match="incomplete chunked read"):
         list(stream(client, model=model))
     assert len(gemini.requests) == 1
 

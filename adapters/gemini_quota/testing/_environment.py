@@ -1,18 +1,36 @@
 """The variables that point Google's SDK, and so both frameworks, at a simulator."""
 
+import atexit
+import functools
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 
 def variables(url: str, api_key: str) -> dict[str, str | None]:
-    """`None` marks a variable to unset."""
+    """The variables and their values. One whose value is `None` must be unset."""
     return {
         "GOOGLE_GEMINI_BASE_URL": url,
         "GOOGLE_VERTEX_BASE_URL": url,
         "GOOGLE_API_KEY": api_key,
         "GEMINI_API_KEY": None,
+        "GEMINI_QUOTA_HOME": _state_directory(),
     }
+
+
+@functools.cache
+def _state_directory() -> str:
+    """A folder for this process's ledgers, which keeps simulated spending out of the user's own."""
+    folder, owner = tempfile.mkdtemp(prefix="gemini-quota-"), os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # A forked child inherits this handler.
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return folder
 
 
 @contextmanager

@@ -11,6 +11,8 @@ from gemini_quota._values.options import require_number
 
 ToolCall = tuple[str, Mapping[str, Any]]
 
+SERVER_KINDS = [kind for kind in Kind if kind not in (Kind.BUDGET, Kind.DEADLINE)]
+
 
 @dataclass(frozen=True, slots=True)
 class Failure:
@@ -29,8 +31,9 @@ class Failure:
                 'Failure takes either a kind, as in Failure("rate_limit"), '
                 "or a status and a body, as in Failure(status=429, body={...})."
             )
-        if self.kind is not None and self.kind not in list(Kind):
-            raise ValueError(f"{self.kind!r} is not a kind of error. Use: {', '.join(Kind)}.")
+        if self.kind is not None and self.kind not in SERVER_KINDS:
+            kinds = ", ".join(SERVER_KINDS)
+            raise ValueError(f"{self.kind!r} is not a kind of error that Gemini gives. Use: {kinds}.")
         if self.status is not None:
             require_number("status", self.status, least=200, example=429)
         if self.retry_after is not None:
