@@ -10,6 +10,7 @@ from gemini_quota._runtime.clock import WALL_CLOCK, Clock
 from gemini_quota._values.diagnosis import Kind
 from gemini_quota._values.options import require_number
 from gemini_quota.testing import _environment
+from gemini_quota.testing._batch import BatchApi
 from gemini_quota.testing._conditions import Conditions
 from gemini_quota.testing._connection import Sleep
 from gemini_quota.testing._gate import Gate, Outage
@@ -77,6 +78,8 @@ class FakeGemini(Settings):
         """Everything received, in order of arrival."""
         self._gate = Gate(self, clock or WALL_CLOCK, seed)
         self._service = Service(self._gate)
+        self.batch = BatchApi(self._gate, self._serve)
+        """The Batch API: its settings, its jobs and its files."""
         self._port = port
         self._server: Server | None = None
         self._exit = ExitStack()
@@ -139,6 +142,9 @@ class FakeGemini(Settings):
     ) -> Response:
         request = read_request(verb, target, headers, body, self._gate.clock.now())
         await sleep(self._dispatch(request))
+        if self.batch.serves(request):
+            self.requests.append(request)
+            return await unblocking(lambda: self.batch.respond(request, verb, target, body))
         return (
             await unblocking(lambda: self._serve(request)) if self.reply else self._serve(request)
         )

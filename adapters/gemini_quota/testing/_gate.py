@@ -71,7 +71,7 @@ class Gate:
             for outage in map(self.outages.get, (*self._names(request), None)):
                 if outage and now < outage.until:
                     raise self.error(request, outage.failure)
-            counters = self._counters[request.project]
+            counters = self._counters_for(request)
             of_tier = self._for_tier(self.settings.quotas, request)
             charges = counters.admit(
                 request, now, self._quota(request), of_tier, self.settings.spend
@@ -116,7 +116,7 @@ class Gate:
         if not isinstance(self.clock, VirtualClock):
             seconds += real_seconds
         with self._lock:
-            self._counters[request.project].bill(request.cost, self.clock.now() + seconds)
+            self._counters_for(request).bill(request.cost, self.clock.now() + seconds)
 
     def fail(self, request: Request, error: ApiError) -> float:
         """Note that the request ends in this error. Returns the seconds that the error takes."""
@@ -126,7 +126,7 @@ class Gate:
             return 0.0
         with self._lock:
             if conditions.failures_count and error.status != 429:
-                counters = self._counters[request.project]
+                counters = self._counters_for(request)
                 counters.charge(request, request.version, self.clock.now(), self._quota(request))
             return self._chance(_servers(request)).error_delay(conditions, error.status)
 
@@ -136,6 +136,10 @@ class Gate:
             if sum(now < end for end in self._seats[servers].values()) >= conditions.concurrency:
                 return Kind.UNKNOWN_429
         return self._chance(servers).failure(conditions)
+
+    def _counters_for(self, request: Request) -> Counters:
+        """A row of a batch job neither finds the standard limits used nor uses them."""
+        return Counters() if request.served_tier == "batch" else self._counters[request.project]
 
     def _quota(self, request: Request) -> Quota:
         return for_model(self.settings.quotas, self.settings, request) or _UNLIMITED

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from gemini_quota.testing._request import Request
 
 _LONG_CONTEXT = 200_000
-_TIERS = {"flex": 0.5, "priority": 1.8}
+_TIERS = {"batch": 0.5, "flex": 0.5, "priority": 1.8}
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,13 +57,16 @@ def cost(request: Request) -> float:
     if price.long and read > _LONG_CONTEXT:
         price = price.long
     cached = _input(price, request.cached_tokens, request.cached_media_tokens)
-    standard = (
+    fresh = (
         _input(price, read, request.media_tokens)
-        - (1 - price.cached_share) * cached
+        - cached
         + (request.output_tokens - request.image_tokens) * price.output
         + request.image_tokens * (price.image_output or price.output)
     )
-    return standard / 1e6 * _TIERS.get(request.served_tier, 1)
+    factor = _TIERS.get(request.served_tier, 1)
+    # In a batch job, cache hits cost what they do on the standard tier.
+    cache_factor = 1 if request.served_tier == "batch" else factor
+    return (fresh * factor + cached * price.cached_share * cache_factor) / 1e6
 
 
 def _input(price: _Price, tokens: int, media: Mapping[str, int]) -> float:
