@@ -85,6 +85,10 @@ class Reporter:
         detail = f"the store took {duration(seconds)} to reply."
         self._emit("wait", target, None, detail, wait=round(seconds, 3))
 
+    def waiting_for_job(self, target: Target, detail: str) -> None:
+        """One call of a batch job emits this for all of them."""
+        self._emit("wait", target, None, detail)
+
     def sending(
         self, history: History, target: Target, permit: Permit, plan: Plan, *, extra: bool
     ) -> None:
