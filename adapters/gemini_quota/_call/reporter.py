@@ -115,12 +115,6 @@ class Reporter:
             )
             detail = f"under the spend limit, lowered {changes}."
             self._emit("shrink", target, Diagnosis(Kind.SPEND_RATE), detail, shrunk=plan.shrunk)
-        if budget := permit.nearly_spent:
-            period = "day" if budget == Case.BUDGET_DAY else "month"
-            warn_once(
-                (target.pool, budget, permit.day_ends),
-                f"Pool {target.pool.name} has used 80% of your budget for the {period}.",
-            )
 
     def refused(self, flight: Flight, diagnosis: Diagnosis) -> None:
         detail = f"{cause(diagnosis)}."
