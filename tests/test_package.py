@@ -9,6 +9,7 @@ PUBLIC = {
     "QuotaGuard Shrink classify",
     "gemini_quota.genai": "quota_aware report_of",
     "gemini_quota.hooks": "JsonLines OpenTelemetry",
+    "gemini_quota.retry": "retry_if_transient wait_server_delay",
     "gemini_quota.testing": "Conditions Failure FakeGemini Quota Reply Request Spend "
     "VirtualClock VirtualLoop",
     "langchain_gemini_quota": "QuotaAwareChatModel QuotaAwareCompressor QuotaAwareEmbeddings "
