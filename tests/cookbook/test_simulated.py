@@ -219,3 +219,11 @@ def test_hundred_items_take_six_cheap_requests_and_one_strong(run):
 
 def test_example_tests_pass(run):
     assert run("test_your_app").count("passed: test_") == 3
+
+
+def test_openai_client_waits_once_and_gives_up_on_the_day(run):
+    output = run("openai_client")
+
+    assert output.count("Waiting ") == 1
+    assert "Gave up: daily_quota" in output
+    assert "3 answered, 2 refused" in output
