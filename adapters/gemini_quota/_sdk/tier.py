@@ -3,15 +3,15 @@
 import re
 from collections.abc import Mapping
 
-TIERS = ("flex", "priority", "standard")
+TIERS = ("batch", "flex", "priority", "standard")
 
 _VERTEX_HEADER = "X-Vertex-AI-LLM-Shared-Request-Type"
-# Vertex uses the same sign for a model's version, and in its registry for any alias of one.
+# Vertex also writes "@" before a model's version, and in its registry before any alias of one.
 _VERSIONED = re.compile(r".+@(\d+|default|latest)|projects/[^/]+/locations/[^/]+/models/.+")
 
 
 def split_tier(name: str) -> tuple[str, str | None]:
-    """The name that Gemini knows, and the tier if `name` has one."""
+    """Split a name into the model that Gemini knows and the tier, if the name ends in one."""
     if "@" not in name:
         return name, None
     model, _, suffix = (part.strip() for part in name.rpartition("@"))
@@ -20,8 +20,8 @@ def split_tier(name: str) -> tuple[str, str | None]:
     if _VERSIONED.fullmatch(name):
         return name, None
     raise ValueError(
-        f"{name!r} is not a model with a service tier. Write one of @flex, @priority and "
-        '@standard after the name, as in "gemini-flash-latest@flex".'
+        f"{name!r} is not a model with a service tier. Write one of @batch, @flex, @priority "
+        'and @standard after the name, as in "gemini-flash-latest@flex".'
     )
 
 
@@ -29,7 +29,20 @@ def plain_name(name: str) -> str:
     return split_tier(name)[0]
 
 
+def is_batch(name: str) -> bool:
+    return split_tier(name)[1] == "batch"
+
+
+def refuse_batch(name: str, where: str) -> None:
+    """Raise for a model on the batch tier, which cannot be used in this place."""
+    if is_batch(name):
+        raise ValueError(
+            f"{name} cannot be used {where}. The @batch tier is the Gemini Developer API's Batch "
+            f'API, for generated content and embeddings. Write "{plain_name(name)}" instead.'
+        )
+
+
 def tier_header(headers: Mapping[str, str]) -> str:
-    """The name of Vertex's header as `headers` spell it, since two spellings would both be sent."""
+    """Vertex's tier header as `headers` spell it. A second spelling would be sent beside it."""
     spellings = (name for name in headers if name.lower() == _VERTEX_HEADER.lower())
     return next(spellings, _VERTEX_HEADER)

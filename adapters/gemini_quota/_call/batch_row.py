@@ -1,0 +1,108 @@
+"""How a call treats a model on the batch tier.
+
+A row waits in a job for minutes or hours, so it has no timeout and is never sent twice at once.
+Its failure says nothing about the model's limits or health, so the ledger does not hear of it.
+"""
+
+import functools
+import math
+
+from msgspec.structs import replace
+
+from gemini_quota._call.effects import Steps, UseStore
+from gemini_quota._call.exchange import Reading
+from gemini_quota._call.flight import Flight
+from gemini_quota._call.history import Candidate, History
+from gemini_quota._call.holdings import Holdings
+from gemini_quota._call.plan import Plan
+from gemini_quota._call.policy import Policy
+from gemini_quota._call.reporter import Reporter
+from gemini_quota._call.target import Target
+from gemini_quota._call.ticket import TOO_LATE, Ticket
+from gemini_quota._ledger.outcomes import Charged
+from gemini_quota._ledger.remedy import HOUR, MINUTE, STOCK_TRIES, Action, remedy_for
+from gemini_quota._pool.model import Grant
+from gemini_quota._report.advice import Excuse, excuse_from
+from gemini_quota._values.diagnosis import Diagnosis
+
+_SMALL_JOB = 6 * MINUTE
+"""Even a job of a few rows takes one to six minutes."""
+_FALLBACKS_SHARE = 1 / 3
+"""Of the time left before the deadline, since a whole job's rows reach the fallback at once."""
+_NO_TIMEOUT = 1_000 * HOUR
+_MOST_JOBS = 16
+"""For one row that has no fallback. With half of all rows failing, one in 65,000 is then lost."""
+_LEAST_PATIENCE, _MOST_PATIENCE = 10 * MINUTE, 24 * HOUR
+"""For a Batch API that accepts no job. Between the two, `max_wait` decides."""
+_NOT_TRIED = Excuse("it was not tried", "A fallback does not replace a job that was stopped.")
+
+
+def skip_if_too_late(history: History, now: float) -> History:
+    """A job that the call could not wait for would be paid for in vain."""
+    for index, candidate in enumerate(history.candidates):
+        has_choice = candidate.is_batch and _has_fallback(history, index)
+        if has_choice and _until(history, index, now) - now < _SMALL_JOB:
+            candidate = _excused(candidate, TOO_LATE.excuse, TOO_LATE.cause)
+            history = history.with_candidate(index, candidate)
+    return history
+
+
+def with_ticket(
+    plan: Plan, policy: Policy, history: History, target: Target, grant: Grant, reporter: Reporter
+) -> Plan:
+    has_fallback = _has_fallback(history, target.index)
+    patience = 0.0 if has_fallback else min(policy.options.max_wait, _MOST_PATIENCE)
+    ticket = Ticket(
+        clock=policy.clock,
+        until=_until(history, target.index, policy.clock.monotonic()),
+        has_fallback=has_fallback,
+        patience=max(patience, _LEAST_PATIENCE),
+        reserved=grant.permit.ask.cost,
+        ledger_is_shared=policy.store.shared,
+        announce=functools.partial(reporter.waiting_for_job, target),
+    )
+    return replace(plan, attempt=replace(plan.attempt, timeout=_NO_TIMEOUT, ticket=ticket))
+
+
+def failed(
+    history: History,
+    flight: Flight,
+    error: Exception,
+    cause: Diagnosis,
+    holdings: Holdings,
+    reporter: Reporter,
+) -> Steps[History]:
+    """After a passing error the row goes into a later job. Otherwise the call moves on."""
+    assert flight.ticket
+    index, verdict = flight.target.index, flight.ticket.verdict
+    # Gemini may bill a row that we have stopped waiting for.
+    dollars = reporter.bill.add(flight, Reading()) if verdict is TOO_LATE else 0.0
+    charged = Charged.ESTIMATE if dollars else Charged.NOTHING
+    yield UseStore(lambda: holdings.give_back(flight.grant, charged, dollars))
+    candidate = replace(history.candidates[index], error=error, cause=cause)
+    if verdict:
+        candidate = _excused(candidate, verdict.excuse, verdict.cause)
+        if verdict.is_final:
+            others = tuple(replace(each, excuse=_NOT_TRIED) for each in history.candidates)
+            history = replace(history, candidates=history.candidates[:index] + others[index:])
+    else:
+        reporter.refused(flight, cause)
+        most = STOCK_TRIES if _has_fallback(history, index) else _MOST_JOBS
+        if remedy_for(cause).action is Action.NEXT_MODEL or history.attempts >= most:
+            candidate = _excused(candidate, excuse_from(cause), cause)
+    return history.with_candidate(index, candidate)
+
+
+def _has_fallback(history: History, index: int) -> bool:
+    later = history.candidates[index + 1 :]
+    return history.has_fallback or any(not (each.excuse or each.is_batch) for each in later)
+
+
+def _until(history: History, index: int, now: float) -> float:
+    if history.deadline < math.inf and _has_fallback(history, index):
+        return history.deadline - _FALLBACKS_SHARE * (history.deadline - now)
+    return history.deadline
+
+
+def _excused(candidate: Candidate, excuse: Excuse, cause: Diagnosis) -> Candidate:
+    return replace(candidate, excuse=excuse, cause=cause)
