@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 from langchain_core.language_models import ModelProfile
 from langchain_core.runnables import RunnableWithFallbacks
+from langchain_core.runnables.history import RunnableWithMessageHistory
 from pydantic import Field, field_serializer
 
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import Account, account_of, adopt, check_model
 from langchain_gemini_quota import _stock
-from langchain_gemini_quota._private import StockProxy
+from langchain_gemini_quota._private import GuardedInitModel, StockProxy, wrap_inside_history
 from langchain_gemini_quota._stock import Stock
-from langchain_gemini_quota._tree import copy_with
+from langchain_gemini_quota._tree import copy_with, rewrite
 
 
 class ModelChain(StockProxy):
@@ -101,6 +102,22 @@ class ModelChain(StockProxy):
             self._stock = copy._stock
         else:
             super().__setattr__(name, value)
+
+
+def guarded_models(runnable: object) -> list[ModelChain | GuardedInitModel]:
+    """The guarded chat models in a runnable, in order."""
+    found = []
+
+    def note(part: object) -> object:
+        if isinstance(part, RunnableWithMessageHistory):
+            return wrap_inside_history(part, lambda inner: rewrite(inner, note))
+        if isinstance(part, ModelChain | GuardedInitModel):
+            found.append(part)
+            return part
+        return None
+
+    rewrite(runnable, note)
+    return found
 
 
 _STOCK_SETTINGS = {

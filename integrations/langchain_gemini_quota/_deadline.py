@@ -9,7 +9,7 @@ from langchain_core.runnables import Runnable
 
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import has_deadline, one_deadline
-from langchain_gemini_quota._tree import find
+from langchain_gemini_quota._chain import guarded_models
 
 
 class OneDeadline:
@@ -17,7 +17,7 @@ class OneDeadline:
 
     @cached_property
     def _guards(self) -> list[QuotaGuard]:
-        return [model.guard for model in find(self, _has_guard)]
+        return [model.guard for model in guarded_models(self)]
 
     def _deadline(self) -> AbstractContextManager[object]:
         timed = next(filter(has_deadline, self._guards), None)
@@ -66,7 +66,3 @@ class OneDeadline:
             if any(map(has_deadline, self._guards)):
                 return await Runnable.abatch(self, *args, **kwargs)
             return await super().abatch(*args, **kwargs)
-
-
-def _has_guard(part: object) -> bool:
-    return isinstance(part, Runnable) and isinstance(vars(part).get("guard"), QuotaGuard)

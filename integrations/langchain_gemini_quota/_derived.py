@@ -11,10 +11,10 @@ from langchain_core.runnables.retry import RunnableRetry
 from pydantic import BaseModel
 
 from langchain_gemini_quota._batch import InterruptibleBatches
-from langchain_gemini_quota._chain import ModelChain
+from langchain_gemini_quota._chain import guarded_models
 from langchain_gemini_quota._deadline import OneDeadline
 from langchain_gemini_quota._error import UnlessQuota
-from langchain_gemini_quota._tree import find, rewrite
+from langchain_gemini_quota._tree import rewrite
 
 
 def _deriving(name: str) -> Any:
@@ -43,7 +43,7 @@ class PassesGuardOn(InterruptibleBatches):
         def with_fallbacks(self, *args: Any, **kwargs: Any) -> RunnableWithFallbacks[Any, Any]:
             """Fall back once the guard's remedies are spent. Gemini fallbacks share the guard."""
             combined = super().with_fallbacks(*args, **kwargs)
-            models = find(self, lambda part: isinstance(part, ModelChain))
+            models = guarded_models(self)
             return models[0]._guard_fallbacks(combined) if models else combined
 
         def with_retry(self, *, retry_if_exception_type: Any = (Exception,), **kwargs: Any) -> Any:

@@ -149,6 +149,15 @@ class GuardedInitModel(InterruptibleBatches, _ConfigurableModel):
     def _model(self, config: RunnableConfig | None = None) -> Runnable[Any, Any]:
         return cast(Runnable[Any, Any], self._wrap(self._source._model(config)))
 
+    def _guard_fallbacks(self, combined: Any) -> Any:
+        return self._wrap(combined)
+
+    def with_fallbacks(self, *args: Any, **kwargs: Any) -> Any:
+        return self._wrap(super().with_fallbacks(*args, **kwargs))
+
+    def with_retry(self, **kwargs: Any) -> Any:
+        return self._wrap(super().with_retry(**kwargs))
+
     def with_config(self, *args: Any, **kwargs: Any) -> "GuardedInitModel":
         return GuardedInitModel(self._source.with_config(*args, **kwargs), self._wrap, self.guard)
 

@@ -36,20 +36,6 @@ def rewrite(node: Any, replace: Callable[[Any], Any], above: tuple[int, ...] = (
     return rewrite_parts(node, replace, above)
 
 
-def find(node: Any, wanted: Callable[[Any], bool]) -> list[Any]:
-    """The wanted parts of `node`, in order."""
-    found = []
-
-    def note(part: Any) -> Any:
-        if not wanted(part):
-            return None
-        found.append(part)
-        return part
-
-    rewrite(node, note)
-    return found
-
-
 def rewrite_parts(node: Any, replace: Callable[[Any], Any], above: tuple[int, ...] = ()) -> Any:
     parts: dict[Any, Any]
     if isinstance(node, BaseModel):

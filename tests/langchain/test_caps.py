@@ -4,14 +4,18 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelFallbackMiddleware
 from langchain.chat_models import init_chat_model
+from langchain_core.chat_history import InMemoryChatMessageHistory
 from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
 from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables.history import RunnableWithMessageHistory
 
 from gemini_quota import Budget, Kind, QuotaError, QuotaGuard
 from gemini_quota.testing import Failure, Reply
 from langchain_gemini_quota import QuotaMiddleware, quota_aware
 from tests.langchain.parts import CALLS_ADD, WAYS, add, ask, one_a_day, other_vendor, report, stock
 from tests.names import FLASH, PRO
+
+pytestmark = pytest.mark.filterwarnings("ignore:RunnableWithMessageHistory")
 
 TEXT = StrOutputParser()
 AT_ONCE = {"wait_exponential_jitter": False}
@@ -27,6 +31,15 @@ def fallback():
     return ModelFallbackMiddleware(stock(FLASH))
 
 
+def with_history(llm):
+    chat = RunnableWithMessageHistory(llm, lambda _: InMemoryChatMessageHistory())
+    return chat.with_config(configurable={"session_id": "one"})
+
+
+def configurable():
+    return init_chat_model(f"google_genai:{PRO}", configurable_fields=["temperature"])
+
+
 # Each takes Pro as a guarded model, and its guard.
 FALLBACKS = {
     "middleware first": lambda _, g: agent(stock(), QuotaMiddleware(guard=g), fallback()),
@@ -39,6 +52,10 @@ FALLBACKS = {
     ),
     "afterwards": lambda _, g: quota_aware(str | stock(), guard=g).with_fallbacks([stock(FLASH)]),
     "piped": lambda llm, _: (llm | TEXT).with_fallbacks([stock(FLASH) | TEXT]),
+    "history": lambda llm, _: quota_aware(with_history(llm)).with_fallbacks([stock(FLASH)]),
+    "configurable": lambda _, g: quota_aware(configurable(), guard=g).with_fallbacks(
+        [stock(FLASH)]
+    ),
     "twice": lambda llm, _: llm.with_fallbacks([stock()]).with_fallbacks([stock(FLASH)]),
 }
 
@@ -95,8 +112,7 @@ async def test_retries_share_one_deadline(gemini, clock, shape, how):
 
 
 def test_model_chosen_at_call_time_shares_the_deadline(gemini, guard, clock):
-    llm = init_chat_model(f"google_genai:{PRO}", configurable_fields=["temperature"])
-    chain = llm | (lambda _: clock.advance(20) or 1 / 0)
+    chain = configurable() | (lambda _: clock.advance(20) or 1 / 0)
     with guard.options(deadline=30), pytest.raises(QuotaError):
         quota_aware(chain.with_retry(stop_after_attempt=9, **AT_ONCE), guard=guard).invoke("Hello")
     assert len(gemini.requests) == 2
