@@ -64,6 +64,8 @@ def _usage_of(flight: Flight, reading: Reading) -> Usage:
 
 
 def _learn(flight: Flight, reading: Reading) -> None:
+    if flight.exchange.continues:
+        return
     target, usage = flight.target, _usage_of(flight, reading)
     if not (reading.finished or _has_begun(reading)):
         target.notes.sizes.learn_unseen(usage.output_tokens / flight.exchange.demands.candidates)

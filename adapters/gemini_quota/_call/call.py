@@ -7,6 +7,7 @@ from typing import Any, Generic
 from msgspec.structs import replace
 
 from gemini_quota._call import rejections
+from gemini_quota._call.bill import cost_so_far
 from gemini_quota._call.effects import Announce, Compute, Request, Sleep, Steps, UseStore
 from gemini_quota._call.exchange import Exchange, Reading, T
 from gemini_quota._call.failure import cut_too_slow
@@ -198,7 +199,7 @@ class Call(Generic[T]):
         expected = target.notes.sizes.expected(target.estimate, target.route, self.exchange)
         flight = Flight(self.exchange, target, grant, plan, self.policy.clock, expected)
         self._flights.append(flight)
-        self.holdings.sending(grant, target)
+        self.holdings.sending(grant, target, lambda: cost_so_far(flight))
         flight.outcome = yield Request(plan.attempt, detached=history.deadline < math.inf)
         flight.outcome.add_done_callback(self._wake)
 

@@ -58,8 +58,8 @@ class Recorder(Struct, frozen=True):
             return (yield from self.refused(history, flight, error, cause))
         if cause.kind is not Kind.OTHER:
             self.reporter.refused(flight, cause)
-        charged = self._book_failure(flight, cause, None)
-        yield UseStore(lambda: self.holdings.give_back(flight.grant, charged))
+        charged, dollars = self._book_failure(flight, cause, self.exchange.usage_before(error))
+        yield UseStore(lambda: self.holdings.give_back(flight.grant, charged, dollars))
         rejections.learn_batch(self.exchange, target, cause, error)
         if self.planner.withdraws(target, flight.plan, cause):
             return history
@@ -81,7 +81,8 @@ class Recorder(Struct, frozen=True):
         target, now, jitter = flight.target, self.clock.monotonic(), _jitter()
         shrink, traffic = self.options.shrink, target.model.traffic
         self.reporter.refused(flight, cause)
-        charged = self._book_failure(flight, cause, begun)
+        reported = begun or self.exchange.usage_before(error)
+        charged, dollars = self._book_failure(flight, cause, reported)
         candidate = history.candidates[target.index].refused(error, cause, jitter, now)
         if flight.timed_out and flight.plan.default_timeout and not begun:
             if traffic.answered_at <= flight.sent:
@@ -96,6 +97,7 @@ class Recorder(Struct, frozen=True):
             cause,
             jitter,
             charged,
+            dollars=dollars,
             about=flight.subject_of(cause),
             lasted=now - candidate.failing_since,
             may_be_spending=everywhere and not target.route.account.vertex,
@@ -111,11 +113,12 @@ class Recorder(Struct, frozen=True):
             candidate = replace(candidate, excuse=excuse_from(cause))
         return history.with_candidate(target.index, candidate)
 
-    def _book_failure(self, flight: Flight, cause: Diagnosis, begun: Reading | None) -> Charged:
+    def _book_failure(
+        self, flight: Flight, cause: Diagnosis, reported: Reading | None
+    ) -> tuple[Charged, float]:
         """Google may bill a stream that had begun, and a request that timed out."""
-        charged = Charged.ESTIMATE if begun else flight.charged_for(cause)
+        charged = Charged.ESTIMATE if reported else flight.charged_for(cause)
         if charged is Charged.ESTIMATE:
-            self.reporter.bill.add(flight, begun or Reading())
-        else:
-            flight.dollars = 0.0
-        return charged
+            return charged, self.reporter.bill.add(flight, reported or Reading())
+        flight.dollars = 0.0
+        return charged, 0.0

@@ -41,6 +41,8 @@ class Estimate(NamedTuple):
     """The tokens of each media part, by its hash."""
     declarations: int = 0
     """The part of `text` that is tools and schemas."""
+    priced_apart: Usage = Usage()
+    """The parts of `media` that are audio, images and video, which may cost more than text."""
 
     @classmethod
     def of(cls, exchange: Exchange[Any]) -> "Estimate":
@@ -49,7 +51,8 @@ class Estimate(NamedTuple):
             for part in turn.media:
                 media[part] = media.get(part, 0) + turn.fixed_tokens // len(turn.media)
         declarations = estimate(exchange.demands.declarations)
-        return cls(size(exchange.turns) + declarations - sum(media.values()), media, declarations)
+        text = size(exchange.turns) + declarations - sum(media.values())
+        return cls(text, media, declarations, exchange.media)
 
 
 class Sizes:
@@ -84,7 +87,7 @@ class Sizes:
 
     def expected(self, estimate: Estimate, route: Route, exchange: Exchange[Any]) -> Usage:
         """What the request will probably be billed for."""
-        return Usage(
+        return estimate.priced_apart | Usage(
             self.input(estimate, route.cache),
             min(round(self.output * exchange.demands.candidates), most_output(route, exchange)),
             self.cached(route.cache),
@@ -98,14 +101,13 @@ class Sizes:
         error = (_TEXT_ERROR - 1) * estimate.text + (_MEDIA_ERROR - 1) * self.guessed(estimate)
         prompt = max(min(expected.input_tokens + error, window), expected.input_tokens)
         output = most_output(route, exchange)
-        return Usage(
+        media = Usage(*(_MEDIA_ERROR * tokens for tokens in astuple(estimate.priced_apart)))
+        return media | Usage(
             max(prompt, unknown_cache),
             output,
             max(expected.cached_tokens, unknown_cache - prompt),
             max(expected.tool_tokens, window - prompt if route.tools else 0),
-            # Audio and images cost more than text, on the models that price them apart.
-            input_audio_tokens=max(0, prompt - estimate.text) if estimate.media else 0,
-            output_image_tokens=output,
+            output_image_tokens=output,  # Any model but an image model prices these as text.
         )
 
     def unseen_output(self, expected: float, seconds: float) -> float:
