@@ -79,17 +79,28 @@ def test_requests_that_hang_cost_no_call(project, streamed):
     assert not lost(outcomes)
 
 
-def test_extra_requests_are_five_in_a_hundred_and_five_to_begin_with(project):
+def test_extra_requests_are_five_in_a_hundred_and_two_to_begin_with(project):
     project.gemini.conditions = {"*": HANGS}
     outcomes = project.run(project.chat(project.client(deadline=20), calls=100, every=1))
-    assert len(project.gemini.requests) in (109, 110)
+    assert len(project.gemini.requests) in (106, 107)
     assert slowest(outcomes) <= 20
 
 
-def test_turning_to_a_later_model_needs_no_allowance(project):
+def test_a_model_that_hangs_from_the_start_costs_no_call(project):
     project.gemini.conditions = {PRO: HANGS, FLASH: STEADY}
     client = project.client([PRO, FLASH], deadline=30)
     assert share(project.run(project.chat(client, calls=50, every=1)), FLASH) == 1
+
+
+@pytest.mark.parametrize("every", [0, 1, 40])
+@pytest.mark.parametrize("fallback", [None, "quick", "usual", "slow"])
+def test_a_healthy_model_that_fits_the_deadline_gets_few_extra_requests(project, fallback, every):
+    slow = Conditions(spread=0, startup=17.2)
+    others = {"quick": Conditions(thinking_tokens=0), "usual": Conditions(), "slow": slow}
+    project.gemini.conditions = {PRO: slow, FLASH: others.get(fallback, slow)}
+    client = project.client([PRO, FLASH] if fallback else [PRO], deadline=30)
+    assert not lost(project.run(project.chat(client, calls=40, every=every)))
+    assert len(project.gemini.requests) <= 44
 
 
 def test_an_extra_request_is_admitted_like_any_other(project):

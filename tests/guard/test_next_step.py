@@ -35,7 +35,7 @@ DOWN = held("overloaded", 40)
 CONTESTED = held("rate_limit", 30, hold={"contested": True})
 BACKLOG = held("rate_limit", 200, hold={"uncertain": 180})
 
-SPEED = Speed(usual=5, slow=13, overdue=20)
+SPEED = Speed(usual=5, slow=13)
 SENT = Candidate("pool", speed=SPEED, first_sent=0)
 
 
@@ -96,14 +96,26 @@ TABLE = {
     "without a deadline, silence is listened to": (
         [SENT], {}, {"in_flight": ((0, 0),)}, Listen(math.inf),
     ),
-    "with one, until it is overdue": ([SENT], *due_in(40, silent_for=5), Listen(15)),
+    "with one, until it is late": ([SENT], *due_in(40, silent_for=5), Listen(8)),
     "then another request goes": ([SENT], *due_in(25, silent_for=20), Send(0, extra=True)),
     "and sooner, the more are silent": (
         [SENT], {"deadline": 45}, {"deadline": NOW + 6, "in_flight": ((0, 61), (0, 81), (0, 93))},
         Send(0, extra=True),
     ),
-    "unless it could not answer in time": ([SENT], *due_in(2, silent_for=43), Listen(1)),
+    "unless it could not answer in time": ([SENT], *due_in(2, silent_for=43), Listen(0.5)),
     "and in the end the next model": ([SENT, SENT], *due_in(13, silent_for=32), Send(1)),
+    "a model that usually makes it is not doubled": (
+        [Candidate("pool", speed=Speed(35, 43), first_sent=65), SENT], *due_in(10, silent_for=35),
+        Listen(8),
+    ),
+    "unless it has lately been missing": (
+        [Candidate("pool", speed=Speed(35, 43), first_sent=65, unreliable=True), SENT],
+        *due_in(10, silent_for=35), Send(1),
+    ),
+    "what must not start twice is only listened to": (
+        [SENT, SENT], {"deadline": 45},
+        {"deadline": NOW + 13, "in_flight": ((0, 68),), "repeatable": False}, Listen(13),
+    ),
 }  # fmt: skip
 
 

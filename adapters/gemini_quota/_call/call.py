@@ -10,7 +10,7 @@ from gemini_quota._call import rejections
 from gemini_quota._call.bill import cost_so_far
 from gemini_quota._call.effects import Announce, Compute, Request, Sleep, Steps, UseStore
 from gemini_quota._call.exchange import Exchange, Reading, T
-from gemini_quota._call.failure import cut_too_slow
+from gemini_quota._call.failure import cut_too_slow, not_repeated
 from gemini_quota._call.flight import Flight
 from gemini_quota._call.history import Candidate, History
 from gemini_quota._call.holdings import Holdings
@@ -24,6 +24,7 @@ from gemini_quota._call.sizes import Estimate
 from gemini_quota._call.steps import Fail, Listen, Send, Wait
 from gemini_quota._call.target import Target
 from gemini_quota._classify import classify
+from gemini_quota._classify.rejections import may_have_been_accepted
 from gemini_quota._ledger import prices
 from gemini_quota._ledger.permit import Hold, Permit, TooLarge
 from gemini_quota._ledger.remedy import HOUR, STOCK_TRIES
@@ -35,8 +36,10 @@ from gemini_quota._shrink.checkpoints import checked_by
 from gemini_quota._values.cases import Case
 from gemini_quota._values.price import Usage
 
-_SURELY_OVERDUE = 20.0
-"""Of a request that is given up, to a model that has yet to answer anything."""
+_SURELY_LATE = 20.0
+"""Seconds of silence that count against a model with no answer yet. Most answers take under 15."""
+_LONGEST_SLEEP = 30 * 24 * HOUR
+"""A thread's timeout cannot be infinite, and on Windows it is at most 49 days."""
 _SLOW_STORE = 0.25
 """Seconds at the store that count as a wait."""
 
@@ -64,7 +67,11 @@ class Call(Generic[T]):
         )
         ends = self._deadline(policy.start)
         self._history = History(
-            candidates, exchange.has_fallback, renews=exchange.bulk, deadline=ends
+            candidates,
+            exchange.has_fallback,
+            renews=exchange.bulk,
+            repeatable=exchange.repeatable,
+            deadline=ends,
         )
         self._reporter = Reporter(policy, options, exchange, self._targets)
         self._planner = Planner(exchange, options, streaming=streaming)
@@ -73,6 +80,7 @@ class Call(Generic[T]):
         self._recorder = Recorder(
             policy.clock, options, exchange, self.holdings, self._reporter, self._planner
         )
+        self._extra_requests = self._targets[0].pool.extra_requests
         self._flights: list[Flight] = []
         self._answering: Flight
         if exchange.shrinkable:
@@ -92,7 +100,7 @@ class Call(Generic[T]):
         for target in self._targets:
             target.check_price()
         rejections.check_batch(self.exchange, self._targets[0])
-        self._targets[0].pool.extra_requests.earn()
+        self._extra_requests.earn()
         while True:
             for flight in [flight for flight in self._flights if flight.outcome.done()]:
                 self._flights.remove(flight)
@@ -164,7 +172,7 @@ class Call(Generic[T]):
 
     def _send(self, step: Send) -> Steps[None]:
         target, began = self._targets[step.index], self._now()
-        if step.extra and not target.pool.extra_requests.spend():
+        if step.extra and not self._extra_requests.spend():
             self._turned_away(step, Hold(Case.DEADLINE.diagnosis, 0.0, 1.0))
             return
         ask = target.ask(
@@ -178,7 +186,7 @@ class Call(Generic[T]):
             self._reporter.store_was_slow(target, delay)
         if not isinstance(grant, Grant):
             if step.extra:
-                target.pool.extra_requests.refund()
+                self._extra_requests.refund()
             self._turned_away(step, grant)
             return
         if self._now() >= self._history.deadline:
@@ -197,7 +205,7 @@ class Call(Generic[T]):
         self._reporter.sending(history, target, grant.permit, plan, extra=step.extra)
         self._history = history.sent(target.index, self._now())
         expected = target.notes.sizes.expected(target.estimate, target.route, self.exchange)
-        flight = Flight(self.exchange, target, grant, plan, self.policy.clock, expected)
+        flight = Flight(self.exchange, target, grant, plan, self.policy.clock, expected, step.extra)
         self._flights.append(flight)
         self.holdings.sending(grant, target, lambda: cost_so_far(flight))
         flight.outcome = yield Request(plan.attempt, detached=history.deadline < math.inf)
@@ -226,7 +234,7 @@ class Call(Generic[T]):
         self._history = history
 
     def _sleep(self, seconds: float) -> Steps[None]:
-        yield Sleep(min(seconds, HOUR), self.holdings.waiter.bell)
+        yield Sleep(min(seconds, _LONGEST_SLEEP), self.holdings.waiter.bell)
         # A new bell before we look, so that no ring between looking and sleeping is lost.
         self.holdings.waiter.bell = Bell()
 
@@ -246,6 +254,8 @@ class Call(Generic[T]):
         if reading is None:
             assert error is not None
             self._history = yield from self._recorder.failed(self._history, flight, error)
+            if not self.exchange.repeatable and may_have_been_accepted(classify(error), error):
+                raise not_repeated(self.exchange, self._history, target, self.policy.clock.now())
             return False
         silence = self._now() - flight.sent
         target.notes.slow |= silence > DEFAULT_TIMEOUT
@@ -253,28 +263,39 @@ class Call(Generic[T]):
         if probed := flight.grant.permit.probing:
             self._reporter.recovered(target, probed.cause)
             yield UseStore(lambda: target.model.reopen(flight.grant))
-        why = self._planner.why_ask_again(flight.plan, reading)
+        why = self.exchange.repeatable and self._planner.why_ask_again(flight.plan, reading)
         if why or error:
             yield from self._recorder.answered(flight, reading)
         if why:
             self._reporter.asking_again(target, why)
             return False
         self._answering, self._history = flight, replace(self._history, in_flight=())
-        if self._give_up_flights(beaten_by=(target, flight.reported(reading))):
+        if flight.extra and any(f.target is target and f.sent < flight.sent for f in self._flights):
+            self._extra_requests.refund()
+        if self._flights:
+            self._give_up_flights(winner=(target, flight.reported(reading)))
             yield UseStore(lambda: self.holdings.abandon(but=flight.grant))
         return True
 
-    def _give_up_flights(self, beaten_by: tuple[Target, Usage] | None = None) -> bool:
+    def _give_up_flights(self, winner: tuple[Target, Usage] | None = None) -> None:
         flights, self._flights = self._flights, []
         for flight in flights:
             flight.outcome.cancel()
             # The same model's answer to the same request says how long this one would be.
-            twin = beaten_by[1] if beaten_by and beaten_by[0] is flight.target else Usage()
+            twin = winner[1] if winner and winner[0] is flight.target else Usage()
             self._reporter.bill.add(flight, Reading(usage=twin))
-            speed = flight.target.model.silences.speed(self._kind)
-            if self._now() - flight.sent >= (speed.overdue if speed else _SURELY_OVERDUE):
-                self.holdings.hung(flight.grant)
-        return bool(flights)
+            if self._now() < self._options.job_ends:  # A job's timeout is no fault of the model.
+                self._judge_silence(flight)
+
+    def _judge_silence(self, flight: Flight) -> None:
+        """Hold a request that was given up against its model, if it had had long enough."""
+        silences, deadline = flight.target.model.silences, self._options.deadline or math.inf
+        speed = silences.speed(self._kind)
+        if flight.age >= (speed.slow if speed else _SURELY_LATE):
+            self.holdings.hung(flight.grant)
+            silences.note_miss(self._kind)
+        elif flight.age >= deadline / 2 and (not speed or self._now() >= self._history.deadline):
+            silences.note_miss(self._kind)
 
     # History
 
@@ -284,8 +305,9 @@ class Call(Generic[T]):
         if in_flight != self._history.in_flight:
             self._history = replace(self._history, in_flight=in_flight)
         for target in self._targets if self._options.deadline else ():
-            speed = target.model.silences.speed(self._kind)
-            self._change(target.index, speed=speed)
+            silences, kind = target.model.silences, self._kind
+            speed, unreliable = silences.speed(kind), silences.is_unreliable(kind)
+            self._change(target.index, speed=speed, unreliable=unreliable)
         return self._history
 
     def _change(self, index: int, **changes: Any) -> None:

@@ -56,6 +56,13 @@ def cut_too_slow(exchange: Exchange[Any], history: History) -> QuotaError:
     )
 
 
+def not_repeated(
+    exchange: Exchange[Any], history: History, target: Target, now: float
+) -> QuotaError:
+    headline = "The request may have been accepted, so it is not sent again."
+    return quota_error(headline, exchange, history, [target], now)
+
+
 def why(candidate: Candidate, now: float) -> str:
     """Why a model has not answered, and until when, as a clause."""
     clause, hold = (

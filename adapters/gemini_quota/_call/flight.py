@@ -28,6 +28,8 @@ class Flight(Struct, eq=False):
     clock: Clock
     expected: Usage
     """The estimate of its usage at the time when it was sent."""
+    extra: bool = False
+    """It was sent beside a silent request, out of the allowance for those."""
     outcome: Future[tuple[Any, Reading]] = field(default_factory=Future)
     dollars: float | None = None
     """What the call's bill has booked for it, once it has ended."""

@@ -36,7 +36,9 @@ class Candidate(Struct, frozen=True):
     waited: float = 0.0
     first_sent: float = math.inf
     speed: Speed | None = None
-    """Of its recent answers. It is looked up only for a call with a deadline."""
+    """How quickly it has lately answered. Only a call with a deadline looks this up."""
+    unreliable: bool = False
+    """Other calls have lately had to give up its requests."""
 
     @property
     def exhausted(self) -> bool:
@@ -78,7 +80,10 @@ class History(Struct, frozen=True):
     """The framework has another model to try if this call fails."""
     renews: bool = False
     """Others' progress restores its `max_wait`, so any wait within that is worth starting."""
+    repeatable: bool = True
+    """False if a second request beside the first would start its work twice."""
     deadline: float = math.inf
+    """When the call's own deadline or its job's timeout passes, whichever is first."""
     in_flight: tuple[tuple[int, float], ...] = ()
     """For each request that is still silent, its model and when it was sent."""
     attempts: int = 0

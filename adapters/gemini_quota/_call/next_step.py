@@ -17,6 +17,8 @@ _LONGEST_FOR_RESET = 49 * HOUR
 """Both midnights, with room for a reset that is late."""
 _LONGEST_SLEEP = 10 * MINUTE
 _SHORTEST_SLEEP = 0.001
+_LOOK_AGAIN = 0.5
+"""Seconds between asks for an extra request, which is short beside the time of an answer."""
 _KEPT_FOR_RETRIES = 1 / 15
 """Of the wait, so that a later model still gets its six tries."""
 
@@ -61,30 +63,36 @@ class _Moment(Struct, frozen=True):
         return Fail() if self.history.has_fallback else self._last_resort(passed_over)
 
     def beside_silent_requests(self) -> Step:
-        """Turn to a later model while it still has time, and send again where one is overdue."""
+        """Listen to the requests in flight, and add one only if they may miss the deadline."""
         history, deadline = self.history, self.options.deadline
-        if deadline is None:
-            return Listen(math.inf)
+        left = history.deadline - self.now
+        if deadline is None or not history.repeatable:
+            return Listen(left)
         index, sent = max(history.in_flight)
-        candidate = history.candidates[index]
-        # A model that was turned to late still gets half of what was left.
+        candidate, speed = history.candidates[index], history.candidates[index].speed
+        later = {at: other for at, other in self._usable() if at > index and not other.exhausted}
+
+        # A model whose turn came late still gets half of the time that was left.
         handover = max(self._handover(index), (candidate.first_sent + history.deadline) / 2)
-        patience = deadline / 2
-        if speed := candidate.speed:
-            # Sooner as time runs out, since the request beside it needs time too.
-            least = speed.slow / len(history.in_flight)
-            patience = min(speed.overdue, max(least, (history.deadline - sent) / 2, 1.0))
-        overdue = sent + patience
-        if self.now >= handover:
-            for later, other in self._usable():
-                if later > index and self._may_ask(other) and not other.exhausted:
-                    return Send(later)
-        too_late = history.deadline - self._time_to_answer(candidate)
-        if overdue <= self.now < too_late and self._may_ask(candidate):
+        if speed and not candidate.unreliable:
+            handover = max(handover, candidate.first_sent + speed.slow)
+        for at, other in later.items() if self.now >= handover else ():
+            if self._may_ask(other):
+                # Of a model that has neither answered nor missed, a few calls find out for all.
+                return Send(at, extra=not (speed or candidate.unreliable))
+
+        if speed:
+            # Each further request goes sooner, since it too needs time to answer.
+            half_left = (history.deadline - sent) / 2
+            hedge = sent + min(speed.slow, max(speed.slow / len(history.in_flight), half_left))
+        else:
+            hedge = max(sent + deadline / 2, handover if later else sent)
+        in_time = self._time_to_answer(candidate) < left
+        if self.now >= hedge and in_time and self._may_ask(candidate):
             return Send(index, extra=True)
-        # What is due already was held back, and is tried again every second.
-        moments = (at - self.now if at > self.now else 1.0 for at in (handover, overdue))
-        return Listen(max(min(*moments, history.deadline - self.now), _SHORTEST_SLEEP))
+        # A request that is already due has been held back, so the call looks again shortly.
+        moments = (at - self.now if at > self.now else _LOOK_AGAIN for at in (handover, hedge))
+        return Listen(max(min(*moments, left), _SHORTEST_SLEEP))
 
     def _usable(self) -> Iterator[tuple[int, Candidate]]:
         """Less those that are excused, and those that an earlier one's trouble also covers."""

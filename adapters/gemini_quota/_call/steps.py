@@ -11,7 +11,7 @@ class Send(Struct, frozen=True):
     index: int
     urgency: Urgency = Urgency.NORMAL
     extra: bool = False
-    """Beside a silent request to the same model, if the allowance has one left."""
+    """It would go beside a silent request, and only if the allowance for those has one left."""
 
 
 class Wait(Struct, frozen=True):

@@ -1,14 +1,19 @@
-"""How long a model's requests are silent, and how many more may go beside slow ones."""
+"""How long a model takes to answer, and the allowance for extra requests beside silent ones."""
 
 import threading
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Hashable
 from typing import NamedTuple
 
-_REMEMBERED = 500
-_MARGIN, _FAR_LONGER = 1.2, 1.55
-_SHORTEST_PATIENCE = 1.0
-_EXTRA_SHARE, _FIRST_EXTRAS, _MOST_EXTRAS = 0.05, 5.0, 50.0
+_PERCENTILE = 0.95
+"""A request is hedged once it is slower than this share of answers (Dean and Barroso, 2013)."""
+_HEDGED_SHARE = 1 - _PERCENTILE
+_SAMPLE = 500
+"""How many answers are kept, which leaves 25 beyond the percentile."""
+_MARGIN, _NETWORK_NOISE = 1.2, 1.0
+"""A factor and seconds added to the percentile, so that answers which are all alike are not late."""
+_FIRST_EXTRAS, _MOST_EXTRAS = 2.0, 50.0
+"""The allowance of a new process, and the most that can be saved up for a bad minute."""
 
 
 class Speed(NamedTuple):
@@ -16,28 +21,43 @@ class Speed(NamedTuple):
 
     usual: float
     slow: float
-    """Enough for nearly every answer."""
-    overdue: float
+    """Enough for nearly every answer. A request that is silent for longer is late."""
+
+
+class _Sample:
+    def __init__(self) -> None:
+        self.seconds: deque[float] = deque(maxlen=_SAMPLE)
+        self.missed: deque[bool] = deque(maxlen=round(1 / _HEDGED_SHARE))
 
 
 class Silences:
-    """By kind of call, since a stream begins sooner, and a batch's answers are often longer."""
+    """Kept for each kind of call, since a stream begins sooner and bulk work may take longer."""
 
     def __init__(self) -> None:
-        self._recent: defaultdict[Hashable, deque[float]] = defaultdict(
-            lambda: deque(maxlen=_REMEMBERED)
-        )
+        self._samples: dict[Hashable, _Sample] = {}
 
     def note(self, seconds: float, kind: Hashable) -> None:
-        self._recent[kind].append(seconds)
+        sample = self._of(kind)
+        sample.seconds.append(seconds)
+        sample.missed.append(False)
+
+    def note_miss(self, kind: Hashable) -> None:
+        """Record a request that was given up because it was late, or its deadline had come."""
+        self._of(kind).missed.append(True)
 
     def speed(self, kind: Hashable) -> Speed | None:
-        if not (times := sorted(self._recent[kind].copy())):
+        if not (times := sorted(self._of(kind).seconds.copy())):
             return None
-        slow = times[int(0.95 * len(times))]
-        # A few samples have probably missed the tail.
-        overdue = max(_SHORTEST_PATIENCE, slow * (_FAR_LONGER + 4 / len(times)))
-        return Speed(times[len(times) // 2], _MARGIN * slow + _SHORTEST_PATIENCE, overdue)
+        slow = _MARGIN * times[int(_PERCENTILE * len(times))] + _NETWORK_NOISE
+        return Speed(times[len(times) // 2], slow)
+
+    def is_unreliable(self, kind: Hashable) -> bool:
+        """Whether the latest request was a miss, or more of them are than hedging allows for."""
+        missed = self._of(kind).missed.copy()
+        return sum(missed) > 1 or (bool(missed) and missed[-1])
+
+    def _of(self, kind: Hashable) -> _Sample:
+        return self._samples.get(kind) or self._samples.setdefault(kind, _Sample())
 
 
 class ExtraRequests:
@@ -48,8 +68,9 @@ class ExtraRequests:
         self._left = _FIRST_EXTRAS
 
     def earn(self) -> None:
+        """Every call adds its share."""
         with self._lock:
-            self._left = min(self._left + _EXTRA_SHARE, _MOST_EXTRAS)
+            self._left = min(self._left + _HEDGED_SHARE, _MOST_EXTRAS)
 
     def spend(self) -> bool:
         with self._lock:
@@ -58,5 +79,6 @@ class ExtraRequests:
             return allowed
 
     def refund(self) -> None:
+        """For an extra request that was not sent, or that overtook an earlier one to its model."""
         with self._lock:
             self._left += 1
