@@ -99,7 +99,7 @@ class History(Struct, frozen=True):
         if index in dict(self.in_flight):
             return replace(candidate, cause=Case.DEADLINE.diagnosis, hold=None)
         for other in self.candidates[:index]:
-            covers = other.pool == candidate.pool and remedy_for(other.cause).scope == "pool"
+            covers = other.pool == candidate.pool and remedy_for(other.cause).covers_pool
             if covers and other.hold and not candidate.excuse:
                 return candidate.held(other.hold, other.urgency)
         return candidate
@@ -121,7 +121,7 @@ class History(Struct, frozen=True):
 
     def held(self, index: int, hold: Hold, urgency: Urgency) -> Self:
         """A cause that covers the pool also explains why its other models were failing."""
-        pool = self.candidates[index].pool if remedy_for(hold.cause).scope == "pool" else None
+        pool = self.candidates[index].pool if remedy_for(hold.cause).covers_pool else None
         candidates = (
             each.held(hold, urgency)
             if at == index or (each.pool == pool and each.failing)

@@ -101,10 +101,10 @@ class _Moment(Struct, frozen=True):
             if candidate.excuse or candidate.pool in closed_pools:
                 continue
             yield index, candidate
-            scope = remedy_for(candidate.cause).scope
-            if scope == "call" and candidate.failures:
+            remedy = remedy_for(candidate.cause)
+            if remedy.scope == "call" and candidate.failures:
                 return
-            if scope == "pool" and candidate.hold:
+            if remedy.covers_pool and candidate.hold:
                 closed_pools.add(candidate.pool)
 
     def _may_ask(self, candidate: Candidate) -> bool:

@@ -81,11 +81,18 @@ class Remedy:
     """A call with nothing else to try waits for what ends soon."""
     teaches_pace: bool = False
     raises_pressure: bool = False
+    may_fit_cheaper: bool = False
+    """It limits dollars, so the pool's cheaper models may still have room."""
     may_depend_on_load: bool = False
     may_be_about: tuple[Literal["name", "tier", "tools"], ...] = ()
     """What of the request may have drawn it, although the error does not say so."""
     may_hide: Kind | None = None
     """What it is taken for when it lasts and our traffic would explain that."""
+
+    @property
+    def covers_pool(self) -> bool:
+        """Whether it is no use asking the pool's other models."""
+        return self.scope == "pool" and not self.may_fit_cheaper
 
 
 _OUTAGE = Remedy(
@@ -120,7 +127,7 @@ REMEDIES = {
     Kind.UNKNOWN_429: replace(
         _NO_CAPACITY, may_be_about=("tier", "tools"), may_hide=Kind.SPEND_RATE
     ),
-    Kind.BUDGET: Remedy(Action.NEXT_MODEL, "pool", ends="at reset"),
+    Kind.BUDGET: Remedy(Action.NEXT_MODEL, "pool", ends="at reset", may_fit_cheaper=True),
     Kind.DEADLINE: _CALLERS_PROBLEM,
     Kind.CONTEXT_OVERFLOW: _CALLERS_PROBLEM,
     Kind.AUTH: _CALLERS_PROBLEM,
@@ -130,7 +137,7 @@ REMEDIES = {
 }
 
 _THIS_REQUEST = Remedy(Action.BACK_OFF, "call", retry_in=_SLOWLY, ends="soon")
-_DOLLAR_PACE = Remedy(Action.WAIT, "pool", ends="soon")
+_DOLLAR_PACE = Remedy(Action.WAIT, "pool", ends="soon", may_fit_cheaper=True)
 
 _BY_CASE: dict[str | None, Remedy] = {
     IDENTICAL_PAYLOAD: _THIS_REQUEST,
@@ -138,7 +145,7 @@ _BY_CASE: dict[str | None, Remedy] = {
     Case.LEARNED_SPEND: _DOLLAR_PACE,
     Case.BUDGET_TEN_MINUTES: _DOLLAR_PACE,
     Case.TENANT_TEN_MINUTES: _DOLLAR_PACE,
-    Case.LEDGER_UNREACHABLE: _DOLLAR_PACE,
+    Case.LEDGER_UNREACHABLE: Remedy(Action.WAIT, "pool", ends="soon"),
     Case.JOB_COST: Remedy(Action.NEXT_MODEL, "pool"),
 }
 
