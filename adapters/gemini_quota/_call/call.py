@@ -44,6 +44,10 @@ _SLOW_STORE = 0.25
 """Seconds at the store that count as a wait."""
 
 
+class _OutOfTimeError(Exception):
+    """A stream was silent for longer than the deadline, or its job's timeout has passed."""
+
+
 class Call(Generic[T]):
     """A driver runs `whole`; or for a stream `begin`, each `next_chunk`, and `end_stream`."""
 
@@ -65,13 +69,13 @@ class Call(Generic[T]):
             )
             for target in self._targets
         )
-        ends = self._deadline(policy.start)
+        self._own_deadline = self._deadline(policy.start)
         self._history = History(
             candidates,
             exchange.has_fallback,
             renews=exchange.bulk,
             repeatable=exchange.repeatable,
-            deadline=ends,
+            deadline=min(self._own_deadline, options.job_ends),
         )
         self._reporter = Reporter(policy, options, exchange, self._targets)
         self._planner = Planner(exchange, options, streaming=streaming)
@@ -120,13 +124,15 @@ class Call(Generic[T]):
 
     def next_chunk(self) -> Steps[Any]:
         """Of the stream that is answering."""
-        deadline = self._deadline(self._now())
+        deadline = min(self._deadline(self._now()), self._options.job_ends)
+        if self._now() >= deadline:
+            raise _OutOfTimeError
         chunk: Future[Any] = yield Request(self._answering.plan.attempt, deadline < math.inf)
         chunk.add_done_callback(self._wake)
         try:
             while not chunk.done():
                 if (left := deadline - self._now()) <= 0:
-                    raise TimeoutError("The stream was silent for longer than the deadline.")
+                    raise _OutOfTimeError
                 yield from self._sleep(left)
             return chunk.result()
         finally:
@@ -135,6 +141,12 @@ class Call(Generic[T]):
     def end_stream(self, reading: Reading, text: str, error: BaseException | None) -> Steps[None]:
         """Raises, if the stream failed after it had delivered `text`."""
         flight = self._answering
+        if isinstance(error, _OutOfTimeError):
+            self._reporter.bill.add(flight, reading)
+            case = Case.JOB_TIMEOUT if self._now() >= self._options.job_ends else Case.DEADLINE
+            if case is Case.DEADLINE:
+                self.holdings.hung(flight.grant)
+            raise self._reporter.broken_stream(self._history.out_of_time(case), flight.target, text)
         if isinstance(error, Exception) and has_remedy(cause := classify(error)):
             history = yield from self._recorder.refused(
                 self._history, flight, error, cause, reading
@@ -241,7 +253,14 @@ class Call(Generic[T]):
     def _give_up(self) -> Exception:
         if self.exchange.requests > 1 and self._history.candidates[0].excuse:
             return rejections.Divide(self.exchange.requests // 2)
-        return self._reporter.nothing_left(self._history)
+        history, now = self._history, self._now()
+        without_job = replace(history, deadline=self._own_deadline)
+        would_go_on = not isinstance(next_step(self._options, without_job, now), Fail)
+        if history.deadline < self._own_deadline and would_go_on:
+            history = history.out_of_time(Case.JOB_TIMEOUT)
+        elif now >= history.deadline and not history.attempts and not history.waited:
+            history = history.out_of_time(Case.DEADLINE)
+        return self._reporter.nothing_left(history)
 
     # Outcomes
 

@@ -130,6 +130,14 @@ class History(Struct, frozen=True):
         )
         return replace(self, candidates=tuple(candidates))
 
+    def out_of_time(self, case: Case) -> Self:
+        """The history to report when the call ends because this time limit has run out."""
+        ended = (
+            each if each.excuse else replace(each, cause=case.diagnosis, hold=None)
+            for each in self.candidates
+        )
+        return replace(self, candidates=tuple(ended), in_flight=())
+
     def sent(self, index: int, now: float) -> Self:
         candidate = self.candidates[index]
         candidate = replace(candidate, first_sent=min(candidate.first_sent, now))

@@ -11,7 +11,7 @@ _HEDGED_SHARE = 1 - _PERCENTILE
 _SAMPLE = 500
 """How many answers are kept, which leaves 25 beyond the percentile."""
 _MARGIN, _NETWORK_NOISE = 1.2, 1.0
-"""A factor and seconds added to the percentile, so that answers which are all alike are not late."""
+"""A factor and seconds added to the percentile, so that no answer is late when all are alike."""
 _FIRST_EXTRAS, _MOST_EXTRAS = 2.0, 50.0
 """The allowance of a new process, and the most that can be saved up for a bad minute."""
 
