@@ -90,9 +90,9 @@ def test_the_environment_names_the_default_store(app, gemini, monkeypatch, tmp_p
     ("shrink", "changed"),
     [
         (Shrink(documents=False), {"thinking", "max_output_tokens"}),
-        (Shrink(thinking=False), {"input_tokens", "max_output_tokens"}),
-        (Shrink(output=False), {"input_tokens", "thinking"}),
-        (Shrink(min_input_tokens=50_000), {"thinking", "max_output_tokens"}),
+        (Shrink(documents="auto", thinking=False), {"input_tokens", "max_output_tokens"}),
+        (Shrink(documents="auto", output=False), {"input_tokens", "thinking"}),
+        (Shrink(documents="auto", min_input_tokens=50_000), {"thinking", "max_output_tokens"}),
         (Shrink(max_steps=0), set()),
     ],
 )
