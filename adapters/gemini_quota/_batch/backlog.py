@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from gemini_quota._batch import faults
 from gemini_quota._batch.api import Operation
 from gemini_quota._batch.faults import Fault
-from gemini_quota._batch.rows import Row
+from gemini_quota._batch.rows import Row, count_rows
 from gemini_quota._call import ticket
 from gemini_quota._classify import classify
 from gemini_quota._ledger.remedy import MINUTE, Action, remedy_for
@@ -119,7 +119,7 @@ class Backlog:
         if not self.rows:
             return
         if not self._pauses:
-            waiting = f"{len(self.rows):,} rows are waiting to be submitted"
+            waiting = f"waiting to submit {count_rows(len(self.rows))}"
             self.rows[0].caller.ticket.announce(f"{why}; {waiting}.")
         self._pauses += 1
         pause = min(2.0 ** min(self._pauses, 10), _LONGEST_PAUSE)

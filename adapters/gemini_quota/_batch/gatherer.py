@@ -12,7 +12,7 @@ from gemini_quota._batch.api import BatchApi, Operation
 from gemini_quota._batch.backlog import Backlog, is_passing
 from gemini_quota._batch.faults import Fault
 from gemini_quota._batch.record import Entry, Record, Submission
-from gemini_quota._batch.rows import Caller, Job, Row
+from gemini_quota._batch.rows import Caller, Job, Row, count_rows
 from gemini_quota._call import ticket
 from gemini_quota._classify import classify
 from gemini_quota._ledger.remedy import HOUR, MINUTE
@@ -170,7 +170,7 @@ class Gatherer:
                 job = self._jobs.setdefault(submission.display_name, Job(submission, self._now()))
                 job.rows[row.entry.key], row.is_collected, adopted[job] = row, True, None
         for job in adopted:
-            job.say(f"collecting {len(job.rows):,} rows from a job of an interrupted run.")
+            job.say(f"collecting {count_rows(len(job.rows))} from a job of an interrupted run.")
 
     def _warn_if_held_back(self, count: int) -> None:
         """Three small gatherings of the same size in a row are the mark of a pool of workers."""
@@ -219,7 +219,7 @@ class Gatherer:
     def _created(self, job: Job) -> None:
         self.record.note_name(job.submission)
         self._backlog.accepted()
-        job.say(f"waiting for {job.submission.name}, a batch job of {job.submission.size:,} rows.")
+        job.say(f"waiting for a batch job of {count_rows(job.submission.size)}.")
 
     def _never_created(self, api: BatchApi, job: Job, error: Exception | None) -> None:
         rows = self._withdraw(job, job.rows.values())

@@ -12,8 +12,6 @@ A row belongs to the run (the process) that submitted or claimed it, and no othe
   can tell that it is dead, and frees its rows for it.
 """
 
-import atexit
-import os
 import secrets
 import sqlite3
 import sys
@@ -21,6 +19,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple, dataclass
+from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,7 +72,7 @@ class Record:
 
     def __init__(self, directory: Path) -> None:
         self.path, self._runs = directory / "batch-jobs.db", directory / "batch-runs"
-        self._run, self._pid = secrets.token_hex(8), os.getpid()
+        self._run = secrets.token_hex(8)
         self._lock = threading.Lock()
         self._alive: sqlite3.Connection | None = None
         self.waiting: set[object] = set()
@@ -156,9 +155,8 @@ class Record:
             self._free_dead_runs(db, now)
             return db.execute("DELETE FROM rows WHERE run IS NULL").rowcount
 
-    def end_run(self) -> None:
-        if not self._alive or os.getpid() != self._pid:
-            return
+    def _end_run(self) -> None:
+        assert self._alive
         # Python sets `last_value` for an exception that ends the program. In an interactive
         # session, which has `ps1`, it is only the last typing error.
         crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
@@ -166,8 +164,6 @@ class Record:
             with suppress(RuntimeError), self._transaction() as db:
                 self._let_go(db, self._run, free=bool(crashed or self.waiting or self.abandoned))
         self._alive.close()
-        self._alive = None
-        (self._runs / self._run).unlink(missing_ok=True)
 
     def _ledger(self, shared: bool) -> str:
         return "shared" if shared else self._run
@@ -218,7 +214,8 @@ class Record:
         if not self._alive:
             create_private(self._runs / self._run)
             self._alive = _take_lock(self._runs / self._run)
-            atexit.register(self.end_run)
+            # Unlike `atexit`, this also runs in a worker process, and never in a forked child.
+            Finalize(None, self._end_run, exitpriority=0)
 
 
 def _take_lock(path: Path) -> sqlite3.Connection | None:

@@ -71,5 +71,9 @@ class Job:
             row.caller.ticket.announce(sentence)
 
 
+def count_rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
+
+
 def _digest(address: str, body: bytes) -> bytes:
     return hashlib.blake2b(address.encode() + body, digest_size=16).digest()

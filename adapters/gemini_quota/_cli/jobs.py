@@ -6,8 +6,9 @@ from contextlib import contextmanager
 
 import click
 
-from gemini_quota._batch.api import BatchApi
+from gemini_quota._batch.api import BatchApi, Operation
 from gemini_quota._batch.record import Record
+from gemini_quota._batch.rows import count_rows
 from gemini_quota._classify import classify
 from gemini_quota._sdk.client import is_vertex
 from gemini_quota._stores.home import state_directory
@@ -24,13 +25,13 @@ def jobs(context: click.Context) -> None:
         return
     with _api() as api:
         uncollected = Record(state_directory()).uncollected()
-        found = [j for j in api.jobs() if not j.has_ended or j.metadata.display_name in uncollected]
+        found = [job for job in api.jobs() if _is_open(job, uncollected)]
     if not found:
         click.echo("No batch job is open.")
     for job in found:
         about = job.metadata
         state = "ready to collect" if job.state == "SUCCEEDED" else job.state.lower()
-        rows = f"{int(about.batch_stats.get('requestCount', 0)):,} rows"
+        rows = count_rows(int(about.batch_stats.get("requestCount", 0)))
         created = f"created {about.create_time[:16].replace('T', ' ')} UTC"
         click.echo("  ".join([job.name, about.model.removeprefix("models/"), rows, state, created]))
 
@@ -56,7 +57,12 @@ def forget() -> None:
         rows = Record(state_directory()).forget_free(time.time())
     except RuntimeError as error:
         raise click.ClickException(str(error)) from error
-    click.echo(f"Forgot {rows:,} rows. A job that is still running has not been cancelled.")
+    click.echo(f"Forgot {count_rows(rows)}. A job that is still running has not been cancelled.")
+
+
+def _is_open(job: Operation, uncollected: set[str]) -> bool:
+    is_ready = job.state == "SUCCEEDED" and job.metadata.display_name in uncollected
+    return is_ready or not job.has_ended
 
 
 @contextmanager
