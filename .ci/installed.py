@@ -12,6 +12,14 @@ MODULES = {
     "redis": "redis",
 }
 
+# Each of these must give all its public names with nothing but that extra.
+PACKAGES = {
+    "genai": ["gemini_quota.genai"],
+    "langchain": ["langchain_gemini_quota"],
+    "llamaindex": ["llama_index.embeddings.gemini_quota", "llama_index.llms.gemini_quota"],
+}
+CORE = ["gemini_quota", "gemini_quota.hooks", "gemini_quota.testing"]
+
 
 def genai():
     from google.genai import Client
@@ -46,6 +54,8 @@ def llamaindex():
 
 with FakeGemini(quotas={"gemini-pro-latest": Quota(rpd=0)}):
     for extra in sys.argv[1].split(","):
+        for package in CORE + PACKAGES.get(extra, []):
+            exec(f"from {package} import *", {})
         if extra in MODULES:
             importlib.import_module(MODULES[extra])
         else:
