@@ -5,7 +5,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from benchmarks.callers import prompt
 from benchmarks.contenders import Client
@@ -32,11 +32,15 @@ class Player:
             for index, arrival in queue:
                 await self.until(arrival.second)
                 began, text, chunks = self._now(), prompt(first + index, arrival.tokens), 0
+                tenant = traffic.tenants and f"{traffic.name} {index % traffic.tenants}"
                 try:
-                    if traffic.streamed:
-                        async for _ in client.astream(text):
-                            chunks += 1
-                    answered = chunks if traffic.streamed else client.text(await client.acall(text))
+                    with client.as_tenant(tenant) if tenant else nullcontext():
+                        if traffic.streamed:
+                            async for _ in client.astream(text):
+                                chunks += 1
+                            answered = chunks
+                        else:
+                            answered = client.text(await client.acall(text))
                 except Exception as error:
                     errors[type(error).__name__] += 1
                     answered = False

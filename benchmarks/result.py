@@ -1,9 +1,9 @@
-"""What came of one run, and its words."""
+"""The result of one run, and how it is printed."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from benchmarks.callers import number_of
@@ -20,7 +20,7 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Score:
-    """Of one stream of calls. Percentiles are of the answered ones."""
+    """The result of one stream of calls. Percentiles count only the answered calls."""
 
     name: str
     job: bool
@@ -34,13 +34,19 @@ class Score:
     lost_midway: int = 0
     """Streams that failed after their first chunk."""
     slowest_loss: float = 0
-    """Seconds from a call to its error."""
+    """The most seconds from a call to its error."""
+    settled: str = ""
+    """The figures of the later calls alone, in words, if the traffic asks for them."""
 
     @classmethod
     def of(cls, traffic: Traffic, calls: Sequence[Call]) -> "Score":
-        scored = [call for call in calls if call.began >= traffic.measured_from]
-        times = sorted(call.ended - call.began for call in scored if call.answered)
-        lost = [call for call in scored if not call.answered]
+        settled = ""
+        if second := traffic.settled_after:
+            later = [call for call in calls if call.began >= second]
+            score = cls.of(replace(traffic, settled_after=None), later)
+            settled = f"from minute {second / 60:g}: {score.lost:,} lost, {score.time}"
+        times = sorted(call.ended - call.began for call in calls if call.answered)
+        lost = [call for call in calls if not call.answered]
         shares = {"median": 0.5, "p95": 0.95, "p99": 0.99} if times else {}
         return cls(
             name=traffic.name,
@@ -50,6 +56,7 @@ class Score:
             lost_midway=sum(call.chunks > 0 for call in lost),
             slowest_loss=max((call.ended - call.began for call in lost), default=0),
             percentile=traffic.percentile,
+            settled=settled,
             finished=max((call.ended for call in calls), default=0),
             **{name: times[math.ceil(share * len(times)) - 1] for name, share in shares.items()},
         )
@@ -62,7 +69,8 @@ class Score:
     @property
     def time(self) -> str:
         seconds = f"{self.seconds:,.{2 if self.seconds < 10 else 1}f} s"
-        return seconds if self.job else f"p{self.percentile} {seconds}"
+        time = seconds if self.job else f"p{self.percentile} {seconds}"
+        return f"{time} ({self.settled})" if self.settled else time
 
     @property
     def losses(self) -> str:
@@ -82,7 +90,7 @@ class Result:
     sent_twice: int = 0
     """Requests that were served although an earlier one for the same prompt had been."""
     quota_used: float | None = None
-    """Of a minute limit, in the whole minutes for which a job ran beside other calls."""
+    """The share of a minute limit that was used, in the whole minutes when it was contended."""
     stopped: bool = False
     """It was refused too often to be run to its end, so its scores mean nothing."""
 
@@ -129,9 +137,11 @@ def quota_used(
     workload: Workload, scores: Sequence[Score], log: Sequence[Request], start: float
 ) -> float | None:
     quota = workload.quotas.get(workload.models[0])
-    minutes = max((score.finished // 60 for score in scores if score.job), default=0)
+    jobs_end = max((score.finished for score in scores if score.job), default=0)
+    began, ended = workload.busy or (0, jobs_end)
+    minutes = (ended - began) // 60
     if not (len(scores) > 1 and minutes and quota and (limit := quota.tpm or quota.rpm)):
         return None
-    served = [r for r in log if not r.refused and r.time < start + 60 * minutes]
+    served = [r for r in log if not r.refused and 0 <= r.time - start - began < 60 * minutes]
     used = sum(request.input_tokens for request in served) if quota.tpm else len(served)
     return used / (limit * minutes)

@@ -53,7 +53,7 @@ def _line(workload: Workload, contender: Contender, seed: int, result: Result) -
         *(["stopped"] if result.stopped else map(str, result.scores)),
         result.served(workload.models),
     ]
-    return f"{workload.key:14} {contender.key:11} {seed}  {' | '.join(filter(None, parts))}"
+    return f"{workload.key:16} {contender.key:11} {seed}  {' | '.join(filter(None, parts))}"
 
 
 @click.command()

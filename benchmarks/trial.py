@@ -19,8 +19,6 @@ from gemini_quota.testing._direct import send
 
 HORIZON = 2 * 86_400
 """Seconds after which whatever is unanswered counts as lost."""
-MOST_REFUSALS = 5_000
-"""A run is stopped after these, since each costs as much processor time as an answer."""
 _WARM_UP = 7_200
 """Seconds before the start: long enough for every spend window and guard to forget that call."""
 _RIVAL = "A rival's question"
@@ -85,7 +83,7 @@ class _Trial:
 
     async def _stop_if_hopeless(self) -> None:
         seen = refused = 0
-        while refused < MOST_REFUSALS:
+        while refused < self._workload.most_refusals:
             await asyncio.sleep(60)
             fresh = self._gemini.requests[seen:]
             seen += len(fresh)

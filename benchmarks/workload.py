@@ -20,7 +20,7 @@ class Arrival(NamedTuple):
 
 
 Arrivals = Callable[[Random], list[Arrival]]
-"""In order of time. Any such function will do, such as one that reads a trace."""
+"""A function that lists the calls in order of time."""
 
 
 def at_random(a_minute: float, *, minutes: float, tokens: int) -> Arrivals:
@@ -39,6 +39,10 @@ def every(seconds: float, *, calls: int, tokens: int) -> Arrivals:
 
 def at_once(calls: int, *, tokens: int) -> Arrivals:
     return every(0, calls=calls, tokens=tokens)
+
+
+def starting(second: float, arrivals: Arrivals) -> Arrivals:
+    return lambda dice: [Arrival(second + own.second, own.tokens) for own in arrivals(dice)]
 
 
 def from_trace(path: Path, *, minutes: float, step: int) -> Arrivals:
@@ -62,14 +66,16 @@ class Traffic:
     name: str
     arrivals: Arrivals
     callers: int | None = None
-    """Makes it a job: this many callers, each taking the next prompt when done with its last."""
+    """If set, this is a job: each of these callers takes the next prompt when its last is done."""
     streamed: bool = False
     guard: Callable[[], Any] | None = None
-    """Makes our guard for these calls, where it is not the default one. Peers never call it."""
-    measured_from: float = 0
-    """Calls that arrive before this second are made, but not scored."""
+    """Builds the guard for these calls, if it is not the default one. Peers do not use it."""
+    tenants: int = 0
+    """How many tenants take turns to make these calls. The peers have no such notion."""
+    settled_after: float | None = None
+    """The calls from this second on also get figures of their own, beside those for all calls."""
     percentile: int = 95
-    """The one that counts, unless it is a job."""
+    """The percentile of the calls' times that is reported. A job reports its end instead."""
 
 
 class Outage(NamedTuple):
@@ -97,6 +103,10 @@ class Workload:
     """Tells the peers that failures pass in seconds. Otherwise they fall back, or wait long."""
     timeout: float | None = None
     """Seconds after which the peers give up on a request."""
+    busy: tuple[float, float] | None = None
+    """The seconds between which the limit's use is measured. By default, those of the job."""
+    most_refusals: int = 5_000
+    """A run is stopped after this many, since each takes as much processor time as an answer."""
     ideal_answer: float | None = None
     """Seconds that every answer takes, where an ideal queue is to be worked out."""
 

@@ -13,6 +13,7 @@ from benchmarks.workload import (
     FLASH,
     LITE,
     PRO,
+    Arrivals,
     Outage,
     Traffic,
     Workload,
@@ -20,6 +21,7 @@ from benchmarks.workload import (
     at_random,
     every,
     from_trace,
+    starting,
 )
 from gemini_quota.testing import Conditions, Quota, Spend
 
@@ -154,19 +156,18 @@ def _batch(prompts: int, callers: int, tokens: int) -> Traffic:
     return Traffic("batch", arrivals, callers, guard=lambda: gemini_quota.QuotaGuard.batch())
 
 
-def _steady_chat(seconds: float, *, until: float, measured_from: float = 0) -> Traffic:
-    arrivals = every(seconds, calls=math.ceil(until / seconds), tokens=300)
-    return Traffic("chat", arrivals, measured_from=measured_from)
+def _steady_chat(seconds: float, *, until: float) -> Traffic:
+    return Traffic("chat", every(seconds, calls=math.ceil(until / seconds), tokens=300))
 
 
 def chat_and_batch(minutes: float = 10, *, sliding: bool = False) -> Workload:
     """The batch takes `minutes` if it gets all that chat leaves. Chat goes on for 15% longer."""
     prompts = round(120 * minutes)
-    chat = _steady_chat(2, until=69 * minutes, measured_from=min(120, 30 * minutes))
+    chat = _steady_chat(2, until=69 * minutes)
     return Workload(
         key="batch-rpm",
         name="Chat and a batch, 150 a minute",
-        description=f"Chat every 2 s, measured from minute 2, and a batch of {prompts:,} from 200 "
+        description=f"Chat every 2 s and a batch of {prompts:,} from 200 "
         "callers, under a limit of 150 a minute.",
         traffic=(chat, _batch(prompts, callers=200, tokens=300)),
         quotas={FLASH: Quota(rpm=150, sliding=sliding)},
@@ -177,10 +178,10 @@ _DEADLINE_CHAT = replace(_CHAT, guard=lambda: gemini_quota.QuotaGuard(deadline=4
 _BATCH_TPM = Workload(
     key="batch-tpm",
     name="Real chat and a batch, 250,000 tokens a minute",
-    description="Every fourth call of 20 minutes of Azure's trace, measured from minute 2, and 600 "
+    description="Every fourth call of 20 minutes of Azure's trace, and 600 "
     "prompts of 4,000 tokens from 200 callers, under 250,000 tokens a minute.",
     traffic=(
-        Traffic("chat", from_trace(_TRACE, minutes=20, step=4), measured_from=120),
+        Traffic("chat", from_trace(_TRACE, minutes=20, step=4)),
         _batch(600, callers=200, tokens=4_000),
     ),
     quotas={FLASH: Quota(tpm=250_000)},
@@ -236,15 +237,17 @@ SLIDING = tuple(
 )
 
 
-def _spending(key: str, name: str, description: str, *traffic: Traffic) -> Workload:
+def _spending(
+    key: str, name: str, description: str, *traffic: Traffic, dollars: float = 10
+) -> Workload:
     return Workload(
         key=key,
         name=name,
-        description=f"{description} Pro, under $10 in a rolling ten minutes. The batch has 16 "
-        "callers and prompts of 30,000 tokens.",
+        description=f"{description} Pro, under ${dollars} in a rolling ten minutes. The batch "
+        "has 16 callers and prompts of 30,000 tokens.",
         traffic=traffic,
         models=(PRO,),
-        spend=Spend(dollars=10),
+        spend=Spend(dollars=dollars),
     )
 
 
@@ -269,9 +272,62 @@ MONEY = (
     _spending(
         "spend-learned",
         "Chat and a batch, $10 not declared",
-        "Chat every 10 s, measured from minute 12, and 600 prompts.",
-        _steady_chat(10, until=3_150, measured_from=720),
-        _batch(600, callers=16, tokens=30_000),
+        "Chat every 10 s for 40 minutes, and 400 prompts.",
+        _steady_chat(10, until=2_400),
+        _COSTLY_BATCH,
+    ),
+    _spending(
+        "spend-learned-50",
+        "Chat and a batch, $50 not declared",
+        "Chat every 10 s for 40 minutes, and 1,500 prompts.",
+        _steady_chat(10, until=2_400),
+        _batch(1_500, callers=16, tokens=30_000),
+        dollars=50,
+    ),
+    Workload(
+        key="spend-overrun",
+        name="Chat alone outruns $10",
+        description="24 calls a minute for 40 minutes, with prompts of 30,000 tokens, on Pro and "
+        "then Flash. The limit of $10 in a rolling ten minutes is not declared. On Pro alone, the "
+        "calls would cost $17 in that time.",
+        traffic=(Traffic("chat", at_random(24, minutes=40, tokens=30_000), settled_after=720),),
+        models=(PRO, FLASH),
+        spend=Spend(dollars=10),
+    ),
+)
+
+
+def _flood(key: str, name: str, description: str, flood: Arrivals, quota: Quota) -> Workload:
+    return Workload(
+        key=key,
+        name=name,
+        description="Twenty quiet tenants make one call a second between them for ten minutes. "
+        f"From 120 s to 540 s, a busy one {description}.",
+        traffic=(
+            Traffic("quiet", at_random(60, minutes=10, tokens=300), tenants=20),
+            Traffic("busy", starting(120, flood), tenants=1),
+        ),
+        quotas={FLASH: quota},
+        busy=(120, 540),
+        # Enough for stock LangChain to finish, with six tries for each call.
+        most_refusals=17_000,
+    )
+
+
+TENANTS = (
+    _flood(
+        "tenants-rpm",
+        "A busy tenant, 150 a minute",
+        "makes five a second, under a limit of 150 a minute",
+        at_random(300, minutes=7, tokens=300),
+        Quota(rpm=150),
+    ),
+    _flood(
+        "tenants-tpm",
+        "A busy tenant, 250,000 tokens a minute",
+        "sends 20,000 tokens every 2 s, under a limit of 250,000 a minute",
+        every(2, calls=210, tokens=20_000),
+        Quota(tpm=250_000),
     ),
 )
 
@@ -367,6 +423,7 @@ GROUPS = {
     "scheduling": SCHEDULING,
     "sliding": SLIDING,
     "money": MONEY,
+    "tenants": TENANTS,
     "limits": LIMITS,
 }
 WORKLOADS = {workload.key: workload for group in GROUPS.values() for workload in group}

@@ -1,6 +1,7 @@
 """Who is measured. Each has a module here, whose `build` runs in the contender's environment."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 
@@ -11,6 +12,7 @@ class Client(NamedTuple):
     acall: Callable[[str], Awaitable[Any]]
     text: Callable[[Any], str] = lambda answer: answer.text
     astream: Callable[[str], AsyncIterator[Any]] | None = None
+    as_tenant: Callable[[str], AbstractContextManager[Any]] = nullcontext
 
 
 class Contender(NamedTuple):

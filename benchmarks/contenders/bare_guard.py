@@ -108,12 +108,14 @@ def build(
             lambda prompt: door.run(guard, _Canned(routes, prompt, on_send)),
             lambda prompt: door.arun(guard, _Canned(routes, prompt, on_send)),
             str,
+            as_tenant=lambda name: guard.options(tenant=name),
         )
     return Client(
         lambda prompt: door.run(guard, _Direct(gemini, routes, prompt)),
         lambda prompt: door.arun(guard, _Direct(gemini, routes, prompt)),
         _text,
         lambda prompt: door.astream(guard, _Direct(gemini, routes, prompt)),
+        lambda name: guard.options(tenant=name),
     )
 
 

@@ -4,5 +4,11 @@ from langchain_gemini_quota import QuotaAwareChatModel
 
 
 def build(models: list[str], guard: QuotaGuard | None = None) -> Client:
+    guard = guard or QuotaGuard()
     llm = QuotaAwareChatModel(models=models, guard=guard)
-    return Client(llm.invoke, llm.ainvoke, astream=llm.astream)
+    return Client(
+        llm.invoke,
+        llm.ainvoke,
+        astream=llm.astream,
+        as_tenant=lambda name: guard.options(tenant=name),
+    )

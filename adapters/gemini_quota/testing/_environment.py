@@ -15,8 +15,8 @@ def variables(url: str, api_key: str) -> dict[str, str | None]:
         "GOOGLE_GEMINI_BASE_URL": url,
         "GOOGLE_VERTEX_BASE_URL": url,
         "GOOGLE_API_KEY": api_key,
-        "GEMINI_API_KEY": None,
         "GEMINI_QUOTA_HOME": _state_directory(),
+        "GEMINI_API_KEY": None,
     }
 
 

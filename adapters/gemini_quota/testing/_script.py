@@ -33,7 +33,9 @@ class Failure:
             )
         if self.kind is not None and self.kind not in SERVER_KINDS:
             kinds = ", ".join(SERVER_KINDS)
-            raise ValueError(f"{self.kind!r} is not a kind of error that Gemini gives. Use: {kinds}.")
+            raise ValueError(
+                f"{self.kind!r} is not a kind of error that Gemini gives. Use: {kinds}."
+            )
         if self.status is not None:
             require_number("status", self.status, least=200, example=429)
         if self.retry_after is not None:
