@@ -128,7 +128,7 @@ class OpenTelemetry:
 
         span = self._current_span()
         if span.is_recording():
-            # An attribute cannot be a mapping.
+            # A span's attribute cannot be a mapping, so `shrunk` is written as JSON.
             fields = {
                 f"gemini_quota.{name}": json.dumps(value) if isinstance(value, dict) else value
                 for name, value in asdict(event).items()

@@ -84,7 +84,7 @@ def test_a_store_that_cannot_be_used_is_an_error_that_names_the_cause(command, t
         (("--store", f"sqlite:///{tmp_path}/typo.db"), "There is no file"),
         (("--store", f"sqlite:///{tmp_path}/notes.txt"), "not a database"),
     ]:
-        result = run(command, *arguments)
+        result = run(command, *arguments, env={"GEMINI_QUOTA_STORE": None})
         assert result.exit_code != 0
         assert message in result.output
     assert not (tmp_path / "typo.db").exists()

@@ -40,6 +40,7 @@ def test_only_answers_count_towards_peaks_and_totals():
             "peak_rpm": 3,
             "peak_tpm": 900,
             "refusals": {"rate_limit": 1, "daily_quota": 1},
+            "failures": {},
             "waits": 1,
             "waited": 2.5,
             "fallbacks": 1,
@@ -152,10 +153,14 @@ def test_a_file_filtered_through_pandas_reads_the_same():
     assert models([encode(event()).replace(b":100,", b":100.0,")]) == models([event()])
 
 
-def test_a_log_of_the_first_release_gives_the_figures_that_it_gave():
-    """That release wrote both files."""
-    lines = [Path(__file__).with_name("release-1.jsonl").read_bytes()]
-    then = json.loads(Path(__file__).with_name("release-1-report.json").read_bytes())
+def logged_by(release):
+    """Commit 30abb32 wrote the files of release 1, and commit d158e7a those of release 2."""
+    return [Path(__file__).with_name(f"release-{release}.jsonl").read_bytes()]
+
+
+@pytest.mark.parametrize("release", [1, 2])
+def test_a_log_of_an_earlier_release_gives_the_figures_that_it_gave(release):
+    then = json.loads(Path(__file__).with_name(f"release-{release}-report.json").read_bytes())
 
     def old_part(now, then):
         if isinstance(then, list):
@@ -164,7 +169,19 @@ def test_a_log_of_the_first_release_gives_the_figures_that_it_gave():
             return {key: old_part(now[key], value) for key, value in then.items()}
         return now
 
-    assert old_part(as_data(lines), then) == then
+    assert old_part(as_data(logged_by(release)), then) == then
+    assert run(logged_by(release)).exit_code == 0
+
+
+def test_an_earlier_releases_budgets_and_deadlines_get_their_own_kinds():
+    flash, pro = models(logged_by(2))
+    assert (flash["failures"], pro["failures"]) == ({"budget": 2, "deadline": 1}, {})
+    assert pro["refusals"] == {"rate_limit": 1, "daily_quota": 1}
+    assert "2 budget, 1 deadline" in run(logged_by(2)).stdout
+
+
+def test_the_first_releases_answers_have_an_unknown_cost():
+    lines = logged_by(1)
     text = run(lines).stdout
     assert "not recorded" in text and "$" not in text and "0 failed" not in text
 

@@ -1,6 +1,8 @@
-"""Tell Gemini's errors apart: exception or response → reply → flat text → facts → kind.
+"""Tells Gemini's errors apart.
 
-Patterns are strings, which `re` compiles on first use, so importing this costs little.
+An exception or response gives a `Reply`, whose body is flattened into one text. `read_facts`
+takes from that text what it states, and the first of the `RULES` that fits them gives the kind.
+Patterns are kept as strings, which `re` compiles on first use, so importing this costs little.
 """
 
 from collections.abc import Mapping
@@ -36,7 +38,7 @@ def classify(
         if not isinstance(error, BaseException):
             return _judge(read_reply(error), status, headers)
         diagnosis = Diagnosis(Kind.OTHER)
-        # Innermost first: wrappers reword the server's error and sometimes mistake it.
+        # The innermost error comes first, because wrappers reword it and sometimes mistake it.
         for link in reversed(causes(error)):
             if own := diagnosis_on(link):
                 return own
@@ -46,12 +48,12 @@ def classify(
                 diagnosis = client_failure(link) or diagnosis
             if diagnosis.kind is not Kind.OTHER:
                 break
-        # Rebuilt from its message, and its cause may be from a model that is not back first.
+        # A task queue may rebuild a `QuotaError` from its message, which then has the diagnosis.
         if isinstance(error, QuotaError) and (verdicts := read_verdicts(flatten(str(error)))):
             return conclude(verdicts, diagnosis)
         return diagnosis
     except Exception:
-        # Callers are already handling an error, which a broken `__str__` must not replace.
+        # The caller is handling an error already, and a broken `__str__` must not replace it.
         return Diagnosis(Kind.OTHER)
 
 
@@ -63,5 +65,5 @@ def _judge(reply: Reply, status: int | None, headers: Mapping[str, str] | None) 
         before = diagnose(read_facts(replace(reply, text=text[: verdicts[0].start])))
         if before.status != 400 or "Traceback" in text:
             return conclude(verdicts, before if before.status else None)
-        # A 400 is quoting a prompt that holds one of our messages.
+        # Otherwise this is a 400 that quotes a prompt with one of our messages in it.
     return diagnose(read_facts(reply))

@@ -4,7 +4,7 @@ import re
 
 from gemini_quota._classify.text import field
 
-# google.rpc's names and the Interactions API's, which mostly differ in case alone.
+# The names that google.rpc and the Interactions API use. Most differ only in case.
 _NAMES = {
     400: "invalid_argument failed_precondition out_of_range invalid_request bad_request "
     "parameter_unknown missing_thought_signature",
@@ -22,24 +22,10 @@ _NAMES = {
     504: "deadline_exceeded gateway_timeout",
 }
 _STATUS = {name: status for status, names in _NAMES.items() for name in names.split()}
-_GRPC = {
-    1: "CANCELLED",
-    2: "UNKNOWN",
-    3: "INVALID_ARGUMENT",
-    4: "DEADLINE_EXCEEDED",
-    5: "NOT_FOUND",
-    6: "ALREADY_EXISTS",
-    7: "PERMISSION_DENIED",
-    8: "RESOURCE_EXHAUSTED",
-    9: "FAILED_PRECONDITION",
-    10: "ABORTED",
-    11: "OUT_OF_RANGE",
-    12: "UNIMPLEMENTED",
-    13: "INTERNAL",
-    14: "UNAVAILABLE",
-    15: "DATA_LOSS",
-    16: "UNAUTHENTICATED",
-}
+_GRPC_NAMES = """CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS
+    PERMISSION_DENIED RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE UNIMPLEMENTED
+    INTERNAL UNAVAILABLE DATA_LOSS UNAUTHENTICATED"""
+_GRPC = dict(enumerate(_GRPC_NAMES.split(), start=1))
 _KNOWN = "|".join(_STATUS)
 ANY_NAME = _KNOWN.replace("_", "_?")
 """A pattern for lower-cased text, which finds the names in camel case too."""
@@ -57,7 +43,7 @@ _NAME_IN_PROSE = (
     r"(?:\b[45]\d\d |StatusCode\.|\(|(?:Status|Exception): |Error: \d\d? "
     r"|(?<!CloseCode\.)\b(?=[A-Z]++_))"
     rf"({_KNOWN.upper()})\b"
-    # The Live API's close frames, then gRPC in Go and .NET.
+    # These are from the Live API's close frames, and from gRPC in Go and .NET.
     rf"|generic::({_KNOWN})\b"
     rf"""|(?:\bcode = |StatusCode(?:="?| is ))({_CAMEL})\b"""
 )
@@ -116,7 +102,7 @@ def read_code(body: str) -> str | None:
 
 
 def implied_code(body: str, outer: int | None) -> str | None:
-    """The name that a gRPC number or an exception's class stands for."""
+    """Return the name that a gRPC number or an exception's class stands for."""
     number = re.search(_GRPC_NUMBER, body)
     # Gateways number their own errors from 1, and raise classes of their own choice.
     if number and (outer is None or int(number[1]) > 2):
@@ -127,17 +113,17 @@ def implied_code(body: str, outer: int | None) -> str | None:
 
 
 def read_close_code(text: str) -> int | None:
-    """The code with which a WebSocket of the Live API was closed."""
+    """Return the code with which a WebSocket of the Live API was closed."""
     match = re.search(_CLOSE_CODE, text)
     return int(match[1]) if match else None
 
 
 def read_status(body: str, code: str | None, outer: int | None) -> int | None:
-    """The body outranks the status around it, which a gateway or LangChain may have chosen."""
+    """Prefer the body's status to the `outer` one, which a gateway or LangChain may have chosen."""
     if number := field("code", body, _HTTP):
         return int(number)
     named = status_named(code or "")
-    # A name is less exact than a status of its own class: RESOURCE_EXHAUSTED comes with 402 too.
+    # One name serves several statuses. RESOURCE_EXHAUSTED also comes with a 402.
     if named and outer and (outer == 402 or min(named, outer) >= 500):
         return outer
     return named or outer or (500 if code == "UNKNOWN" else None)

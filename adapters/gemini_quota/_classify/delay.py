@@ -19,7 +19,7 @@ _HEADER = rf"""\bretry-after["']?: ?["']?({_NUMBER})(?!\d)"""
 
 
 def longest_delay(text: str, headers: Mapping[str, str] | None) -> float | None:
-    # RetryInfo rounds down, so "0s" can mean 0.9 s: every figure is only a minimum.
+    # Every figure is only a minimum. RetryInfo rounds down, so "0s" can mean 0.9 s.
     return max([*_in_text(text), *_in_headers(headers)], default=None)
 
 
@@ -36,7 +36,7 @@ def _in_text(text: str) -> Iterator[float]:
 
 
 def _in_headers(headers: Mapping[str, str] | None) -> Iterator[float]:
-    # A malformed header must not cost the diagnosis of the body.
+    # A malformed header is ignored, so that the body is still diagnosed.
     with suppress(AttributeError, OverflowError, TypeError, ValueError):
         values = {str(name).lower(): str(value).strip() for name, value in (headers or {}).items()}
         if re.fullmatch(_NUMBER, stated := values.get("retry-after", "")):
@@ -47,7 +47,7 @@ def _in_headers(headers: Mapping[str, str] | None) -> Iterator[float]:
 
 
 def _date(text: str) -> datetime:
-    # Slow to import, and Gemini itself sends seconds.
+    # This is slow to import and seldom needed, since Gemini itself sends seconds.
     from email.utils import parsedate_to_datetime
 
     date = parsedate_to_datetime(text[:100])

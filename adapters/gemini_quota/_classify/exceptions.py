@@ -15,8 +15,8 @@ from gemini_quota._classify.text import excerpt, flatten
 from gemini_quota._classify.vendor import points_to_gemini
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
-MAX_CAUSES = 16
-MAX_EXCEPTIONS = 256
+# These bound the work on a chain of causes that is circular, or on a huge group.
+MAX_CAUSES, _MAX_EXCEPTIONS = 16, 256
 
 _GEMINI = {
     "gemini_quota.QuotaError",
@@ -35,40 +35,28 @@ _IMPLIED_STATUS = {
     "langchain_google_genai.GoogleModelNotFoundError": 404,
     "langchain_google_genai.GoogleRateLimitError": 429,
 }
+_NETWORK = {
+    "aiohttp": "ClientConnectionError ClientPayloadError PayloadEncodingError",
+    "anyio": "BrokenResourceError ClosedResourceError EndOfStream",
+    "asyncio": "IncompleteReadError",
+    "builtins": "ConnectionError TimeoutError",
+    "google": "APIConnectionError NoResponseError TimeoutError TransportError",
+    "http": "IncompleteRead",
+    "httpcore": "NetworkError RemoteProtocolError TimeoutException",
+    "httpx": "DecodingError TransportError",
+    "langchain_google_genai": "GoogleConnectionError GoogleTimeoutError",
+    "requests": "ChunkedEncodingError ConnectionError Timeout",
+    "socket": "gaierror",
+    "ssl": "SSLError",
+    "urllib3": "ProtocolError TimeoutError",
+}
 _CLIENT_FAILURES = {
-    # Transport errors by descent, but they come from a malformed URL or header, and will recur.
+    **{f"{root}.{name}": Kind.NETWORK for root in _NETWORK for name in _NETWORK[root].split()},
+    # These two are transport errors too, but a malformed URL or header causes them every time.
     "httpx.LocalProtocolError": Kind.OTHER,
     "httpx.UnsupportedProtocol": Kind.OTHER,
-    "httpx.TransportError": Kind.NETWORK,
-    "httpx.DecodingError": Kind.NETWORK,
-    "httpcore.NetworkError": Kind.NETWORK,
-    "httpcore.RemoteProtocolError": Kind.NETWORK,
-    "httpcore.TimeoutException": Kind.NETWORK,
-    "anyio.BrokenResourceError": Kind.NETWORK,
-    "anyio.ClosedResourceError": Kind.NETWORK,
-    "anyio.EndOfStream": Kind.NETWORK,
-    "asyncio.IncompleteReadError": Kind.NETWORK,
-    "urllib3.ProtocolError": Kind.NETWORK,
-    "urllib3.TimeoutError": Kind.NETWORK,
-    "aiohttp.PayloadEncodingError": Kind.NETWORK,
-    "aiohttp.ClientConnectionError": Kind.NETWORK,
-    "aiohttp.ClientPayloadError": Kind.NETWORK,
-    "requests.ChunkedEncodingError": Kind.NETWORK,
-    "requests.ConnectionError": Kind.NETWORK,
-    "requests.Timeout": Kind.NETWORK,
-    "http.IncompleteRead": Kind.NETWORK,
-    "socket.gaierror": Kind.NETWORK,
-    "ssl.SSLError": Kind.NETWORK,
-    "builtins.ConnectionError": Kind.NETWORK,
-    "builtins.TimeoutError": Kind.NETWORK,
-    "google.APIConnectionError": Kind.NETWORK,
-    "google.NoResponseError": Kind.NETWORK,
-    "google.TimeoutError": Kind.NETWORK,
-    "google.TransportError": Kind.NETWORK,
     "google.DefaultCredentialsError": Kind.AUTH,
     "google.RefreshError": Kind.AUTH,
-    "langchain_google_genai.GoogleConnectionError": Kind.NETWORK,
-    "langchain_google_genai.GoogleTimeoutError": Kind.NETWORK,
 }
 _NO_ROUTE = {errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH}
 _NOT_CONNECTED = {"httpx.ConnectError", "httpx.ConnectTimeout", "httpx.PoolTimeout"}
@@ -76,15 +64,15 @@ _OTHER_SDKS = {"anthropic.AnthropicError", "groq.GroqError", "openai.OpenAIError
 
 
 def causes(error: BaseException) -> list[BaseException]:
-    """The error and what it was raised `from`, outermost first, and a group's members in order.
+    """List the error, what it was raised `from`, and a group's members, outermost first.
 
     `__context__` is not followed: a bug in the handler of a 429 is not a 429.
     """
-    return list(islice(_descend(error, MAX_CAUSES), MAX_EXCEPTIONS))
+    return list(islice(_descend(error, MAX_CAUSES), _MAX_EXCEPTIONS))
 
 
 def diagnosis_on(error: BaseException) -> Diagnosis | None:
-    """A `QuotaError`'s. One that a task queue rebuilt from its message has lost it."""
+    """Return the diagnosis that a `QuotaError` carries, unless it was rebuilt from its message."""
     own = attribute(error, "diagnosis")
     return own if isinstance(own, Diagnosis) and own.kind is not Kind.OTHER else None
 
@@ -92,7 +80,7 @@ def diagnosis_on(error: BaseException) -> Diagnosis | None:
 def reply_in(error: BaseException) -> Reply | None:
     """The reply that this exception carries, if it is Gemini's."""
     lineage = _lineage(error)
-    # The Live API's, which the SDK lets through when it sends.
+    # The SDK lets this error of the Live API through when it sends.
     if "websockets.ConnectionClosedError" in lineage:
         return Reply(flatten(str(error)))
     response = attribute(error, "response")

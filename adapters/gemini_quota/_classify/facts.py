@@ -27,7 +27,7 @@ _MESSAGE = (
     r"""\b(?:message["']?[:=]|details =|Detail=) ?(["'])(.*?)"""
     r"""(?:\1(?=,? ?(?:[}\n]|\Z)|\)++(?:\n|\Z)|, ?["']?[\w@]{1,40}["']?[:=])|\Z)"""
 )
-# Go's SDK and its gRPC, then the reason in a close frame, which is given once for each direction.
+# The unquoted message of Go's SDK, of its gRPC, or of a close frame, which repeats its reason.
 _BARE_MESSAGE = (
     r"(?:\d, Message: | desc = |\breceived 10\d\d \([a-z ]{1,40}\) |\b10\d\d None\. )"
     r"(.+?)(?:, Status: |; then sent |\Z)"

@@ -12,18 +12,16 @@ from gemini_quota._classify.notations import straighten_quotes
 from gemini_quota._classify.own import Verdict, conclude, is_listed, read_verdicts
 from gemini_quota._classify.reply import read_reply
 from gemini_quota._classify.rules import diagnose
-from gemini_quota._classify.text import MAX_CHARS, clip, without_colours
+from gemini_quota._classify.text import MAX_CHARS, MAX_EXCERPT, clip, without_colours
 from gemini_quota._classify.vendor import is_foreign, points_to_gemini
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
-_NARROWEST_WRAP = 40
-_LONGEST_PROSE = 2_000
 _TRACEBACK = "Traceback (most recent call last)"
 _CHAINED = "was the direct cause of"
 
 _OPENS_ERROR = re.compile(ENVELOPE)
 _OPENS_RECORD = re.compile(r".{0,40}?(?:\d\d:\d\d|\b(?:DEBUG|INFO|WARN|WARNING|ERROR|CRITICAL)\b)")
-# The rule between the members of an exception group.
+# The line that Python draws between the members of an exception group.
 _DIVIDER = re.compile(r"\+-{8,}+(?: [\d.]{1,9} -++)?\s*+$")
 _ADVICE = re.compile(r"(?:[^:{]|://|:\d\d UTC)++")
 _CONTINUES_MESSAGE = re.compile(
@@ -43,7 +41,7 @@ _VARIABLE_WORD = re.compile(r"\b(?![45]\d\d\b)(?=[a-z]{0,8}+\d)\w++")
 
 
 def last_error(log: str) -> Diagnosis | None:
-    """The last error that describes itself, else the last bare status of a call to Gemini."""
+    """Return the last error with a body or a known wording, or else Gemini's last bare status."""
     log = straighten_quotes(without_colours(log))
     entries = list(_entries(log))
     is_paste = _is_paste(log, entries)
@@ -81,7 +79,7 @@ def _is_paste(log: str, entries: list[list[str]]) -> bool:
 
 
 def _worth_reading(entries: list[list[str]], is_paste: bool) -> Iterator[tuple[int, str]]:
-    """The position and text of each entry that may hold an error, from the last."""
+    """Yield the position and text of each entry that may hold an error, starting at the end."""
     seen = set()
     for index in reversed(range(len(entries))):
         text = clip(_rejoin(entries[index]))
@@ -100,7 +98,7 @@ def _described(facts: Facts, diagnosis: Diagnosis) -> Diagnosis | None:
     """The diagnosis, if it rests on a body or on words that only Gemini's errors have."""
     if _OPENS_ERROR.match(facts.text) and status_named(facts.code or ""):
         return diagnosis
-    # Outside a body, a status may belong to a neighbouring line. A 429 only ever refines.
+    # Outside a body, a status may be from a neighbouring line, so the words must agree with it.
     by_wording = diagnose(replace(facts, status=None, close_code=None))
     if by_wording.kind is Kind.OTHER:
         return None
@@ -110,7 +108,7 @@ def _described(facts: Facts, diagnosis: Diagnosis) -> Diagnosis | None:
 
 
 def _own_error(text: str, verdicts: list[Verdict], entries: list[list[str]]) -> Diagnosis:
-    """A `QuotaError`, with the server's error if its traceback begins with one."""
+    """Diagnose a `QuotaError`, using the server's error if the traceback begins with one."""
     log = "\n".join(line for lines in entries for line in lines)
     chain = log.rpartition(_TRACEBACK)[0][-MAX_CHARS:]
     cause, chained, _ = chain.rpartition(_TRACEBACK)[2].rpartition(_CHAINED)
@@ -160,9 +158,10 @@ def _continues(lines: list[str], line: str, size: int) -> bool:
     # The error that ends a stream does not name the model, but the chunk before it does.
     if '"modelVersion"' in "".join(lines[-2:]):
         return size < MAX_CHARS
+    # A long line that stops in mid-sentence was probably wrapped by a terminal or a forum.
     previous = lines[-1]
-    wrapped = len(previous) >= _NARROWEST_WRAP and not previous.rstrip().endswith((".", "}", "]"))
-    return wrapped and size < _LONGEST_PROSE and not _OPENS_RECORD.match(line)
+    wrapped = len(previous) >= 40 and not previous.rstrip().endswith((".", "}", "]"))
+    return wrapped and size < MAX_EXCERPT and not _OPENS_RECORD.match(line)
 
 
 def _rejoin(lines: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""Read the text of a `QuotaError`, which gives a line to each model: "name: cause. Advice."."""
+"""Reads a pasted `QuotaError`. It has a line for each model, in the form "name: cause. Advice"."""
 
 import functools
 import math
@@ -12,14 +12,12 @@ from gemini_quota._report import advice
 from gemini_quota._values.cases import Case, case_of
 from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Kind
 
-_LONGEST_NAME = 200
 _NAME = r"(?P<indent>  )?(?<![\w./@-])(?P<model>[\w./@-]++)(?: of pool .+)?\Z"
 _FIGURE = r"(?: \((?P<limit>\d[\d,]{0,18})(?P<unit>[a-z ]{0,40})\))?"
 _BACK = rf"[^.;]{{0,40}}? in (?P<wait>{SPELLED})(?P<guess>at the earliest)?"
-_FAILED = "(?:the call failed, because )?"
-"""Before the cause, in the log."""
+_FAILED = "(?:the call failed, because )?"  # The log puts this before the cause.
+# This headline is the whole message if time ran out before any model was asked.
 _DEADLINE = "No Gemini model can take this request within its deadline"
-"""A headline, which stands alone if time ran out before any model was asked."""
 _EVIDENCE = "gemini-quota's own message says so"
 
 _EXCUSES = {
@@ -34,7 +32,7 @@ _EXCUSES = {
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """What we said of one model."""
+    """What the message says of one model, and where in the text it says so."""
 
     start: int
     diagnosis: Diagnosis
@@ -42,7 +40,7 @@ class Verdict:
 
 
 def read_verdicts(text: str) -> list[Verdict]:
-    """The verdicts in a text whose spaces are single."""
+    """Find the verdicts in a text in which each run of whitespace is one space."""
     verdicts = list(_verdicts(text)) if _any_cause().search(text) else []
     if not verdicts and (start := text.find(_DEADLINE)) >= 0:
         return [Verdict(start, replace(Case.DEADLINE.diagnosis, evidence=_EVIDENCE), math.inf)]
@@ -50,7 +48,7 @@ def read_verdicts(text: str) -> list[Verdict]:
 
 
 def excuse_in(diagnosis: Diagnosis) -> advice.Excuse | None:
-    """The excuse that this diagnosis was read from. It says more than the kind does."""
+    """Return why a model could not take the request, if that is what the diagnosis says."""
     return next((each for each in _EXCUSES if diagnosis.message.startswith(each.cause)), None)
 
 
@@ -62,8 +60,8 @@ def is_listed(line: str) -> bool:
 
 
 def conclude(verdicts: Sequence[Verdict], raised_from: Diagnosis | None) -> Diagnosis:
-    """As in the `QuotaError`, the model that is back first. The server's own error says more."""
-    # That a fallback could not take the request is not why the call failed.
+    """Diagnose the model that is back first, from the server's fuller error where there is one."""
+    # A fallback that could not take the request is not the reason why the call failed.
     reasons = [each for each in verdicts if not _is_excuse(each.diagnosis)] or verdicts
     soonest = min(each.wait for each in reasons)
     first_back = [each.diagnosis for each in reversed(reasons) if each.wait == soonest]
@@ -113,7 +111,7 @@ def _diagnosis(meaning: Diagnosis, model: str, said: re.Match[str], wait: float)
 
 
 def _name_before(text: str, end: int) -> re.Match[str] | None:
-    return re.search(_NAME, text[max(0, end - _LONGEST_NAME) : end].rpartition(": ")[2])
+    return re.search(_NAME, text[max(0, end - 200) : end].rpartition(": ")[2])
 
 
 @functools.cache
@@ -133,6 +131,6 @@ def _causes() -> list[tuple[str, Diagnosis]]:
 
 @functools.cache
 def _any_cause() -> re.Pattern[str]:
-    # Only the first words, since the rest may have been wrapped on to the next line.
+    # It matches only the first words, since the rest may have been wrapped on to the next line.
     openings = (pattern.partition(_FIGURE)[0].split(r"\ ")[:3] for pattern, _ in _causes())
     return re.compile(f": {_FAILED}(?:{'|'.join(map(' '.join, openings))})")

@@ -1,4 +1,4 @@
-"""What a 400 says would pass instead: a smaller batch, a setting less, or another model."""
+"""Reads from an error what may be sent next: a smaller batch, fewer settings, or nothing."""
 
 import re
 from dataclasses import dataclass
@@ -58,8 +58,8 @@ class BatchLimit:
 def batch_limit(diagnosis: Diagnosis, error: BaseException | None = None) -> BatchLimit | None:
     """The limit that a request for embeddings broke, if fewer texts could pass.
 
-    One text that is too long by itself is refused in the same words, so a batch of one must
-    not be asked for again. `error` reveals the SDK's own refusal, which has no diagnosis.
+    One text that is too long is refused in the same words, so the caller must not divide a
+    batch of one. `error` is needed where the SDK itself refuses, which gives no diagnosis.
     """
     if diagnosis.kind is Kind.OTHER and error is not None:
         texts = (flatten(link.args) for link in causes(error))

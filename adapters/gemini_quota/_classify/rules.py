@@ -1,4 +1,4 @@
-"""From facts to a kind. The first rule that fits decides."""
+"""The rules that give an error its kind. The first one that fits decides."""
 
 import re
 from collections.abc import Callable, Container
@@ -11,7 +11,6 @@ from gemini_quota._classify.violations import Violation, window_in
 from gemini_quota._values.cases import Case
 from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Dimension, Kind
 
-HOUR = 3_600
 MAX_EVIDENCE = 240
 _MALFORMED = {"INVALID_ARGUMENT", "invalid_request"}
 
@@ -59,17 +58,17 @@ def violates(decides: Callable[[Violation], bool]) -> Test:
 
 
 def without_limit(test: Test) -> Test:
-    """For a figure that belongs to another window than the kind's."""
+    """Drop the figure of a limit for a second or an hour, which would pass for a minute's."""
     return lambda facts: (finding := test(facts)) and replace(finding, limit=None)
 
 
 def unless_invalid(test: Test) -> Test:
-    """A malformed request is quoted back, and a prompt's words must not close a pool."""
+    """Skip the test for a malformed request, whose error may quote any words of the prompt."""
     return lambda facts: None if facts.code in _MALFORMED else test(facts)
 
 
 def unless_quoting(test: Test) -> Test:
-    """For a wording that the server itself sends under the code of a malformed request."""
+    """Skip the test only where the error says that it quotes the request."""
     return lambda facts: None if says(wordings.QUOTES_REQUEST)(facts) else test(facts)
 
 
@@ -108,13 +107,6 @@ def closed_with(*codes: int, saying: str = "") -> Test:
 
 def has_status(facts: Facts) -> Finding | None:
     return Finding(f"its status is {facts.status}") if facts.status else None
-
-
-def waits_hours(facts: Facts) -> Finding | None:
-    if facts.delay is None or facts.delay < HOUR:
-        return None
-    quota = violates(lambda v: v.window is None)(facts) or Finding("")
-    return replace(quota, evidence="its delay is an hour or more")
 
 
 # The statuses under which a rule applies. None is a message pasted without its status.
@@ -167,7 +159,7 @@ RULES: tuple[tuple[Kind, Container[int | None], Test], ...] = (
     (Kind.NETWORK, {None, 503}, says(wordings.NETWORK)),
     (Kind.NETWORK, {408, 421, 425}, has_status),
     (Kind.OVERLOADED, set(range(499, 600)) - {501}, has_status),
-    # Below the rules for keys, since an API that is switched off also says to wait and retry.
+    # This comes after the rules for keys, since an API that is switched off also says to retry.
     (Kind.OVERLOADED, {400, 409, 412}, unless_invalid(says(wordings.TRY_LATER))),
     (Kind.OVERLOADED, {409}, has_code("ABORTED", "aborted")),
     (Kind.OVERLOADED, {None, 400}, unless_invalid(says(wordings.OVERLOADED))),
@@ -186,9 +178,10 @@ RULES: tuple[tuple[Kind, Container[int | None], Test], ...] = (
 
 def diagnose(facts: Facts) -> Diagnosis:
     kind, finding = _decide(facts)
-    # No minute takes an hour to pass, whatever the quota is called.
-    if kind in (Kind.RATE_LIMIT, Kind.UNKNOWN_429) and (hours := waits_hours(facts)):
-        kind, finding = Kind.DAILY_QUOTA, hours
+    # A delay of an hour or more can only be for a daily quota, whatever the quota is called.
+    if kind in (Kind.RATE_LIMIT, Kind.UNKNOWN_429) and (facts.delay or 0) >= 3_600:
+        quota = violates(lambda v: v.window is None)(facts) or Finding("")
+        kind, finding = Kind.DAILY_QUOTA, replace(quota, evidence="its delay is an hour or more")
     return Diagnosis(
         kind=kind,
         dimension=finding.dimension,

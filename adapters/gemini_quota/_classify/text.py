@@ -11,9 +11,8 @@ from collections.abc import Iterator, Mapping
 from gemini_quota._classify.notations import as_fields, straighten_quotes
 from gemini_quota._classify.redact import redact
 
-MAX_CHARS = 32_768
-MAX_DEPTH = 16
-MAX_EXCERPT = 2_000
+# These bound the work on any input. Gemini's longest errors have a few thousand characters.
+MAX_CHARS, MAX_EXCERPT, _MAX_DEPTH = 32_768, 2_000, 16
 
 # A stream holds the model's words before its error, and they may be about anything.
 _MODEL_TEXT = r"""(["'])text\1: ?(?:"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?)"""
@@ -26,7 +25,7 @@ def flatten(body: object) -> str:
     if isinstance(body, bytes | bytearray | memoryview):
         body = str(body, "utf-8", "replace")
     text = clip(body) if isinstance(body, str) else _spell_out(body)
-    # First too, since curly quotes within the model's words do not end them.
+    # The model's words are removed twice, since they may hold curly quotes or be inside them.
     text = straighten_quotes(re.sub(_MODEL_TEXT, "", text))
     text = re.sub(_ESCAPE, _unescape, re.sub(_MODEL_TEXT, "", text))
     text = re.sub(_BLANK, " ", without_colours(straighten_quotes(text)))
@@ -65,7 +64,7 @@ def _unescape(match: re.Match[str]) -> str:
 
 def _spell_out(body: object) -> str:
     pieces, size = [], 0
-    for piece in _pieces(body, MAX_DEPTH):
+    for piece in _pieces(body, _MAX_DEPTH):
         pieces.append(piece)
         size += len(piece)
         if size > MAX_CHARS:
@@ -74,7 +73,7 @@ def _spell_out(body: object) -> str:
 
 
 def _pieces(value: object, depth: int) -> Iterator[str]:
-    # Lazy, unlike `repr` and `json.dumps`, so that a huge or cyclic value costs no more.
+    # Unlike `repr` and `json.dumps` this is lazy, so a huge or cyclic value costs no more.
     if isinstance(value, str | bytes):
         text = value if isinstance(value, str) else value.decode(errors="replace")
         escaped = clip(text, MAX_CHARS // 2).replace("\\", "\\\\").replace('"', '\\"')

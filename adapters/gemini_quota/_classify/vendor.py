@@ -1,4 +1,4 @@
-"""Whose error is it? Other vendors use the same statuses and even the same sentences."""
+"""Tells Gemini's errors from other vendors', which use the same statuses and even sentences."""
 
 import re
 
@@ -29,5 +29,5 @@ def is_foreign(text: str) -> bool:
         return False
     if re.search(_OTHER_GOOGLE_SERVICES, text):
         return True
-    # Gemini may well name another vendor, when asked for its model.
+    # Gemini's own error names another vendor if it was asked for that vendor's model.
     return bool(re.search(_OTHER_VENDORS, text.lower())) and not re.search(_GOOGLE_STATUS, text)

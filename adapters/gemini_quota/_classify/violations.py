@@ -8,8 +8,7 @@ from itertools import islice
 from gemini_quota._classify.text import field
 from gemini_quota._values.diagnosis import Dimension
 
-MAX_VIOLATIONS = 16
-
+_MOST = 16  # Real errors list at most four quotas.
 _COUNT = r"\d{1,15}\b"
 _WINDOW = r"(?:per[ _-]?|/)(day|min(?=ute|\b)|hour|second)|\bdaily\b"
 _BARE_ID = r"\b(?:Generate|Embed|Predict)\w{0,80}Per(?:Day|Minute)[\w-]{0,80}"
@@ -65,9 +64,9 @@ def window_in(text: str) -> str | None:
 
 
 def read_violations(body: str) -> list[Violation]:
-    stated = list(islice(_in_message(body), MAX_VIOLATIONS))
+    stated = list(islice(_in_message(body), _MOST))
     violations = []
-    for detail in islice(_in_details(body), MAX_VIOLATIONS):
+    for detail in islice(_in_details(body), _MOST):
         # The details name the window, but omit a limit of 0, which only the message gives.
         twin = next((line for line in stated if _same_quota(line, detail)), None)
         if twin:
@@ -77,7 +76,7 @@ def read_violations(body: str) -> list[Violation]:
         violations.append(detail)
     violations += stated
     if not violations:
-        return [Violation(name) for name in re.findall(_BARE_ID, body)[:MAX_VIOLATIONS]]
+        return [Violation(name) for name in re.findall(_BARE_ID, body)[:_MOST]]
     if _all_zero(violations):
         return [replace(violation, limit=0) for violation in violations]
     return violations
@@ -89,14 +88,17 @@ def _same_quota(line: Violation, detail: Violation) -> bool:
 
 
 def _all_zero(violations: list[Violation]) -> bool:
-    """Protobuf omits a zero. One missing value proves nothing, as people abridge what they log,
-    but only a model with no quota breaks its request and token limits together without one."""
+    """Whether the limits are all 0, which protobuf leaves out.
+
+    One missing limit proves nothing, since people abridge what they log. But only a model with
+    no quota breaks its request and token limits together, with no figure for either.
+    """
     bare = all(each.limit is None and each.quota_id and each.metric for each in violations)
     return bare and len({each.dimension for each in violations}) > 1
 
 
 def _in_details(body: str) -> Iterator[Violation]:
-    """QuotaFailure's violations and ErrorInfo's metadata, each within its own braces."""
+    """Read QuotaFailure's violations and ErrorInfo's metadata. Each has its own braces."""
     body = re.sub(r"""(?i)dimensions["']?:? ?\{[^{}]*+\}""", "", body)
     for block in re.findall(r"(?i)(?:^|[{}])(?=[^{}]*?quota_?(?:id|metric|limit))([^{}]*+)", body):
         quota_id = field("quota_id|quota_limit", block) or ""

@@ -125,7 +125,7 @@ TRANSPORT = _any(
     r"context deadline exceeded|i/o timeout|tls handshake timeout|dial tcp|connection reset by",
     r"(?:sockettimeout|unknownhost|\bsocket|\bconnect)exception|httpclient\.timeout of",
 )
-# Refusals of a request that is sound, and that passes once something on Google's side is ready.
+# The request is sound, and will pass once something on Google's side is ready.
 NOT_READY = _any(
     r"service (?:agents?|accounts?) (?:is|are) (?:still )?being (?:provisioned|created|set up)",
     r"\bfile \S{1,200}+ is not in an active state",

@@ -9,7 +9,7 @@ from typing import TextIO
 from gemini_quota._report.event_lines import decode
 from gemini_quota._values.events import Event
 
-MAX_LINE = 100_000
+MAX_LINE = 100_000  # An event takes about 500 characters.
 MAX_LISTED = 10
 # An event may follow half a line, or a byte order mark where files were joined with `cat`.
 _START_OF_EVENT = re.compile(r'\ufeff(?=\{"|\s*$)|(?=\{"format":)')
@@ -17,7 +17,7 @@ _START_OF_EVENT = re.compile(r'\ufeff(?=\{"|\s*$)|(?=\{"format":)')
 
 @dataclass(slots=True)
 class EventFile:
-    """Skips broken lines and keeps count: one line cut by a full disk should not cost the rest."""
+    """Yields a file's events. It counts and skips broken lines, as a full disk leaves them."""
 
     file: TextIO
     broken: int = 0

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict
 from datetime import UTC, datetime, tzinfo
-from typing import NamedTuple, TextIO
+from typing import TextIO
 
 import click
 
@@ -22,6 +22,7 @@ from gemini_quota._report.advice import advice, cause, duration, waiting
 from gemini_quota._values.cases import Case
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
+# Input of this size is read in a few seconds.
 MAX_INPUT = 5_000_000
 MAX_LINES = 200_000
 
@@ -32,12 +33,6 @@ _OWN_PERIODS: dict[str, Callable[[float, tzinfo], float]] = {
     Case.TENANT_DAY: next_midnight,
     Case.TENANT_MONTH: next_month,
 }
-
-
-class _Words(NamedTuple):
-    cause: str
-    waiting_helps: str
-    advice: str
 
 
 @click.command()
@@ -70,38 +65,34 @@ def explain(file: TextIO, as_json: bool) -> None:
 
 
 def _as_data(diagnosis: Diagnosis, now: float) -> dict[str, object]:
-    resets_at = None
-    if _has_reset(diagnosis):
-        reset = _own_reset(diagnosis, now) or daily_reset(now, diagnosis.retry_after)
-        resets_at = _local(reset).isoformat(timespec="seconds")
-    return {**asdict(diagnosis), **_words(diagnosis)._asdict(), "resets_at": resets_at}
+    reset = _own_reset(diagnosis, now)
+    if diagnosis.kind is Kind.DAILY_QUOTA:
+        reset = reset or daily_reset(now, diagnosis.retry_after)
+    resets_at = reset and _local(reset).isoformat(timespec="seconds")
+    return {**asdict(diagnosis), **_words(diagnosis), "resets_at": resets_at}
 
 
 def _as_text(diagnosis: Diagnosis, now: float) -> str:
-    kind, delay, words = diagnosis.kind, diagnosis.retry_after, _words(diagnosis)
+    delay, words = diagnosis.retry_after, _words(diagnosis)
     rows = [
         ("Model", diagnosis.model),
         ("Evidence", diagnosis.evidence[:1].upper() + diagnosis.evidence[1:] + "."),
         ("Message", " ".join(diagnosis.message.split())),
         ("Server's delay", None if delay is None else duration(delay)),
-        ("Waiting helps?", words.waiting_helps),
-        ("Resets", _resets(diagnosis, now) if _has_reset(diagnosis) else None),
-        ("What to do", words.advice),
+        ("Waiting helps?", words["waiting_helps"]),
+        ("Resets", _resets(diagnosis, now)),
+        ("What to do", words["advice"]),
     ]
-    return f"{heading(f'{kind}: {words.cause}')}\n\n{labelled(rows)}"
+    return heading(f"{diagnosis.kind}: {words['cause']}") + f"\n\n{labelled(rows)}"
 
 
-def _words(diagnosis: Diagnosis) -> _Words:
+def _words(diagnosis: Diagnosis) -> dict[str, str]:
     if excuse := excuse_in(diagnosis):
-        return _Words(excuse.cause, "No.", excuse.advice)
-    waiting_helps = waiting(diagnosis.kind)
+        return {"cause": excuse.cause, "waiting_helps": "No.", "advice": excuse.advice}
+    helps = waiting(diagnosis.kind)
     if diagnosis.quota_id in _OWN_PERIODS:
-        waiting_helps = "Only until it resets. The limit is your own, not Google's."
-    return _Words(cause(diagnosis), waiting_helps, advice(diagnosis))
-
-
-def _has_reset(diagnosis: Diagnosis) -> bool:
-    return diagnosis.kind is Kind.DAILY_QUOTA or diagnosis.quota_id in _OWN_PERIODS
+        helps = "Only until it resets. The limit is your own, not Google's."
+    return {"cause": cause(diagnosis), "waiting_helps": helps, "advice": advice(diagnosis)}
 
 
 def _own_reset(diagnosis: Diagnosis, now: float) -> float | None:
@@ -109,12 +100,14 @@ def _own_reset(diagnosis: Diagnosis, now: float) -> float | None:
     return period_end(now, pacific()) if period_end else None
 
 
-def _resets(diagnosis: Diagnosis, now: float) -> str:
+def _resets(diagnosis: Diagnosis, now: float) -> str | None:
     def when(moment: float, day: str = "%a") -> str:
         return f"{_local(moment):{day} %H:%M %Z}, in {duration(moment - now)}"
 
     if own := _own_reset(diagnosis, now):
         return f"{when(own, '%a %d %b')} (midnight Pacific)."
+    if diagnosis.kind is not Kind.DAILY_QUOTA:
+        return None
     if names_reset(delay := diagnosis.retry_after):
         return f"{when(daily_reset(now, delay))}, if the error has only just happened."
     return (

@@ -6,8 +6,9 @@ import warnings
 from datetime import UTC, timedelta
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from gemini_quota._cli.summary import Summary, Totals, Usage
+from gemini_quota._cli.summary import ModelSummary, Summary
 from gemini_quota._cli.terminal import shortened
 from gemini_quota._runtime.extras import needs_extra
 
@@ -18,7 +19,7 @@ with needs_extra("plot", "--plot"):
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter, MaxNLocator
 
-MAX_MODELS = 8
+_MOST_MODELS = 8  # More rows would not fit on a page.
 _OUTCOME_COLOURS = {
     "failed": "#c0392b",
     "cut": "#e69f00",
@@ -28,25 +29,25 @@ _OUTCOME_COLOURS = {
 
 
 def draw(summary: Summary, path: Path) -> None:
-    usages = sorted(summary.usages, key=lambda usage: -usage.events.total())[:MAX_MODELS]
-    # Names come from the file: a dollar sign is not mathematics, nor a missing glyph a problem.
+    models = summary.models[:_MOST_MODELS]
+    # Names come from the log, and may hold a dollar sign or a character that the font lacks.
     with (
         mpl.rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 9}),
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        columns = 3 if summary.outcomes.total() else 2
-        size = 6 + 3 * columns, 0.9 + 2.1 * len(usages)
+        columns = 3 if any(map(summary.totals.get, _OUTCOME_COLOURS)) else 2
+        size = 6 + 3 * columns, 0.9 + 2.1 * len(models)
         figure = Figure(figsize=size, dpi=110, layout="constrained")
-        grid = figure.subplots(len(usages), columns, sharex=True, squeeze=False)
+        grid = figure.subplots(len(models), columns, sharex=True, squeeze=False)
         edges = _edges(summary)
-        for usage, (requests, tokens, *outcomes) in zip(usages, grid, strict=True):
-            name = f"{shortened(usage.model)} in pool {shortened(usage.pool)}"
+        for model, (requests, tokens, *outcomes) in zip(models, grid, strict=True):
+            name = f"{shortened(model.model)} in pool {shortened(model.pool)}"
             requests.set_title(name, loc="left", fontweight="bold")
-            _traffic(requests, edges, usage, "requests", usage.suggested_limits.get("rpm"))
-            _traffic(tokens, edges, usage, "input_tokens", usage.suggested_limits.get("tpm"))
+            _traffic(requests, edges, model, "requests", model.suggested_limits.get("rpm"))
+            _traffic(tokens, edges, model, "input_tokens", model.suggested_limits.get("tpm"))
             for axes in outcomes:
-                _outcomes(axes, edges, usage)
+                _outcomes(axes, edges, model)
 
         marks = {
             mark.get_label(): mark
@@ -66,11 +67,12 @@ def _edges(summary: Summary) -> list[float]:
     return list(date2num(times))  # type: ignore[no-untyped-call]
 
 
-def _traffic(axes: Axes, edges: list[float], usage: Usage, measure: str, limit: int | None) -> None:
-    steps = range(len(edges) - 1)
-    values = [getattr(usage.curve.get(number, Totals()), measure) for number in steps]
+def _traffic(
+    axes: Axes, edges: list[float], model: ModelSummary, measure: str, limit: int | None
+) -> None:
+    values = [model.curve[number][measure] for number in range(len(edges) - 1)]
     axes.stairs(values, edges, fill=True, color="#9dbfe0", label="answered")
-    if refused := [number for number, point in usage.curve.items() if point.refusals]:
+    if refused := [number for number, point in model.curve.items() if point["refusals"]]:
         middles = [(edges[number] + edges[number + 1]) / 2 for number in refused]
         heights = [values[number] for number in refused]
         axes.plot(middles, heights, "x", color="#c0392b", ms=5, clip_on=False, label="refusals")
@@ -79,26 +81,16 @@ def _traffic(axes: Axes, edges: list[float], usage: Usage, measure: str, limit: 
     _frame(axes, edges, measure.replace("_", " "), max(*values, limit or 1))
 
 
-def _outcomes(axes: Axes, edges: list[float], usage: Usage) -> None:
-    """Stacked, and outlined so that one bad minute in a week still shows."""
+def _outcomes(axes: Axes, edges: list[float], model: ModelSummary) -> None:
+    """Draw stacked bars. They are outlined, so that one bad minute in a week still shows."""
     base = [0] * (len(edges) - 1)
     for outcome, colour in _OUTCOME_COLOURS.items():
-        steps = [number for number, counts in usage.outcome_curve.items() if counts[outcome]]
-        if steps:
-            heights = [usage.outcome_curve[number][outcome] for number in steps]
-            axes.bar(
-                [edges[number] for number in steps],
-                heights,
-                edges[1] - edges[0],
-                [base[number] for number in steps],
-                align="edge",
-                color=colour,
-                edgecolor=colour,
-                linewidth=0.6,
-                label=outcome.replace("_", " "),
-            )
-            for number, height in zip(steps, heights, strict=True):
-                base[number] += height
+        if counts := {at: point[outcome] for at, point in model.curve.items() if point[outcome]}:
+            style: dict[str, Any] = {"color": colour, "edgecolor": colour, "linewidth": 0.6}
+            starts, bottoms = [edges[at] for at in counts], [base[at] for at in counts]
+            bars = starts, list(counts.values()), edges[1] - edges[0], bottoms
+            axes.bar(*bars, align="edge", label=outcome.replace("_", " "), **style)
+            base = [height + counts.get(at, 0) for at, height in enumerate(base)]
     _frame(axes, edges, "degraded calls", max(*base, 1))
 
 
@@ -118,6 +110,6 @@ def _caption(summary: Summary) -> str:
     caption = "Times are UTC."
     if summary.step > 1:
         caption += f" Each point is the busiest minute of {summary.step:,}."
-    if len(summary.usages) > MAX_MODELS:
-        caption += f" These are the busiest {MAX_MODELS} of {len(summary.usages):,} models."
+    if len(summary.models) > _MOST_MODELS:
+        caption += f" These are the busiest {_MOST_MODELS} of {len(summary.models):,} models."
     return caption

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
@@ -9,9 +10,9 @@ import click
 
 from gemini_quota._cli import report_data, report_text
 from gemini_quota._cli.event_file import EventFile
+from gemini_quota._cli.event_table import EventTable
 from gemini_quota._cli.summary import Summary, summarise
 from gemini_quota._cli.terminal import TEXT_FILE, counted, echo_json, json_option, printable
-from gemini_quota._cli.trail import Trail
 
 
 @click.command()
@@ -35,16 +36,16 @@ def report(file: TextIO, plot: Path | None, degraded: bool, as_json: bool) -> No
     """
     draw = _plotter(plot) if plot else None
     events = EventFile(file)
-    with closing(Trail()) as trail:
-        summary = summarise(events, trail)
+    with closing(EventTable()) as table:
+        summary = summarise(events, table)
         if summary and as_json:
-            listed = {"degraded": report_data.degraded(trail)}
-            body = listed if degraded else report_data.figures(summary, trail)
+            body = (
+                {"degraded": table.degraded()} if degraded else report_data.figures(summary, table)
+            )
             echo_json({**report_data.overview(summary, events), **body})
         elif summary:
-            click.echo(report_text.headline(summary))
-            parts = report_text.degraded(trail) if degraded else report_text.figures(summary, trail)
-            for part in parts:
+            parts = report_text.degraded(table) if degraded else report_text.figures(summary, table)
+            for part in chain(report_text.headline(summary), parts):
                 click.echo(part)
     for number, problem in events.problems.items():
         click.echo(printable(f"Line {number} is not an event: {problem}"), err=True)
@@ -63,7 +64,7 @@ def report(file: TextIO, plot: Path | None, degraded: bool, as_json: bool) -> No
 
 
 def _plotter(path: Path) -> Callable[[Summary, Path], None]:
-    """Fail before a long file is read, not after."""
+    """Check the name and import matplotlib now, so that a mistake shows before a long read."""
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise click.BadParameter("Use a name ending in .png, .svg or .pdf.", param_hint="--plot")
     try:

@@ -1,63 +1,49 @@
 """The report as JSON."""
 
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import asdict
-
 from gemini_quota._cli.event_file import EventFile
-from gemini_quota._cli.summary import Summary, Totals, Usage
-from gemini_quota._cli.trail import OUTCOMES, Trail
+from gemini_quota._cli.event_table import OUTCOMES, EventTable, Totals
+from gemini_quota._cli.summary import ModelSummary, Summary
 
 
 def overview(summary: Summary, events: EventFile) -> dict[str, object]:
     return {
         "start": summary.start.isoformat(),
         "end": summary.end.isoformat(),
-        **_outcomes(summary.outcomes),
-        **summary.cost.as_data(),
-        "untraced_answers": summary.cost.unrecorded,
+        **_with_cost(summary.totals, *OUTCOMES),
+        "untraced_answers": summary.totals["untraced"],
         "broken": events.broken,
         "broken_lines": list(events.problems),
     }
 
 
-def figures(summary: Summary, trail: Trail) -> dict[str, object]:
+def figures(summary: Summary, table: EventTable) -> dict[str, object]:
     return {
-        "days": {day: cost.as_data() for day, cost in summary.daily_costs.items()},
-        "models": [_model(usage) for usage in summary.usages],
+        "days": {day: _with_cost(totals) for day, totals in summary.days.items()},
+        "models": [_model(model) for model in summary.models],
         "labels": (
-            {"label": label, "calls": calls, **_outcomes(outcomes), **cost.as_data()}
-            for label, (calls, cost, outcomes) in trail.by_label()
+            {"label": label, **_with_cost(totals, "calls", *OUTCOMES)}
+            for label, totals in table.by("label")
         ),
     }
 
 
-def degraded(trail: Trail) -> Iterator[dict[str, object]]:
-    return (asdict(call) | {"time": call.time.isoformat()} for call in trail.degraded())
-
-
-def _model(usage: Usage) -> dict[str, object]:
+def _model(model: ModelSummary) -> dict[str, object]:
+    daily = "requests", "input_tokens", "output_tokens", "refusals"
     return {
-        "pool": usage.pool,
-        "model": usage.model,
-        "answers": usage.events["answer"],
-        **_outcomes(usage.outcomes),
-        **usage.cost.as_data(),
-        "peak_rpm": usage.peak_rpm,
-        "peak_tpm": usage.peak_tpm,
-        "refusals": dict(usage.refusals.most_common()),
-        "waits": usage.events["wait"],
-        "waited": round(usage.waited, 3),
-        "fallbacks": usage.events["fallback"],
-        "shrinks": usage.events["shrink"],
-        "days": {day: _day(totals) for day, totals in usage.days.items()},
-        "suggested_limits": usage.suggested_limits or None,
+        "pool": model.pool,
+        "model": model.model,
+        **_with_cost(model.totals, "answers", *OUTCOMES, "waits", "fallbacks", "shrinks"),
+        "peak_rpm": model.peak_minute["requests"],
+        "peak_tpm": model.peak_minute["input_tokens"],
+        **{f"{name}s": dict(kinds.most_common()) for name, kinds in model.kinds.items()},
+        "waited": round(model.totals["waited"], 3),
+        "days": {day: _with_cost(totals, *daily) for day, totals in model.days.items()},
+        "suggested_limits": model.suggested_limits or None,
     }
 
 
-def _day(totals: Totals) -> dict[str, object]:
-    return {**asdict(totals), **totals.cost.as_data()}
-
-
-def _outcomes(counts: Counter[str]) -> dict[str, int]:
-    return {name: counts[name] for name in OUTCOMES}
+def _with_cost(totals: Totals, *names: str) -> dict[str, object]:
+    """The named figures and the cost. A cost that is wholly unknown is `None`, and not 0."""
+    unknown = totals["unpriced"] + totals["untraced"]
+    cost = round(totals["cost"], 9) if totals["cost"] or not unknown else None
+    return {**{name: totals[name] for name in names}, "cost": cost, "unknown_cost_calls": unknown}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import click
 
-_LONGEST_NAME = 40
+from gemini_quota._classify.text import excerpt
 
 TEXT_FILE = click.File(encoding="utf-8-sig", errors="replace")
 
@@ -15,7 +15,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 
 
 def echo_json(members: Mapping[str, object]) -> None:
-    """An iterator becomes a list with an item a line, and is never held in memory."""
+    """Print a JSON object. An iterator in it is printed as a list, without being kept in memory."""
     for position, (name, value) in enumerate(members.items()):
         click.echo(f"{',' if position else '{'}\n  {json.dumps(name)}: ", nl=False)
         if isinstance(value, Iterator):
@@ -33,7 +33,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def dollars(amount: float) -> str:
-    """One call often costs less than a cent, which must not read as nothing."""
+    """Show small amounts with more digits, since one call often costs less than a cent."""
     if 0 < amount < 0.0001:
         return "<$0.0001"
     return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
@@ -47,8 +47,7 @@ def printable(text: str) -> str:
 
 
 def shortened(name: str) -> str:
-    name = printable(name)
-    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+    return excerpt(printable(name), 40)
 
 
 def heading(text: str) -> str:
@@ -56,7 +55,7 @@ def heading(text: str) -> str:
 
 
 def labelled(rows: Iterable[tuple[str, str | None]]) -> str:
-    """Labels on the left and wrapped text on the right. Rows with no text are left out."""
+    """Put labels on the left and wrapped text on the right, and leave out rows with no text."""
     filled = [(printable(label), printable(text)) for label, text in rows if text]
     indent = max(len(label) for label, _ in filled) + 4
     return "\n".join(
@@ -73,7 +72,7 @@ def labelled(rows: Iterable[tuple[str, str | None]]) -> str:
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """A header and its rows, with the first column on the left and figures on the right."""
+    """Align the first column on the left, and the others, which hold figures, on the right."""
     cells = [[printable(cell) for cell in row] for row in rows]
     first, *others = (max(map(len, column)) for column in zip(*cells, strict=True))
     return "\n".join(

@@ -1,24 +1,27 @@
-"""An event as a line of JSON: what the hook writes and the report reads."""
+"""Writes an event as one line of JSON, and reads the lines of every release."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import msgspec
 
+from gemini_quota._values.cases import Case
 from gemini_quota._values.events import Event
 
 FORMAT = 1
-_LARGEST = 10**12
+_LARGEST = 10**12  # No real figure comes near it, and SQLite can still add up many.
+# Version 0.1 logged these under the kinds `network`, `spend_rate` and `daily_quota`.
+_REKINDED = (Case.DEADLINE, Case.BUDGET_TEN_MINUTES, Case.BUDGET_DAY, Case.BUDGET_MONTH)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Line(Event):
     format: int = FORMAT
     shrunk: dict[str, bool | dict[str, int | str | None]] | None = None
-    # Version 0.1's lines lack it, and pandas fills that gap with null.
+    # The first release's lines lack this field, and pandas fills such a gap with null.
     cached_tokens: int | None = 0  # type: ignore[assignment]
 
 
-# Lax, since a file filtered through pandas has 15.0 for 15.
+# It is not strict, because a file that was filtered through pandas has 15.0 for 15.
 _DECODER = msgspec.json.Decoder(_Line, strict=False)
 
 
@@ -44,4 +47,6 @@ def decode(line: str) -> Event:
     figures = event.requests, *tokens, event.wait, event.limit or 0, event.cost or 0
     if not all(0 <= figure <= _LARGEST for figure in figures):
         raise ValueError("one of its figures is negative or impossibly large")
+    if event.quota_id and event.quota_id in _REKINDED:
+        return replace(event, kind=Case(event.quota_id).diagnosis.kind)
     return event

@@ -51,7 +51,7 @@ def quota_aware(
     def call(way: Any, *, model: str, contents: Any, config: Any = None) -> Any:
         return way(guard, Generation([Model(client, model), *others], contents, config))
 
-    # These are below automatic function calling, so a retry never runs a tool again.
+    # The guard sits below automatic function calling, so a retry never runs a tool again.
     senders = Senders(*(partial(call, way) for way in (run, arun, stream, astream)))
     guarded = stand_in(client, senders, whole_answers=True)
     guarded.models.embed_content = partial(embed_content, client, guard)
@@ -60,7 +60,7 @@ def quota_aware(
 
 
 def _warn_if_patched(client: Client) -> None:
-    """A method that was set on the object calls that object, and never its stand-in."""
+    """A tracer's patched method calls the original client directly, so it bypasses the guard."""
     names = {*vars(client.models), *vars(client.aio.models)}
     if patched := sorted(names & {"generate_content", "generate_content_stream"}):
         warnings.warn(

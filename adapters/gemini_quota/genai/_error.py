@@ -1,4 +1,4 @@
-"""`QuotaError` as handlers written for the SDK expect it."""
+"""A `QuotaError` that is also the SDK's error, so that existing handlers catch it."""
 
 from typing import Any, Self, cast
 
@@ -17,7 +17,7 @@ _STATUSES = {
 
 
 class _SdkError(APIError):
-    """The SDK's error, without the response from which it would construct and pickle itself."""
+    """The SDK's error, built and pickled from a message, since there may be no HTTP response."""
 
     def __init__(self, message: str) -> None:
         Exception.__init__(self, message)
