@@ -49,7 +49,7 @@ def received(app: Callable[[QuotaGuard], Ask], cases: Sequence[Case], steps: int
     """What reaches the server for each case, once a spend limit has been hit `steps` times."""
     clock = VirtualClock()
     with FakeGemini(clock=clock, spend=Spend(tokens=1, window=30)) as gemini:
-        guard = QuotaGuard(clock=clock)
+        guard = QuotaGuard(shrink=xquad.SHRINK, clock=clock)
         ask = app(guard)
         while max((model.pressure for model in guard.status()), default=0) < steps:
             ask(Case("Hello?", ["Hello."], ""))

@@ -13,6 +13,7 @@ from gemini_quota._values.prompt import Turn
 DATA = Path(__file__).parents[2] / "shared/data"
 LANGUAGES = {"English": DATA / "xquad.en.json", "Chinese": DATA / "xquad.zh.json"}
 DOCUMENT_TOKENS = 16_000
+SHRINK = Shrink(documents="auto")
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def cases(language: str, seed: int = 0) -> list[Case]:
 def planned(case: Case, steps: int) -> str:
     """What is left of the document when the question follows it in a turn of its own."""
     turns = [Turn("user", (case.document,)), Turn("user", (case.question,))]
-    cut = plan_cut(turns, tokens=size(turns), steps=steps, shrink=Shrink())
+    cut = plan_cut(turns, tokens=size(turns), steps=steps, shrink=SHRINK)
     return cut.texts[0, 0] if cut else case.document
 
 

@@ -1,4 +1,4 @@
-"""The stock models beside gemini-quota, through five kinds of trouble, on a simulated Gemini."""
+"""The stock models beside gemini-quota, through six kinds of trouble, on a simulated Gemini."""
 
 import asyncio
 import logging
@@ -16,12 +16,14 @@ from _simulator import stay_offline
 from langchain_core.documents import Document
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_google_genai import ChatGoogleGenerativeAI
-from llama_index.core import SummaryIndex
-from llama_index.core.schema import TextNode
+from llama_index.core.llms import ChatMessage
+from llama_index.core.query_engine import RetrieverQueryEngine
+from llama_index.core.retrievers import BaseRetriever
+from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 from llama_index.llms.gemini_quota import QuotaAwareLLM, QuotaAwarePostprocessor
 from llama_index.llms.google_genai import GoogleGenAI
 
-from gemini_quota import Event, Kind, QuotaError, QuotaGuard, classify
+from gemini_quota import Event, Kind, QuotaError, QuotaGuard, Shrink, classify
 from gemini_quota.testing import Conditions, FakeGemini, Quota, Request, Spend, VirtualLoop
 from langchain_gemini_quota import QuotaAwareChatModel, QuotaAwareCompressor
 
@@ -31,26 +33,28 @@ GUARDS = {
     "chat": partial(QuotaGuard, deadline=30),
     "batch": QuotaGuard.batch,
     "RAG": QuotaGuard,
+    "long chat": partial(QuotaGuard, shrink=Shrink(history=True)),
 }
 
 INTRODUCTION = """\
 gemini-quota demo. This is a simulation: no key, no network, and limits that are made up.
 
-A LangChain chain and a LlamaIndex query engine meet each trouble, on a fresh simulator each time.
+A LangChain app and a LlamaIndex app meet each trouble, on a fresh simulator each time.
 The stock models are unmodified, and LangChain's gets with_fallbacks where there is a second model.
 gemini-quota is told no limits. All run on an event loop that skips waiting, so every time below is
 virtual: against Gemini you would sit through it.
 
-"refused" counts requests that got an error, "cut" the prompts that were answered with text
-missing, and "p95" is the time within which 95% of the answers came. "served by" counts the
+"refused" counts requests that got an error, "cut" the prompts that were answered without some
+of their pages, and "p95" is the time within which 95% of the answers came. "served by" counts the
 requests that a model took, even one that was then given up at its deadline."""
 
 CONCLUSION = """\
 The guards, each given as guard= to QuotaAwareChatModel (LangChain) or QuotaAwareLLM (LlamaIndex):
 
-    chat    QuotaGuard(deadline=30)
-    batch   QuotaGuard.batch()
-    RAG     QuotaGuard(), also given to QuotaAwareCompressor or QuotaAwarePostprocessor
+    chat        QuotaGuard(deadline=30)
+    batch       QuotaGuard.batch()
+    long chat   QuotaGuard(shrink=Shrink(history=True))
+    RAG         QuotaGuard(), also given to QuotaAwareCompressor or QuotaAwarePostprocessor
 
 These are single small runs. Benchmarks against tuned peers: docs/performance.md
 Recipes for your own app: cookbook/README.md"""
@@ -65,6 +69,7 @@ class Traffic:
     calls: int
     every: float = 0
     pages: int = 1
+    """How many pages of a manual each prompt holds."""
 
     @property
     def question(self) -> str:
@@ -107,11 +112,17 @@ SCENARIOS = [
         conditions={PRO: Conditions(overloaded=0.6)},
     ),
     Scenario(
-        "A spend limit: ten minutes' allowance covers about half of these long prompts",
+        "A spend limit, by default: less thinking, and the lowest-ranked pages are dropped",
         [PRO],
         [Traffic("RAG", 30, every=60, pages=30)],
         spend=Spend(tokens=80_000),
-        caveat="A full window can outlast the default max_wait of 130 s. 660 rides it out.",
+        caveat="A full window can outlast the default max_wait. 660 s rides it out.",
+    ),
+    Scenario(
+        "The same limit, with history trimming: the model's old answers give way to markers",
+        [PRO],
+        [Traffic("long chat", 30, every=60, pages=30)],
+        spend=Spend(tokens=80_000),
     ),
     Scenario(
         "Chat beside a batch: they share Flash's 20 requests a minute",
@@ -124,13 +135,22 @@ SCENARIOS = [
 ]
 
 
-def chain(models: list[str], pages: list[str], guard: QuotaGuard | None) -> Ask:
+def conversation(pages: list[str], question: str) -> list[tuple[str, str]]:
+    """A chat in which the model has read out each page."""
+    said = [turn for page in pages for turn in (("user", "Read on."), ("assistant", page))]
+    return [*said, ("user", question)]
+
+
+def langchain(models: list[str], traffic: Traffic, guard: QuotaGuard | None) -> Ask:
+    pages = manual(traffic.pages)
     prompt = ChatPromptTemplate.from_template("Use these pages.\n\n{context}\n\n{question}")
     if guard:
         llm = QuotaAwareChatModel(models=models, guard=guard)
     else:
         first, *rest = [ChatGoogleGenerativeAI(model=model) for model in models]
         llm = first.with_fallbacks(rest) if rest else first
+    if traffic.use == "long chat":
+        return lambda question: llm.ainvoke(conversation(pages, question))
 
     async def ask(question: str) -> object:
         found = [Document(page) for page in pages]
@@ -142,25 +162,42 @@ def chain(models: list[str], pages: list[str], guard: QuotaGuard | None) -> Ask:
     return ask
 
 
-def query_engine(models: list[str], pages: list[str], guard: QuotaGuard | None) -> Ask:
+class InPageOrder(BaseRetriever):
+    """Stands in for a search that ranks the first page highest."""
+
+    def __init__(self, pages: list[str]) -> None:
+        super().__init__()
+        self.pages = pages
+
+    def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        ranks = enumerate(self.pages, start=1)
+        return [NodeWithScore(node=TextNode(text=page), score=1 / rank) for rank, page in ranks]
+
+
+def llamaindex(models: list[str], traffic: Traffic, guard: QuotaGuard | None) -> Ask:
+    pages = manual(traffic.pages)
     llm = QuotaAwareLLM(models=models, guard=guard) if guard else GoogleGenAI(model=models[0])
+    if traffic.use == "long chat":
+        return lambda question: llm.achat(
+            [ChatMessage(text, role=role) for role, text in conversation(pages, question)]
+        )
     helpers = [QuotaAwarePostprocessor(guard=guard)] if guard else []
-    index = SummaryIndex([TextNode(text=page) for page in pages])
-    return index.as_query_engine(llm=llm, node_postprocessors=helpers).aquery
+    retriever = InPageOrder(pages)
+    return RetrieverQueryEngine.from_args(retriever, llm, node_postprocessors=helpers).aquery
 
 
 @dataclass(frozen=True)
 class Contender:
     name: str
-    app: Callable[[list[str], list[str], QuotaGuard | None], Ask]
+    app: Callable[[list[str], Traffic, QuotaGuard | None], Ask]
     guarded: bool = False
 
 
 CONTENDERS = [
-    Contender("LangChain, stock", chain),
-    Contender("LangChain, gemini-quota", chain, guarded=True),
-    Contender("LlamaIndex, stock", query_engine),
-    Contender("LlamaIndex, gemini-quota", query_engine, guarded=True),
+    Contender("LangChain, stock", langchain),
+    Contender("LangChain, gemini-quota", langchain, guarded=True),
+    Contender("LlamaIndex, stock", llamaindex),
+    Contender("LlamaIndex, gemini-quota", llamaindex, guarded=True),
 ]
 COLUMNS = "  {:<27}{:>9}{:>9}{:>5}{:>8}   {}".format
 
@@ -183,7 +220,7 @@ async def trial(scenario: Scenario, contender: Contender, events: list[Event]) -
 
     async def play(traffic: Traffic) -> list[float]:
         guard = GUARDS[traffic.use](on_event=events.append) if contender.guarded else None
-        ask = contender.app(scenario.models, manual(traffic.pages), guard)
+        ask = contender.app(scenario.models, traffic, guard)
         delays = (n * traffic.every for n in range(traffic.calls))
         times = await asyncio.gather(*(seconds_to_answer(ask, traffic.question, d) for d in delays))
         return sorted(seconds for seconds in times if seconds is not None)

@@ -4,8 +4,7 @@ Indexing waits out every limit. Embeddings are cached on disk, so a run that you
 what is missing when you run it again.
 
 Under a spend limit the compressor drops the lowest-ranked pages whole. A question whose pages were
-chosen before the limit showed is cut to the passages that match it. System text is never cut by
-default, so context in a system message, as here, needs `Shrink(documents=True)`.
+chosen before the limit showed waits, and is sent with all of them.
 
 A full spend window can outlast the default `max_wait`. Pass 660 if a late answer beats an error.
 """
@@ -18,7 +17,7 @@ from langchain_classic.storage import LocalFileStore
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.vectorstores import InMemoryVectorStore, VectorStore
 
-from gemini_quota import QuotaGuard, Shrink
+from gemini_quota import QuotaGuard
 from gemini_quota.testing import Quota
 from langchain_gemini_quota import QuotaAwareChatModel, QuotaAwareCompressor, QuotaAwareEmbeddings
 
@@ -59,7 +58,7 @@ def answer(question: str, index: VectorStore, guard: QuotaGuard) -> None:
 
 if __name__ == "__main__":
     with simulator_or_live({EMBEDDING: Quota(rpm=100)}, reply=spend_limit_at("P42")) as run:
-        guard = QuotaGuard(shrink=Shrink(documents=True), clock=run.clock)
+        guard = QuotaGuard(clock=run.clock)
         pages = manual(120)
         index = build_index(pages, QuotaGuard.batch(clock=run.clock), guard)
         print(f"Indexed {len(pages)} pages.")

@@ -4,9 +4,8 @@ Indexing waits out every limit. Embeddings are cached on disk, so a run that you
 pays only for what is missing when you run it again.
 
 Under a spend limit the postprocessor drops the lowest-scored nodes whole. A question whose nodes
-were chosen before the limit showed is cut to the passages that match it. System text is never cut
-by default, and that is where a chat engine puts its context, so it needs `Shrink(documents=True)`.
-`as_query_engine` takes the same `llm` and postprocessor, and the default guard is enough there.
+were chosen before the limit showed waits, and is sent with all of them. `as_query_engine` takes the
+same `llm` and postprocessor.
 
 A full spend window can outlast the default `max_wait`. Pass 660 if a late answer beats an error.
 """
@@ -20,7 +19,7 @@ from llama_index.core.storage.kvstore import SimpleKVStore
 from llama_index.embeddings.gemini_quota import QuotaAwareEmbedding
 from llama_index.llms.gemini_quota import QuotaAwareLLM, QuotaAwarePostprocessor
 
-from gemini_quota import QuotaGuard, Shrink
+from gemini_quota import QuotaGuard
 from gemini_quota.testing import Quota
 
 EMBEDDING = "gemini-embedding-2"
@@ -53,7 +52,7 @@ def answer(question: str, index: VectorStoreIndex, guard: QuotaGuard) -> None:
 
 if __name__ == "__main__":
     with simulator_or_live({EMBEDDING: Quota(rpm=100)}, reply=spend_limit_at("P42")) as run:
-        guard = QuotaGuard(shrink=Shrink(documents=True), clock=run.clock)
+        guard = QuotaGuard(clock=run.clock)
         pages = manual(120)
         index = build_index(pages, QuotaGuard.batch(clock=run.clock))
         print(f"Indexed {len(pages)} pages.")

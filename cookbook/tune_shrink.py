@@ -1,9 +1,10 @@
 """Choose what a request may lose under a spend limit.
 
 The same long conversation runs under four settings. Smaller requests fit more answers into each
-window, so the choice is between waiting and what the model gets to read. A cut keeps the passages
-and old turns that match the question. The manual here is in the system message, which only
-`Shrink(documents=True)` may cut: leave that off if your system message holds rules.
+window, so the choice is between waiting and what the model gets to read. By default it reads
+everything. A cut keeps the passages and old turns that match the question. The manual here is in
+the system message, which only `Shrink(documents=True)` may cut: leave that off if your system
+message holds rules.
 
 Nothing shrinks until Gemini reports a spend limit, so `--live` asks one question for each setting
 and rarely shows a cut.
@@ -20,9 +21,11 @@ from gemini_quota.testing import Spend
 from langchain_gemini_quota import QuotaAwareChatModel
 
 SETTINGS: dict[str, Shrink | bool] = {
-    "The default: old turns may go, and system text stays whole": Shrink(),
-    "Context in the system message: that may be cut too": Shrink(documents=True),
-    "Hard problems: thinking and the answer's length stay": Shrink(thinking=False, output=False),
+    "The default: less thinking, and the whole prompt": Shrink(),
+    "A long chat: old turns may go, and system text stays whole": Shrink(history=True),
+    "Hard problems: any text may be cut, and thinking stays": Shrink(
+        history=True, documents=True, thinking=False, output=False
+    ),
     "Nothing may change, as in QuotaGuard.batch(): only wait": False,
 }
 

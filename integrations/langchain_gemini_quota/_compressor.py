@@ -8,12 +8,14 @@ from pydantic import ConfigDict, Field
 
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import documents_to_keep
+from langchain_gemini_quota._run import attributed_to
 
 
 class QuotaAwareCompressor(BaseDocumentCompressor):
     """Under spend pressure, drops the lowest-ranked documents whole. Otherwise does nothing.
 
-    Rank is the `relevance_score` that rerankers put in the metadata, else the order.
+    Documents rank by the `relevance_score` that rerankers put in their metadata, and all stay if
+    those are equal. Without scores they rank by their order, as a retriever gives its best first.
 
     Args:
         guard: The guard of the model that will read the documents.
@@ -30,6 +32,9 @@ class QuotaAwareCompressor(BaseDocumentCompressor):
     ) -> list[Document]:
         texts = [document.page_content for document in documents]
         scores = [document.metadata.get("relevance_score") for document in documents]
+        if None in scores:
+            scores = [-position for position in range(len(documents))]
         asked = query if self.match_query else None
-        kept = documents_to_keep(self.guard, texts, scores, asked)
+        with attributed_to(callbacks):
+            kept = documents_to_keep(self.guard, texts, scores, asked)
         return [documents[position] for position in kept]

@@ -8,6 +8,7 @@ from langchain_core.messages import (
     AIMessage,
     BaseMessage,
     FunctionMessage,
+    HumanMessage,
     SystemMessage,
     ToolMessage,
 )
@@ -22,6 +23,7 @@ from gemini_quota._integration import (
     Usage,
     ending,
     estimate,
+    rewritten,
 )
 from langchain_gemini_quota._media import media_in
 from langchain_gemini_quota._signatures import is_signed, with_placeholders
@@ -58,6 +60,8 @@ def to_turn(message: BaseMessage) -> Turn:
     keys = tuple(media.key for _, media in others if media)
     if not isinstance(message, AIMessage):
         return Turn(_role(message), texts, fixed_tokens, media=keys)
+    thoughts = [block for block, _ in others if _is_unsigned_thought(block)]
+    has_more = any(texts) or message.tool_calls  # Gemini rejects a message with nothing in it.
     return Turn(
         role="model",
         texts=texts,
@@ -66,6 +70,7 @@ def to_turn(message: BaseMessage) -> Turn:
         calls_tools=bool(message.tool_calls),
         signed=is_signed(message),
         signed_at=message.response_metadata.get(SIGNED_AT_KEY),
+        thought_tokens=sum(map(_fixed_tokens, thoughts)) if has_more else 0,
     )
 
 
@@ -73,8 +78,15 @@ def for_attempt(
     messages: Sequence[BaseMessage], attempt: Attempt, *, interactions: bool
 ) -> list[BaseMessage]:
     """The messages to send. Those that change are copies."""
-    resigned = partial(with_placeholders, interactions=interactions)
-    return attempt.prompt(messages, resigned, _with_text)
+    return rewritten(
+        messages,
+        attempt.cut,
+        attempt.resign,
+        with_texts=_with_texts,
+        without_thoughts=_without_thoughts,
+        resigned=partial(with_placeholders, interactions=interactions),
+        from_user=HumanMessage,
+    )
 
 
 def read(generation: Generation) -> Reading:
@@ -131,11 +143,25 @@ def _fixed_tokens(block: dict[str, Any]) -> int:
     return estimate(str(block[kind] if kind in _THOUGHT_FIELDS else block))
 
 
-def _with_text(message: BaseMessage, nth: int, text: str) -> BaseMessage:
+def _is_unsigned_thought(block: Block) -> bool:
+    if isinstance(block, str) or block.get("type") not in _THOUGHT_FIELDS:
+        return False
+    fields = block | (block.get("extras") or {})
+    return not (fields.get("signature") or fields.get("thought_signature"))
+
+
+def _without_thoughts(message: BaseMessage) -> BaseMessage:
+    blocks = [block for block in _blocks(message) if not _is_unsigned_thought(block)]
+    return message.model_copy(update={"content": blocks})
+
+
+def _with_texts(message: BaseMessage, texts: Mapping[int, str]) -> BaseMessage:
+    """A copy with these texts in place of its own. A signature goes with the text that it signs."""
     if isinstance(message.content, str):
-        return message.model_copy(update={"content": text})
+        return message.model_copy(update={"content": texts[0]})
     blocks = list(message.content)
-    position = [at for at, block in enumerate(blocks) if _text(block) is not None][nth]
-    block = blocks[position]
-    blocks[position] = text if isinstance(block, str) else block | {"text": text}
+    positions = [at for at, block in enumerate(blocks) if _text(block) is not None]
+    for nth, text in texts.items():
+        is_plain = isinstance(blocks[positions[nth]], str)
+        blocks[positions[nth]] = text if is_plain else {"type": "text", "text": text}
     return message.model_copy(update={"content": blocks})

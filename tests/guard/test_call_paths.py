@@ -46,13 +46,10 @@ async def test_a_daily_quota_takes_the_next_model(call_twice, gemini, clock):
     assert clock.elapsed == 0
 
 
-async def test_a_spend_limit_is_met_with_a_smaller_request(call_twice, gemini, request):
+async def test_a_spend_limit_is_met_with_a_cheaper_request(call_twice, gemini):
     gemini.spend = Spend(tokens=10_000, window=5)
     await call_twice()
     assert wire(gemini) == [(PRO, None), (PRO, "spend_rate"), (PRO, "spend_rate"), (PRO, None)]
     full, small = gemini.answered
-    has_schema = request.node.callspec.params["call_twice"].endswith(("structured", "tools"))
-    assert small.input_tokens / full.input_tokens == pytest.approx(
-        1 if has_schema else 0.5, abs=0.05
-    )
+    assert small.body["contents"] == full.body["contents"]
     assert small.output_tokens < 0.55 * full.output_tokens

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from gemini_quota import Kind, QuotaError, QuotaGuard, classify
+from gemini_quota import Kind, QuotaError, QuotaGuard, Shrink, classify
 from gemini_quota._ledger.remedy import REMEDIES
 from gemini_quota.testing import Failure, FakeGemini, Quota, Reply, Spend, VirtualClock
 from tests.names import FLASH, LITE, PRO, long_prompt, wire
@@ -210,7 +210,7 @@ class TestModelsThatAreNotThere:
 class TestSpendRate:
     def test_waits_and_sends_a_smaller_request_to_the_same_model(self, app, gemini):
         gemini.script(Failure("spend_rate"))
-        report = app(fallback_after=0).ask(long_prompt())
+        report = app(fallback_after=0, shrink=Shrink(documents="auto")).ask(long_prompt())
         refused, answered = gemini.requests
         assert wire(gemini) == [(PRO, "spend_rate"), (PRO, None)]
         assert answered.input_tokens == pytest.approx(refused.input_tokens / 2, rel=0.1)
@@ -229,7 +229,7 @@ class TestSpendRate:
         assert len({str(request.body) for request in gemini.requests[2:]}) == 1
 
     def test_pressure_rises_by_episode_and_falls_by_quiet_window(self, app, gemini, clock):
-        llm = app()
+        llm = app(shrink=Shrink(documents="auto"))
         gemini.script(None, *[Failure("spend_rate"), None] * 3)
         for _ in range(4):
             llm.ask(long_prompt())
@@ -339,7 +339,7 @@ class TestUnknown429:
         llm = app(max_wait=300)
         llm.ask_all("12345678", 1)
         report = llm.ask(long_prompt())
-        assert (report["model"], "input_tokens" in report["shrunk"]) == (PRO, True)
+        assert (report["model"], "thinking" in report["shrunk"]) == (PRO, True)
         start = gemini.refused[0]
         assert all(r.body == start.body for r in gemini.refused if r.time < start.time + 60)
 

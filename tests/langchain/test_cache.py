@@ -138,7 +138,11 @@ async def test_shrunk_answer_is_never_served_for_the_full_prompt(gemini, cached,
     clock.advance(3600)
     cached.invoke(long_prompt())
     cached.invoke(long_prompt())
-    assert [request.text == long_prompt() for request in gemini.requests] == [False, False, True]
+    assert ["thinkingConfig" in str(request.body) for request in gemini.requests] == [
+        True,
+        True,
+        False,
+    ]
 
 
 async def test_shrunk_answer_is_not_cached_by_an_event_stream(gemini, chat):

@@ -51,7 +51,7 @@ async def test_sources_shown_under_pressure_are_the_sources_sent(
     assert "omitted" not in gemini.requests[0].text
 
 
-@pytest.mark.parametrize("allowed", ["auto", True])
+@pytest.mark.parametrize("allowed", ["ranked", "auto", True])
 def test_call_that_meets_the_limit_first_has_its_system_context_cut_on_request(
     gemini, guard, rag, allowed
 ):
@@ -75,6 +75,13 @@ def test_rerankers_scores_outrank_the_order(gemini, chat, rag, documents):
     press(gemini, chat())
     shown = rag.invoke(QUESTION)["context"]
     assert shown == documents[-len(shown) :] != documents
+
+
+def test_documents_with_equal_scores_all_stay(gemini, chat, rag, documents):
+    for document in documents:
+        document.metadata["relevance_score"] = 1.0
+    press(gemini, chat())
+    assert rag.invoke(QUESTION)["context"] == documents
 
 
 @pytest.mark.parametrize("match_query", [False, True])

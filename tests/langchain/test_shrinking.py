@@ -1,5 +1,10 @@
+import json
+
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langchain.agents import create_agent
+from langchain.agents.middleware import SummarizationMiddleware
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 
 from gemini_quota import QuotaGuard, Shrink
@@ -25,6 +30,12 @@ LONG_ANSWER = "word " * CAP
 
 
 @pytest.fixture
+def guard(clock):
+    """The cuts that have to be asked for. tests/shrink has the defaults, in each integration."""
+    return QuotaGuard(shrink=Shrink(history=True, documents="auto"), clock=clock)
+
+
+@pytest.fixture
 def pressed(gemini, chat, api):
     llm = chat(**api)
     press(gemini, llm)
@@ -38,8 +49,8 @@ async def test_spend_limit_brings_a_smaller_request_to_the_same_model(gemini, ch
     full, smaller = gemini.requests
     assert wire(gemini) == [(PRO, "spend_rate"), (PRO, None)]
     assert smaller.input_tokens < 0.6 * full.input_tokens
-    assert (thinking_of(smaller), cap_of(smaller)) == ("low", CAP)
-    assert report(message)["shrunk"].keys() == {"input_tokens", "thinking", "max_output_tokens"}
+    assert (thinking_of(smaller), cap_of(smaller)) == ("low", None if smaller.stream else CAP)
+    assert report(message)["shrunk"].keys() >= {"input_tokens", "thinking"}
 
 
 def test_block_content_loses_only_passages_of_its_text(gemini, pressed):
@@ -54,7 +65,7 @@ def test_block_content_loses_only_passages_of_its_text(gemini, pressed):
     assert message == before
 
 
-def test_old_tool_loop_goes_whole_and_the_active_one_stays(gemini, pressed):
+def test_old_tool_loop_loses_its_long_text_and_the_active_one_stays(gemini, pressed):
     llm = pressed.bind_tools([add])
     gemini.script(CALLS_ADD, CALLS_ADD)
     old, active = with_results(llm.invoke("Hello")), with_results(llm.invoke("Hello"))
@@ -62,8 +73,9 @@ def test_old_tool_loop_goes_whole_and_the_active_one_stays(gemini, pressed):
     active[-1].content = result = long_prompt(100)
     llm.invoke([SystemMessage("Be brief."), *old, AIMessage("Three."), *active])
     assert gemini.refused == []
-    system, question, sent_result = gemini.requests[-1].texts
+    system, opening, *_, question, sent_result = gemini.requests[-1].texts
     assert (system, question) == ("Be brief.", "Hello")
+    assert "omitted" in opening
     assert len(sent_result) >= len(result)
 
 
@@ -101,7 +113,7 @@ def unsafe_to_cut(request, chat):
             return chat(response_modalities=["AUDIO"]), [HumanMessage(long_prompt())]
     shot = [HumanMessage(long_prompt(100)), AIMessage('{"name": "Oslo", "population": 1}')]
     structured = chat().with_structured_output(City, method=request.param)
-    return structured, [*shot, *shot, HumanMessage(long_prompt())]
+    return structured, [*shot, HumanMessage(long_prompt())]
 
 
 async def test_what_is_unsafe_to_cut_is_sent_whole_and_the_log_says_once_how_to_allow_it(
@@ -125,11 +137,34 @@ def test_documents_true_cuts_any_text(gemini, chat, guard, unsafe_to_cut):
     assert OMITTED in gemini.requests[0].text
 
 
-@pytest.mark.parametrize("how", WAYS)
-async def test_text_that_our_cap_cut_short_is_marked(gemini, pressed, how):
-    gemini.script(LONG_ANSWER)
-    assert report(await ask(pressed, how))["shrunk"]["truncated"] is True
-    assert len(gemini.requests) == 1
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("parser", [StrOutputParser(), JsonOutputParser()], ids=["str", "json"])
+def test_a_parser_gets_the_whole_of_a_long_answer(gemini, pressed, parser, streamed):
+    text = json.dumps([f"Item number {n} of the list" for n in range(1_500)])
+    gemini.reply = lambda _: text
+    chain = pressed | parser
+    pieces = list(chain.stream("Hello")) if streamed else [chain.invoke("Hello")]
+    assert ("".join(pieces) if isinstance(pieces[0], str) else json.dumps(pieces[-1])) == text
+
+
+def test_by_default_a_summary_of_the_history_is_made_from_all_of_it(gemini, chat, clock):
+    llm = chat(guard=QuotaGuard(clock=clock))
+    facts = [f"Fact {n} is {n * 37}. {long_prompt(3, '')}" for n in range(60)]
+    summarize = SummarizationMiddleware(
+        llm, trigger=("messages", 10), keep=("messages", 1), trim_tokens_to_summarize=None
+    )
+    press(gemini, llm)
+    create_agent(llm, middleware=[summarize]).invoke({"messages": [*facts, "And now?"]})
+    assert all(fact.partition(".")[0] in gemini.requests[0].text for fact in facts)
+
+
+def test_no_reference_points_at_a_tool_result_that_is_not_sent(gemini, chat, clock):
+    llm, result = chat(guard=QuotaGuard(clock=clock)), long_prompt(100)
+    press(gemini, llm)
+    call = AIMessage("", tool_calls=[{"name": "add", "args": {}, "id": "asked"}])
+    orphan, answer = (ToolMessage(result, tool_call_id=id) for id in ("trimmed away", "asked"))
+    llm.invoke([orphan, HumanMessage("Add."), call, answer])
+    assert "Paragraph 50." in gemini.requests[0].text
 
 
 @pytest.mark.parametrize("how", WAYS)
@@ -137,7 +172,9 @@ async def test_empty_answer_is_asked_for_again_without_our_cap(gemini, pressed, 
     gemini.script(*[Reply("Found it.", thinking_tokens=CAP)] * 2)
     message = await ask(pressed, how)
     assert (message.text, message.response_metadata["finish_reason"]) == ("Found it.", "STOP")
-    assert [cap_of(request) for request in gemini.requests] == [CAP, None]
+    assert [cap_of(r) for r in gemini.requests] == (
+        [None] if gemini.requests[0].stream else [CAP, None]
+    )
 
 
 @pytest.mark.parametrize("preamble", ["", "Adding."], ids=["alone", "after text"])
@@ -164,7 +201,7 @@ def test_users_own_cap_is_neither_raised_nor_blamed_on_us(gemini, pressed):
     gemini.script(LONG_ANSWER)
     message = pressed.invoke("Hello", max_output_tokens=1_000)
     assert [cap_of(request) for request in gemini.requests] == [1_000]
-    assert "truncated" not in report(message)["shrunk"]
+    assert message.response_metadata["finish_reason"] == "MAX_TOKENS"
 
 
 @pytest.mark.parametrize(

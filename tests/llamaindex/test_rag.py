@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from llama_index.core import VectorStoreIndex
+from llama_index.core import SummaryIndex, VectorStoreIndex
 from llama_index.core.prompts import PromptTemplate
 from llama_index.core.response_synthesizers import TreeSummarize
 from llama_index.core.schema import NodeWithScore, TextNode
@@ -107,9 +107,8 @@ CHAT_ENGINES = ["context in the system message", "condense plus context"]
 def test_the_cut_keeps_the_question_and_what_matches_it(
     gemini, clock, llm, index, settings, engine, steps
 ):
-    if engine in CHAT_ENGINES:
-        llm = QuotaAwareLLM(PRO, guard=QuotaGuard(shrink=Shrink(documents=True), clock=clock))
-        settings.llm = llm
+    shrink = Shrink(documents=engine in CHAT_ENGINES or "auto")
+    settings.llm = llm = QuotaAwareLLM(PRO, guard=QuotaGuard(shrink=shrink, clock=clock))
     ENGINES[engine](index, similarity_top_k=20)(QUESTION)
     press(gemini, llm, steps)
 
@@ -122,11 +121,27 @@ def test_the_cut_keeps_the_question_and_what_matches_it(
     assert cut.text[:200] == whole.text[:200] and cut.text[-200:] == whole.text[-200:]
 
 
-@pytest.mark.parametrize("engine", CHAT_ENGINES)
-def test_a_chat_engines_context_is_system_text_and_stays_whole(gemini, llm, index, engine):
+@pytest.mark.parametrize("engine", ENGINES)
+def test_by_default_every_source_is_sent_whole(gemini, llm, index, engine):
     press(gemini, llm)
     response = ENGINES[engine](index, similarity_top_k=20)(QUESTION)
     assert all(node.text in prompts(gemini)[0].text for node in response.source_nodes)
+
+
+@pytest.mark.parametrize("postprocessed", [False, True])
+def test_tree_summarize_is_sent_every_node_of_a_summary_index(gemini, guard, llm, postprocessed):
+    nodes = [TextNode(text=passage(n, "s")[:600]) for n in range(120)]
+    helpers = [QuotaAwarePostprocessor(guard=guard)] * postprocessed
+    engine = SummaryIndex(nodes).as_query_engine(
+        llm=llm, response_mode="tree_summarize", node_postprocessors=helpers
+    )
+    press(gemini, llm)
+
+    sources = engine.query(QUESTION).source_nodes
+
+    sent = " ".join(request.text for request in prompts(gemini))
+    assert len(sources) == 120
+    assert all(source.text.strip() in sent for source in sources)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +163,8 @@ def test_a_refine_step_keeps_the_question_and_the_answer_so_far(gemini, guard, l
     small = QuotaAwareLLM(PRO, guard=guard, context_window=24_000)
     gemini.script("The answer so far.")
 
-    index.as_query_engine(llm=small, similarity_top_k=20).query(QUESTION)
+    with guard.options(shrink=Shrink(documents="auto")):
+        index.as_query_engine(llm=small, similarity_top_k=20).query(QUESTION)
 
     _, refine, *_ = prompts(gemini)
     assert MARKER in refine.text and "The answer so far." in refine.text
@@ -196,7 +212,8 @@ def test_a_reduced_prompt_is_cut_for_a_further_step_only(gemini, guard, llm, ind
     press(gemini, llm)
     gemini.script(Failure("spend_rate"), model=PRO)
 
-    index.as_query_engine(similarity_top_k=20, node_postprocessors=helpers).query(QUESTION)
+    with guard.options(shrink=Shrink(documents="auto")):
+        index.as_query_engine(similarity_top_k=20, node_postprocessors=helpers).query(QUESTION)
 
     reduced, cut = gemini.requests[-2:]
     assert MARKER not in reduced.text

@@ -9,6 +9,12 @@ from tests.llamaindex.app import MARKER, STREAMS, City, call, collect, config, p
 from tests.names import PRO, long_prompt, wire
 
 
+@pytest.fixture
+def guard(clock):
+    """The cuts that have to be asked for. tests/shrink has the defaults, in each integration."""
+    return QuotaGuard(shrink=Shrink(history=True, documents="auto"), clock=clock)
+
+
 def caps(requests):
     return [config(request).get("maxOutputTokens") for request in requests]
 
@@ -38,7 +44,7 @@ def test_the_response_says_what_was_cut_and_the_messages_are_whole(gemini, llm):
     assert messages[0].blocks[1].text == long_prompt()
 
 
-def test_the_oldest_exchanges_go_first(gemini, llm):
+def test_the_oldest_long_turns_go_first(gemini, llm):
     messages = [ChatMessage(role="system", content="Be brief.")]
     for n in range(8):
         messages += [
@@ -98,7 +104,7 @@ def test_a_lowered_level_that_the_model_rejects_is_withdrawn_for_good(gemini, gu
     assert "thinkingConfig" not in config(gemini.requests[-1])
 
 
-async def test_by_default_a_schema_call_and_system_text_stay_whole_and_say_so_once(
+async def test_with_auto_a_schema_call_and_system_text_stay_whole_and_say_so_once(
     gemini, llm, caplog, monkeypatch
 ):
     monkeypatch.setattr("gemini_quota._report.log._warned", {})

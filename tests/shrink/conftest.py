@@ -2,7 +2,10 @@ import os
 
 import pytest
 
+from gemini_quota import QuotaGuard
 from gemini_quota._shrink import tokens as _tokens
+from tests.names import PRO
+from tests.shrink.apps import APPS, press
 
 
 @pytest.fixture(scope="session")
@@ -20,3 +23,20 @@ def either_counter(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_tokens, "_encode", encode)
         yield
+
+
+@pytest.fixture(params=APPS)
+def framework(request):
+    return request.param
+
+
+@pytest.fixture
+def pressed(framework, gemini, clock):
+    """Makes an app in each integration that is under one step of spend pressure."""
+
+    def make(**options):
+        app = framework(QuotaGuard(clock=clock, **options), [PRO])
+        press(gemini, app)
+        return app
+
+    return make

@@ -18,16 +18,19 @@ class TestKeepBest:
     def test_the_highest_scores_stay_in_their_original_order(self):
         assert keep_best(DOCUMENTS, [0.1, 0.8, -3, 0.9, 0], steps=1, shrink=Shrink()) == [1, 3]
 
-    @pytest.mark.parametrize("scores", [[0, 1, 2, 3, None], [0, 1, 2, 3, math.nan], [1] * 5])
-    def test_position_ranks_where_scores_cannot(self, scores):
-        assert keep_best(DOCUMENTS, scores, steps=1, shrink=Shrink()) == [0, 1]
+    @pytest.mark.parametrize("scores", [[None] * 5, [math.nan] * 5, [1] * 5])
+    def test_all_stay_without_a_ranking(self, scores):
+        assert keep_best(DOCUMENTS, scores, steps=1, shrink=Shrink()) == [0, 1, 2, 3, 4]
+
+    def test_one_without_a_score_stays_among_ranked_ones(self):
+        assert keep_best(DOCUMENTS, [0, 1, 2, 3, None], steps=1, shrink=Shrink()) == [3, 4]
 
     @pytest.mark.parametrize(
         ("steps", "shrink"),
         [(0, Shrink()), (2, Shrink(documents=False)), (2, Shrink(min_input_tokens=50_000))],
     )
     def test_all_stay_without_pressure_permission_or_bulk(self, steps, shrink):
-        assert keep_best(DOCUMENTS, [None] * 5, steps=steps, shrink=shrink) == [0, 1, 2, 3, 4]
+        assert keep_best(DOCUMENTS, range(5), steps=steps, shrink=shrink) == [0, 1, 2, 3, 4]
 
     @given(st.lists(st.tuples(st.integers(0, 3_000), st.floats(-9, 9))), st.integers(1, 4))
     def test_as_many_of_the_best_stay_as_fit_and_at_least_one(self, documents, steps):
@@ -38,7 +41,7 @@ class TestKeepBest:
         sizes = list(map(best_count(), texts))
         room = max(4_000, sum(sizes) >> steps) - sum(sizes[at] for at in kept)
         assert bool(kept) == bool(texts)
-        assert room >= 0 or len(kept) == 1
+        assert room >= 0 or {scores[at] for at in kept} == {max(scores)}
         if dropped := [at for at in range(len(texts)) if at not in kept]:
             runner_up = max(dropped, key=scores.__getitem__)
             assert scores[runner_up] <= min(scores[at] for at in kept)
@@ -50,7 +53,7 @@ def stating(sentence, at):
 
 
 def kept_for(query, texts, scores=None):
-    scores = scores or [None] * len(texts)
+    scores = scores or range(len(texts), 0, -1)
     return keep_best(texts, scores, steps=1, shrink=Shrink(), query=query)
 
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gemini_quota._shrink.abridge import MARKER
+from gemini_quota._shrink.history import MARKERS
 from gemini_quota._shrink.tokens import size
 from gemini_quota._shrink.trim import plan_cut, why_left_whole
 from gemini_quota._values.options import Shrink
@@ -16,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("either_counter")
 
 QUESTION = "Which passage names the harbour?"
 FACT = "This one names the harbour."
+AUTO = Shrink(history=True, documents="auto")
 CALL = Turn("model", fixed_tokens=20, calls_tools=True)
 
 
@@ -23,8 +25,8 @@ def turn(role, *texts):
     return Turn(role, texts)
 
 
-def plan(turns, steps=1, documents=True, **options):
-    shrink = Shrink(documents=documents, **options)
+def plan(turns, steps=1, documents=True, history=True):
+    shrink = Shrink(documents=documents, history=history)
     return plan_cut(turns, tokens=size(turns), steps=steps, shrink=shrink)
 
 
@@ -49,7 +51,7 @@ def test_a_small_request_is_left_alone():
 
 
 def test_nothing_is_cut_without_pressure_or_permission():
-    turns = [*chat(5), turn("user", context(20_000))]
+    turns = [*chat(5), turn("user", context(20_000, first=500))]
     assert plan(turns, steps=0) is None
     assert plan(turns, history=False, documents=False) is None
 
@@ -61,15 +63,22 @@ def test_each_step_halves_the_prompt(steps):
 
 
 def test_the_corrected_size_decides_whether_a_request_is_small():
-    cut = plan_cut([turn("user", context(3_000))], tokens=9_000, steps=1, shrink=Shrink())
+    cut = plan_cut([turn("user", context(3_000))], tokens=9_000, steps=1, shrink=AUTO)
     assert cut.tokens_before == 9_000
     assert 3_800 < cut.tokens_after <= 4_500
 
 
-def test_the_oldest_exchanges_go_first_and_no_more_than_needed():
-    cut = plan([turn("system", "Be brief."), *chat(9), turn("user", QUESTION)])
-    assert cut.dropped == set(range(1, 11))
-    assert not cut.texts
+def test_the_oldest_answers_go_first_and_no_more_than_needed():
+    turns = [said for n in range(9) for said in (turn("user", "More."), chat(9)[n * 2 + 1])]
+    cut = plan([turn("system", "Be brief."), *turns, turn("user", QUESTION)])
+    assert cut.texts == {(at, 0): MARKERS["model"] for at in (2, 4, 6, 8, 10)}
+    assert not cut.dropped
+
+
+def test_the_users_long_turns_go_after_the_answers():
+    cut = plan([*chat(9), turn("user", QUESTION)], steps=2)
+    gone = {at for at, _ in cut.texts}
+    assert gone - {8} == {0, 2, 4, 6, *range(1, 18, 2)}
 
 
 @pytest.mark.parametrize("documents", ["auto", False])
@@ -78,7 +87,8 @@ def test_an_old_exchange_that_matches_the_question_outlives_newer_ones(documents
     turns = chat(9)
     turns[2 + speaker] = turn(turns[speaker].role, f"{passage(99, 1_000)} {FACT}")
     cut = plan([*turns, turn("user", QUESTION)], documents=documents)
-    assert cut.dropped == {0, 1, *range(4, 12)}
+    gone = {at for at, _ in cut.texts}
+    assert {1, 5, 7} <= gone and not gone & {2, 3}
 
 
 def test_a_document_from_an_earlier_exchange_is_abridged_if_it_is_asked_about():
@@ -130,37 +140,50 @@ def test_what_is_unsafe_to_cut_is_cut_only_on_request(turns, call, reason):
         arguments = {"tokens": size(turns), "steps": steps, "shrink": shrink, **call}
         return plan_cut(turns, **arguments), why_left_whole(turns, **arguments)
 
-    cut, why = outcome(Shrink())
+    cut, why = outcome(AUTO)
     assert cut is None
     assert reason in why
     assert "Shrink(documents=True)" in why
-    assert outcome(Shrink(), steps=0) == outcome(Shrink(documents=False)) == (None, None)
+    assert outcome(AUTO, steps=0) == outcome(Shrink(documents=False)) == (None, None)
     cut, why = outcome(Shrink(documents=True))
     assert cut.texts
     assert why is None
 
 
-def test_by_default_a_users_document_is_cut_with_nothing_to_explain():
+def test_with_auto_a_users_document_is_cut_with_nothing_to_explain():
     turns = [turn("system", "Be brief."), *FEW_SHOT]
-    assert set(plan(turns, documents="auto").texts) == {(7, 0)}
-    assert why_left_whole(turns, tokens=size(turns), steps=1, shrink=Shrink()) is None
+    assert MARKER in plan(turns, documents="auto").texts[7, 0]
+    assert why_left_whole(turns, tokens=size(turns), steps=1, shrink=AUTO) is None
 
 
 @pytest.mark.parametrize("value", ["Auto", "false", None, 2])
 def test_another_value_for_documents_is_refused(value):
-    with pytest.raises(ValueError, match='documents must be "auto", True or False'):
+    with pytest.raises(ValueError, match='documents must be "ranked", "auto", True or False'):
         Shrink(documents=value)
 
 
 def test_a_question_split_over_user_turns_stays_together():
     cut = plan([*chat(1), turn("user", context(20_000, first=500)), turn("user", QUESTION)])
-    assert cut.dropped == {0, 1}
-    assert set(cut.texts) == {(2, 0)}
+    assert cut.texts.keys() == {(0, 0), (1, 0), (2, 0)}
+    assert MARKER in cut.texts[2, 0]
 
 
 def test_a_user_turn_between_a_call_and_its_result_does_not_part_them():
-    exchange = [turn("user", context(20_000)), CALL, turn("user", "Hurry."), turn("tool", "42")]
-    assert plan([*exchange, turn("user", context(5_000, first=500))]).dropped == {0, 1, 2, 3}
+    call = replace(CALL, fixed_tokens=20_000)
+    exchange = [turn("user", "Write."), call, turn("user", "Hurry."), turn("tool", "42")]
+    assert plan([*exchange, *chat(1), turn("user", QUESTION)]).dropped == {0, 1, 2, 3}
+
+
+def test_an_old_picture_goes_before_a_short_turn_that_is_older():
+    said = [turn("user", "I am Ann."), turn("model", "Hi.")]
+    shown = [Turn("user", fixed_tokens=1_120), turn("model", "Nice.")]
+    assert min(plan([*said, *shown * 10, turn("user", QUESTION)]).dropped) == 2
+
+
+def test_short_turns_are_not_given_up_for_a_prompt_that_stays_large_anyway():
+    said = [turn("user", "I am Ann."), turn("model", "Hi.")] * 20
+    turns = [turn("system", context(20_000)), *said, turn("user", QUESTION)]
+    assert plan(turns, documents="ranked") is None
 
 
 def test_a_large_tool_loop_costs_neither_itself_nor_the_instructions():
@@ -288,7 +311,7 @@ def conversations(draw):
 shrinks = st.builds(
     Shrink,
     history=st.booleans(),
-    documents=st.sampled_from(["auto", True, False]),
+    documents=st.sampled_from(["ranked", "auto", True, False]),
     min_input_tokens=st.sampled_from([0, 500, 4_000]),
 )
 
@@ -300,11 +323,9 @@ def test_any_cut_leaves_a_valid_and_smaller_conversation(turns, correction, step
     cut = plan_cut(turns, tokens=tokens, steps=steps, shrink=shrink)
     if cut is None:
         return
-    assert steps > 0
     assert tokens > shrink.min_input_tokens
     assert 0 <= cut.tokens_after < cut.tokens_before == tokens
     assert shrink.history or not cut.dropped
-    assert shrink.documents or not cut.texts
 
     spoken = [at for at, each in enumerate(turns) if each.role != "system"]
     last_user = max(at for at in spoken if turns[at].role == "user")
@@ -318,11 +339,16 @@ def test_any_cut_leaves_a_valid_and_smaller_conversation(turns, correction, step
 
     for (at, block), text in cut.texts.items():
         original = turns[at].texts[block]
-        assert at <= last_user
         assert at not in cut.dropped
-        assert turns[at].role != "model"
-        assert shrink.documents is True or turns[at].role != "system"
-        assert is_abridged(text, original)
+        if text.startswith("[This repeats"):
+            earlier = applied(turns[: at + 1], cut)
+            assert any(original in each.texts for each in earlier if each.role == turns[at].role)
+        elif text in MARKERS.values():
+            assert shrink.history and at < last_user and turns[at].role != "system"
+        else:
+            assert at <= last_user and turns[at].role != "model"
+            assert shrink.documents in ((True,) if turns[at].role == "system" else (True, "auto"))
+            assert is_abridged(text, original)
 
 
 @settings(max_examples=30)

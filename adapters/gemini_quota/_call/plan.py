@@ -16,7 +16,7 @@ from gemini_quota._report.log import warn_once
 from gemini_quota._shrink import settings
 from gemini_quota._shrink.ranking import REDUCTIONS
 from gemini_quota._shrink.tokens import load_tokenizer
-from gemini_quota._shrink.trim import plan_cut, why_left_whole
+from gemini_quota._shrink.trim import cuts_text, plan_cut, why_left_whole
 from gemini_quota._values.diagnosis import Diagnosis
 from gemini_quota._values.options import Shrink
 from gemini_quota._values.prompt import Cut
@@ -47,15 +47,8 @@ class Planner:
         self._faults = 0
         self._cuts: dict[int, Cut | None] = {}
         self._lessons = ExitStack()
-        # A stream cannot be asked for again once it has begun, so it is capped only where
-        # whatever it has delivered by then is of use.
-        self._may_cap = not (streaming and (self._needs_whole or self._demands.shows_thoughts))
-
-    @property
-    def _needs_whole(self) -> bool:
-        """A tool call that a cap cut off leaves no trace in the answer."""
-        demands = self._demands
-        return self._exchange.raises_when_cut or demands.structured or demands.may_call_tools
+        # What a stream has delivered cannot be taken back, so it could not be asked for again.
+        self._may_cap = not streaming
 
     def plan(self, target: Target, steps: int, *, after_timeout: bool) -> Plan:
         exchange, route, notes, shrink = self._exchange, target.route, target.notes, self._shrink
@@ -63,7 +56,6 @@ class Planner:
         thinking = settings.fitted_thinking(route, first, notes.rejected_thinking)
         cut, cap, shrunk = None, None, {}
         if shrink and steps:
-            load_tokenizer()
             lowered = (
                 settings.lowered_thinking(route, thinking, steps) if shrink.thinking else thinking
             )
@@ -72,10 +64,10 @@ class Planner:
             if lowers and lowered != thinking:
                 shrunk["thinking"] = _change(_plain(thinking), _plain(lowered))
                 thinking = lowered
-            may_cap = shrink.output and lowers and self._may_cap and not notes.rejects_cap
+            may_cap = shrink.output and lowers and not notes.rejects_cap and self._is_cappable(target)
             if may_cap and (cap := settings.lowered_cap(route, steps, shrink)):
                 shrunk["max_output_tokens"] = _change(route.max_output, cap)
-            if cut := self._cut(self._prompt_tokens(target), steps, shrink):
+            if cut := self._cut(target, steps, shrink):
                 shrunk["input_tokens"] = _change(cut.tokens_before, cut.tokens_after)
         home = exchange.first_account.endpoint
         timeout = route.timeout or _default_timeout(target, after_timeout)
@@ -96,11 +88,7 @@ class Planner:
 
     def why_ask_again(self, plan: Plan, reading: Reading) -> str | None:
         """Where the answer is useless, and another may not be."""
-        if (
-            plan.attempt.max_output
-            and reading.cut_short
-            and (self._needs_whole or not reading.text)
-        ):
+        if plan.attempt.max_output and reading.cut_short:
             self._may_cap = False
             return "the lowered output cap cut the answer short"
         if not (reading.fault and (flaw := flaw_of(reading, self._exchange))):
@@ -131,22 +119,35 @@ class Planner:
         self._lessons.callback(setattr, notes, flag, False)
         return True
 
-    def _prompt_tokens(self, target: Target) -> int:
-        """Without the tools, schemas and cached content, which no cut can reach."""
-        beside = target.estimate.declarations + target.notes.sizes.cached(target.route.cache)
-        return max(0, target.load.input_tokens - beside)
+    def _is_cappable(self, target: Target) -> bool:
+        """Whether an answer that the cap cuts is sure to show it, and is safe to ask for again.
 
-    def _cut(self, tokens: int, steps: int, shrink: Shrink) -> Cut | None:
-        """Planned once for each step, so that a retry sends what the last attempt sent."""
-        exchange, turns = self._exchange, self._exchange.turns
-        if steps not in self._cuts and (left := steps - REDUCTIONS.steps_taken(turns)) > 0:
-            terms: dict[str, Any] = {"tokens": tokens, "steps": left, "shrink": shrink}
-            terms["has_schema"] = self._demands.structured
-            terms["text_output"] = not outputs_needed(exchange)
-            self._cuts[steps] = plan_cut(turns, **terms)
-            if sentence := why_left_whole(turns, **terms):
-                warn_once(sentence, sentence)
-        return self._cuts.setdefault(steps, None)
+        Built-in tools would run twice. A raw HTTP response is not parsed for its finish reason.
+        """
+        is_raw = self._demands.config.get("should_return_http_response")
+        unsafe = target.route.tools or is_raw or outputs_needed(self._exchange)
+        return self._may_cap and not unsafe
+
+    def _cut(self, target: Target, steps: int, shrink: Shrink) -> Cut | None:
+        """A cut is planned once for each step, so that a retry sends the same prompt."""
+        if steps in self._cuts:
+            return self._cuts[steps]
+        turns, left = self._exchange.turns, steps
+        if cuts_text(shrink):
+            load_tokenizer()
+            left = max(0, steps - REDUCTIONS.steps_taken(turns))
+        # No cut can reach the tools, the schemas or the cached content.
+        beside = target.estimate.declarations + target.notes.sizes.cached(target.route.cache)
+        terms: dict[str, Any] = {
+            "tokens": max(0, target.load.input_tokens - beside),
+            "steps": left,
+            "shrink": shrink,
+            "has_schema": self._demands.structured,
+            "text_output": not outputs_needed(self._exchange),
+        }
+        if sentence := why_left_whole(turns, **terms):
+            warn_once(sentence, sentence)
+        return self._cuts.setdefault(steps, plan_cut(turns, **terms))
 
 
 def flaw_of(reading: Reading, exchange: Exchange[Any]) -> str | None:

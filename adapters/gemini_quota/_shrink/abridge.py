@@ -8,9 +8,7 @@ from itertools import accumulate, chain, groupby, pairwise, zip_longest
 
 from gemini_quota._shrink.passages import PASSAGE_TOKENS, passages
 from gemini_quota._shrink.question import LABEL, MARKED, RELEVANT, SINGLED_OUT, Question, relevance
-
-Place = tuple[int, int]
-"""A turn's position, and a text's position in that turn."""
+from gemini_quota._values.prompt import Place
 
 Part = Mapping[Place, str]
 """Texts that are read as one, so that instructions may stand at its two ends."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from statistics import fmean
 
+from gemini_quota._shrink.checkpoints import checkpoint
 from gemini_quota._shrink.passages import sentences
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
@@ -47,6 +48,7 @@ class Matcher:
                 for pair in _pairs(words):
                     self._holders[pair].append(number)
         for word, numbers in by_word.items():
+            checkpoint()
             for gram in _grams(word):
                 self._holders[gram] += numbers
 
@@ -61,6 +63,7 @@ class Matcher:
         # One rare word more, or a label such as "Answer:" would match in full wherever it occurs.
         possible = self._rarity(0)
         for term, share in _terms(query).items():
+            checkpoint()
             holders = set(self._holders.get(term, ()))
             counts = Counter(map(self._text_of.__getitem__, holders))
             possible += (weight := share * self._rarity(len(counts)))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from gemini_quota._shrink.checkpoints import checkpoint
 from gemini_quota._shrink.tokens import estimate
 
 PARAGRAPH_END = r"\n[ \t\r]*\n\s*"
@@ -47,6 +48,7 @@ def _split(text: str, breaks: _Breaks, most_tokens: float) -> Iterator[str]:
     searches = [(at, min(round(least * token_length), longest // 2)) for at, least in breaks]
     start = 0
     while start < len(text):
+        checkpoint()
         limit = start + longest
         # The end of the text is as good a break as the best kind.
         kinds = searches if limit < len(text) else searches[:1]

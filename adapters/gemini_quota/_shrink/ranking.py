@@ -1,13 +1,14 @@
 """Drops the lowest-ranked documents whole, and recognises the prompts built from the rest."""
 
-import math
 import re
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from math import isnan
 
 from gemini_quota._shrink.abridge import alternate
+from gemini_quota._shrink.checkpoints import checkpoint
 from gemini_quota._shrink.matching import Matcher
 from gemini_quota._shrink.tokens import best_count
 from gemini_quota._shrink.trim import target_size
@@ -29,15 +30,16 @@ def keep_best(
 ) -> list[int]:
     """The positions of the best texts that fit the target size, in their original order.
 
-    Higher scores are better. Unless every text has one, earlier texts are. The best always stays.
-    Given a `query`, a text also ranks as high as its match with it does.
+    Higher scores are better. Only a text that scores lower than another can be dropped, so all
+    stay where there are no scores or equal ones. Given a `query`, a text that matches it well
+    ranks higher than its score alone would put it.
     """
-    ranked = list(range(len(texts)))
-    if not (steps and shrink.documents):
-        return ranked
-    known = [score for score in scores if score is not None and not math.isnan(score)]
-    if len(known) == len(texts):
-        ranked.sort(key=known.__getitem__, reverse=True)
+    known = {at: score for at, score in enumerate(scores) if not (score is None or isnan(score))}
+    best = max(known.values(), default=0)
+    droppable = {at for at, score in known.items() if score < best}
+    if not (steps and shrink.documents and droppable):
+        return list(range(len(texts)))
+    ranked = sorted(range(len(texts)), key=lambda at: -known.get(at, best))
 
     sizes = list(map(best_count(), texts))
     total = sum(sizes)
@@ -47,15 +49,22 @@ def keep_best(
         matching = sorted(filter(matches.__getitem__, ranked), key=lambda at: -matches[at])
         # A retriever ranks prose better than matching words, so it keeps every other place.
         ranked = alternate(ranked, matching)
-    while total > target and len(ranked) > 1:
-        total -= sizes[ranked.pop()]
-    return sorted(ranked)
+    kept = set(ranked)
+    for at in reversed(ranked):
+        if total > target and at in droppable:
+            kept.remove(at)
+            total -= sizes[at]
+    return sorted(kept)
 
 
 def _phrases(text: str) -> Iterator[int]:
     """A hash of every run of a few words, whatever punctuation or spacing lies between them."""
-    words = _WORD.findall(text)
-    return map(hash, zip(*(words[n:] for n in range(_PHRASE_WORDS)), strict=False))
+    words: deque[str] = deque(maxlen=_PHRASE_WORDS)
+    for word in _WORD.finditer(text):
+        checkpoint()
+        words.append(word[0])
+        if len(words) == _PHRASE_WORDS:
+            yield hash(tuple(words))
 
 
 def _own_phrases(texts: set[str]) -> dict[str, int]:

@@ -8,7 +8,11 @@ from contextlib import suppress
 from functools import cache
 
 from gemini_quota._report.log import logger
+from gemini_quota._shrink.checkpoints import checkpoint
 from gemini_quota._values.prompt import Turn
+
+LONG_TOKENS = 256
+"""A text of this size is more than a few paragraphs, and several times a reference to it."""
 
 # tiktoken is quadratic in a run without spaces, so it sees a text in slices of this length.
 _SLICE = 1_024
@@ -66,8 +70,12 @@ def best_count() -> Callable[[str], int]:
 
     @cache
     def count(text: str) -> int:
-        slices = (text[start : start + _SLICE] for start in range(0, len(text), _SLICE))
-        return sum(len(encode(part)) if encode else estimate(part) for part in slices)
+        tokens = 0
+        for start in range(0, len(text), _SLICE):
+            checkpoint()
+            part = text[start : start + _SLICE]
+            tokens += len(encode(part)) if encode else estimate(part)
+        return tokens
 
     return count
 

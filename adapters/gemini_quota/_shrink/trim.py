@@ -1,47 +1,39 @@
-"""Decides what a prompt loses under spend pressure: old turns first, then parts of documents."""
+"""Plans how a prompt is shortened under a spend limit.
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby, islice
+By default only repeats and old thoughts go. Where the user allows it and that is not enough, the
+long texts of old exchanges go next, then passages of documents, and last whole old exchanges.
+"""
 
-from gemini_quota._shrink.abridge import END_TOKENS, Part, Place, abridge
-from gemini_quota._shrink.passages import passages
-from gemini_quota._shrink.question import (
-    RELEVANT,
-    SINGLED_OUT,
-    Question,
-    find_question,
-    relevance,
-    with_earlier,
-)
-from gemini_quota._shrink.tokens import Scale, size
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gemini_quota._shrink import lossless
+from gemini_quota._shrink.abridge import END_TOKENS, Part, abridge
+from gemini_quota._shrink.history import Past, exchanges
+from gemini_quota._shrink.question import Question, find_question, with_earlier
+from gemini_quota._shrink.tokens import LONG_TOKENS, Scale, size
 from gemini_quota._values.options import Shrink
-from gemini_quota._values.prompt import Cut, Role, Turn
+from gemini_quota._values.prompt import Cut, Place, Role, Turn
 
 # A part of the prompt this close to the largest in size is taken for context too.
 _PEER_SHARE = 3 / 4
 # Instructions or a question stay whole only if they leave the context this much of the room.
 _CONTEXT_SHARE = 1 / 8
-# An exchange within this share of the room has no context of its own, and costs little to keep.
-_SHORT_SHARE = 1 / 8
 
 
-@dataclass(frozen=True, slots=True)
-class _Reach:
-    """What a cut may touch."""
+class _Reach(NamedTuple):
+    """What information a cut may remove."""
 
     history: bool
     roles: Collection[Role]
-    """Whose texts may lose passages. Never the model's, which carry thought signatures."""
+    """The roles whose texts may lose passages."""
 
 
-def _reach(shrink: Shrink, *, has_schema: bool, text_output: bool) -> _Reach:
-    if shrink.documents and shrink.documents != "auto":
-        return _Reach(shrink.history, ("system", "user", "tool"))
-    # A schema is filled in whether or not the fact was cut, and speech would read the marker out.
-    if has_schema or not text_output:
-        return _Reach(history=False, roles=())
-    return _Reach(shrink.history, ("user", "tool") if shrink.documents else ())
+def cuts_text(shrink: Shrink) -> bool:
+    """Whether the user allows a prompt to lose information."""
+    return shrink.history or shrink.documents in ("auto", True)
 
 
 def target_size(tokens: int, steps: int, shrink: Shrink) -> int:
@@ -59,43 +51,32 @@ def plan_cut(
     text_output: bool = True,
 ) -> Cut | None:
     """How to bring a prompt of `tokens` near its target size, or None to send it as it is."""
+    if tokens <= shrink.min_input_tokens or not (shrink.history or shrink.documents):
+        return None
     target = target_size(tokens, steps, shrink)
     reach = _reach(shrink, has_schema=has_schema, text_output=text_output)
-    if tokens <= target or not (reach.history or reach.roles):
-        return None
     scale = Scale(turns, tokens)
-    *past, current = _exchanges(turns)
-    question = _question(turns, current)
-    left = float(tokens)
+    thoughts = lossless.old_thoughts(turns, list(exchanges(turns))[:-1])
+    turns = [
+        replace(turn, fixed_tokens=turn.fixed_tokens - turn.thought_tokens * (at in thoughts))
+        for at, turn in enumerate(turns)
+    ]
 
-    dropped: set[int] = set()
-    expendable = _expendable(turns, past, question, reach, scale, target) if reach.history else ()
-    follows_up = sum(scale.turn(turns[position]) for position in current) <= _SHORT_SHARE * target
-    for exchange in expendable:
-        own = sum(scale.turn(turns[position]) for position in exchange)
-        # One that is most of the prompt is what a follow-up such as "Summarise it" is about.
-        if left <= target or (follows_up and left - own < target / 2):
-            break
-        if exchange is not past[-1] or own > _SHORT_SHARE * target:
-            dropped.update(exchange)
-            left -= own
+    def completed(dropped: Collection[int], texts: dict[Place, str]) -> Cut:
+        # References are made last, from what is left. Speech would read one out.
+        texts = texts | (lossless.references(turns, dropped, texts) if text_output else {})
+        sent = enumerate(_with_texts(turns, texts))
+        left = sum(scale.turn(turn) for at, turn in sent if at not in dropped)
+        return Cut(frozenset(dropped), texts, tokens, round(left), thoughts)
 
-    parts = _cuttable_parts(turns, dropped, reach.roles)
-    cuttable = sum(_tokens(part, scale) for part in parts)
-    # Where what cannot be cut fills the target, gutting the rest would save little.
-    room = max(cuttable - (left - target), min(shrink.min_input_tokens, target // 2))
-    abridged: dict[Place, str] = {}
-    if cuttable - room >= 1:
-        context, room = _context(parts, room, scale)
-        question = with_earlier(question, _said(turns, past[-1], "user") if past else "")
-        for (position, block), text in abridge(context, question, room, scale.text).items():
-            if (saved := scale.text(turns[position].texts[block]) - scale.text(text)) > 0:
-                abridged[position, block] = text
-                left -= saved
-
-    if round(left) >= tokens:
-        return None
-    return Cut(frozenset(dropped), abridged, tokens_before=tokens, tokens_after=round(left))
+    cut = completed((), {})
+    if cut.tokens_after > target and (reach.history or reach.roles):
+        # Where what cannot be cut fills the target, gutting the rest would save little.
+        floor = min(shrink.min_input_tokens, target // 2)
+        lossy = completed(*_losses(turns, reach, scale, target, floor))
+        cut = lossy if lossy.tokens_after < cut.tokens_after else cut
+    changes = cut.dropped or cut.texts or cut.thoughts
+    return cut if changes and cut.tokens_after < tokens else None
 
 
 def why_left_whole(
@@ -124,26 +105,45 @@ def why_left_whole(
     )
 
 
-def _exchanges(turns: Sequence[Turn]) -> Iterator[list[int]]:
-    """The positions of each exchange, less system turns. The current one is last.
-
-    Consecutive user turns open one exchange together, as they may be a document and a question
-    about it. Few-shot pairs look like any other exchange.
-    """
-    spoken = (position for position, turn in enumerate(turns) if turn.role != "system")
-    runs = [(role, list(run)) for role, run in groupby(spoken, lambda at: turns[at].role)]
-    exchange: list[int] = []
-    for n, (role, run) in enumerate(runs):
-        result_follows = n + 1 < len(runs) and runs[n + 1][0] == "tool"
-        if exchange and role == "user" and not result_follows:
-            yield exchange
-            exchange = []
-        exchange += run
-    yield exchange
+def _reach(shrink: Shrink, *, has_schema: bool, text_output: bool) -> _Reach:
+    if shrink.documents and shrink.documents not in ("auto", "ranked"):
+        return _Reach(shrink.history, ("system", "user", "tool"))
+    # A schema is filled in whether or not the fact was cut, and speech would read the marker out.
+    if has_schema or not text_output:
+        return _Reach(history=False, roles=())
+    return _Reach(shrink.history, ("user", "tool") if shrink.documents == "auto" else ())
 
 
-def _question(turns: Sequence[Turn], current: Sequence[int]) -> Question:
-    return find_question([_said(turns, range(len(turns)), "system"), _said(turns, current, "user")])
+def _losses(
+    turns: Sequence[Turn], reach: _Reach, scale: Scale, target: int, floor: int
+) -> tuple[set[int], dict[Place, str]]:
+    """The turns to drop and the texts to replace. Each means is used while the prompt is large."""
+    *earlier, current = exchanges(turns)
+    system = _said(turns, range(len(turns)), "system")
+    question = find_question([system, _said(turns, current, "user")])
+    past = Past(turns, question, scale, target) if reach.history else None
+
+    def tokens_with(texts: Mapping[Place, str]) -> float:
+        return sum(map(scale.turn, _with_texts(turns, texts)))
+
+    texts = past.long_texts(tokens_with({}), reach.roles) if past else {}
+    short = {at for each in earlier for at in each if size([turns[at]]) < LONG_TOKENS}
+    parts = _cuttable_parts(turns, short, texts, reach.roles)
+    cuttable = sum(_tokens(part, scale) for part in parts)
+    room = max(cuttable - (tokens_with(texts) - target), floor)
+    if cuttable - room >= 1:
+        question = with_earlier(question, _said(turns, earlier[-1], "user") if earlier else "")
+        texts |= _abridged(parts, question, room, scale)
+    excess = tokens_with(texts) - target
+    dropped = past.whole_exchanges(_with_texts(turns, texts), excess, floor) if past else set()
+    return dropped, {place: text for place, text in texts.items() if place[0] not in dropped}
+
+
+def _with_texts(turns: Sequence[Turn], texts: Mapping[Place, str]) -> list[Turn]:
+    return [
+        replace(turn, texts=tuple(texts.get((at, n), text) for n, text in enumerate(turn.texts)))
+        for at, turn in enumerate(turns)
+    ]
 
 
 def _said(turns: Sequence[Turn], positions: Sequence[int], role: Role) -> str:
@@ -152,54 +152,29 @@ def _said(turns: Sequence[Turn], positions: Sequence[int], role: Role) -> str:
     )
 
 
-def _expendable(
-    turns: Sequence[Turn],
-    past: Sequence[list[int]],
-    question: Question,
-    reach: _Reach,
-    scale: Scale,
-    target: int,
-) -> list[list[int]]:
-    """The order in which exchanges go: the irrelevant from the oldest, then the least relevant."""
-    split = [
-        [passage for at in exchange for text in turns[at].texts for passage in passages(text)]
-        for exchange in past
-    ]
-    scores = iter(relevance(question, [passage for each in split for passage in each]))
-    best = [max(islice(scores, len(each)), default=0) for each in split]
-    # A conversation keeps to its subject, so a faint match is no reason to outlive a newer turn.
-    least = max(RELEVANT, max(best, default=0) / 3)
-    order = sorted(range(len(past)), key=lambda n: best[n] if best[n] >= least else 0)
-
-    # The most relevant may hold the document that is asked about, so it is abridged instead.
-    if reach.roles and order and best[order[-1]] >= SINGLED_OUT:
-        own = [turns[at] for at in past[order[-1]]]
-        texts = [text for turn in own if turn.role in reach.roles for text in turn.texts]
-        if sum(map(scale.turn, own)) - sum(map(scale.text, texts)) <= target / 2:
-            order.pop()
-    return [past[n] for n in order]
-
-
 def _cuttable_parts(
-    turns: Sequence[Turn], dropped: Collection[int], roles: Collection[Role]
+    turns: Sequence[Turn], spared: Collection[int], gone: Collection[Place], roles: Collection[Role]
 ) -> list[Part]:
-    """The system texts, the final user text, and those in between. Not the active tool loop."""
+    """The system texts, the final user text, and those in between. The running tool loop stays."""
     last_user = max((at for at, turn in enumerate(turns) if turn.role == "user"), default=-1)
     texts = [
         ((position, block), text)
         for position, turn in enumerate(turns[: last_user + 1])
-        if turn.role in roles and position not in dropped
+        if turn.role in roles and position not in spared
         for block, text in enumerate(turn.texts)
+        if (position, block) not in gone
     ]
     system = [(place, text) for place, text in texts if turns[place[0]].role == "system"]
     spoken = [(place, text) for place, text in texts if turns[place[0]].role != "system"]
     return [dict(part) for part in (system, spoken[:-1], spoken[-1:]) if part]
 
 
-def _context(parts: Sequence[Part], room: float, scale: Scale) -> tuple[list[Part], float]:
-    """The parts to abridge, and the room that the others leave them.
+def _abridged(
+    parts: Sequence[Part], question: Question, room: float, scale: Scale
+) -> dict[Place, str]:
+    """Shorter texts for the parts that hold the context, so that all the parts fit `room`.
 
-    Context may be in any part, and only its size gives it away.
+    The context may be in any part, so the largest are taken for it, and the others stay whole.
     """
     context = sorted(parts, key=lambda part: _tokens(part, scale))
     peer_size = _PEER_SHARE * _tokens(context[-1], scale)
@@ -209,7 +184,9 @@ def _context(parts: Sequence[Part], room: float, scale: Scale) -> tuple[list[Par
             break
         del context[0]
         room -= smallest
-    return context, max(room, least_room)
+    whole = {place: text for part in context for place, text in part.items()}
+    shorter = abridge(context, question, max(room, least_room), scale.text).items()
+    return {place: text for place, text in shorter if scale.text(text) < scale.text(whole[place])}
 
 
 def _tokens(part: Part, scale: Scale) -> float:

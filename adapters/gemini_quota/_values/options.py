@@ -77,27 +77,40 @@ def _require_margin(margin: object) -> None:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Shrink:
-    """What may be made smaller under a spend limit. Each step roughly halves a request's cost."""
+    """How requests are made cheaper under a spend limit.
 
-    history: bool = True
-    """Drop old turns of a conversation, last those that match the question."""
-    documents: bool | Literal["auto"] = "auto"
-    """Cut large texts down to the passages that match the question.
+    With the defaults, the model still reads all that the prompt says, and its answer is whole.
+    `history=True` and `documents="auto"` or `True` remove information, and so save more.
+    """
 
-    "auto" never cuts system text, a call with a schema, or one whose output is not text. `True`
-    may cut those too, and `False` cuts no text.
+    history: bool = False
+    """Leave out old parts of a conversation: first answers and large tool results."""
+    documents: bool | Literal["ranked", "auto"] = "ranked"
+    """What retrieved documents and other large texts may lose.
+
+    "ranked" lets the compressor and the postprocessor drop the lowest-ranked documents whole.
+    "auto" also cuts large texts down to the passages that match the question, except system text
+    and calls with a schema or with output that is not text. `True` cuts those too. `False` leaves
+    every document as it is.
     """
     thinking: bool = True
     """Lower the thinking level or budget."""
     output: bool = True
-    """Lower the cap on output tokens."""
+    """Lower the cap on output tokens. An answer that reaches it is asked for again without it."""
     min_input_tokens: int = 4_000
+    """A prompt of this size is sent as it is, and no cut aims below it."""
     min_output_tokens: int = 2_048
+    """The output cap is never lowered below this."""
     max_steps: int = 2
+    """How many times a request may be halved."""
 
     def __post_init__(self) -> None:
-        if self.documents not in ("auto", True, False):
-            raise ValueError(f'documents must be "auto", True or False; got {self.documents!r}.')
+        if self.documents not in ("ranked", "auto", True, False):
+            raise ValueError(
+                f'documents must be "ranked", "auto", True or False; got {self.documents!r}.'
+            )
+        if self.history not in (True, False):
+            raise ValueError(f"history must be True or False; got {self.history!r}.")
         require_number("min_input_tokens", self.min_input_tokens, least=0, example=4_000)
         require_number("min_output_tokens", self.min_output_tokens, least=1, example=2_048)
         require_number("max_steps", self.max_steps, least=0, example=2)

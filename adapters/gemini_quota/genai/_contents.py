@@ -1,5 +1,7 @@
 """The SDK's contents, to the guard's terms and back."""
 
+import json
+from collections.abc import Mapping
 from typing import Any
 
 from google.genai.types import Content, Part
@@ -13,6 +15,7 @@ from gemini_quota._integration import (
     contents_of,
     estimate,
     media_of,
+    rewritten,
 )
 
 
@@ -29,20 +32,32 @@ class Prompt:
 
     def for_attempt(self, attempt: Attempt) -> tuple[Content | None, list[Content]]:
         """The system instruction and the contents to send. Those that change are copies."""
-        result = attempt.prompt(self._system + self._contents, with_placeholders, _with_text)
+        result = rewritten(
+            self._system + self._contents,
+            attempt.cut,
+            attempt.resign,
+            with_texts=_with_texts,
+            without_thoughts=_without_thoughts,
+            resigned=with_placeholders,
+            from_user=lambda text: Content(role="user", parts=[Part(text=text)]),
+        )
         return (result[0], result[1:]) if self._system else (None, result)
 
 
 def to_turn(content: Content, role: Role) -> Turn:
     parts = content.parts or []
+    texts = tuple(_text(part) for part in parts if _is_text(part))
     others = [(part, _media(part)) for part in parts if not _is_text(part)]
+    calls_tools = any(part.function_call for part in parts)
+    has_more = any(texts) or calls_tools  # Gemini rejects a content with nothing in it.
     return Turn(
         role,
-        tuple(part.text or "" for part in parts if _is_text(part)),
+        texts,
         sum(media.tokens if media else _size(part) for part, media in others),
         media=tuple(media.key for _, media in others if media),
-        calls_tools=any(part.function_call for part in parts),
+        calls_tools=calls_tools,
         signed=any(part.thought_signature for part in parts),
+        thought_tokens=sum(map(_size, filter(_is_unsigned_thought, parts))) if has_more else 0,
     )
 
 
@@ -64,7 +79,26 @@ def _role(content: Content) -> Role:
 
 
 def _is_text(part: Part) -> bool:
-    return part.text is not None and not part.thought
+    """A tool's result counts as text, as it does in the frameworks."""
+    return bool(part.function_response) or (part.text is not None and not part.thought)
+
+
+def _is_unsigned_thought(part: Part) -> bool:
+    return bool(part.thought and part.text and not part.thought_signature)
+
+
+def _text(part: Part) -> str:
+    if not part.function_response:
+        return part.text or ""
+    response = part.function_response.response or {}
+    if key := _only_text(response):
+        return str(response[key])
+    return json.dumps(response, ensure_ascii=False, skipkeys=True, default=repr)
+
+
+def _only_text(response: Mapping[str, Any]) -> str | None:
+    """The key of a result that is one string, such as `{"result": "..."}`."""
+    return next((k for k, v in response.items() if isinstance(v, str) and len(response) == 1), None)
 
 
 def _media(part: Part) -> Media | None:
@@ -77,13 +111,26 @@ def _media(part: Part) -> Media | None:
 
 
 def _size(part: Part) -> int:
-    """Of a thought, a tool's call or result, or code. Media inside a result is not text."""
-    media: Any = {"thought_signature": True, "function_response": {"parts"}}
-    return estimate(str(part.model_dump(exclude_none=True, exclude=media)))
+    """The estimated tokens of a thought, a tool call or code."""
+    return estimate(str(part.model_dump(exclude_none=True, exclude={"thought_signature"})))
 
 
-def _with_text(content: Content, nth: int, text: str) -> Content:
-    parts = list(content.parts or ())
-    position = [at for at, part in enumerate(parts) if _is_text(part)][nth]
-    parts[position] = parts[position].model_copy(update={"text": text})
+def _without_thoughts(content: Content) -> Content:
+    parts = [part for part in content.parts or () if not _is_unsigned_thought(part)]
     return content.model_copy(update={"parts": parts})
+
+
+def _with_texts(content: Content, texts: Mapping[int, str]) -> Content:
+    parts = list(content.parts or ())
+    positions = [at for at, part in enumerate(parts) if _is_text(part)]
+    for nth, text in texts.items():
+        parts[positions[nth]] = _with_text(parts[positions[nth]], text)
+    return content.model_copy(update={"parts": parts})
+
+
+def _with_text(part: Part, text: str) -> Part:
+    """A signature goes with the text that it signs."""
+    if not (result := part.function_response):
+        return Part(text=text)
+    response = {_only_text(result.response or {}) or "output": text}
+    return Part(function_response=result.model_copy(update={"response": response}))

@@ -1,6 +1,6 @@
 """LlamaIndex's messages, to the guard's terms and back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from llama_index.core.base.llms.types import (
@@ -25,6 +25,7 @@ from gemini_quota._integration import (
     Turn,
     estimate,
     media_of,
+    rewritten,
 )
 
 _SIGNATURES = "thought_signatures"
@@ -43,6 +44,8 @@ _ROLES: dict[MessageRole, Role] = {
 def to_turn(message: ChatMessage) -> Turn:
     extras = message.additional_kwargs
     media = [found for found in map(_media, message.blocks) if found]
+    thoughts = [message.blocks[at] for at in _unsigned_thoughts(message)]
+    has_more = message.content or _calls_tools(message)  # Gemini rejects an empty message.
     return Turn(
         role="tool" if extras.get("tool_call_id") else _ROLES.get(message.role, "user"),
         texts=tuple(block.text for block in _text_blocks(message)),
@@ -51,6 +54,7 @@ def to_turn(message: ChatMessage) -> Turn:
         calls_tools=_calls_tools(message) or bool(extras.get("tool_calls")),
         signed=any(extras.get(_SIGNATURES) or ()),
         signed_at=extras.get(SIGNED_AT_KEY),
+        thought_tokens=sum(map(_fixed_tokens, thoughts)) if thoughts and has_more else 0,
     )
 
 
@@ -61,7 +65,15 @@ def asks_for_schema(turns: Sequence[Turn]) -> bool:
 
 def for_attempt(messages: Sequence[ChatMessage], attempt: Attempt) -> list[ChatMessage]:
     """The messages to send. All are copies, because the stock model changes what it is given."""
-    return attempt.prompt(list(map(_copy, messages)), _resigned, _with_text)
+    return rewritten(
+        list(map(_copy, messages)),
+        attempt.cut,
+        attempt.resign,
+        with_texts=_with_texts,
+        without_thoughts=_without_thoughts,
+        resigned=_resigned,
+        from_user=lambda text: ChatMessage(text),
+    )
 
 
 def has_image(message: ChatMessage) -> bool:
@@ -109,8 +121,38 @@ def _resigned(copy: ChatMessage) -> ChatMessage:
     return copy
 
 
-def _with_text(copy: ChatMessage, nth: int, text: str) -> ChatMessage:
-    _text_blocks(copy)[nth].text = text
+def _signatures(message: ChatMessage) -> dict[int, object]:
+    """The signatures by the position of their block, which is how the stock model pairs them."""
+    return dict(enumerate(message.additional_kwargs.get(_SIGNATURES) or ()))
+
+
+def _unsigned_thoughts(message: ChatMessage) -> set[int]:
+    signatures = _signatures(message)
+    return {
+        at
+        for at, block in enumerate(message.blocks)
+        if isinstance(block, ThinkingBlock)
+        and not (signatures.get(at) or block.additional_information.get("thought_signature"))
+    }
+
+
+def _without_thoughts(copy: ChatMessage) -> ChatMessage:
+    thoughts = _unsigned_thoughts(copy)
+    if signatures := _signatures(copy):
+        kept = [each for at, each in signatures.items() if at not in thoughts]
+        copy.additional_kwargs[_SIGNATURES] = kept
+    copy.blocks = [block for at, block in enumerate(copy.blocks) if at not in thoughts]
+    return copy
+
+
+def _with_texts(copy: ChatMessage, texts: Mapping[int, str]) -> ChatMessage:
+    """Puts these texts in place of its own. A signature goes with the text that it signs."""
+    positions = [at for at, block in enumerate(copy.blocks) if isinstance(block, TextBlock)]
+    new = {positions[nth]: TextBlock(text=text) for nth, text in texts.items()}
+    if signatures := _signatures(copy):
+        kept = [None if at in new else each for at, each in signatures.items()]
+        copy.additional_kwargs[_SIGNATURES] = kept
+    copy.blocks = [new.get(at, block) for at, block in enumerate(copy.blocks)]
     return copy
 
 

@@ -12,6 +12,8 @@ from gemini_quota._integration import documents_to_keep
 class QuotaAwarePostprocessor(PickledAsArguments, BaseNodePostprocessor):
     """Under spend pressure, drops the lowest-scored nodes whole. Otherwise does nothing.
 
+    Nodes without a ranking all stay: those with no score, as from a summary index, or equal ones.
+
     Args:
         guard: The guard of the model that will read the nodes.
         match_query: Also favour nodes in which one sentence matches the query's words.
