@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from msgspec import Struct
-from msgspec.structs import force_setattr, replace
+from msgspec.structs import replace
 
 from gemini_quota._sdk.demands import Demands
 from gemini_quota._shrink.media import type_of
@@ -63,24 +63,30 @@ class Attempt(Struct, frozen=True):
 
 
 class Reading(Struct, frozen=True):
-    """What the guard needs to know of an answer, or of a chunk of one."""
+    """What the guard needs to know about an answer, or about a chunk of one."""
 
     text: str = ""
     has_content: bool = False
-    """Text, media or a tool call."""
+    """It holds text, media or a tool call."""
     has_thoughts: bool = False
     finished: bool = False
+    reason: str | None = None
+    """Gemini's finish or block reason, such as `MAX_TOKENS`."""
     cut_short: bool = False
+    fault: Literal["empty", "malformed"] | None = None
+    """It ended with nothing in it, or with a broken tool call. A blocked answer has no fault."""
+    resumes: bool = False
+    """The request has ended, and another will ask for the rest of the answer."""
     usage: Usage = Usage()
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cached_tokens: int = 0
     version: str | None = None
     """The reply's `modelVersion`."""
     tier: str | None = None
-    """That served it, in lower case, if the reply says."""
-    fault: Literal["empty", "malformed"] | None = None
-    """It ended with nothing in it, or with a broken tool call. Never for what was blocked."""
+    """The service tier that served the request, in lower case, if the reply says."""
+
+    @property
+    def ending(self) -> dict[str, Any]:
+        """The fields that say how the answer ended."""
+        return {name: getattr(self, name) for name in ("finished", "reason", "cut_short", "fault")}
 
     def as_whole(self) -> "Reading":
         """A whole reply with no content and no reason is as empty as one that says `STOP`."""
@@ -88,11 +94,23 @@ class Reading(Struct, frozen=True):
             return self
         return replace(self, finished=True, fault="empty")
 
-    def __post_init__(self) -> None:
-        totals = self.input_tokens, self.output_tokens, self.cached_tokens
-        force_setattr(self, "usage", self.usage if self.usage != Usage() else Usage(*totals))
-        for name in ("input_tokens", "output_tokens", "cached_tokens"):
-            force_setattr(self, name, getattr(self.usage, name))
+    def followed_by(self, chunk: "Reading") -> "Reading":
+        """The reading of a stream after one more chunk. Its text is only that chunk's."""
+        has_content = self.has_content or chunk.has_content
+        # Content after a finish reason shows that the stream had not ended.
+        goes_on = chunk.has_content or chunk.has_thoughts
+        ending = (chunk if chunk.finished or goes_on else self).ending
+        if has_content and ending["fault"] == "empty":
+            ending["fault"] = None
+        return replace(
+            chunk,
+            has_content=has_content,
+            has_thoughts=self.has_thoughts or chunk.has_thoughts,
+            usage=self.usage.updated(chunk.usage),
+            version=chunk.version or self.version,
+            tier=chunk.tier or self.tier,
+            **ending,
+        )
 
 
 class Exchange(Generic[T]):

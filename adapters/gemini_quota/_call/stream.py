@@ -1,13 +1,9 @@
-"""Streams. Until the first content they are retried like any call; after it, never."""
+"""The drivers for streams. A request is retried like any other until its first content."""
 
-import asyncio
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator
 from contextlib import suppress
-from typing import Any, Generic
-
-from msgspec.structs import asdict, replace
+from typing import Generic
 
 from gemini_quota._call.call import Call
 from gemini_quota._call.drive import Sent, adrive, drive, opened
@@ -17,34 +13,25 @@ from gemini_quota._call.policy import Policy
 
 class Streaming(Exchange[T], ABC):
     @abstractmethod
-    def open(self, attempt: Attempt) -> Generator[T, None, None]: ...
+    def open(self, attempt: Attempt) -> Generator[T, None, None]:
+        """Send exactly one request, and yield its chunks."""
 
     @abstractmethod
     def aopen(self, attempt: Attempt) -> AsyncGenerator[T, None]: ...
 
-    def unfinished(self, last: T | None) -> list[T]:
-        """For a stream with no finish reason: raise, or give a last chunk to carry the report."""
-        # The SDK drops some malformed errors in silence, and this is what gives them away.
-        raise ConnectionError("The stream ended without a finish reason.")
-
-
-def _combined(old: Reading, new: Reading, *, usage_adds_up: bool) -> Reading:
-    values: dict[str, Any] = {name: was or getattr(new, name) for name, was in asdict(old).items()}
-    values["usage"] = old.usage + new.usage if usage_adds_up else old.usage | new.usage
-    if values["has_content"] and values["fault"] == "empty":
-        values["fault"] = None  # One chunk was empty, and not the stream.
-    return Reading(**values)
+    def closing_chunk(self, last: T | None) -> T | None:
+        """A chunk to carry the report, where the framework has dropped Gemini's final one."""
+        return None
 
 
 class _Progress(Generic[T]):
-    """One attempt's stream so far."""
+    """What one attempt's stream has delivered so far."""
 
     def __init__(self, exchange: Streaming[T]) -> None:
         self._exchange = exchange
         self._texts: list[str] = []
-        self._last: T | None = None
         self._unsent: list[tuple[T, bool]] = []
-        """Each with whether it carries the report."""
+        """Chunks for the reader, each with whether it carries the report."""
         self.reading = Reading()
         self.ended = False
 
@@ -57,25 +44,18 @@ class _Progress(Generic[T]):
         return self.ended or self.reading.has_content or self.reading.has_thoughts
 
     def take(self, chunk: T | None) -> None:
-        """`None` is the end."""
+        """`None` is the end of the stream."""
         if chunk is None:
-            self._end()
+            self.ended = True
             return
-        old, new = self.reading, self._exchange.read(chunk)
+        new = self._exchange.read(chunk)
         self._texts.append(new.text)
-        self._last = chunk
-        self.reading = _combined(old, new, usage_adds_up=self._exchange.usage_adds_up)
-        self._unsent.append((chunk, new.finished and not old.finished))
+        self.reading = self.reading.followed_by(new)
+        self._unsent.append((chunk, new.finished or new.resumes))
 
     def flush(self, call: Call[T]) -> list[T]:
         chunks, self._unsent = self._unsent, []
         return [call.annotate(chunk, self.reading) if last else chunk for chunk, last in chunks]
-
-    def _end(self) -> None:
-        if not self.reading.finished:
-            self._unsent += [(chunk, True) for chunk in self._exchange.unfinished(self._last)]
-            self.reading = replace(self.reading, finished=True)
-        self.ended = True
 
 
 def stream(policy: Policy, exchange: Streaming[T]) -> Generator[T, None, None]:
@@ -107,7 +87,7 @@ async def astream(policy: Policy, exchange: Streaming[T]) -> AsyncGenerator[T, N
     async def begin(attempt: Attempt) -> Sent:
         chunks, progress = exchange.aopen(attempt), _Progress(exchange)
         while not progress.begun:
-            progress.take(await _next(chunks, attempt))
+            progress.take(await anext(chunks, None))
         return (chunks, progress), progress.reading
 
     with opened(Call(policy, exchange, streaming=True), in_task=True) as call:
@@ -119,9 +99,7 @@ async def astream(policy: Policy, exchange: Streaming[T]) -> AsyncGenerator[T, N
                     yield ready
                 if progress.ended:
                     break
-                progress.take(
-                    await adrive(call, call.next_chunk(), functools.partial(_next, chunks))
-                )
+                progress.take(await adrive(call, call.next_chunk(), lambda _: anext(chunks, None)))
         except GeneratorExit:
             raise  # The reader has all that it wants.
         except BaseException as error:
@@ -130,9 +108,3 @@ async def astream(policy: Policy, exchange: Streaming[T]) -> AsyncGenerator[T, N
             with suppress(RuntimeError):  # A task that we have cancelled is still reading it.
                 await chunks.aclose()
             await adrive(call, call.end_stream(progress.reading, progress.text, failure), begin)
-
-
-async def _next(chunks: AsyncGenerator[T, None], attempt: Attempt) -> T | None:
-    """On aiohttp the SDK can only time a whole stream, so we time its silences."""
-    async with asyncio.timeout(attempt.timeout):
-        return await anext(chunks, None)

@@ -1,15 +1,16 @@
-"""One answer, read from Gemini's replies, over as many requests as it takes.
+"""One answer, over as many requests as it takes.
 
-Gemini 4 gives a long answer in parts, and the SDK asks for each by itself. We make each part a
-call, so that it is admitted, retried and billed like any other. For the next part the framework
-is run again, and the tap gives the SDK the earlier parts without a request.
+Gemini 4 gives a long answer in parts, and a broken stream can go on from its last checkpoint. The
+SDK would send those further requests by itself. We make each part a call of its own, so that it is
+admitted, retried and billed like any other. For the next part the framework is run again, and the
+tap gives the SDK the earlier parts without a request.
 """
 
+import asyncio
 from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import aclosing, closing, contextmanager
 from typing import Any, cast
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from gemini_quota._call import drive
@@ -18,160 +19,132 @@ from gemini_quota._call.blocks import carrying
 from gemini_quota._call.exchange import Attempt, Exchange, Reading, T, Unary
 from gemini_quota._call.stream import Streaming
 from gemini_quota._guard import QuotaGuard, policy_of
-from gemini_quota._integration.tap import Paused, Tap
+from gemini_quota._integration.hearing import NOTHING, CutShortError, Heard, Hearing
+from gemini_quota._integration.tap import Paused
 from gemini_quota._values.error import QuotaError
+from gemini_quota._values.prompt import Turn
 
-_NOTHING: Any = object()
 _SUMMED = ("attempts", "waited", "cost")
 _PASSED_ON = (*Exchange.__annotations__, "announce", "aannounce")
 
 
-class _Heard(Struct, frozen=True):
-    """The framework's answer or chunk, if there is one, and what Gemini said."""
-
-    answer: Any
-    reading: Reading
-    paused: "_Run | None" = None
-    report: dict[str, Any] | None = None
-
-
-class _Run:
-    """One attempt's run of the framework."""
-
-    def __init__(self, part: "_Part", attempt: Attempt) -> None:
-        self._part, self._exchange = part, part.exchange
-        earlier = part.before.paused if part.before and attempt.index == 0 else None
-        self._tap: Tap = Tap([*earlier._tap.paid, earlier._tap.replies] if earlier else ())
-        self._replayed: int = earlier.chunks if earlier else 0
-        self._last, self._finished = None, False
-        self.chunks: int = 0
-        self.attempt: Attempt = (
-            replace(earlier.attempt, timeout=attempt.timeout, tap=self._tap)
-            if earlier
-            else replace(attempt, index=attempt.index + part.first, tap=self._tap)
-        )
-
-    def hear(self, answer: Any) -> _Heard:
-        if self._tap.replies:
-            self._part.usage_adds_up = False
-            reading = self._tap.take()
-        else:
-            reading = self._exchange.read(answer)
-        self._finished |= reading.finished
-        return _Heard(answer, reading)
-
-    def hear_whole(self, answer: Any) -> _Heard:
-        return _Heard(answer, self.hear(answer).reading.as_whole())
-
-    def hear_chunk(self, chunk: Any) -> list[_Heard]:
-        self.chunks, self._last = self.chunks + 1, chunk
-        return [self.hear(chunk)] if self.chunks > self._replayed else []
-
-    def pause(self) -> _Heard:
-        reading = replace(self._tap.take(), has_content=True, finished=True)
-        return _Heard(_NOTHING, reading, paused=self)
-
-    def end(self) -> list[_Heard]:
-        """For a last chunk that the framework has dropped."""
-        if self._finished or not self._tap.reason:
-            return []
-        chunks = self._exchange.unfinished(self._last) or [_NOTHING]
-        return [_Heard(chunk, self._tap.take()) for chunk in chunks]
-
-    def fail(self, error: Exception) -> list[_Heard]:
-        """Where the framework raises for a whole reply, that reply has been paid for."""
-        tap, reading = self._tap, self._tap.whole()
-        if tap.reason or tap.error_is_for_reply:
-            self._part.raised_for.append((error, reading))
-        usage = _Heard(_NOTHING, replace(reading, text="", has_content=False))
-        return [usage] if tap.reason else []
-
-
-class _Part(Unary[_Heard], Streaming[_Heard]):
+class _Part(Unary[Heard], Streaming[Heard]):
     """The exchange, as the guard sees it for one part of the answer."""
 
-    def __init__(self, exchange: Any, before: _Heard | None = None) -> None:
+    def __init__(self, exchange: Any, before: Heard | None = None) -> None:
         for name in _PASSED_ON:
             setattr(self, name, getattr(exchange, name))
         self.home = exchange.first_account  # Its own routes may begin later in the chain.
-        self.exchange, self.before, self.first = exchange, before, 0
-        self.raised_for: list[tuple[Exception, Reading]] = []  # An error may not be hashable.
-        if before and before.paused:
+        self.exchange, self.before, self._first = exchange, before, 0
+        self._failures: list[tuple[Exception, Hearing]] = []  # An error may not be hashable.
+        if before and (earlier := before.paused):
             # Another model would have to begin again, which a stream that has begun cannot.
-            self.first = before.paused.attempt.index
-            end = self.first + 1 if before.paused.chunks else None
-            self.routes = exchange.routes[self.first : end]
-            self.shrinkable = False
+            self._first = earlier.attempt.index
+            end = self._first + 1 if earlier.delivered else None
+            self.routes = exchange.routes[self._first : end]
+            self.shrinkable, self.continues = False, True
+            # Gemini reads all that it has written so far again, and bills it as input.
+            written = Turn("model", (), earlier.tap.output_tokens)
+            self.turns = [*exchange.turns, written]
 
-    def send(self, attempt: Attempt) -> _Heard:
-        run = _Run(self, attempt)
+    def send(self, attempt: Attempt) -> Heard:
+        hearing = self._hearing(attempt)
         try:
-            return run.hear_whole(self.exchange.send(run.attempt))
+            return hearing.whole(self.exchange.send(hearing.attempt))
         except Paused:
-            return run.pause()
+            return hearing.pause()[-1]
         except Exception as error:
-            run.fail(error)
-            raise
+            hearing.failure()
+            raise self._noted(error, hearing)  # noqa: B904
 
-    async def asend(self, attempt: Attempt) -> _Heard:
-        run = _Run(self, attempt)
+    async def asend(self, attempt: Attempt) -> Heard:
+        hearing = self._hearing(attempt)
         try:
-            return run.hear_whole(await self.exchange.asend(run.attempt))
+            return hearing.whole(await self.exchange.asend(hearing.attempt))
         except Paused:
-            return run.pause()
+            return hearing.pause()[-1]
         except Exception as error:
-            run.fail(error)
-            raise
+            hearing.failure()
+            raise self._noted(error, hearing)  # noqa: B904
 
-    def open(self, attempt: Attempt) -> Generator[_Heard, None, None]:
-        run = _Run(self, attempt)
+    def open(self, attempt: Attempt) -> Generator[Heard, None, None]:
+        hearing = self._hearing(attempt)
         try:
-            with closing(self.exchange.open(run.attempt)) as chunks:
+            with closing(self.exchange.open(hearing.attempt)) as chunks:
                 for chunk in chunks:
-                    yield from run.hear_chunk(chunk)
-            yield from run.end()
+                    yield from hearing.chunk(chunk)
+            yield from hearing.end()
         except Paused:
-            yield run.pause()
+            yield from hearing.pause()
         except Exception as error:
-            yield from run.fail(error)
-            raise
+            yield from hearing.failure()
+            raise self._noted(error, hearing)  # noqa: B904
 
-    async def aopen(self, attempt: Attempt) -> AsyncGenerator[_Heard, None]:
-        run = _Run(self, attempt)
+    async def aopen(self, attempt: Attempt) -> AsyncGenerator[Heard, None]:
+        hearing = self._hearing(attempt)
         try:
-            async with aclosing(self.exchange.aopen(run.attempt)) as chunks:
-                async for chunk in chunks:
-                    for heard in run.hear_chunk(chunk):
+            async with aclosing(self.exchange.aopen(hearing.attempt)) as chunks:
+                while (chunk := await _next(chunks, attempt.timeout)) is not NOTHING:
+                    for heard in hearing.chunk(chunk):
                         yield heard
-            for heard in run.end():
+            for heard in hearing.end():
                 yield heard
         except Paused:
-            yield run.pause()
-        except Exception as error:
-            for heard in run.fail(error):
+            for heard in hearing.pause():
                 yield heard
-            raise
+        except Exception as error:
+            for heard in hearing.failure():
+                yield heard
+            raise self._noted(error, hearing)  # noqa: B904
 
-    def read(self, heard: _Heard) -> Reading:
+    def read(self, heard: Heard) -> Reading:
         return heard.reading
 
     def read_error(self, error: Exception) -> Reading | None:
-        paid_for = (reading for each, reading in self.raised_for if each is error)
-        return next(paid_for, None) or self.exchange.read_error(error)
+        hearing = self._hearing_of(error)
+        if hearing and hearing.was_answered:
+            return hearing.reading.as_whole()
+        return cast(Reading | None, self.exchange.read_error(error))
 
-    def unfinished(self, last: _Heard | None) -> list[_Heard]:
-        return [_Heard(each, Reading()) for each in self.exchange.unfinished(last and last.answer)]
+    def usage_before(self, error: Exception) -> Reading | None:
+        hearing = self._hearing_of(error)
+        if hearing and hearing.reading.usage.input_tokens:
+            return replace(hearing.reading, finished=False)
+        return None
 
-    def annotate(self, heard: _Heard, report: dict[str, Any], signed_at: str | None) -> _Heard:
+    def annotate(self, heard: Heard, report: dict[str, Any], signed_at: str | None) -> Heard:
         if earlier := self.before and self.before.report:
             report = joined(earlier, report)
-        if heard.answer is _NOTHING:
+        if heard.answer is NOTHING:
             return replace(heard, report=report)
         return replace(heard, answer=self.exchange.annotate(heard.answer, report, signed_at))
 
+    def _hearing(self, attempt: Attempt) -> Hearing:
+        if attempt.index == 0 and (earlier := self.before and self.before.paused):
+            # A continuation repeats the first request, but no cap of ours may end the answer.
+            same = replace(earlier.attempt, timeout=attempt.timeout, max_output=None)
+            return Hearing(self.exchange, same, earlier)
+        return Hearing(self.exchange, replace(attempt, index=attempt.index + self._first))
+
+    def _noted(self, error: Exception, hearing: Hearing) -> Exception:
+        """The error to raise. A parser's complaint about half an answer does not name the cause."""
+        if hearing.was_answered and not isinstance(error, CutShortError):
+            error = hearing.cut_short_error() or error
+        self._failures.append((error, hearing))
+        return error
+
+    def _hearing_of(self, error: Exception) -> Hearing | None:
+        return next((hearing for each, hearing in self._failures if each is error), None)
+
+
+async def _next(chunks: AsyncGenerator[Any, None], timeout: float) -> Any:
+    """On aiohttp the SDK can only time a whole stream, so we time its silences."""
+    async with asyncio.timeout(timeout):
+        return await anext(chunks, NOTHING)
+
 
 def joined(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
-    """One report for two calls that the user made as one."""
+    """Adds up the reports of two calls that the user made as one."""
     shrunk = (earlier if earlier["model"] == later["model"] else later)["shrunk"]
     return later | {name: _sum(earlier[name], later[name]) for name in _SUMMED} | {"shrunk": shrunk}
 
@@ -181,11 +154,11 @@ def _sum(one: float | None, other: float | None) -> float | None:
 
 
 class _Stream:
-    """Gives the next part for as long as the last one was paused."""
+    """The parts of a streamed answer. There is another for as long as the last one was paused."""
 
     def __init__(self, exchange: Any) -> None:
         self._exchange = exchange
-        self._paused: _Heard | None = None
+        self._paused: Heard | None = None
         self._texts: list[str] = []
 
     def __iter__(self) -> Iterator[_Part]:
@@ -194,10 +167,10 @@ class _Stream:
             self._paused = None
             yield _Part(self._exchange, before)
 
-    def take(self, heard: _Heard) -> list[Any]:
+    def take(self, heard: Heard) -> list[Any]:
         self._texts.append(heard.reading.text)
         self._paused = heard if heard.paused else None
-        return [] if heard.answer is _NOTHING else [heard.answer]
+        return [] if heard.answer is NOTHING else [heard.answer]
 
     @contextmanager
     def whole_partial(self) -> Iterator[None]:

@@ -1,16 +1,15 @@
-"""Reading Gemini's own replies, of which every framework hides a part.
+"""The tap reads Gemini's own replies, because every framework hides a part of them.
 
-An exchange gives its stock model `tapped(client, attempt)` in place of its client, for that
-attempt. That is all: the door's `run` and `stream` then take each `Reading` from the replies,
-also where the framework raises for one or drops a last chunk, and guard each request of a long
-answer. The exchange's own `read` counts only where nothing passed the tap, as with the
-Interactions API, and its `unfinished` is asked for a chunk in place of a dropped one.
-`tap_of(attempt).reason` tells an exchange how the answer ended.
+For each attempt, an exchange gives its stock model `tapped(client, attempt)` in place of its
+client. `run` and `stream` then take each `Reading` from the replies, even where the framework
+raises for one or drops a chunk. The exchange's own `read` counts only where nothing passed the tap,
+as with the Interactions API.
 
 A request's timeout and retries are not set here, since a tracer that has patched the client, such
 as LangSmith's `wrap_gemini`, sends it past the tap.
 """
 
+from asyncio import CancelledError
 from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
 from contextlib import aclosing, closing, contextmanager
 from functools import partial
@@ -23,40 +22,71 @@ from gemini_quota._values.price import Usage
 
 
 class Paused(BaseException):
-    """The SDK wants the rest of a long answer. No `Exception`, which it would catch."""
+    """The SDK wants the rest of a long answer. It would catch an `Exception`, so this is none."""
 
 
 class Tap:
-    """Lets one request through. Those before it are answered from `paid`, one list for each."""
+    """Lets one request through, after it has replayed the earlier parts of the answer.
 
-    def __init__(self, paid: Sequence[Sequence[Any]] = ()) -> None:
-        self._to_replay = list(paid)
+    Args:
+        paid: The replies to each earlier request.
+        written: The output tokens in those replies.
+    """
+
+    def __init__(self, paid: Sequence[Sequence[Any]] = (), written: int = 0) -> None:
+        self.paid, self._to_replay, self._written = paid, list(paid), written
         self._sent = False
         self._error: Exception | None = None
         self._has_content = any(replies.has_content(reply) for each in paid for reply in each)
-        self._metering: dict[str, Any] = {}
+        self._metering: dict[str, Any] = {"usage": Usage()}
+        self._reasons: dict[int, str | None] = {}
+        self._may_resume = True
+        self._stopped = False
+        """A reply has had a final reason, after which the SDK never resumes from a checkpoint."""
         self._taken = 0
-        self.paid = paid
         self.replies: list[Any] = []
-        self.reason: str | None = None
-        """The finish or block reason, such as `SAFETY`, once the answer has ended."""
+        self.checkpoint = 0
+        """How many of `replies` lead up to the last checkpoint, if the SDK would resume from it."""
+        self.broken = False
+        """The request has failed, or its stream has ended too early."""
         self.error_is_for_reply = False
         """Set by an exchange that raises for what Gemini answered, though it gave no reason."""
+
+    @property
+    def reason(self) -> str | None:
+        """The finish or block reason, such as `SAFETY`, once every candidate has ended."""
+        reasons = [reason for _, reason in sorted(self._reasons.items())]
+        if not (reasons and all(reasons)) or (reasons[0] == "CONTINUATION" and self._may_resume):
+            return None
+        return "MAX_TOKENS" if "MAX_TOKENS" in reasons else reasons[0]
+
+    @property
+    def answer(self) -> list[Any]:
+        """The replies to all parts of the answer."""
+        return [reply for part in (*self.paid, self.replies) for reply in part]
+
+    @property
+    def text(self) -> str:
+        return "".join(map(replies.text_of, self.answer))
+
+    @property
+    def output_tokens(self) -> int:
+        """In all parts of the answer."""
+        return self._written + max(0, int(self._metering["usage"].output_tokens))
+
+    def resumed(self) -> "Tap":
+        """The tap for the answer's next part."""
+        return Tap([*self.paid, self.replies[: self.checkpoint or None]], self.output_tokens)
 
     def take(self) -> Reading:
         """The content that is new since the last time, with the usage so far."""
         new, self._taken = self.replies[self._taken :], len(self.replies)
-        return self._read(new)
-
-    def whole(self) -> Reading:
-        return self._read(self.replies).as_whole()
-
-    def _read(self, new: Sequence[Any]) -> Reading:
+        reason = self.reason
         return Reading(
             text="".join(map(replies.text_of, new)),
-            has_content=any(map(replies.has_content, new)),
+            has_content=self._has_content if reason else any(map(replies.has_content, new)),
             has_thoughts=any(map(replies.has_thoughts, new)),
-            **replies.ending(self.reason, has_content=self._has_content),
+            **replies.ending(reason, has_content=self._has_content),
             **self._metering,
         )
 
@@ -79,6 +109,7 @@ class Tap:
         with self._only_request(), closing(stream(**request)) as chunks:
             for chunk in chunks:
                 yield self._note(chunk, request)
+            self._check_end()
 
     async def astream(self, stream: Any, **request: Any) -> AsyncGenerator[Any, None]:
         if self._to_replay:
@@ -89,6 +120,13 @@ class Tap:
             async with aclosing(stream(**request)) as chunks:
                 async for chunk in chunks:
                     yield self._note(chunk, request)
+            self._check_end()
+
+    def _check_end(self) -> None:
+        """A missing finish reason gives away a cut stream, and the errors that the SDK drops."""
+        ended = self._reasons and all(self._reasons.values())
+        if not ended and (self.replies or self.paid):
+            raise ConnectionError("The stream ended without a finish reason.")
 
     def _replay(self) -> list[Any]:
         return [reply.model_copy(deep=True) for reply in self._to_replay.pop(0)]
@@ -102,18 +140,24 @@ class Tap:
         try:
             yield
         except Exception as error:
-            self._error = error
+            self.broken, self._error = True, error
+            raise
+        except CancelledError:
+            self.broken = True
             raise
 
     def _note(self, reply: Any, request: dict[str, Any]) -> Any:
         self._has_content |= replies.has_content(reply)
         metering = replies.metering(reply)
-        usage = self._metering.get("usage", Usage()) | metering.get("usage", Usage())
+        usage = self._metering["usage"].updated(metering.get("usage", Usage()))
         self._metering |= metering | {"usage": usage}
-        reason = replies.reason_of(reply)
-        continues = getattr(request.get("config"), "automatic_continuation", None) is not False
-        if reason and not (reason == "CONTINUATION" and continues):
-            self.reason = reason
+        self._reasons |= replies.reasons_of(reply)
+        self._may_resume = getattr(request.get("config"), "automatic_continuation", None) is not False
+        self._stopped |= bool(self.reason or reply.prompt_feedback)
+        if self._stopped or not self._may_resume:
+            self.checkpoint = 0
+        elif replies.has_checkpoint(reply):
+            self.checkpoint = len(self.replies) + 1
         # The SDK changes the parts of an answer as it joins them, and we may have to replay them.
         only_part = self.reason and not (self.paid or self.replies)
         self.replies.append(reply if only_part else reply.model_copy(deep=True))

@@ -14,18 +14,32 @@ _MALFORMED = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE")
 _NOT_CONTENT = {"thought", "thought_signature", "part_metadata"}
 
 
-def reason_of(reply: Any) -> str | None:
-    """Why it ended, or why its prompt was blocked, as Gemini spells it."""
-    finished = reply.candidates and reply.candidates[0].finish_reason
-    blocked = reply.prompt_feedback and reply.prompt_feedback.block_reason
-    return word(reason).upper() if (reason := finished or blocked) else None
+def reasons_of(reply: Any) -> dict[int, str | None]:
+    """Why each candidate ended, by its index, or `None` for one that is still being written.
+
+    A blocked prompt's reason counts as the first candidate's. Reasons are as Gemini spells them.
+    """
+    reasons = {
+        candidate.index or position: candidate.finish_reason
+        for position, candidate in enumerate(reply.candidates or ())
+        if candidate.finish_reason or has_content(reply) or has_thoughts(reply)
+    }
+    if blocked := reply.prompt_feedback and reply.prompt_feedback.block_reason:
+        reasons[0] = reasons.get(0) or blocked
+    return {index: word(reason).upper() if reason else None for index, reason in reasons.items()}
+
+
+def has_checkpoint(reply: Any) -> bool:
+    """Whether it carries a token from which another request can go on."""
+    return bool(reply.candidates and getattr(reply.candidates[0], "continuation_token", None))
 
 
 def ending(reason: str | None, *, has_content: bool) -> dict[str, Any]:
-    """`Reading`'s fields on how an answer ended. What was blocked is no fault."""
+    """The fields of a `Reading` that say how an answer ended."""
     malformed, empty = reason in _MALFORMED, reason == "STOP" and not has_content
     return {
         "finished": reason is not None,
+        "reason": reason,
         "cut_short": reason == "MAX_TOKENS" or malformed,
         "fault": "malformed" if malformed else "empty" if empty else None,
     }

@@ -49,5 +49,9 @@ class Usage(Struct, frozen=True):
         return Usage(*map(add, astuple(self), astuple(other)))
 
     def __or__(self, other: "Usage") -> "Usage":
-        """The larger of each count. The chunks of a stream state running totals."""
+        """The larger of each count."""
         return Usage(*map(max, astuple(self), astuple(other)))
+
+    def updated(self, later: "Usage") -> "Usage":
+        """After a stream's next chunk, which states running totals, though not always all."""
+        return Usage(*(new or old for old, new in zip(astuple(self), astuple(later), strict=True)))

@@ -12,7 +12,7 @@ from llama_index.llms.gemini_quota._cache_key import cache_key
 from llama_index.llms.gemini_quota._exchange import Answer, Request
 
 from gemini_quota import QuotaGuard
-from gemini_quota._integration import aservable, cached_report, servable
+from gemini_quota._integration import aservable, cached_report, servable, tap_of
 
 _COLLECTION = "gemini_quota_answers_1"
 """The number is the format of keys and entries."""
@@ -57,7 +57,7 @@ class Cache:
     def _key_and_entry(self, answer: Answer) -> tuple[str, dict[str, Any]] | None:
         if not (answer.attempt and answer.report) or answer.report["shrunk"]:
             return None
-        index, replies = answer.attempt.index, _replies.of(answer.attempt)
+        index, replies = answer.attempt.index, tap_of(answer.attempt).answer
         finished = _replies.finish_reason(replies) is FinishReason.STOP
         if not finished or self._parse(reply := _replies.joined(replies)) is None:
             return None

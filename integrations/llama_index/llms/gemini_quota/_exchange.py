@@ -149,9 +149,9 @@ class Request(Unary[Answer], Streaming[Answer]):
             yield
         except Exception as error:
             tap = tap_of(attempt)
-            if tap.reason if streaming else tap.replies:
+            if not tap.broken and (tap.reason if streaming else tap.replies):
                 tap.error_is_for_reply = True
-                reason = _replies.why_unusable(_replies.of(attempt))
+                reason = _replies.why_unusable(tap_of(attempt).answer)
                 if reason and str(reason) not in str(error):
                     if streaming:
                         raise reason from error
@@ -160,7 +160,7 @@ class Request(Unary[Answer], Streaming[Answer]):
 
     def _check_end(self, attempt: Attempt, last: Any) -> None:
         """The stock model ignores a chunk with no parts, though that may say what went wrong."""
-        replies = _replies.of(attempt)
+        replies = tap_of(attempt).answer
         error = _replies.why_unusable(replies)
         if not error and last is None and not self.may_be_empty:
             error = _replies.empty(replies)
@@ -170,8 +170,8 @@ class Request(Unary[Answer], Streaming[Answer]):
 
     # The answer
 
-    def unfinished(self, last: Answer | None) -> list[Answer]:
-        return [Answer(None, last.attempt if last else None)]
+    def closing_chunk(self, last: Answer | None) -> Answer:
+        return Answer(None, last.attempt if last else None)
 
     def annotate(self, answer: Answer, report: dict[str, Any], signed_at: str | None) -> Answer:
         self._trace.answered_by(report["model"])

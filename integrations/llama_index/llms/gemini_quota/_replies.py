@@ -4,15 +4,7 @@ from collections.abc import Sequence
 
 from google.genai.types import Candidate, Content, FinishReason, GenerateContentResponse
 
-from gemini_quota._integration import Attempt, tap_of
-
 Replies = Sequence[GenerateContentResponse]
-
-
-def of(attempt: Attempt) -> Replies:
-    """With the earlier parts of a long answer."""
-    tap = tap_of(attempt)
-    return [reply for part in (*tap.paid, tap.replies) for reply in part]
 
 
 def why_unusable(replies: Replies) -> Exception | None:
