@@ -28,7 +28,7 @@ from gemini_quota._integration import (
 )
 from langchain_gemini_quota._error import GoogleQuotaError
 from langchain_gemini_quota._private import batch_sizes
-from langchain_gemini_quota._run import InRun
+from langchain_gemini_quota._run import InRun, attributed_to
 
 Stock = GoogleGenerativeAIEmbeddings
 
@@ -83,11 +83,13 @@ class QuotaAwareEmbeddings(Embeddings):
             return await aembed(self.guard, *job)
 
     def embed_query(self, text: str, **kwargs: Any) -> list[float]:
-        return embed(self.guard, lambda _: _Query(self._stock, [text], kwargs), [1])[0]
+        with attributed_to():
+            return embed(self.guard, lambda _: _Query(self._stock, [text], kwargs), [1])[0]
 
     async def aembed_query(self, text: str, **kwargs: Any) -> list[float]:
         exchange = _Query(self._stock, [text], kwargs)
-        return (await aembed(self.guard, lambda _: exchange, [1]))[0]
+        with attributed_to():
+            return (await aembed(self.guard, lambda _: exchange, [1]))[0]
 
     @contextmanager
     def _job(
@@ -108,7 +110,7 @@ class QuotaAwareEmbeddings(Embeddings):
         # The stock model's own batches, so that it has none of ours to split again.
         sizes = batch_sizes(self._stock, texts, min(batch_size, MOST_TEXTS))
         bar = tqdm(total=len(texts), desc="Embedding", unit="text", disable=not self.show_progress)
-        with bar:
+        with bar, attributed_to():
             yield exchange, sizes, bar.update
 
     def __repr__(self) -> str:
