@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
 from typing import Any
 
 from langchain_core.embeddings import Embeddings
@@ -12,10 +11,8 @@ from tqdm.auto import tqdm
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import (
     MOST_TEXTS,
-    Attempt,
+    Embedded,
     EmbeddingExchange,
-    Reading,
-    Usage,
     Vectors,
     aembed,
     check_settings,
@@ -23,7 +20,6 @@ from gemini_quota._integration import (
     chosen_embedding_model,
     chosen_guard,
     embed,
-    one_request,
     route_of,
 )
 from langchain_gemini_quota._error import GoogleQuotaError
@@ -117,65 +113,30 @@ class QuotaAwareEmbeddings(Embeddings):
         return f"QuotaAwareEmbeddings(model={self.model!r})"
 
 
-class _AttemptClient:
-    """As much of a client as the stock model uses.
-
-    That model takes no `http_options` for a request, and drops a reply's count of tokens.
-    """
-
-    def __init__(self, client: Any, attempt: Attempt) -> None:
-        self._client, self._options = client, one_request(client, {}, attempt.timeout)
-        self.models = SimpleNamespace(embed_content=self._embed)
-        self.aio = SimpleNamespace(models=SimpleNamespace(embed_content=self._aembed))
-        self.tokens = 0
-        """Zero where the reply does not say, which leaves the guard its estimate."""
-
-    def _embed(self, *, config: Any, **request: Any) -> Any:
-        config = self._with_options(config)
-        return self._count(self._client.models.embed_content(config=config, **request))
-
-    async def _aembed(self, *, config: Any, **request: Any) -> Any:
-        config = self._with_options(config)
-        return self._count(await self._client.aio.models.embed_content(config=config, **request))
-
-    def _with_options(self, config: Any) -> Any:
-        return config.model_validate(dict(config) | {"http_options": self._options})
-
-    def _count(self, reply: Any) -> Any:
-        usage = getattr(reply, "usage_metadata", None)  # Since SDK 3.
-        by_text = (each.statistics.token_count or 0 for each in reply.embeddings if each.statistics)
-        self.tokens = round((usage and usage.prompt_token_count) or sum(by_text))
-        return reply
-
-
-class _Documents(EmbeddingExchange, InRun[Vectors]):
+class _Documents(EmbeddingExchange, InRun[Embedded]):
     error = GoogleQuotaError
     bulk = True
 
     def __init__(self, stock: Stock, texts: list[str], kwargs: dict[str, Any]) -> None:
         timeout = (stock.request_options or {}).get("timeout")
-        super().__init__(route_of(stock.client, stock.model, {}, timeout), texts)
+        super().__init__(stock.client, route_of(stock.client, stock.model, {}, timeout), texts)
         self._stock, self._texts, self._kwargs = stock, texts, kwargs
 
-    def send(self, attempt: Attempt) -> Vectors:
-        return self._model(attempt).embed_documents(self._texts, **self._kwargs)
+    def embed(self, client: Any) -> Vectors:
+        return self._model(client).embed_documents(self._texts, **self._kwargs)
 
-    async def asend(self, attempt: Attempt) -> Vectors:
-        return await self._model(attempt).aembed_documents(self._texts, **self._kwargs)
+    async def aembed(self, client: Any) -> Vectors:
+        return await self._model(client).aembed_documents(self._texts, **self._kwargs)
 
-    def read(self, answer: Vectors) -> Reading:
-        return Reading(has_content=True, finished=True, usage=Usage(self._client.tokens))
-
-    def _model(self, attempt: Attempt) -> Stock:
-        self._client = _AttemptClient(self._stock.client, attempt)
-        return self._stock.model_copy(update={"client": self._client})
+    def _model(self, client: Any) -> Stock:
+        return self._stock.model_copy(update={"client": client})
 
 
 class _Query(_Documents):
     bulk = False
 
-    def send(self, attempt: Attempt) -> Vectors:
-        return [self._model(attempt).embed_query(self._texts[0], **self._kwargs)]
+    def embed(self, client: Any) -> Vectors:
+        return [self._model(client).embed_query(self._texts[0], **self._kwargs)]
 
-    async def asend(self, attempt: Attempt) -> Vectors:
-        return [await self._model(attempt).aembed_query(self._texts[0], **self._kwargs)]
+    async def aembed(self, client: Any) -> Vectors:
+        return [await self._model(client).aembed_query(self._texts[0], **self._kwargs)]

@@ -33,6 +33,7 @@ from gemini_quota._integration.calls import (
 )
 from gemini_quota._integration.embedding import (
     MOST_TEXTS,
+    Embedded,
     EmbeddingExchange,
     Vectors,
     aembed,

@@ -1,37 +1,154 @@
 """Embedding, batch by batch. The model is never switched and no text is ever cut."""
 
-from abc import ABC
+import math
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from gemini_quota._call.drive import arun, run
-from gemini_quota._call.exchange import Unary
+from gemini_quota._call.exchange import Attempt, Reading, Unary
 from gemini_quota._call.rejections import Divide
 from gemini_quota._guard import QuotaGuard, policy_of
+from gemini_quota._sdk.config import one_request
+from gemini_quota._sdk.stand_in import original_of, transport_of, with_transport
+from gemini_quota._sdk.usage import embedding_usage
+from gemini_quota._shrink.tokens import size
 from gemini_quota._values.error import QuotaError
+from gemini_quota._values.price import Usage
 from gemini_quota._values.prompt import Turn
 from gemini_quota._values.route import Route
 
 Vectors = list[list[float]]
 
 MOST_TEXTS = 100
-"""In one request."""
+"""Google's limit for one request."""
 
 
-class EmbeddingExchange(Unary[Vectors], ABC):
-    """One request for `texts`."""
+class Embedded(Struct, frozen=True):
+    """The answer to one batch."""
+
+    vectors: Vectors
+    usage: Usage
+    answer: Any
+    """As the framework gave it."""
+
+
+class _Transport:
+    """Sends an attempt's request once and with its timeout, and reads the reply's usage."""
+
+    def __init__(self, client: Any, attempt: Attempt) -> None:
+        self._client, self._timeout = original_of(client), attempt.timeout
+        self._real = transport_of(self._client)
+        self.answered = False
+        self.usage = Usage()
+
+    @property
+    def client(self) -> Any:
+        return with_transport(self._client, self)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def request(self, method: str, path: str, body: Any, options: Any = None) -> Any:
+        return self._note(self._real.request(method, path, body, self._once(options)))
+
+    async def async_request(self, method: str, path: str, body: Any, options: Any = None) -> Any:
+        return self._note(await self._real.async_request(method, path, body, self._once(options)))
+
+    def _once(self, options: Any) -> dict[str, Any]:
+        return one_request(self._client, {"http_options": options}, self._timeout)
+
+    def _note(self, response: Any) -> Any:
+        self.answered = True
+        with suppress(ValueError):  # A body that cannot be read is billed by the estimate.
+            self.usage += embedding_usage(response.body or "")
+        return response
+
+
+class EmbeddingExchange(Unary[Embedded], ABC):
+    """One request for `texts`. A reply without a sound vector for each counts as empty."""
 
     shrinkable = generates = False
 
-    def __init__(self, route: Route, texts: Sequence[str]) -> None:
+    def __init__(self, client: Any, route: Route, texts: Sequence[str]) -> None:
         self.routes = (route,)
         self.turns = (Turn("user", tuple(texts)),)
-        # Gemini counts each text of a batch as a request.
-        self.requests = len(texts)
+        self.requests = len(texts)  # Gemini counts each text of a batch as a request.
+        self._client, self._attempts = client, 0
+        self._faulty: list[tuple[Exception, Usage]] = []
+
+    @abstractmethod
+    def embed(self, client: Any) -> Any:
+        """Have the framework embed the texts through this client."""
+
+    @abstractmethod
+    async def aembed(self, client: Any) -> Any: ...
+
+    def vectors_in(self, answer: Any) -> Vectors:
+        return list(answer)
+
+    def send(self, attempt: Attempt) -> Embedded:
+        with self._sending(attempt) as transport:
+            return self._checked(self.embed(transport.client), transport.usage)
+
+    async def asend(self, attempt: Attempt) -> Embedded:
+        with self._sending(attempt) as transport:
+            return self._checked(await self.aembed(transport.client), transport.usage)
+
+    def read(self, answer: Embedded) -> Reading:
+        return Reading(has_content=True, finished=True, usage=self._with_media(answer.usage))
+
+    def read_error(self, error: Exception) -> Reading | None:
+        for each, usage in self._faulty:
+            if each is error:
+                return Reading(finished=True, fault="empty", usage=self._with_media(usage))
+        return None
+
+    @contextmanager
+    def _sending(self, attempt: Attempt) -> Iterator[_Transport]:
+        """Any error after a 200 means that its body was faulty."""
+        transport = _Transport(self._client, attempt)
+        self._attempts += 1
+        try:
+            yield transport
+        except Exception as cause:
+            if not transport.answered:
+                raise
+            error = self.error(
+                f"{self.routes[0].name} answered without a sound vector for each of "
+                f"{self.requests} texts. The vectors of the texts before them are in .partial.",
+                attempts=self._attempts,
+            )
+            self._faulty.append((error, transport.usage))
+            raise error from cause
+
+    def _checked(self, answer: Any, usage: Usage) -> Embedded:
+        vectors = self.vectors_in(answer)
+        if len(vectors) != self.requests:
+            raise ValueError(f"Gemini returned {len(vectors)} vectors for {self.requests} texts.")
+        if not all(vector and 0 < math.hypot(*vector) < math.inf for vector in vectors):
+            raise ValueError("Gemini returned a vector that is empty, all zeros or not finite.")
+        if len(set(map(len, vectors))) > 1:
+            raise ValueError("Gemini returned vectors of different lengths.")
+        return Embedded(vectors, usage, answer)
+
+    def _with_media(self, usage: Usage) -> Usage:
+        """Where a reply states only a total, the part that text cannot explain is the media's."""
+        guessed = astuple(self.media)
+        if not any(guessed) or usage != Usage(usage.input_tokens):
+            return usage
+        share = max(0, usage.input_tokens - size(self.turns[:1])) / sum(guessed)
+        return usage + Usage(*(round(tokens * share) for tokens in guessed))
 
 
 class _Job:
+    """The batches that are still to be embedded, and the vectors so far."""
+
     def __init__(self, sizes: Iterable[int], on_progress: Callable[[int], object]) -> None:
         self.vectors: Vectors = []
         self._sizes = deque(sizes)
@@ -44,18 +161,16 @@ class _Job:
 
     @contextmanager
     def embedding(self, batch: slice) -> Iterator[None]:
-        size = batch.stop - batch.start
+        texts = batch.stop - batch.start
         try:
             yield
         except Divide as divide:
-            self._sizes.extendleft((size - divide.first, divide.first))
+            self._sizes.extendleft((texts - divide.first, divide.first))
         except QuotaError as error:
             error.partial = self.vectors
             raise
         else:
-            if (got := len(self.vectors) - batch.start) != size:
-                raise ValueError(f"Gemini returned {got} vectors for {size} texts.")
-            self._on_progress(size)
+            self._on_progress(texts)
 
 
 def embed(
@@ -64,12 +179,12 @@ def embed(
     sizes: Iterable[int],
     on_progress: Callable[[int], object] = lambda _: None,
 ) -> Vectors:
-    """`sizes` are those of the batches, in order. One that is too large for a limit is divided."""
+    """Embeds batches of these sizes in order, and divides any that is too large for a limit."""
     policy, job = policy_of(guard), _Job(sizes, on_progress)
     with policy.one_deadline():
         for batch in job:
             with job.embedding(batch):
-                job.vectors += run(policy, exchange_for(batch))
+                job.vectors += run(policy, exchange_for(batch)).vectors
     return job.vectors
 
 
@@ -83,5 +198,5 @@ async def aembed(
     with policy.one_deadline():
         for batch in job:
             with job.embedding(batch):
-                job.vectors += await arun(policy, exchange_for(batch))
+                job.vectors += (await arun(policy, exchange_for(batch))).vectors
     return job.vectors

@@ -3,8 +3,27 @@
 from collections import Counter
 from typing import Any
 
+import msgspec
+from msgspec import Struct
+
 from gemini_quota._sdk.demands import word
 from gemini_quota._values.price import Usage
+
+
+class _Embedding(Struct):
+    statistics: dict[str, Any] = {}
+
+
+class _Prediction(Struct):
+    embeddings: _Embedding
+
+
+class _EmbeddingReply(Struct, rename="camel"):
+    """The fields that hold usage. Decoding into this skips the vectors."""
+
+    usage_metadata: dict[str, Any] = {}
+    embeddings: list[_Embedding] = []
+    predictions: list[_Prediction] = []
 
 
 def generation_usage(stated: Any) -> Usage:
@@ -31,6 +50,20 @@ def interaction_usage(stated: Any) -> Usage:
         outputs=_by_modality(stated.output_tokens_by_modality),
         cached=_by_modality(stated.cached_tokens_by_modality),
     )
+
+
+def embedding_usage(body: str) -> Usage:
+    """Reads the body of an embedding reply, since SDK 2 drops the Gemini API's usage."""
+    reply = msgspec.json.decode(body, type=_EmbeddingReply)
+    stated, inputs = reply.usage_metadata, Counter[str]()
+    # The Gemini API and Vertex spell this field differently.
+    for each in stated.get("promptTokenDetails") or stated.get("promptTokensDetails") or ():
+        inputs[word(each.get("modality"))] += each.get("tokenCount", 0)
+    embeddings = [*reply.embeddings, *(each.embeddings for each in reply.predictions)]
+    statistics = [each.statistics for each in embeddings]
+    by_text = sum(each.get("token_count") or each.get("tokenCount", 0) for each in statistics)
+    tokens = round(stated.get("promptTokenCount") or by_text)
+    return _usage(inputs, Counter(), Counter(), input_tokens=tokens)
 
 
 def _usage(

@@ -6,11 +6,12 @@ from typing import Any
 from google.genai import Client
 from google.genai.types import Content, EmbedContentConfig, EmbedContentResponse
 from msgspec.structs import replace
+from pydantic import BaseModel
 
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import (
     MOST_TEXTS,
-    Attempt,
+    Embedded,
     EmbeddingExchange,
     Vectors,
     aembed,
@@ -18,7 +19,6 @@ from gemini_quota._integration import (
     contents_to_embed,
     embed,
     joined,
-    one_request,
     route_of,
     with_api_version,
 )
@@ -56,47 +56,45 @@ class _Job:
         return _Batch(self, self._contents[positions])
 
     def response(self) -> EmbedContentResponse:
+        """One response for all the batches."""
         (whole, *rest), reports = zip(*self.answers, strict=True)
         for response in rest:
-            whole.embeddings += response.embeddings
-            if response.metadata and (characters := response.metadata.billable_character_count):
-                whole.metadata.billable_character_count += characters
+            for name in whole.model_fields_set | response.model_fields_set:
+                if name != "sdk_http_response":
+                    setattr(whole, name, _added(getattr(whole, name), getattr(response, name)))
         attach(whole, reduce(joined, reports))
         return EmbedContentResponse.model_validate(whole)
 
 
-class _Vectors(Vectors):
-    """With the response that they came in."""
-
-    def __init__(self, response: EmbedContentResponse) -> None:
-        super().__init__(embedding.values or [] for embedding in response.embeddings or ())
-        self.response = response
+def _added(one: Any, other: Any) -> Any:
+    """Joins two values of a response's field: counts add up, and lists follow each other."""
+    if isinstance(one, BaseModel) and other:
+        sums = {name: _added(value, getattr(other, name)) for name, value in one}
+        return one.model_copy(update=sums)
+    return one + other if other and type(one) in (int, list) else one or other
 
 
 class _Batch(EmbeddingExchange):
     error = GenaiQuotaError
 
     def __init__(self, job: _Job, contents: list[Content]) -> None:
-        self._job, self._contents = job, contents
         turns = [to_turn(content, "user") for content in contents]
         route = route_of(job.client, job.model, job.config)
-        super().__init__(route, ["".join(turn.texts) for turn in turns])
-        media_tokens = sum(turn.fixed_tokens for turn in turns)
-        self.turns = (replace(self.turns[0], fixed_tokens=media_tokens),)
+        super().__init__(job.client, route, ["".join(turn.texts) for turn in turns])
+        self.turns = (*self.turns, *(replace(turn, texts=()) for turn in turns if turn.media))
+        config = with_api_version(job.client, route.model, job.config)
+        self._job = job
+        self._request = {"model": route.model, "contents": contents, "config": config}
 
-    def send(self, attempt: Attempt) -> Vectors:
-        return _Vectors(self._job.client.models.embed_content(**self._request(attempt)))
+    def embed(self, client: Any) -> Any:
+        return client.models.embed_content(**self._request)
 
-    async def asend(self, attempt: Attempt) -> Vectors:
-        return _Vectors(await self._job.client.aio.models.embed_content(**self._request(attempt)))
+    async def aembed(self, client: Any) -> Any:
+        return await client.aio.models.embed_content(**self._request)
 
-    def annotate(self, answer: Vectors, report: dict[str, Any], signed_at: str | None) -> Vectors:
-        assert isinstance(answer, _Vectors)
-        self._job.answers.append((answer.response, report))
+    def vectors_in(self, answer: EmbedContentResponse) -> Vectors:
+        return [embedding.values or [] for embedding in answer.embeddings or ()]
+
+    def annotate(self, answer: Embedded, report: dict[str, Any], signed_at: str | None) -> Embedded:
+        self._job.answers.append((answer.answer, report))
         return answer
-
-    def _request(self, attempt: Attempt) -> dict[str, Any]:
-        client, model, config = self._job.client, self._job.model, self._job.config
-        config = config | {"http_options": one_request(client, config, attempt.timeout)}
-        config = with_api_version(client, model, config)
-        return {"model": model, "contents": self._contents, "config": config}

@@ -7,7 +7,7 @@ from typing import Any
 
 from llama_index.core.base.embeddings.base import BaseEmbedding
 from llama_index.embeddings.gemini_quota._job import Job
-from llama_index.embeddings.gemini_quota._private import GuardedRequests, Stock
+from llama_index.embeddings.gemini_quota._private import DOCUMENT, QUERY, GuardedRequests, Stock
 from llama_index.llms.gemini_quota._construct import construct
 from llama_index.llms.gemini_quota._pickling import PickledAsArguments
 from pydantic import PrivateAttr
@@ -24,9 +24,13 @@ from gemini_quota._integration import (
 # LlamaIndex would start every batch at once, and each would find the limit for itself.
 _WORKERS = 4
 
-# They run the cache, the callbacks and the rate limiter. Unwrapped, a list is still one span.
-_embed_batch = inspect.unwrap(BaseEmbedding.get_text_embedding_batch)
-_aembed_batch = inspect.unwrap(BaseEmbedding.aget_text_embedding_batch)
+
+def _without_span(name: str) -> Any:
+    """LlamaIndex's method, which runs the cache, the callbacks and the rate limiter.
+
+    Our override of it has a span already.
+    """
+    return inspect.unwrap(getattr(BaseEmbedding, name))
 
 
 class QuotaAwareEmbedding(PickledAsArguments, GuardedRequests):
@@ -60,25 +64,39 @@ class QuotaAwareEmbedding(PickledAsArguments, GuardedRequests):
     def _arguments(self) -> Mapping[str, Any]:
         return self._client_settings
 
+    def get_query_embedding(self, query: str) -> Any:
+        return _without_span("get_query_embedding")(self._for_task(QUERY), query)
+
+    async def aget_query_embedding(self, query: str) -> Any:
+        return await _without_span("aget_query_embedding")(self._for_task(QUERY), query)
+
+    def get_text_embedding(self, text: str) -> Any:
+        return _without_span("get_text_embedding")(self._for_task(DOCUMENT), text)
+
+    async def aget_text_embedding(self, text: str) -> Any:
+        return await _without_span("aget_text_embedding")(self._for_task(DOCUMENT), text)
+
     def get_text_embedding_batch(
         self, texts: list[str], show_progress: bool = False, **kwargs: Any
     ) -> Vectors:
         job = Job(texts, self.embed_batch_size, show_progress=show_progress)
+        model, embed = self._for_task(DOCUMENT), _without_span("get_text_embedding_batch")
         with one_deadline(self.guard):
             for position, batch in job:
-                with job.embedding(position) as vectors, self._partial_from_cache(batch):
-                    vectors += _embed_batch(self, batch, **kwargs)
+                with job.embedding(position) as vectors, model._partial_from_cache(batch):
+                    vectors += embed(model, batch, **kwargs)
         return job.result()
 
     async def aget_text_embedding_batch(
         self, texts: list[str], show_progress: bool = False, **kwargs: Any
     ) -> Vectors:
         job = Job(texts, self.embed_batch_size, show_progress=show_progress)
+        model, embed = self._for_task(DOCUMENT), _without_span("aget_text_embedding_batch")
 
         async def work() -> None:
             for position, batch in job:
-                with job.embedding(position) as vectors, self._partial_from_cache(batch):
-                    vectors += await _aembed_batch(self, batch, **kwargs)
+                with job.embedding(position) as vectors, model._partial_from_cache(batch):
+                    vectors += await embed(model, batch, **kwargs)
 
         with one_deadline(self.guard):
             async with asyncio.TaskGroup() as workers:

@@ -1,10 +1,13 @@
 """Every use of `GoogleGenAIEmbedding`'s private names: its requests, and its cache's layout."""
 
+import hashlib
+import inspect
+import json
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import takewhile
-from typing import Any
+from typing import Any, Self
 
 from google.genai.types import EmbedContentConfig
 from llama_index.core.base.embeddings.base import BaseEmbedding
@@ -15,16 +18,21 @@ from pydantic import Field
 from gemini_quota import QuotaError, QuotaGuard
 from gemini_quota._integration import (
     MOST_TEXTS,
-    Attempt,
     EmbeddingExchange,
     Vectors,
     aembed,
+    default_http_options,
     embed,
-    one_request,
+    plain_name,
     route_of,
 )
 
 Stock = GoogleGenAIEmbedding
+
+QUERY, DOCUMENT = "RETRIEVAL_QUERY", "RETRIEVAL_DOCUMENT"
+"""The task types that the stock model sends."""
+
+_STOCK_TIMEOUT = inspect.signature(Stock.__init__).parameters["timeout"].default
 
 _CACHE_COLLECTION = "embeddings"
 
@@ -33,31 +41,79 @@ class Batch(EmbeddingExchange):
     announce = staticmethod(_instrumentation.announce)
 
     def __init__(self, stock: Stock, texts: list[str], task_type: str | None) -> None:
-        self._config = dict(EmbedContentConfig.model_validate(stock.embedding_config or {}))
-        super().__init__(route_of(stock._client, stock.model_name, self._config), texts)
+        client, config = stock._client, _config_of(stock)
+        super().__init__(client, route_of(client, stock.model_name, config, stock.timeout), texts)
         self._stock, self._texts, self._task_type = stock, texts, task_type
-        self.bulk = task_type == "RETRIEVAL_DOCUMENT"
+        self.bulk = task_type == DOCUMENT
 
-    def send(self, attempt: Attempt) -> Vectors:
-        return list(Stock._embed_texts(self._model(attempt), self._texts, self._task_type))
+    def embed(self, client: Any) -> Any:
+        return Stock._embed_texts(self._model(client), self._texts, self._task_type)
 
-    async def asend(self, attempt: Attempt) -> Vectors:
-        return list(await Stock._aembed_texts(self._model(attempt), self._texts, self._task_type))
+    async def aembed(self, client: Any) -> Any:
+        return await Stock._aembed_texts(self._model(client), self._texts, self._task_type)
 
-    def _model(self, attempt: Attempt) -> Stock:
-        options = one_request(self._stock._client, self._config, attempt.timeout)
-        config = self._config | {"http_options": options}
-        return self._stock.model_copy(update={"retries": 1, "embedding_config": config})
+    def _model(self, client: Any) -> Stock:
+        model = self._stock.model_copy(update={"retries": 1})
+        model._client = client
+        return model
+
+
+def _config_of(stock: Stock) -> dict[str, Any]:
+    return dict(EmbedContentConfig.model_validate(stock.embedding_config or {}))
+
+
+class _KeyedCache:
+    """A view of the user's store, keyed on all that decides a vector.
+
+    LlamaIndex keys on the text alone, and would serve one model's vector for another's.
+    """
+
+    def __init__(self, model: Stock, task_type: str) -> None:
+        config = _config_of(model) | {"task_type": task_type}
+        every_options = default_http_options(model._client), config.pop("http_options")
+        self._store: Any = model.embeddings_cache
+        self._described = [
+            plain_name(model.model_name).removeprefix("models/"),
+            {name: value for name, value in config.items() if value is not None},
+            [options.extra_body for options in every_options if options and options.extra_body],
+        ]
+
+    def _key(self, text: str) -> str:
+        described = json.dumps([*self._described, text], sort_keys=True)
+        return hashlib.sha256(described.encode()).hexdigest()
+
+    def get(self, key: str, collection: str) -> Any:
+        return self._store.get(self._key(key), collection)
+
+    async def aget(self, key: str, collection: str) -> Any:
+        return await self._store.aget(self._key(key), collection)
+
+    def put(self, key: str, val: dict[str, Any], collection: str) -> None:
+        self._store.put(self._key(key), val, collection)
+
+    async def aput(self, key: str, val: dict[str, Any], collection: str) -> None:
+        await self._store.aput(self._key(key), val, collection)
 
 
 class GuardedRequests(Stock):
+    """The stock model, with its requests sent through a guard."""
+
     guard: QuotaGuard = Field(exclude=True)
+    timeout: float | None = None  # type: ignore[assignment]
 
     def __init__(self, stock: Stock, fields: dict[str, Any]) -> None:
-        BaseEmbedding.__init__(self, **(vars(stock) | fields))
+        # The stock model ignores its timeout, so its default must not begin to cut requests.
+        timeout = None if stock.timeout == _STOCK_TIMEOUT else stock.timeout
+        BaseEmbedding.__init__(self, **(vars(stock) | {"timeout": timeout} | fields))
         self._client = stock._client
 
-    # One batch, less what the cache holds. Every stock method ends here.
+    def _for_task(self, task_type: str) -> Self:
+        """The model on which to run LlamaIndex's own methods, which use the cache."""
+        if self.embeddings_cache is None:
+            return self
+        return self.model_copy(update={"embeddings_cache": _KeyedCache(self, task_type)})
+
+    # Every stock method ends in these two, with the texts that the cache does not hold.
 
     def _embed_texts(self, texts: list[str], task_type: str | None = None) -> Vectors:
         with self._caching_partial(texts):
@@ -73,7 +129,7 @@ class GuardedRequests(Stock):
         sizes = [len(texts[at : at + MOST_TEXTS]) for at in range(0, len(texts), MOST_TEXTS)]
         return lambda part: Batch(self, texts[part], task_type), sizes
 
-    # LlamaIndex caches whole batches only, and one that was split can fail halfway.
+    # LlamaIndex caches only whole batches, but a batch that was split can fail halfway.
 
     @contextmanager
     def _caching_partial(self, texts: list[str]) -> Iterator[None]:
