@@ -1,5 +1,6 @@
 """A request's settings, in and out. A `Config` has the fields of `GenerateContentConfig`."""
 
+import math
 from typing import Any, Literal
 
 from gemini_quota._sdk.client import account_of, default_http_options, is_vertex
@@ -11,7 +12,8 @@ CallType = Literal["unary", "stream", "async_stream"]
 
 _DEADLINE_HEADER = "X-Server-Timeout"
 _SHORTEST_DEADLINE = 10  # Gemini answers a shorter one with a 400.
-_STREAM_DEADLINE = 30_000  # Longer than any answer. Google's own command line tool sends it too.
+_STREAM_DEADLINE = 1_800  # The longest that Vertex's Flex allows, and above Google's advice.
+_NO_TIMEOUT = 86_400  # The SDK has no way to turn off a client's timeout for one request.
 
 
 def route_of(
@@ -95,15 +97,15 @@ def one_request(
     options = _fields("HttpOptions", config.get("http_options"))
     # Without retry options, the SDK on aiohttp sends a dropped request again.
     options["retry_options"] = {"attempts": 1}
-    # On aiohttp the timeout covers a whole stream, so the async driver times the silence instead.
-    timeout = _STREAM_DEADLINE if call_type == "async_stream" else silence
+    # On aiohttp the timeout covers a whole stream, so the guard times its silences instead.
+    timeout = _NO_TIMEOUT if call_type == "async_stream" else silence
     options["timeout"] = max(1, round(timeout * 1000))  # Zero would mean no timeout.
-    # The SDK also sends its timeout to the server, as a deadline for the whole answer.
-    deadline = _SHORTEST_DEADLINE if call_type == "unary" else _STREAM_DEADLINE
+    # The SDK would also send its timeout to the server, as a deadline for the whole answer.
+    deadline = max(silence, _SHORTEST_DEADLINE if call_type == "unary" else _STREAM_DEADLINE)
     headers = options.get("headers", {})
     user_headers = (default_http_options(client).headers or {}) | headers
-    if timeout < deadline and _DEADLINE_HEADER not in user_headers:
-        options["headers"] = headers | {_DEADLINE_HEADER: str(deadline)}
+    if timeout != deadline and _DEADLINE_HEADER not in user_headers:
+        options["headers"] = headers | {_DEADLINE_HEADER: str(math.ceil(deadline))}
     return options
 
 
