@@ -9,6 +9,7 @@ from langchain_core.callbacks import BaseRunManager
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_google_genai.chat_models import GoogleAPIError
+from msgspec.structs import replace
 
 from gemini_quota._integration import (
     REPORT_KEY,
@@ -20,7 +21,10 @@ from gemini_quota._integration import (
     Streaming,
     T,
     Unary,
+    Usage,
     ending,
+    estimate,
+    size,
     one_request,
     tapped,
 )
@@ -30,6 +34,7 @@ from langchain_gemini_quota._error import GoogleQuotaError
 from langchain_gemini_quota._run import InRun
 
 _FAILED = re.compile(r"Interaction .* failed: \[(?P<code>\w+)\]")
+_IMAGES = ("image", "image_url")
 
 
 class _NoChunksError(ValueError):
@@ -41,6 +46,8 @@ class _NoChunksError(ValueError):
 
 class _Chat(InRun[T]):
     error = GoogleQuotaError
+    _text_tokens: int
+    _has_images: bool
 
     def __init__(
         self,
@@ -72,7 +79,25 @@ class _Chat(InRun[T]):
             return reading if reading.fault else None
         return None
 
+    def _read(self, generation: ChatGeneration) -> Reading:
+        """Reads an interaction. LangChain keeps only its totals, so their parts are estimated."""
+        reading, message = _messages.read(generation), generation.message
+        self._text_tokens += estimate(reading.text)
+        self._has_images |= any(
+            isinstance(block, dict) and block.get("type") in _IMAGES for block in message.content
+        )
+        if not (usage := reading.usage).input_tokens:
+            return reading
+        stated: Any = getattr(message, "usage_metadata", None)
+        shown = usage.output_tokens - stated.get("output_token_details", {}).get("reasoning", 0)
+        images = max(0, shown - self._text_tokens) if self._has_images else 0
+        prompt = size(self.turns) + estimate(self.demands.declarations) + usage.cached_tokens
+        read = max(0, usage.input_tokens - prompt) if self.routes[0].tools else 0
+        parts = Usage(-read, tool_tokens=read, output_image_tokens=images)
+        return replace(reading, usage=usage + parts + self.media)
+
     def _begin(self, attempt: Attempt, call_type: CallType, *, sync: bool) -> Any:
+        self._text_tokens, self._has_images = 0, False
         model = self._models[attempt.index]
         interactions = _private.uses_interactions(model, self._kwargs)
         messages = _messages.for_attempt(self._messages, attempt, interactions=interactions)
@@ -113,7 +138,7 @@ class ChatCall(_Chat[ChatResult], Unary[ChatResult]):
         return await (await self._acall(attempt, "unary"))
 
     def read(self, answer: ChatResult) -> Reading:
-        return _messages.read(answer.generations[0])
+        return self._read(answer.generations[0])
 
     def annotate(
         self, answer: ChatResult, report: dict[str, Any], signed_at: str | None
@@ -148,7 +173,7 @@ class ChatStream(_Chat[ChatGenerationChunk], Streaming[ChatGenerationChunk]):
         return super().read_error(error)
 
     def read(self, answer: ChatGenerationChunk) -> Reading:
-        return _messages.read(answer)
+        return self._read(answer)
 
     def annotate(
         self, answer: ChatGenerationChunk, report: dict[str, Any], signed_at: str | None

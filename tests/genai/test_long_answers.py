@@ -1,15 +1,18 @@
 """Gemini 4 gives a long answer in parts, each of which is a request."""
 
-import inspect
+import json
 
 import pytest
 
 from gemini_quota import QuotaError
 from gemini_quota.testing import Failure, Reply
+from tests.genai.calls import STREAMS, answer_of
 from tests.frameworks import INSTALLED, Genai
-from tests.names import FLASH, PRO, wire
+from tests.names import FLASH, PRO, long_prompt, wire
 
 ONE, TWO = (Reply(text, finish_reason="CONTINUATION") for text in ("One, ", "two, "))
+ARGON = "gemini-4-argon"
+DROP = Failure("network")
 
 
 @pytest.fixture(params=[Genai, *INSTALLED])
@@ -23,8 +26,7 @@ async def test_a_refused_part_is_asked_for_again_and_nothing_is_bought_twice(
 ):
     gemini.script(ONE, Failure("overloaded"), TWO, "three.")
     with guard.track() as events:
-        answer = getattr(app, path)("Count")
-        answer = await answer if inspect.isawaitable(answer) else answer
+        answer = await answer_of(app, path)
     assert answer == "One, two, three."
     assert wire(gemini) == [(PRO, None), (PRO, "overloaded"), (PRO, None), (PRO, None)]
     assert gemini.requests[1].body == gemini.requests[2].body
@@ -56,3 +58,59 @@ def test_the_parts_of_an_answer_share_one_deadline(app, gemini, guard, clock):
     with guard.options(deadline=35, fallback_after=30):
         assert app.ask()["model"] == FLASH
     assert clock.elapsed < 35
+
+
+@pytest.fixture(params=[Genai, *INSTALLED])
+def argon(request, gemini, guard):
+    return request.param(guard, [ARGON, FLASH])
+
+
+@pytest.mark.parametrize("path", STREAMS)
+@pytest.mark.parametrize(("chunks", "then"), [(0, DROP), (2, DROP), (2, None)])
+async def test_a_broken_stream_goes_on_from_its_checkpoint(
+    argon, gemini, guard, path, chunks, then
+):
+    gemini.script(Reply("One, two, three", thinking_tokens=40_000, cut_after=chunks, then=then))
+    with guard.track() as events:
+        assert await answer_of(argon, path) == "One, two, three"
+    assert ["continuationToken" in str(each.body) for each in gemini.requests] == [False, True]
+    assert [event.type for event in events] == ["refusal", "answer", "answer"]
+    assert sum(event.cost or 0 for event in events) == pytest.approx(gemini.bill)
+
+
+def sse(*chunks):
+    """A stream's body, from each chunk's text and its candidate's other fields."""
+    candidates = ({"content": {"role": "model", "parts": [{"text": t}]}, **f} for t, f in chunks)
+    body = "".join(f"data: {json.dumps({'candidates': [each]})}\n\n" for each in candidates)
+    return Failure(status=200, body=body)
+
+
+def test_text_after_the_last_checkpoint_is_not_delivered_twice(argon, gemini):
+    first = sse(("One, ", {}), ("two, ", {"continuationToken": "AAAA"}), ("thr", {}))
+    gemini.script(first, Failure("overloaded"), sse(("three.", {"finishReason": "STOP"})))
+    assert argon.stream("Count") == "One, two, three."
+
+
+def test_a_resumed_stream_that_breaks_before_a_new_checkpoint_raises(argon, gemini):
+    gemini.script(sse(("One, ", {"continuationToken": "AAAA"})), sse(("two, ", {})))
+    with pytest.raises(QuotaError) as raised:
+        argon.stream("Count")
+    assert (raised.value.partial, len(gemini.requests)) == ("One, two, ", 2)
+
+
+def test_a_continuation_reserves_what_was_written_and_teaches_no_size(argon, gemini, guard):
+    def estimate():
+        gemini.script(Failure("overloaded"))
+        with guard.track() as events:
+            argon.stream(long_prompt(20))
+        return events[0].input_tokens
+
+    argon.stream(long_prompt(20))
+    before = estimate()
+    gemini.script(Reply("One, two", thinking_tokens=40_000, cut_after=0, then=DROP))
+    gemini.script(Failure("overloaded"))
+    with guard.track() as seen:
+        argon.stream(long_prompt(20))
+    refused = [event for event in seen if event.kind == "overloaded" and event.type == "refusal"]
+    assert refused[0].input_tokens == pytest.approx(gemini.requests[-1].input_tokens, rel=0.05)
+    assert estimate() == pytest.approx(before, rel=0.02)

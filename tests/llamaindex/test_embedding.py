@@ -1,5 +1,6 @@
 import asyncio
 import re
+import pickle
 import threading
 
 import pytest
@@ -264,3 +265,34 @@ async def test_its_cost_is_reported(gemini, guard, method):
     with guard.track() as events:
         await collect(getattr(QuotaAwareEmbedding(EMBEDDING, guard=guard), method)(texts))
     assert sum(event.cost for event in events) == pytest.approx(gemini.bill, rel=0.01)
+
+
+async def test_the_cache_tells_models_settings_and_queries_apart(gemini, guard):
+    cache, text = SimpleKVStore(), "The ferry leaves at nine."
+    cache.put(text, {"stored by the stock model": [1.0]}, "embeddings")
+    models = [
+        QuotaAwareEmbedding(name, guard=guard, embeddings_cache=cache, embedding_config=config)
+        for name, config in [
+            (EMBEDDING, {"output_dimensionality": 8}),
+            (EMBEDDING, {"output_dimensionality": 16}),
+            ("gemini-embedding-001", {"output_dimensionality": 8}),
+        ]
+    ]
+    for model, length in zip(models, [8, 16, 8], strict=True):
+        vectors = [
+            model.get_text_embedding(text),
+            model.get_query_embedding(text),
+            await model.aget_text_embedding(text),
+            await model.aget_query_embedding(text),
+            *model.get_text_embedding_batch([text]),
+            *await model.aget_text_embedding_batch([text]),
+        ]
+        assert set(map(len, vectors)) == {length}
+    assert len(gemini.requests) == 2 * len(models)
+
+
+@pytest.mark.parametrize(("settings", "seconds"), [({}, "300"), ({"timeout": 60}, "60")])
+def test_the_timeout_keyword_is_sent_and_the_stock_default_is_not(gemini, settings, seconds):
+    model = pickle.loads(pickle.dumps(QuotaAwareEmbedding(EMBEDDING, **settings)))
+    model.get_query_embedding("When?")
+    assert gemini.requests[0].headers["x-server-timeout"] == seconds

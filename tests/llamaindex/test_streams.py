@@ -3,10 +3,11 @@ import threading
 
 import pytest
 from google.genai.errors import APIError
+from llama_index.core.types import PydanticProgramMode
 
 from gemini_quota import Kind, QuotaError
 from gemini_quota.testing import Failure, Reply
-from tests.llamaindex.app import PREDICTIONS, STREAMS, call, chunks, collect
+from tests.llamaindex.app import PREDICTIONS, STREAMS, City, call, chunks, collect
 from tests.names import FLASH, PRO, wire
 
 TEXT_STREAMS = [method for method in STREAMS if method not in PREDICTIONS]
@@ -44,13 +45,11 @@ async def test_a_broken_structured_stream_carries_its_fields_so_far(gemini, llm,
     assert len(gemini.requests) == 1
 
 
-@pytest.mark.parametrize("method", TEXT_STREAMS)
-async def test_a_stream_with_no_finish_reason_ends_normally_with_its_report(gemini, llm, method):
-    gemini.script(Reply(text="A whole answer", finish_reason=None))
-    received = await collect(call(llm, method))
-    assert "".join(chunk.delta for chunk in received) == "A whole answer"
-    assert str(received[-1]).endswith("A whole answer")
-    assert received[-1].additional_kwargs["gemini_quota"]["model"] == PRO
+@pytest.mark.parametrize("method", PREDICTIONS[2:])
+async def test_a_structured_stream_in_function_mode_yields_the_object(gemini, llm, method):
+    gemini.script(Reply(tool_calls=[("City", {"name": "Oslo", "country": "Norway"})]))
+    llm.pydantic_program_mode = PydanticProgramMode.FUNCTION
+    assert await collect(call(llm, method)) == [City(name="Oslo", country="Norway")]
 
 
 @pytest.mark.parametrize("method", ["stream_chat", "astream_chat"])

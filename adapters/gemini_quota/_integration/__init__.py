@@ -60,7 +60,7 @@ from gemini_quota._sdk.tier import plain_name
 from gemini_quota._sdk.usage import interaction_usage
 from gemini_quota._sdk.window import context_window
 from gemini_quota._shrink.media import Media, media_of
-from gemini_quota._shrink.tokens import estimate
+from gemini_quota._shrink.tokens import estimate, size
 from gemini_quota._values.price import Usage
 from gemini_quota._values.prompt import Role, Turn, rewritten
 from gemini_quota._values.route import TUNING, Account, Route, Thinking

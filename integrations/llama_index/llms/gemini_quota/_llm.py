@@ -1,6 +1,6 @@
 """`QuotaAwareLLM`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from llama_index.core.base.llms import generic_utils as convert
@@ -184,6 +184,8 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
         return list(self._stock[0].get_tool_calls_from_response(*args, **kwargs))
 
     # Structured output. LlamaIndex's other modes are programs that call the methods above.
+    # Its stream for `function` mode cannot find Gemini's tool calls, and yields empty objects.
+    # Gemini sends a tool call in one piece, so ours is the whole object as a single chunk.
 
     def structured_predict(
         self, output_cls: type, prompt: PromptTemplate, llm_kwargs: Keywords = None, **args: Any
@@ -204,6 +206,8 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
             return prediction.stream()
+        if self.pydantic_program_mode == PydanticProgramMode.FUNCTION:
+            return _only(super().structured_predict(output_cls, prompt, llm_kwargs, **args))
         return super().stream_structured_predict(output_cls, prompt, llm_kwargs, **args)
 
     async def astream_structured_predict(
@@ -211,6 +215,8 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
             return prediction.astream()
+        if self.pydantic_program_mode == PydanticProgramMode.FUNCTION:
+            return _aonly(await super().astructured_predict(output_cls, prompt, llm_kwargs, **args))
         return await super().astream_structured_predict(output_cls, prompt, llm_kwargs, **args)
 
     def _prediction(
@@ -286,3 +292,11 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
         rest = [_stock.with_settings(model, shared) for model in rest]
         self._stock = [_stock.with_settings(first, settings), *rest]
         self._assigned = {**self._assigned, **settings}
+
+
+def _only(output: Any) -> Iterator[Any]:
+    yield output
+
+
+async def _aonly(output: Any) -> AsyncIterator[Any]:
+    yield output
