@@ -24,8 +24,8 @@ from gemini_quota._integration import (
     Usage,
     ending,
     estimate,
-    size,
     one_request,
+    size,
     tapped,
 )
 from langchain_gemini_quota import _messages, _private, _stock

@@ -1,13 +1,15 @@
 """Gemini 4 gives a long answer in parts, each of which is a request."""
 
+import base64
 import json
 
 import pytest
+from google import genai
 
 from gemini_quota import QuotaError
 from gemini_quota.testing import Failure, Reply
-from tests.genai.calls import STREAMS, answer_of
 from tests.frameworks import INSTALLED, Genai
+from tests.genai.calls import STREAMS, answer_of
 from tests.names import FLASH, PRO, long_prompt, wire
 
 ONE, TWO = (Reply(text, finish_reason="CONTINUATION") for text in ("One, ", "two, "))
@@ -78,6 +80,15 @@ async def test_a_broken_stream_goes_on_from_its_checkpoint(
     assert sum(event.cost or 0 for event in events) == pytest.approx(gemini.bill)
 
 
+@pytest.fixture
+def checkpoint(gemini):
+    """A candidate's field with a token that the simulator has issued."""
+    gemini.script(ONE)
+    client, config = genai.Client(), {"automatic_continuation": False}
+    [first] = client.models.generate_content(model=ARGON, contents="Hi", config=config).candidates
+    return {"continuationToken": base64.b64encode(first.continuation_token).decode()}
+
+
 def sse(*chunks):
     """A stream's body, from each chunk's text and its candidate's other fields."""
     candidates = ({"content": {"role": "model", "parts": [{"text": t}]}, **f} for t, f in chunks)
@@ -85,17 +96,17 @@ def sse(*chunks):
     return Failure(status=200, body=body)
 
 
-def test_text_after_the_last_checkpoint_is_not_delivered_twice(argon, gemini):
-    first = sse(("One, ", {}), ("two, ", {"continuationToken": "AAAA"}), ("thr", {}))
+def test_text_after_the_last_checkpoint_is_not_delivered_twice(argon, gemini, checkpoint):
+    first = sse(("One, ", {}), ("two, ", checkpoint), ("thr", {}))
     gemini.script(first, Failure("overloaded"), sse(("three.", {"finishReason": "STOP"})))
     assert argon.stream("Count") == "One, two, three."
 
 
-def test_a_resumed_stream_that_breaks_before_a_new_checkpoint_raises(argon, gemini):
-    gemini.script(sse(("One, ", {"continuationToken": "AAAA"})), sse(("two, ", {})))
+def test_a_resumed_stream_that_breaks_before_a_new_checkpoint_raises(argon, gemini, checkpoint):
+    gemini.script(sse(("One, ", checkpoint)), sse(("two, ", {})))
     with pytest.raises(QuotaError) as raised:
         argon.stream("Count")
-    assert (raised.value.partial, len(gemini.requests)) == ("One, two, ", 2)
+    assert (raised.value.partial, raised.value.attempts) == ("One, two, ", 1)
 
 
 def test_a_continuation_reserves_what_was_written_and_teaches_no_size(argon, gemini, guard):

@@ -12,6 +12,9 @@ from tests.genai.calls import STREAMS, answer_of
 from tests.langchain.parts import needs_interactions
 from tests.names import PRO
 
+# LangChain warns of every piece of code that the model runs.
+pytestmark = pytest.mark.filterwarnings(r"ignore:\s*Warning. Output may vary")
+
 TEXT = "One, two, three"
 LONG_NAME = '{"name": "' + "Llanfair " * 300 + '"}'
 

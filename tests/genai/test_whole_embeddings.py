@@ -83,6 +83,7 @@ def test_media_is_priced_as_media(gemini, guard, usage):
     with wave.open(sound := io.BytesIO(), "wb") as file:
         file.setparams((1, 1, 1_000, 0, "NONE", ""))
         file.writeframes(bytes(60_000))
+    gemini.strict = True
     gemini.script(Reply(vectors=list, usage=usage))
     part = Part.from_bytes(data=sound.getvalue(), mime_type="audio/wav")
     client = quota_aware(genai.Client(), guard=guard)

@@ -38,7 +38,7 @@ async def test_servers_deadline_is_at_least_ten_seconds_and_outlasts_a_stream(ge
     llm = chat(PRO)
     for timeout, unary in (None, "300"), (42, "42"), (5, "10"):
         await ask(llm, how, timeout=timeout)
-        assert deadline(gemini) == ("30000" if "stream" in how else unary)
+        assert deadline(gemini) == ("1800" if "stream" in how else unary)
 
 
 @pytest.mark.filterwarnings("ignore:.*wrap_gemini is in beta")
@@ -48,7 +48,7 @@ async def test_client_that_a_tracer_has_patched_has_a_timeout_and_no_retries(gem
     wrap_gemini(model.client)
     gemini.script(Failure("overloaded"))
     assert report(await ask(chat(model), how))["attempts"] == len(gemini.requests) == 2
-    assert deadline(gemini) == ("30000" if "stream" in how else "300")
+    assert deadline(gemini) == ("1800" if "stream" in how else "300")
 
 
 def test_users_own_deadline_header_is_kept(gemini, chat):

@@ -1,6 +1,6 @@
 import asyncio
-import re
 import pickle
+import re
 import threading
 
 import pytest

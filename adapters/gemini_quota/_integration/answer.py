@@ -137,9 +137,9 @@ class _Part(Unary[Heard], Streaming[Heard]):
         return next((hearing for each, hearing in self._failures if each is error), None)
 
 
-async def _next(chunks: AsyncGenerator[Any, None], timeout: float) -> Any:
+async def _next(chunks: AsyncGenerator[Any, None], silence: float) -> Any:
     """On aiohttp the SDK can only time a whole stream, so we time its silences."""
-    async with asyncio.timeout(timeout):
+    async with asyncio.timeout(silence):
         return await anext(chunks, NOTHING)
 
 

@@ -152,7 +152,9 @@ class Tap:
         usage = self._metering["usage"].updated(metering.get("usage", Usage()))
         self._metering |= metering | {"usage": usage}
         self._reasons |= replies.reasons_of(reply)
-        self._may_resume = getattr(request.get("config"), "automatic_continuation", None) is not False
+        self._may_resume = (
+            getattr(request.get("config"), "automatic_continuation", None) is not False
+        )
         self._stopped |= bool(self.reason or reply.prompt_feedback)
         if self._stopped or not self._may_resume:
             self.checkpoint = 0

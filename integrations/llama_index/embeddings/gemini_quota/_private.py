@@ -69,7 +69,7 @@ class _KeyedCache:
     """
 
     def __init__(self, model: Stock, task_type: str) -> None:
-        config = _config_of(model) | {"task_type": task_type}
+        config: dict[str, Any] = _config_of(model) | {"task_type": task_type}
         every_options = default_http_options(model._client), config.pop("http_options")
         self._store: Any = model.embeddings_cache
         self._described = [
@@ -103,7 +103,7 @@ class GuardedRequests(Stock):
 
     def __init__(self, stock: Stock, fields: dict[str, Any]) -> None:
         # The stock model ignores its timeout, so its default must not begin to cut requests.
-        timeout = None if stock.timeout == _STOCK_TIMEOUT else stock.timeout
+        timeout: Any = None if stock.timeout == _STOCK_TIMEOUT else stock.timeout
         BaseEmbedding.__init__(self, **(vars(stock) | {"timeout": timeout} | fields))
         self._client = stock._client
 
