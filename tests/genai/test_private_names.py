@@ -44,5 +44,6 @@ def test_every_private_name_is_checked_here():
         "client.py",
         "contents.py",
         "stand_in.py",
+        "transport.py",
     }
     assert {name for name in set().union(*used.values()) if name not in checked} == set()

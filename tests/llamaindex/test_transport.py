@@ -27,7 +27,7 @@ async def test_one_attempt_is_one_request_with_a_valid_deadline(gemini, guard, w
     gemini.script(Failure("network"))
     with guard.track() as events:
         await collect(call("Hello") if method == "complete" else call(City, PROMPT, name="Oslo"))
-    assert_guard_retried_once(gemini, events, "30000" if "stream" in way else "10")
+    assert_guard_retried_once(gemini, events, "1800" if "stream" in way else "10")
 
 
 @pytest.mark.parametrize("method", ["get_text_embedding", "aget_text_embedding"])
