@@ -1,4 +1,4 @@
-"""`QuotaGuard`: how long to wait, what may be cut, and whom to tell."""
+"""`QuotaGuard`, which holds the options of the calls that it guards."""
 
 import inspect
 import os
@@ -37,22 +37,22 @@ class _BlockOptions(TypedDict, total=False):
 
 
 class QuotaGuard:
-    """The options of the calls that it guards.
+    """Says how long calls may wait, what they may spend, and who hears of them.
 
-    It is cheap, and holds no knowledge of its own: guards on one store share one ledger.
+    A guard is cheap to build. What it learns is kept in its store, which other guards share.
 
     Args:
-        max_wait: Seconds that one call may spend waiting, in all. 660 rides out a spend window.
-        fallback_after: Take the next model sooner than wait this long for one.
-        wait_for_reset: When every model's day is spent, wait for the reset instead of raising.
+        max_wait: Seconds that one call may wait in all. 660 outlasts a ten-minute spend limit.
+        fallback_after: Seconds to wait for one model before the next one is tried.
+        wait_for_reset: Wait for the reset when every model's daily quota is used up.
         deadline: Seconds within which a call answers or raises. For a stream, the longest that
             it goes without a chunk.
         priority: `"background"` takes only what normal calls leave.
         budget: Dollars that the pool may spend.
         tenant_budget: A `Budget` that each tenant has to itself, or a function from the tenant
             to a `Budget` or `None`. Calls without a tenant share the tenant `""`.
-        prices: By model name, where the price list lacks a model or you have other terms.
-        limits: Known limits by model name, to pace by from the first call. Others are learned.
+        prices: Prices by model name, for a model that is not listed or has other terms.
+        limits: Known limits by model name, which apply from the first call. Others are learned.
         shrink: What may be made smaller under a spend limit. `False` only waits.
         store: `"sqlite:///path"`, `"redis://host"` or a `MemoryStore()`. By default
             `$GEMINI_QUOTA_STORE`, else this process's memory.
@@ -107,9 +107,9 @@ class QuotaGuard:
 
     @classmethod
     def batch(cls, **options: Any) -> Self:
-        """For bulk work: background, never shrinks, and waits as long as it takes.
+        """Build a guard for bulk work, whose calls yield to others and are never made smaller.
 
-        That includes the daily reset. Keywords are those of `QuotaGuard`, and override it.
+        They wait as long as it takes, even for the daily reset. It takes `QuotaGuard`'s keywords.
         """
         patient = {"max_wait": FOREVER, "wait_for_reset": True}
         return cls(**patient | {"priority": "background", "shrink": False} | options)  # type: ignore[arg-type]
@@ -154,7 +154,7 @@ class QuotaGuard:
         return isolated(function)
 
     def status(self, pool: str | None = None) -> list[ModelStatus]:
-        """Each model that the store has heard of lately, in one pool or in all.
+        """Describe each model that has been used lately, in one pool or in all.
 
         Raises `ConnectionError` if a shared store cannot be read.
         """

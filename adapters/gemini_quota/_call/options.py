@@ -12,14 +12,14 @@ from gemini_quota._values.route import model_name
 Priority = Literal["normal", "background"]
 
 DEFAULT_MAX_WAIT = 135
-"""Two full minutes, the moments that it takes to reopen after each, and six tries."""
+"""Seconds. It outlasts two windows of a limit by the minute, and leaves time for six tries."""
 FOREVER = 10**9
-"""As a `max_wait`: about thirty years."""
+"""A `max_wait` that never ends: about thirty years."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
-    """`QuotaGuard` documents these."""
+    """The options of one call. `QuotaGuard` describes those that the user sets."""
 
     max_wait: float = DEFAULT_MAX_WAIT
     fallback_after: float | None = None
@@ -54,7 +54,7 @@ class Options:
             )
 
     def steps(self, pressure: int) -> int:
-        """How many times to halve a request under this pressure."""
+        """Return how many times to halve a request under this spend pressure."""
         return min(pressure, int(self.shrink.max_steps)) if self.shrink else 0
 
 

@@ -1,4 +1,4 @@
-"""A guard, as its calls use it: their options, their store, and who hears of them."""
+"""The inside of a guard: the options, the store and the hooks that its calls use."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
@@ -22,10 +22,10 @@ from gemini_quota._values.tenant import tenant_digest
 Hook = Callable[[Event], object]
 TenantBudget = Budget | Callable[[str], Budget | None] | None
 
-
 _shared_start: ContextVar[dict[Clock, float]] = ContextVar("gemini_quota_start")
 
 _MOST_POOLS = 64
+"""Bounds the memory of a guard that serves a key for each user."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -82,18 +82,18 @@ class Policy:
         return pool_named(self.store, self.clock, name)
 
     def pool_of(self, account: Account, first: Account) -> str:
-        """`pool=` names the chain's first credential. Any other keeps its own pool."""
+        """Name an account's pool. `pool=` applies only to the account of a chain's first model."""
         return self.pool_name if self.pool_name and account == first else account.credential
 
     @property
     def recent_pools(self) -> list[str]:
-        """Those of the models most recently put under this guard."""
+        """The pools of the models that were most recently put under this guard."""
         return list(self._recent_pools)
 
     def adopt(self, first: Account) -> None:
         """Note a chain's pool, so that a retrieval step can ask how pressed it is."""
         name = self.pool_of(first, first)
-        # Each step is atomic, and none takes this pool away from a reader.
+        # Each step is atomic, so a reader on another thread never misses this pool.
         self._recent_pools[name] = None
         with suppress(KeyError):
             self._recent_pools.move_to_end(name)

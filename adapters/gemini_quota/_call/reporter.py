@@ -38,6 +38,7 @@ _BUDGETS: dict[str | None, str] = {
     Case.JOB_COST: "the job's max_cost",
 }
 _LONG_WAIT = 5 * MINUTE
+"""After this long, the log repeats that a call is waiting, so that it does not seem hung."""
 _REFITTED = Diagnosis(Kind.BAD_REQUEST)
 
 
@@ -92,7 +93,7 @@ class Reporter:
     def sending(
         self, history: History, target: Target, permit: Permit, plan: Plan, *, extra: bool
     ) -> None:
-        """Whatever sets this request apart from what the user asked for."""
+        """Emit an event for each way in which this request differs from what the user asked for."""
         self._latest, self._waiting_for = target, None
         self._passing_over(history, target)
         if extra:
@@ -134,7 +135,7 @@ class Reporter:
     def report(
         self, history: History, flight: Flight, reading: Reading, *, settled: bool
     ) -> dict[str, Any]:
-        """A stream carries its report before its usage is `settled` on the bill."""
+        """Build the response's report. A stream needs it before its cost is `settled`."""
         route = flight.target.route
         return {
             "model": route.name,
@@ -180,7 +181,7 @@ class Reporter:
         return self._policy.clock.now()
 
     def _passing_over(self, history: History, instead: Target | None) -> None:
-        """With no model `instead`, the framework takes over."""
+        """Report each model that is skipped. Without `instead`, the framework falls back."""
         for target in self._targets[: instead.index if instead else None]:
             if target.index not in self._passed_over:
                 self._passed_over.add(target.index)

@@ -60,14 +60,14 @@ def one_deadline(guard: QuotaGuard, start: float | None = None) -> AbstractConte
 
 
 def declared_tokens(guard: QuotaGuard, model: str) -> float | None:
-    """The input tokens a minute that the user allows a model, whose name may end in a tier."""
+    """Return the input tokens a minute that the user allows a model, with or without a tier."""
     declared, entry = policy_of(guard).options.limits, model_name(model)
     limits = declared.get(entry) or declared.get(plain_name(entry))
     return limits.tpm * limits.margin if limits and limits.tpm else None
 
 
 def servable(guard: QuotaGuard, exchange: Exchange[Any]) -> range:
-    """The models whose cached answers may be served: none worse than the call would get now."""
+    """Return the models whose cached answers will do: the one that would answer now, or better."""
     call = Call(policy_of(guard), exchange)
     return _up_to(drive.drive(call, call.destination(), _nothing), guard, exchange)
 

@@ -1,4 +1,4 @@
-"""Time, behind one seam, so that tests can replace it."""
+"""The clock through which the package reads time and sleeps, so that tests can replace it."""
 
 import time
 from concurrent.futures import Future, InvalidStateError
@@ -23,7 +23,7 @@ class Clock:
         return time.time()
 
     def monotonic(self) -> float:
-        """For durations, which setting the wall clock must not change."""
+        """Seconds for measuring durations. Setting the wall clock does not change them."""
         return time.monotonic()
 
     def sleep(self, seconds: float, bell: Bell) -> None:

@@ -14,11 +14,12 @@ from gemini_quota._runtime.fork import on_fork
 R = TypeVar("R")
 
 _POLL = 0.1
+"""Seconds between looks for a Ctrl-C. People take a tenth of a second as immediate."""
 
 
 @functools.cache
 def _workers() -> ThreadPoolExecutor:
-    """Not the loop's own, which may be full of sync calls that wait in line behind ours."""
+    """Our own pool, because the loop's may be full of sync calls that are waiting for ours."""
     return ThreadPoolExecutor(max_workers=16, thread_name_prefix="gemini-quota")
 
 
@@ -26,7 +27,7 @@ on_fork(child=_workers.cache_clear)
 
 
 def running_loop() -> Any:
-    """`None` outside one. It does not import asyncio, which is slow to load."""
+    """Return the running event loop or `None`, without the slow import of asyncio."""
     asyncio = sys.modules.get("asyncio")
     return asyncio and asyncio._get_running_loop()
 
@@ -40,7 +41,7 @@ async def off_loop(blocks: bool, function: Callable[[], R]) -> R:
 
 
 def in_background(blocks: bool, function: Callable[..., object], *args: Any) -> None:
-    """For work whose caller cannot wait, such as a task that was cancelled."""
+    """Run work that its caller cannot wait for, as when a task has been cancelled."""
     if blocks:
         with suppress(RuntimeError):  # The interpreter is shutting down.
             _workers().submit(contextvars.copy_context().run, function, *args)
@@ -51,7 +52,7 @@ def in_background(blocks: bool, function: Callable[..., object], *args: Any) -> 
 def in_thread(
     function: Callable[[], R], finally_: Callable[[], object] = lambda: None
 ) -> Future[R]:
-    """A thread that nobody has to wait for: to cancel its future is to drop its result."""
+    """Run a function on a daemon thread. Cancelling its future drops its result."""
     future: Future[R] = Future()
 
     def work() -> None:
@@ -69,7 +70,7 @@ def in_thread(
 
 
 def wait_for(future: Future[Any], seconds: float) -> None:
-    """Block. Under `asyncio.run`, Ctrl-C only cancels the task, so inside one we look for that."""
+    """Block until a future is done, or until Ctrl-C cancels the task that is blocked here."""
     task = running_loop() and sys.modules["asyncio"].current_task()
     if not task:
         wait([future], timeout=seconds)

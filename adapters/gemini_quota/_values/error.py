@@ -1,4 +1,4 @@
-"""The one exception of our own."""
+"""The exception that a call raises when it has no remedy left."""
 
 from dataclasses import replace
 from datetime import datetime
@@ -10,7 +10,7 @@ _UNDIAGNOSED = Diagnosis(Kind.OTHER)
 
 
 class QuotaError(Exception):
-    """Nothing is left to try. The server's error, if this call met one, is the `__cause__`."""
+    """No model could answer the call. The server's error, if there was one, is the `__cause__`."""
 
     is_retryable = False
 
@@ -25,9 +25,9 @@ class QuotaError(Exception):
     ) -> None:
         super().__init__(message)
         self.diagnosis = diagnosis
-        """Of the model that is back first."""
+        """Why the model that will be back first could not answer."""
         self.attempts = attempts
-        """Requests that the call sent."""
+        """How many requests the call sent."""
         self.retry_at = retry_at
         """When the first model is back, where that is known."""
         self.partial = partial

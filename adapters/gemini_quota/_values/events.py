@@ -32,16 +32,16 @@ class Event:
     limit: int | None = None
     """The limit that the server stated."""
     requests: int = 1
-    """What the call counts for against a request limit: a batch of embeddings, one a text."""
+    """How many requests the call counts as. Each embedded text is one."""
     input_tokens: int = 0
-    """As the server reported for an answer, else our estimate."""
+    """The server's count for an answer, and otherwise our estimate."""
     output_tokens: int = 0
     wait: float = 0.0
-    """Seconds: of a `wait`, how long it should last; of a call's last event, how long it waited."""
+    """The seconds that a `wait` should last. On a call's last event, the seconds it waited."""
     detail: str = ""
     """One sentence for people, in our own words."""
     call: str | None = None
-    """The same for all events of one call, of which the last is an `answer` or a `failure`."""
+    """An id that all events of a call share. The last of them is an `answer` or a `failure`."""
     label: str | None = None
     """From `guard.track(label=…)`."""
     shrunk: dict[str, Any] | None = field(default=None, hash=False)
