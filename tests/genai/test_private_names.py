@@ -28,7 +28,9 @@ def test_async_client_keeps_its_models_attribute(gemini):
     assert "_models" in vars(genai.Client().aio)
 
 
-@pytest.mark.parametrize("name", ["vertexai", "project", "location", "api_key", "_http_options"])
+@pytest.mark.parametrize(
+    "name", ["vertexai", "project", "location", "api_key", "_http_options", "_build_request"]
+)
 def test_api_client_keeps_its_attribute(gemini, name):
     assert hasattr(genai.Client()._api_client, name)
 

@@ -15,7 +15,8 @@ from gemini_quota._call.exchange import Attempt, Reading, Unary
 from gemini_quota._call.rejections import Divide
 from gemini_quota._guard import QuotaGuard, policy_of
 from gemini_quota._sdk.config import one_request
-from gemini_quota._sdk.stand_in import original_of, transport_of, with_transport
+from gemini_quota._sdk.stand_in import original_of, transport_of
+from gemini_quota._sdk.transport import Transport, with_transport
 from gemini_quota._sdk.usage import embedding_usage
 from gemini_quota._shrink.tokens import size
 from gemini_quota._values.error import QuotaError
@@ -38,21 +39,14 @@ class Embedded(Struct, frozen=True):
     """As the framework gave it."""
 
 
-class _Transport:
+class _Metered(Transport):
     """Sends an attempt's request once and with its timeout, and reads the reply's usage."""
 
     def __init__(self, client: Any, attempt: Attempt) -> None:
-        self._client, self._timeout = original_of(client), attempt.timeout
-        self._real = transport_of(self._client)
+        super().__init__(original_of(client))
+        self._real, self._timeout = transport_of(self.client), attempt.timeout
         self.answered = False
         self.usage = Usage()
-
-    @property
-    def client(self) -> Any:
-        return with_transport(self._client, self)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._real, name)
 
     def request(self, method: str, path: str, body: Any, options: Any = None) -> Any:
         return self._note(self._real.request(method, path, body, self._once(options)))
@@ -61,7 +55,7 @@ class _Transport:
         return self._note(await self._real.async_request(method, path, body, self._once(options)))
 
     def _once(self, options: Any) -> dict[str, Any]:
-        return one_request(self._client, {"http_options": options}, self._timeout)
+        return one_request(self.client, {"http_options": options}, self._timeout)
 
     def _note(self, response: Any) -> Any:
         self.answered = True
@@ -94,11 +88,11 @@ class EmbeddingExchange(Unary[Embedded], ABC):
 
     def send(self, attempt: Attempt) -> Embedded:
         with self._sending(attempt) as transport:
-            return self._checked(self.embed(transport.client), transport.usage)
+            return self._checked(self.embed(with_transport(transport)), transport.usage)
 
     async def asend(self, attempt: Attempt) -> Embedded:
         with self._sending(attempt) as transport:
-            return self._checked(await self.aembed(transport.client), transport.usage)
+            return self._checked(await self.aembed(with_transport(transport)), transport.usage)
 
     def read(self, answer: Embedded) -> Reading:
         return Reading(has_content=True, finished=True, usage=self._with_media(answer.usage))
@@ -110,9 +104,9 @@ class EmbeddingExchange(Unary[Embedded], ABC):
         return None
 
     @contextmanager
-    def _sending(self, attempt: Attempt) -> Iterator[_Transport]:
+    def _sending(self, attempt: Attempt) -> Iterator[_Metered]:
         """Any error after a 200 means that its body was faulty."""
-        transport = _Transport(self._client, attempt)
+        transport = _Metered(self._client, attempt)
         self._attempts += 1
         try:
             yield transport

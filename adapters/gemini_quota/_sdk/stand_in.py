@@ -41,13 +41,6 @@ def stand_in(client: Any, senders: Senders, *, whole_answers: bool) -> Any:
     return result
 
 
-def with_transport(client: Any, transport: Any) -> Any:
-    """A `Client` whose `models` send through `transport`, in place of `transport_of(client)`."""
-    result = _borrowed(client, {"_api_client": transport})
-    result._aio = _borrowed(client.aio, {"_api_client": transport})
-    return result
-
-
 def transport_of(client: Any) -> Any:
     """The SDK's object with `request` and `async_request`, through which `models` send."""
     return client.models._api_client
