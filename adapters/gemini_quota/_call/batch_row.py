@@ -101,7 +101,8 @@ def _has_fallback(history: History, index: int) -> bool:
 def _until(history: History, index: int, now: float) -> float:
     if history.deadline < math.inf and _has_fallback(history, index):
         return history.deadline - _FALLBACKS_SHARE * (history.deadline - now)
-    return history.deadline
+    # The call keeps its own deadline. This only ends a thread that it has left behind.
+    return history.deadline + 0.5
 
 
 def _excused(candidate: Candidate, excuse: Excuse, cause: Diagnosis) -> Candidate:

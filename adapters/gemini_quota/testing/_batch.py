@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl
 from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing import _embeddings, _generate_content
 from gemini_quota.testing._batch_job import LIFETIME, BatchJob, result_of, rpc_status
+from gemini_quota.testing._clock import VirtualClock
 from gemini_quota.testing._errors import ApiError, api_error, bad_request
 from gemini_quota.testing._failures import typical_error
 from gemini_quota.testing._files import Files
@@ -46,7 +47,8 @@ class BatchApi:
     _gate: Gate
     _serve: Callable[[Request], Response]
     seconds: float | None = None
-    """How long a new job takes. By default two minutes, and 43 more for every 100,000 rows."""
+    """How long a new job takes. By default it is two minutes, and 43 more for 100,000 rows, if the
+    simulator has a `VirtualClock` or `conditions`. Otherwise a job ends at once."""
     enqueued_tokens: int | None = None
     """The input tokens that a project's running jobs for one model may hold."""
     paid: bool = True
@@ -153,7 +155,7 @@ class BatchApi:
             project=request.project,
             clock=self._gate.clock,
             created=self._gate.clock.now(),
-            seconds=120 + 43 * 60 * len(rows) / 100_000 if self.seconds is None else self.seconds,
+            seconds=self._duration(len(rows)),
             tokens=sum(map(_input_tokens, rows)),
             keys=keys,
             from_file=member(source, "file_name") is not None,
@@ -163,6 +165,12 @@ class BatchApi:
         self._run(request, job, rows)
         self._check(request, "created")
         return job.operation()
+
+    def _duration(self, rows: int) -> float:
+        if self.seconds is not None:
+            return self.seconds
+        takes_time = isinstance(self._gate.clock, VirtualClock) or self._gate.settings.conditions
+        return 60 * (2 + 43 * rows / 100_000) if takes_time else 0
 
     def _lines(self, request: Request, source: Json) -> Iterator[tuple[str | None, Json]]:
         if name := member(source, "file_name"):
