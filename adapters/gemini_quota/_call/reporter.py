@@ -141,14 +141,14 @@ class Reporter:
             "model": route.name,
             "attempts": history.attempts,
             "waited": round(history.waited, 3),
-            "shrunk": _shrunk(flight, reading),
+            "shrunk": flight.plan.shrunk or None,
             "pool": flight.target.pool.name,
             "cost": self.bill.total(0.0 if settled else cost_of(flight, reading)),
             "tier": reading.tier or route.tier or "standard",
         }
 
     def answered(self, history: History, flight: Flight, reading: Reading) -> None:
-        shrunk = _shrunk(flight, reading)
+        shrunk = flight.plan.shrunk or None
         if flaw := flaw_of(reading, self._exchange):
             self._end("answer", history, flight.target, None, f"{flaw}.", shrunk, code=UNUSABLE)
         else:
@@ -227,8 +227,3 @@ class Reporter:
             details |= {"quota_id": reason.quota_id, "limit": reason.limit}
         details |= {"pool": target.pool.name, "model": target.route.entry, "call": self._id}
         return self._policy.emit(type, self._blocks, detail=detail, **details)
-
-
-def _shrunk(flight: Flight, reading: Reading) -> dict[str, Any] | None:
-    truncated = reading.cut_short and flight.plan.attempt.max_output is not None
-    return flight.plan.shrunk | ({"truncated": True} if truncated else {}) or None
