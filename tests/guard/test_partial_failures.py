@@ -64,6 +64,16 @@ def test_429s_that_depend_on_load_bring_it_down_to_what_is_served(project, also_
     assert len(project.gemini.refused) < 200
 
 
+@pytest.mark.parametrize(("capacity", "travel"), [(4, 0.1), (15, 0.4)])
+def test_the_capacity_is_found_although_requests_overtake_each_other(project, capacity, travel):
+    jitter = {"request_travel": (travel / 4, travel), "answer_travel": travel / 2}
+    project.gemini.conditions = {"*": Conditions(concurrency=capacity, **jitter, **STEADY)}
+    calls, callers = 20 * capacity, 3 * capacity
+    assert not lost(project.run(project.job(project.client(), calls=calls, callers=callers)))
+    assert project.now < 1.25 * 20 * 6.4
+    assert len(project.gemini.refused) < 0.6 * calls
+
+
 def test_concurrency_returns_when_the_capacity_does(project):
     project.gemini.conditions = {"*": Conditions(concurrency=10, **STEADY)}
     client = project.client()

@@ -23,8 +23,8 @@ from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 _SAMPLE = 200
 """How many ended requests are kept, which gives a failure rate to within a few percent."""
-_PLATEAU = 10
-"""Answers for each extra request that tests a capacity, which bounds the share that is refused."""
+_SHORTEST_ROUND = 10
+"""A capacity is tested after a round of answers. This keeps the tests under one in ten."""
 _STEP = 0.03
 """The share of a capacity by which the limit dips and then tests. It is the throughput given up."""
 _FIRST_BURST = 500
@@ -55,8 +55,8 @@ class _ConcurrencyLimit:
         progress = self.answers + now - self.since
         if self.slow_start:
             return self.level + int(progress)
-        step = max(1, self.level * _STEP)
-        return max(1, round(self.level + step * (progress / (step * _PLATEAU) - 1) ** 3))
+        rounds = progress / max(self.level, _SHORTEST_ROUND)
+        return max(1, round(self.level + max(1, _STEP * self.level) * (rounds - 1) ** 3))
 
 
 class Traffic:
@@ -82,7 +82,10 @@ class Traffic:
         with self._lock:
             if not (in_flight := len(self._in_flight)):
                 self._answers_since_idle = 0
-            if background and in_flight >= _FIRST_BURST + self._answers_since_idle / _PLATEAU:
+            if (
+                background
+                and in_flight >= _FIRST_BURST + self._answers_since_idle / _SHORTEST_ROUND
+            ):
                 return Case.BACKGROUND.diagnosis
             if self._limit and in_flight >= self._limit.at(now):
                 return self._limit.cause
@@ -119,8 +122,9 @@ class Traffic:
             requests = [(each.fate, each.call) for each in self._slots]
             if not health.is_down(requests, len(self._in_flight)):
                 return False
-            if under_load:
-                # A sudden drop in capacity looks the same, and another burst would repeat it.
+            # A sudden drop in capacity looks the same, and another burst would only repeat it.
+            # If nothing was answered under the last limit either, load is not the cause.
+            if under_load and (not self._limit or self._limit.answers):
                 self._limit = _ConcurrencyLimit(cause, slot.load, now)
             # An outage says nothing about how often the model fails while it is up.
             while self._slots and self._slots[-1].fate != "answered":

@@ -55,10 +55,3 @@ def case_of(cause: Diagnosis) -> str | None:
     """The `Case` that a diagnosis stands for, or else the id of the server's quota."""
     about_request = cause.kind is Kind.OVERLOADED and cause.status in (400, 409)
     return Case.NOT_READY if about_request else cause.quota_id
-
-
-# The names that the other modules still import.
-OUT_OF_TIME, YIELDING = Case.DEADLINE.diagnosis, Case.BACKGROUND.diagnosis
-DEADLINE, DECLARED_MINUTE, DECLARED_DAY = Case.DEADLINE, Case.DECLARED_MINUTE, Case.DECLARED_DAY
-BUDGET_TEN_MINUTES, BUDGET_DAY = Case.BUDGET_TEN_MINUTES, Case.BUDGET_DAY
-BUDGET_MONTH = Case.BUDGET_MONTH
