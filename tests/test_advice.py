@@ -10,6 +10,11 @@ def test_every_kind_has_words_that_leave_out_the_servers_message(kind):
     assert advice(Diagnosis(kind)).endswith(".") and waiting(kind).endswith(".")
 
 
+def test_an_alias_that_is_not_found_is_not_answered_with_an_alias():
+    words = advice(Diagnosis(Kind.MODEL_UNAVAILABLE, model="gemini-flash-latest"))
+    assert 'location="global"' in words and "models=[" in words
+
+
 def test_no_cause_begins_another_since_pastes_are_read_by_them():
     causes = [cause(diagnosis) for diagnosis in (*CASES, *map(Diagnosis, Kind))]
     assert sum(one.startswith(other) for one in causes for other in causes) == len(causes)

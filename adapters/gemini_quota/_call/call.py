@@ -103,7 +103,7 @@ class Call(Generic[T]):
             yield Compute(prices.load)
         for target in self._targets:
             target.check_price()
-        rejections.check_batch(self.exchange, self._targets[0])
+        rejections.check_batch(self.exchange, self._targets[0], self._now())
         self._extra_requests.earn()
         while True:
             for flight in [flight for flight in self._flights if flight.outcome.done()]:

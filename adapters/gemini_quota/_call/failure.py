@@ -1,6 +1,7 @@
 """A call's `QuotaError`: what happened to each model, when it is back, and what to do."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -90,7 +91,8 @@ def _advice(exchange: Exchange[Any], target: Target, candidate: Candidate) -> st
     last = len(exchange.routes) - 1
     if target.route.tools and "tools" in remedy_for(candidate.cause).may_be_about:
         return tool_advice(target.route.tools)
-    return advice(candidate.cause, may_fall_back=exchange.generates and target.index == last)
+    diagnosis = replace(candidate.cause, model=target.route.name)
+    return advice(diagnosis, may_fall_back=exchange.generates and target.index == last)
 
 
 def _back_at(candidate: Candidate, now: float) -> datetime | None:

@@ -60,7 +60,7 @@ class Recorder(Struct, frozen=True):
             self.reporter.refused(flight, cause)
         charged, dollars = self._book_failure(flight, cause, self.exchange.usage_before(error))
         yield UseStore(lambda: self.holdings.give_back(flight.grant, charged, dollars))
-        rejections.learn_batch(self.exchange, target, cause, error)
+        rejections.learn_batch(self.exchange, target, cause, error, clock.monotonic())
         if self.planner.withdraws(target, flight.plan, cause):
             return history
         if excuse := rejections.excuse_for(self.exchange, target, cause, error, clock.now()):
@@ -91,6 +91,7 @@ class Recorder(Struct, frozen=True):
             traffic.timed_out_at = now
             history = replace(history, timeouts=history.timeouts + 1)
 
+        lasted = now - candidate.failing_since
         everywhere = history.fails_everywhere(target.index, cause)
         refusal = Refusal(
             flight.grant.permit,
@@ -99,11 +100,12 @@ class Recorder(Struct, frozen=True):
             charged,
             dollars=dollars,
             about=flight.subject_of(cause),
-            lasted=now - candidate.failing_since,
+            lasted=lasted,
             may_be_spending=everywhere and not target.route.account.vertex,
             most_pressure=int((shrink or Shrink()).max_steps),
         )
         ruling, hold = yield UseStore(lambda: self.holdings.refused(flight.grant, refusal))
+        rejections.divide_if_never_fits(self.exchange, target, ruling.cause, lasted, now)
         if ruling.too_large:
             candidate = replace(candidate, excuse=TOO_LARGE)
         elif hold and hold.skip:

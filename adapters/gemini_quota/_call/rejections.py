@@ -14,7 +14,7 @@ from gemini_quota._classify.rejections import (
     refused_unsent,
     unsupported_feature,
 )
-from gemini_quota._ledger.remedy import HOUR
+from gemini_quota._ledger.remedy import HOUR, MINUTE, remedy_for
 from gemini_quota._report import advice
 from gemini_quota._shrink.media import type_of
 from gemini_quota._shrink.settings import lacks_cache
@@ -66,16 +66,19 @@ def excuse_for(
     return None
 
 
-def check_batch(exchange: Exchange[Any], target: Target) -> None:
+def check_batch(exchange: Exchange[Any], target: Target, now: float) -> None:
     """Raises `Divide` for more texts than this model is known to take at once."""
     texts, notes = exchange.requests, target.notes
-    fitting = min(notes.most_texts, texts * notes.most_tokens / max(1, target.estimate.text))
+    refused, refused_at = notes.sizes.refused_batch
+    # An outage can pass for a limit on size, so that lesson is forgotten again.
+    most_tokens = min(notes.most_tokens, refused / 2 if now - refused_at < HOUR else math.inf)
+    fitting = min(notes.most_texts, texts * most_tokens / max(1, target.estimate.text))
     if texts > max(1, fitting):
         raise Divide(max(1, int(fitting)))
 
 
 def learn_batch(
-    exchange: Exchange[Any], target: Target, cause: Diagnosis, error: Exception
+    exchange: Exchange[Any], target: Target, cause: Diagnosis, error: Exception, now: float
 ) -> None:
     """Raises `Divide` if fewer texts could pass. One text that is too long never will."""
     if not (limit := batch_limit(cause, error)):
@@ -90,7 +93,26 @@ def learn_batch(
         stated = limit.most if limit.unit == "tokens" else None
         size = target.estimate.text
         target.notes.most_tokens = 0.9 * stated if stated and stated < size else 0.6 * size
-    check_batch(exchange, target)
+    check_batch(exchange, target, now)
+
+
+def divide_if_never_fits(
+    exchange: Exchange[Any], target: Target, cause: Diagnosis, lasted: float, now: float
+) -> None:
+    """Raise `Divide` for a batch of texts that has been refused with a 429 for `lasted` seconds.
+
+    A minute limit renews within a minute, so a batch that is still refused then is too large for
+    it, whether or not the error states a figure.
+    """
+    remedy = remedy_for(cause)
+    if exchange.generates or not (remedy.teaches_pace or remedy.may_depend_on_load):
+        return
+    sizes = target.notes.sizes
+    if quiet := target.model.traffic.refused_for(now) >= MINUTE:
+        # Where even one text is refused, size was not the cause.
+        sizes.refused_batch = target.estimate.text if exchange.requests > 1 else math.inf, now
+    if exchange.requests > 1 and (quiet or lasted >= MINUTE):
+        raise Divide(exchange.requests // 2)
 
 
 @functools.lru_cache(maxsize=256)

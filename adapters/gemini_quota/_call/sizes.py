@@ -1,5 +1,6 @@
 """Estimates of a request's tokens, corrected by what the model has reported for earlier ones."""
 
+import math
 from collections import OrderedDict
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -67,6 +68,8 @@ class Sizes:
         self._media_ratio = 1.0
         self._known: OrderedDict[str, int] = OrderedDict()
         """The tokens of each media part and explicit cache that an answer has reported."""
+        self.refused_batch = math.inf, -math.inf
+        """The tokens of the latest batch of texts that no wait made room for, and when that was."""
 
     @property
     def output(self) -> float:

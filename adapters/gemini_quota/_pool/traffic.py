@@ -71,6 +71,7 @@ class Traffic:
         self._answers_since_idle = 0
         self.answered_at = -math.inf
         self.timed_out_at = -math.inf
+        self._first_refused_at = -math.inf
 
     @property
     def refusal_times(self) -> dict[Kind, float]:
@@ -133,6 +134,12 @@ class Traffic:
 
     def note_refusal_time(self, kind: Kind, seconds: float) -> None:
         self._refusal_times.append((kind, seconds))
+
+    def refused_for(self, now: float) -> float:
+        """Note a refusal. Returns the seconds for which there have been refusals and no answer."""
+        if self._first_refused_at <= self.answered_at:
+            self._first_refused_at = now
+        return now - self._first_refused_at
 
     def start_slowly(self, cause: Diagnosis, now: float) -> None:
         self._limit = _ConcurrencyLimit(cause, 2, now, slow_start=True)

@@ -44,6 +44,10 @@ REJECTS_REQUEST = Excuse(
     "it does not support this kind of request", "Name a fallback model that does."
 )
 
+_ALIAS_UNKNOWN = (
+    "A regional Vertex AI endpoint, or API version v1, may not know the -latest names. Pass "
+    'location="global", or name the models by version, as in models=["gemini-3.5-flash-lite"].'
+)
 _WAIT_LONGER = "Pass a longer max_wait, or use QuotaGuard.batch() for bulk work."
 _OWN_BUDGET = "Raise the Budget, or pass wait_for_reset=True."
 _TENANTS_BUDGET = "Other tenants are not affected. Raise the tenant_budget, or pass {}."
@@ -70,7 +74,7 @@ _WORDING = {
     Kind.MODEL_UNAVAILABLE: _Wording(
         "the model is retired, misspelt or closed to this project",
         "No.",
-        "Check the name, or use an alias such as gemini-flash-latest.",
+        "Check the name against client.models.list(). On Vertex AI, check the location too.",
     ),
     Kind.SPEND_RATE: _Wording(
         "the account is spending faster than its tier allows",
@@ -254,6 +258,8 @@ def _wording(diagnosis: Diagnosis) -> _Wording:
     wording = _WORDING[diagnosis.kind]
     if case := _CASES.get(case_of(diagnosis)):
         return wording._replace(cause=case[0], advice=case[1])
+    if diagnosis.kind is Kind.MODEL_UNAVAILABLE and "-latest" in (diagnosis.model or ""):
+        return wording._replace(advice=_ALIAS_UNKNOWN)
     return wording
 
 
