@@ -32,6 +32,7 @@ from gemini_quota._pool.model import Grant
 from gemini_quota._pool.wait_queue import Waiter
 from gemini_quota._report.advice import too_large
 from gemini_quota._runtime.clock import Bell, ring
+from gemini_quota._sdk.window import thinks_long
 from gemini_quota._shrink.checkpoints import checked_by
 from gemini_quota._values.cases import Case
 from gemini_quota._values.price import Usage
@@ -139,7 +140,7 @@ class Call(Generic[T]):
             chunk.cancel()
 
     def end_stream(self, reading: Reading, text: str, error: BaseException | None) -> Steps[None]:
-        """Raises, if the stream failed after it had delivered `text`."""
+        """Raises, if the stream failed after it had delivered `text`, and cannot be resumed."""
         flight = self._answering
         if isinstance(error, _OutOfTimeError):
             self._reporter.bill.add(flight, reading)
@@ -151,10 +152,12 @@ class Call(Generic[T]):
             history = yield from self._recorder.refused(
                 self._history, flight, error, cause, reading
             )
-            raise self._reporter.broken_stream(history, flight.target, text)
-        yield from self._recorder.answered(flight, reading)
-        if error:
-            raise error
+            if not reading.resumes:
+                raise self._reporter.broken_stream(history, flight.target, text)
+        else:
+            yield from self._recorder.answered(flight, reading)
+            if error:
+                raise error
         self._reporter.answered(self._history, flight, reading)
 
     def annotate(self, answer: T, reading: Reading, *, settled: bool = False) -> T:
@@ -277,7 +280,7 @@ class Call(Generic[T]):
                 raise not_repeated(self.exchange, self._history, target, self.policy.clock.now())
             return False
         silence = self._now() - flight.sent
-        target.notes.slow |= silence > DEFAULT_TIMEOUT
+        target.notes.slow |= silence > DEFAULT_TIMEOUT or thinks_long(reading.version or "")
         target.model.silences.note(silence, self._kind)
         if probed := flight.grant.permit.probing:
             self._reporter.recovered(target, probed.cause)

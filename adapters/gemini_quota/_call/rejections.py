@@ -72,7 +72,7 @@ def check_batch(exchange: Exchange[Any], target: Target, now: float) -> None:
     refused, refused_at = notes.sizes.refused_batch
     # An outage can pass for a limit on size, so that lesson is forgotten again.
     most_tokens = min(notes.most_tokens, refused / 2 if now - refused_at < HOUR else math.inf)
-    fitting = min(notes.most_texts, texts * most_tokens / max(1, target.estimate.text))
+    fitting = min(notes.most_texts, texts * most_tokens / max(1, _tokens(target)))
     if texts > max(1, fitting):
         raise Divide(max(1, int(fitting)))
 
@@ -91,7 +91,7 @@ def learn_batch(
     else:
         # By our own estimate, which may be under the server's count.
         stated = limit.most if limit.unit == "tokens" else None
-        size = target.estimate.text
+        size = _tokens(target)
         target.notes.most_tokens = 0.9 * stated if stated and stated < size else 0.6 * size
     check_batch(exchange, target, now)
 
@@ -110,9 +110,13 @@ def divide_if_never_fits(
     sizes = target.notes.sizes
     if quiet := target.model.traffic.refused_for(now) >= MINUTE:
         # Where even one text is refused, size was not the cause.
-        sizes.refused_batch = target.estimate.text if exchange.requests > 1 else math.inf, now
+        sizes.refused_batch = _tokens(target) if exchange.requests > 1 else math.inf, now
     if exchange.requests > 1 and (quiet or lasted >= MINUTE):
         raise Divide(exchange.requests // 2)
+
+
+def _tokens(target: Target) -> int:
+    return target.estimate.text + sum(target.estimate.media.values())
 
 
 @functools.lru_cache(maxsize=256)

@@ -156,7 +156,7 @@ class Traffic:
         return health.capacity(((each.load, each.fate) for each in requests), suspected=limited)
 
     def _end_unserved(self, slot: Slot) -> bool:
-        """Take a request out of the load of those sent after it. Returns whether it is on record."""
+        """Take a request out of the load of later ones. Returns whether it is on record."""
         self._in_flight.discard(slot)
         later = list(takewhile(lambda other: other is not slot, reversed(self._slots)))
         for other in later:
