@@ -106,9 +106,9 @@ async def test_retries_share_one_deadline(gemini, clock, shape, how):
         return JsonOutputParser().invoke(message)
 
     chain = RETRIES[shape](stock() | parse, lambda chain: quota_aware(chain, guard=guard))
-    with pytest.raises(QuotaError, match="deadline"):
+    with pytest.raises(QuotaError) as late:
         await ask(chain, how)
-    assert len(gemini.requests) == 3
+    assert (late.value.diagnosis.kind, len(gemini.requests)) == (Kind.DEADLINE, 3)
 
 
 def test_model_chosen_at_call_time_shares_the_deadline(gemini, guard, clock):

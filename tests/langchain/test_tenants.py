@@ -4,7 +4,9 @@ import asyncio
 
 import pytest
 from langchain.agents import create_agent
+from langchain_classic.retrievers import ContextualCompressionRetriever
 from langchain_core.caches import InMemoryCache
+from langchain_core.documents import Document
 from langchain_core.runnables import RunnableLambda, RunnableParallel
 from langchain_core.vectorstores import InMemoryVectorStore
 from langchain_google_genai import GoogleGenerativeAI
@@ -12,9 +14,10 @@ from langchain_google_genai import GoogleGenerativeAI
 from gemini_quota import QuotaGuard
 from gemini_quota._values.tenant import tenant_digest
 from gemini_quota.testing import Quota
-from langchain_gemini_quota import QuotaAwareEmbeddings, QuotaMiddleware, quota_aware
-from tests.langchain.parts import City, ask, other_vendor, spend_the_day, stock
+from langchain_gemini_quota import QuotaAwareCompressor, QuotaAwareEmbeddings, QuotaMiddleware, quota_aware
+from tests.langchain.parts import City, ask, other_vendor, press, spend_the_day, stock
 from tests.names import EMBEDDING, PRO
+from tests.shrink.corpus import passage
 
 NOBODY = (None, None)
 
@@ -42,7 +45,7 @@ def owners(events):
 
 
 @pytest.fixture(
-    params=["model", "structured", "fallbacks", "text", "function", "middleware"]
+    params=["model", "structured", "fallbacks", "text", "function", "middleware", "retriever"]
 )
 def runnable(request, chat, guard):
     match request.param:
@@ -109,6 +112,19 @@ def test_cached_answer_of_a_fallback_is_the_readers(gemini, chat, events):
     for name in "ab":
         llm.invoke("Hello", config(name))
     assert (owners(events), len(gemini.answered)) == ([owner("a"), owner("b")], 1)
+
+
+async def test_compressors_cut_is_the_runs(gemini, chat, guard, events):
+    documents = [Document(passage(f"{n} of a tenant", 1_000)) for n in range(20)]
+    retriever = ContextualCompressionRetriever(
+        base_retriever=RunnableLambda(lambda _: documents),
+        base_compressor=QuotaAwareCompressor(guard=guard),
+    )
+    press(gemini, chat())
+    events.clear()
+    retriever.invoke("Which?", config("a"))
+    await retriever.ainvoke("Which?", config("b"))
+    assert [(event.tenant, event.label) for event in events] == [owner("a"), owner("b")]
 
 
 def test_budget_function_is_asked_only_about_the_runs_tenant(chat, clock):
