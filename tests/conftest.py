@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 from pathlib import Path
@@ -17,6 +18,17 @@ if importlib.util.find_spec("llama_index") and (
     core := importlib.util.find_spec("llama_index.core")
 ):
     os.environ["TIKTOKEN_CACHE_DIR"] = str(Path(core.origin).parent / "_static/tiktoken_cache")
+
+
+def pytest_collection():
+    gc.disable()
+
+
+def pytest_collection_finish():
+    """The frameworks' million objects live to the end, so the garbage collector can skip them."""
+    gc.freeze()
+    gc.set_threshold(10_000)
+    gc.enable()
 
 
 @pytest.fixture(autouse=True)

@@ -1,13 +1,12 @@
 """The manual's code runs, and its links lead somewhere."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from gemini_quota.testing import FakeGemini
+from tests.programs import Program
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("cookbook/*.md")]
@@ -29,11 +28,9 @@ def name(page):
 @pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=name)
 def test_a_pages_code_runs_from_top_to_bottom(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(code_of(page)))
-    with FakeGemini():
-        result = subprocess.run(
-            [sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True, check=False
-        )
-    assert result.returncode == 0, result.stderr
+    with FakeGemini(), Program("page.py", cwd=tmp_path) as program:
+        _, errors = program.communicate()
+    assert program.returncode == 0, errors
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
