@@ -24,7 +24,8 @@ SECTIONS = {
 
 @click.command()
 @click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)))
-def main(sections: tuple[str, ...]) -> None:
+@click.option("--peers", is_flag=True, help="Only run the peers' workloads, into the cache.")
+def main(sections: tuple[str, ...], peers: bool) -> None:
     """Measure these sections, or all, and write them into benchmarks/README.md."""
     if not all(python(contender.venv).exists() for contender in OURS + PEERS):
         raise click.ClickException("An environment is missing. `make bench` creates them.")
@@ -35,6 +36,9 @@ def main(sections: tuple[str, ...]) -> None:
     os.environ.clear()
     os.environ.update(ENVIRONMENT, PATH=path)
     logging.disable(logging.WARNING)
+    if peers:
+        asyncio.run(comparison.measure_peers())
+        return
     asyncio.run(_run(sections or tuple(SECTIONS)))
     publish("machine", machine.describe())
 

@@ -1,5 +1,6 @@
-"""Peers' results, kept for as long as nothing that they depend on changes."""
+"""Results of runs, kept for as long as nothing that they depend on changes."""
 
+import ast
 import functools
 import hashlib
 import json
@@ -7,13 +8,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from random import Random
 
-from benchmarks.contenders import Contender
+from benchmarks.contenders import BARE_GUARD, OURS, Contender
 from benchmarks.process import ROOT
 from benchmarks.result import Result
 from benchmarks.workload import Workload
 
 _FOLDER = ROOT / ".bench_cache"
-_HARNESS = ("callers", "player", "result", "trial", "worker")
+_HARNESS = ("callers", "player", "race", "result", "trial", "worker")
 
 
 def load(contender: Contender, workload: Workload, seed: int) -> Result | None:
@@ -38,11 +39,26 @@ def _path(contender: Contender, workload: Workload, seed: int) -> Path:
 
 @functools.cache
 def _code(contender: Contender) -> list[str]:
-    """The versions in its environment, and the source of its set-up, harness and simulator."""
+    """The versions in the contender's environment, and the project's code that its runs use."""
     installed = (ROOT / contender.venv).glob("lib/*/site-packages/*.dist-info")
     sources = [
         ROOT / f"benchmarks/contenders/{contender.module}.py",
         *(ROOT / f"benchmarks/{name}.py" for name in _HARNESS),
         *sorted(ROOT.glob("adapters/gemini_quota/testing/*.py")),
     ]
-    return sorted(path.name for path in installed) + [path.read_text("utf-8") for path in sources]
+    if contender in (*OURS, BARE_GUARD):
+        sources += sorted([*ROOT.glob("adapters/**/*.py"), *ROOT.glob("integrations/**/*.py")])
+        sources.append(ROOT / "benchmarks/workloads.py")  # It holds the guards' options.
+    return sorted(path.name for path in installed) + list(map(_digest, sources))
+
+
+@functools.cache
+def _digest(source: Path) -> str:
+    """A digest of the file's code, which a change to its comments or docstrings leaves alone."""
+    tree = _WithoutDocstrings().visit(ast.parse(source.read_bytes()))
+    return hashlib.sha256(ast.dump(tree).encode()).hexdigest()
+
+
+class _WithoutDocstrings(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
+        return None if isinstance(node.value, ast.Constant) else node

@@ -2,8 +2,9 @@
 
 import asyncio
 import os
+from collections.abc import Collection
 
-from benchmarks import chart
+from benchmarks import cache, chart
 from benchmarks.contenders import (
     IDEAL,
     LITELLM,
@@ -12,6 +13,7 @@ from benchmarks.contenders import (
     PEERS,
     PYDANTIC_AI,
     STOCK_LANGCHAIN,
+    TUNED_LANGCHAIN,
     Contender,
     limiter,
 )
@@ -20,46 +22,74 @@ from benchmarks.race import race
 from benchmarks.result import Result
 from benchmarks.run import trials
 from benchmarks.workload import FLASH, Workload
-from benchmarks.workloads import CONTENTION, FIXED_MINUTE, LIMITS, MONEY, PRODUCTION, SCHEDULING
+from benchmarks.workloads import (
+    CONTENTION,
+    FIXED_MINUTE,
+    LIMITS,
+    MONEY,
+    PRODUCTION,
+    SCHEDULING,
+    TENANTS,
+    WORKLOADS,
+)
 
 Results = dict[Contender, Result]
 
 _SEED = 1
-_PUBLISHED = PRODUCTION + CONTENTION + SCHEDULING + MONEY + LIMITS
+_SUMMARISED = PRODUCTION + SCHEDULING + MONEY + TENANTS
+_PUBLISHED = PRODUCTION + CONTENTION + SCHEDULING + MONEY + TENANTS + LIMITS
+
+_FOR_EVERY_PEER = [WORKLOADS[key] for key in ("spend-learned", "spend-overrun", "tenants-tpm")]
+
+# The workloads that each contender runs.
+_FIELDS = {
+    **dict.fromkeys([*OURS, STOCK_LANGCHAIN, TUNED_LANGCHAIN], _PUBLISHED),
+    # The other workloads would take these two an hour, for their thousands of refusals.
+    PYDANTIC_AI: (*PRODUCTION, *_FOR_EVERY_PEER),
+    LITELLM: (*PRODUCTION, *_FOR_EVERY_PEER, *LIMITS),
+    IDEAL: _PUBLISHED,
+    limiter(FIXED_MINUTE.quotas[FLASH].rpm): (FIXED_MINUTE,),
+}
 
 
 async def measure() -> str:
-    results = await _in_virtual_time()
-    # Its Redis cannot follow a virtual clock.
-    queued = await asyncio.gather(*(race(workload, [LITELLM_QUEUE]) for workload in LIMITS))
+    results = await _in_virtual_time(_FIELDS)
+    queued = await asyncio.gather(*map(_with_litellms_queue, LIMITS))
     for workload, result in zip(LIMITS, queued, strict=True):
         results[workload][LITELLM_QUEUE] = result
     return write_up(results)
 
 
+async def measure_peers() -> None:
+    """Fill the cache with the runs that neither our code nor the machine's load can change."""
+    await _in_virtual_time([contender for contender in _FIELDS if contender not in OURS])
+
+
+async def _with_litellms_queue(workload: Workload) -> Result:
+    """This runs in real time, because the queue's Redis cannot follow a virtual clock."""
+    if (result := cache.load(LITELLM_QUEUE, workload, _SEED)) is None:
+        result = await race(workload, [LITELLM_QUEUE])
+        cache.save(LITELLM_QUEUE, workload, _SEED, result)
+    return result
+
+
 def write_up(results: dict[Workload, Results]) -> str:
     """Publish the chart and the summary, and return the full tables."""
     chart.draw({w: results[w] for w in PRODUCTION}, SUMMARY.with_suffix(".png"))
-    summarised = {w: results[w] for w in PRODUCTION + SCHEDULING + MONEY}
+    summarised = {w: results[w] for w in _SUMMARISED}
     publish("summary", _summary(summarised), SUMMARY)
     return "\n\n".join(map(_details, results, results.values()))
 
 
-async def _in_virtual_time() -> dict[Workload, Results]:
-    fields = dict.fromkeys([*OURS, STOCK_LANGCHAIN, *PEERS, IDEAL], _PUBLISHED)
-    del fields[LITELLM_QUEUE]
-    # Their thousands of refusals in the other groups would take an hour of the processor.
-    fields[LITELLM] = PRODUCTION + LIMITS
-    fields[PYDANTIC_AI] = PRODUCTION
-    fields[limiter(FIXED_MINUTE.quotas[FLASH].rpm)] = (FIXED_MINUTE,)
+async def _in_virtual_time(contenders: Collection[Contender]) -> dict[Workload, Results]:
     cores = asyncio.Semaphore(os.cpu_count() or 1)
 
     async def run(contender: Contender) -> dict[tuple[Workload, int], Result]:
         async with cores:
-            return await trials(contender, ((workload, _SEED) for workload in fields[contender]))
+            return await trials(contender, ((workload, _SEED) for workload in _FIELDS[contender]))
 
     results: dict[Workload, Results] = {workload: {} for workload in _PUBLISHED}
-    for contender, own in zip(fields, await asyncio.gather(*map(run, fields)), strict=True):
+    for contender, own in zip(contenders, await asyncio.gather(*map(run, contenders)), strict=True):
         for (workload, _), result in own.items():
             results[workload][contender] = result
     return results
@@ -80,7 +110,7 @@ def _summary(results: dict[Workload, Results]) -> str:
 def _best_peer(results: Results) -> Contender:
     def rank(peer: Contender) -> tuple[float, ...]:
         result = results[peer]
-        return result.stopped, result.lost, result.seconds
+        return result.stopped, result.scores[0].lost, result.lost, result.seconds
 
     return min((peer for peer in PEERS if peer in results), key=rank)
 
@@ -88,11 +118,14 @@ def _best_peer(results: Results) -> Contender:
 def _cell(workload: Workload, result: Result) -> str:
     if result.stopped:
         return f"stopped at {result.refused:,} refused"
-    times = ", ".join(s.time for s in result.scores if s.job or s is result.scores[0])
-    cell = f"{result.lost:,} lost, {result.refused:,} refused, {times}"
-    if workload in PRODUCTION and len(workload.models) > 1:
-        return f"{cell}, {result.served(workload.models).partition(',')[0]}"
-    return cell
+    named = len(result.scores) > 1
+    parts = [f"{f'{s.name}: ' * named}{s.lost:,} lost, {s.time}" for s in result.scores]
+    parts.append(f"{result.refused:,} refused")
+    if len(workload.models) > 1:
+        parts.append(result.served(workload.models).partition(",")[0])
+    if workload.busy:
+        parts.append(f"{result.quota_used:.1%} of the limit used")
+    return "; ".join(parts)
 
 
 def _details(workload: Workload, results: Results) -> str:

@@ -1,6 +1,5 @@
 """What a call costs when nothing is refused."""
 
-import sys
 from collections import defaultdict
 from contextlib import AsyncExitStack
 from itertools import product
@@ -11,19 +10,19 @@ from redis.asyncio import Redis
 from benchmarks.callers import SHORT
 from benchmarks.contenders import LITELLM_QUEUE, OURS_LANGCHAIN, PAIRS, PEERS, Contender
 from benchmarks.page import table
-from benchmarks.process import output, worker
+from benchmarks.process import MEMORY, output, worker
 from benchmarks.redis_server import redis_server
 from benchmarks.workload import FLASH
 from gemini_quota.testing import FakeGemini
 
 _SIZES = {SHORT: "short", 100_000: "100k tokens"}
 _PEERS = [peer for peer in PEERS if peer is not LITELLM_QUEUE]
-_ROUNDS = 25
+_ROUNDS = 15
 _CALLS_A_ROUND = 20
-_MOST_ADDED = 0.20
+_STORES = {MEMORY: "in memory", None: "in SQLite, the default"}
 
-Times = dict[tuple[Contender, int, bool], float]
-"""The median seconds of a call, by contender, prompt size and whether the call is sync."""
+Times = dict[tuple[Contender, str | None, int, bool], float]
+"""The median seconds of a call, by contender, store, prompt size and whether the call is sync."""
 
 
 async def measure() -> str:
@@ -36,16 +35,18 @@ async def _time_calls() -> Times:
     samples = defaultdict(list)
     async with AsyncExitStack() as stack:
         gemini = stack.enter_context(FakeGemini())
+        setups = [*product(PAIRS.values(), _STORES), *product(zip(_PEERS), [MEMORY])]
         workers = {
-            group: await stack.enter_async_context(worker(group, [FLASH], gemini))
-            for group in (*PAIRS.values(), *zip(_PEERS))
+            (group, store): await stack.enter_async_context(worker(group, [FLASH], gemini, store))
+            for group, store in setups
         }
-        for _, tokens, (group, process) in product(range(_ROUNDS), _SIZES, workers.items()):
+        for _, tokens, (group, store) in product(range(_ROUNDS), _SIZES, setups):
+            process = workers[group, store]
             await process.do("write_prompts", numbers=list(range(_CALLS_A_ROUND)), tokens=tokens)
             for sync in (True, False) if group in PAIRS.values() else (False,):
                 seconds = await process.do("time_calls", sync=sync)
                 for contender, own in zip(group, seconds, strict=True):
-                    samples[contender, tokens, sync] += own
+                    samples[contender, store, tokens, sync] += own
             # A log of long prompts would fill the memory.
             gemini.requests.clear()
     return {case: median(seconds) for case, seconds in samples.items()}
@@ -54,21 +55,20 @@ async def _time_calls() -> Times:
 def _against_stock(times: Times) -> str:
     rows = []
     for (framework, pair), sync, tokens in product(PAIRS.items(), (True, False), _SIZES):
-        stock, ours = (times[contender, tokens, sync] for contender in pair)
-        added = ours / stock - 1
-        call = f"{framework}, {'sync' if sync else 'async'}, {_SIZES[tokens]}"
-        if added > _MOST_ADDED:
-            print(f"{call}: the guard adds more than {_MOST_ADDED:.0%}.", file=sys.stderr)
-        rows.append([call, _ms(stock), _ms(ours), f"{added:+.1%}"])
-    return table(["Call", "Stock", "gemini-quota", "Added"], rows)
+        row = [f"{framework}, {'sync' if sync else 'async'}, {_SIZES[tokens]}"]
+        for store in _STORES:
+            stock, ours = (times[contender, store, tokens, sync] for contender in pair)
+            row.append(f"{_ms(ours)} against {_ms(stock)}: {ours / stock - 1:+.1%}")
+        rows.append(row)
+    return table(["gemini-quota against stock", *(f"Ledger {s}" for s in _STORES.values())], rows)
 
 
 def _against_peers(times: Times) -> str:
     rows = [
-        [contender.label, *(_ms(times[contender, tokens, False]) for tokens in _SIZES)]
+        [contender.label, *(_ms(times[contender, MEMORY, tokens, False]) for tokens in _SIZES)]
         for contender in (*(ours for _, ours in PAIRS.values()), *_PEERS)
     ]
-    return table(["Async call", *map(str.capitalize, _SIZES.values())], rows)
+    return table(["Async call, ledger in memory", *map(str.capitalize, _SIZES.values())], rows)
 
 
 async def _round_trips(calls: int = 300) -> list[str]:

@@ -11,8 +11,10 @@ from typing import Any
 
 from benchmarks.contenders import Contender
 from gemini_quota.testing import FakeGemini
+from gemini_quota.testing._environment import variables
 
 ROOT = Path(__file__).parent.parent
+MEMORY = "memory://"
 _LLAMA_INDEX = Path(find_spec("llama_index.core").origin).parent
 _LONGEST_JOB = 3_600
 _LONGEST_LINE = 2**26
@@ -21,7 +23,7 @@ _LONGEST_LINE = 2**26
 ENVIRONMENT = {
     # For the peers' environments, which need the simulator.
     "PYTHONPATH": str(ROOT / "adapters"),
-    "GEMINI_QUOTA_STORE": "memory://",
+    "GEMINI_QUOTA_STORE": MEMORY,
     "PYTHONHASHSEED": "0",
     # langchain-core reads an error's aiohttp response as if it were sync.
     "PYTHONWARNINGS": "ignore:coroutine 'ClientResponse.json' was never awaited",
@@ -51,14 +53,16 @@ class Worker:
 
 @asynccontextmanager
 async def worker(
-    contenders: Sequence[Contender], models: Sequence[str], gemini: FakeGemini, store: str = ""
+    contenders: Sequence[Contender],
+    models: Sequence[str],
+    gemini: FakeGemini,
+    store: str | None = MEMORY,
 ) -> AsyncIterator[Worker]:
-    """A process in which these contenders, all of one environment, are built and warm."""
-    environment = {
-        "GOOGLE_GEMINI_BASE_URL": gemini.url,
-        "GOOGLE_API_KEY": gemini.api_key,
-        **({"GEMINI_QUOTA_STORE": store} if store else {}),
-    }
+    """A process in which these contenders, all of one environment, are built and warm.
+
+    With `store=None` it uses the guard's default store, in the simulator's state directory.
+    """
+    environment = variables(gemini.url, gemini.api_key) | {"GEMINI_QUOTA_STORE": store}
     async with started(contenders[0].venv, **environment) as process:
         for contender in contenders:
             await process.do("build", contender=contender, models=models)
@@ -66,14 +70,14 @@ async def worker(
 
 
 @asynccontextmanager
-async def started(venv: str, **environment: str) -> AsyncIterator[Worker]:
+async def started(venv: str, **environment: str | None) -> AsyncIterator[Worker]:
     command = [python(venv), "-m", "benchmarks.worker"]
     process = await asyncio.create_subprocess_exec(
         *command,
         stdin=PIPE,
         stdout=PIPE,
         cwd=ROOT,
-        env=ENVIRONMENT | environment,
+        env={name: value for name, value in (ENVIRONMENT | environment).items() if value},
         limit=_LONGEST_LINE,
     )
     try:

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 
 from benchmarks.contenders import LITELLM_QUEUE, Contender
-from benchmarks.process import Worker, worker
+from benchmarks.process import MEMORY, Worker, worker
 from benchmarks.redis_server import redis_server
 from benchmarks.result import Result, Score
 from benchmarks.workload import Workload
@@ -40,7 +40,7 @@ class _Stopwatch(Clock):
 async def race(
     workload: Workload,
     processes: Sequence[Contender],
-    store: str = "",
+    store: str = MEMORY,
     meanwhile: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0),
 ) -> Result:
     """Start as many races as you like: they begin in turn."""
@@ -63,7 +63,7 @@ async def race(
             await asyncio.wait([running], timeout=_FIRST_BURST)
         result, _ = await asyncio.gather(running, meanwhile())
     print(
-        f"{workload.name}, {store.partition(':')[0] or processes[0].label}: "
+        f"{workload.name}, {processes[0].label}, {store.partition(':')[0]}: "
         f"{result.lost} lost, {result.refused} refused, {result.seconds:.2f} s",
         file=sys.stderr,
     )

@@ -8,7 +8,7 @@ from itertools import product
 import click
 
 from benchmarks import cache
-from benchmarks.contenders import BARE_GUARD, BY_KEY, IDEAL, OURS, Contender
+from benchmarks.contenders import BY_KEY, IDEAL, Contender
 from benchmarks.ideal import ideal_queue
 from benchmarks.process import Worker, started
 from benchmarks.result import Result
@@ -37,13 +37,11 @@ async def trials(contender: Contender, entries: Iterable[Entry]) -> dict[Entry, 
 
 
 async def _trial(worker: Worker, contender: Contender, workload: Workload, seed: int) -> Result:
-    is_peer = contender not in (*OURS, BARE_GUARD)
-    if is_peer and (known := cache.load(contender, workload, seed)):
+    if known := cache.load(contender, workload, seed):
         return known
     fields = await worker.do("trial", key=workload.key, contender=contender, seed=seed)
     result = Result.from_json(fields)
-    if is_peer:
-        cache.save(contender, workload, seed, result)
+    cache.save(contender, workload, seed, result)
     return result
 
 

@@ -1,20 +1,29 @@
-"""Whether a call costs more among many threads, among many waiters, or after many calls."""
+"""Whether a call costs more among many threads, waiters or tenants, or after many calls."""
 
 import time
+from contextlib import AbstractAsyncContextManager, nullcontext
 from itertools import repeat
 from statistics import median
 
 from benchmarks.callers import prompt, work_through
 from benchmarks.contenders import BARE_GUARD, PAIRS, bare_guard
 from benchmarks.page import table
-from benchmarks.process import worker
+from benchmarks.process import MEMORY, started, worker
+from benchmarks.sharing import STORES, Store
 from benchmarks.workload import FLASH
 from gemini_quota import Limits, MemoryStore, QuotaGuard
 from gemini_quota.testing import FakeGemini, VirtualClock
 
 
 async def measure() -> str:
-    rows = [await _threads(), await _waiters(), await _memory()]
+    rows = [
+        await _threads(),
+        await _waiters(),
+        await _waiting_for_the_budget(),
+        await _tenants("in memory", _in_memory),
+        await _tenants("in SQLite", STORES["sqlite"]),
+        await _memory(),
+    ]
     return table(["", "Few", "Many", "Change"], rows)
 
 
@@ -51,6 +60,31 @@ async def _waiters(few: int = 100, many: int = 5_000) -> list[str]:
     return _slowdown(
         f"The guard's processor time a call, {few} and {many:,} waiting tasks", *seconds
     )
+
+
+async def _waiting_for_the_budget(few: int = 1_000, many: int = 10_000) -> list[str]:
+    seconds = [await _time_crowd("waiting_for_the_budget", calls=calls) for calls in (few, many)]
+    name = f"Processor time a call, {few:,} and {many:,} calls that wait for a day's budget"
+    return _slowdown(name, *seconds)
+
+
+async def _tenants(where: str, store: Store, many: int = 10_000) -> list[str]:
+    seconds = []
+    for tenants in 1, many:
+        async with store() as url:
+            seconds.append(
+                await _time_crowd("among_tenants", tenants=tenants, calls=many, store=url)
+            )
+    return _slowdown(f"Processor time a call, 1 and {many:,} tenants, {where}", *seconds)
+
+
+def _in_memory() -> AbstractAsyncContextManager[str]:
+    return nullcontext(MEMORY)
+
+
+async def _time_crowd(name: str, **arguments: object) -> float:
+    async with started(BARE_GUARD.venv) as process:
+        return await process.do("time_crowd", name=name, **arguments)
 
 
 async def _memory(few: int = 10_000, many: int = 100_000) -> list[str]:

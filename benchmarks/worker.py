@@ -40,11 +40,14 @@ class Jobs:
         gc.collect()
 
     def trial(self, key: str, contender: list[Any], seed: int) -> dict[str, Any]:
-        """In a fork, so that runs share their imports and nothing that a contender has learned."""
+        """Run a trial in a fork, so that runs share imports but nothing that they have learned."""
         # Whoever draws jitter from the system has to follow the seed as well.
         random.SystemRandom.random = lambda _: random.random()
         who = Contender(*contender)
         import_module(f"benchmarks.contenders.{who.module}")
+        # Times are virtual here, so collecting garbage less often changes no figure.
+        gc.freeze()
+        gc.set_threshold(50_000)
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as fork:
             return fork.submit(_trial, key, who, seed).result()
 
@@ -67,6 +70,12 @@ class Jobs:
 
     def call_at(self, times: list[float]) -> dict[str, Any]:
         return self._loop.run(self._paced.call_at(times))
+
+    def time_crowd(self, name: str, **arguments: Any) -> float:
+        # It needs the guard, which the peers' environments cannot import.
+        from benchmarks import crowds
+
+        return getattr(crowds, name)(**arguments)
 
     def write_prompts(self, numbers: list[int], tokens: int = SHORT) -> None:
         self._prompts = [prompt(number, tokens) for number in numbers]
