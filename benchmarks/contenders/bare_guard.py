@@ -52,9 +52,6 @@ class _Direct(Unary[Answer], Streaming[Answer]):
                 else:
                     await self._clock.asleep(step, Bell())
 
-    def unfinished(self, last: Answer | None) -> list[Answer]:
-        raise ConnectionResetError
-
     def read(self, answer: Answer) -> Reading:
         usage, reason = answer["usageMetadata"], answer["candidates"][0].get("finishReason")
         prompt = usage["promptTokenCount"]
