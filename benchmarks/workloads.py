@@ -409,7 +409,7 @@ LIMITS = (
     _quick(
         "spend",
         "Spend limit",
-        "a 60 s spend window that fits 10 of them unshrunk",
+        "a 60 s spend window that fits 10 of them with full thinking",
         prompts=40,
         callers=2,
         tokens=40_000,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -10,7 +11,7 @@ from benchmarks.contenders import BARE_GUARD, TUNED_LANGCHAIN
 from benchmarks.ideal import ideal_queue
 from benchmarks.result import Call, Score
 from benchmarks.workload import FLASH, Traffic, Workload, at_once, every, starting
-from gemini_quota import QuotaGuard
+from gemini_quota import QuotaGuard, Shrink
 from gemini_quota.testing import Conditions, Quota, Spend
 
 TEN_SECONDS = Workload(
@@ -80,7 +81,8 @@ def test_stream_that_stalls_is_lost_midway_and_timed():
 
 
 def test_bare_guard_sends_the_cut_prompt():
-    job = Traffic("job", at_once(3, tokens=40_000), callers=1)
+    cutting = partial(QuotaGuard, shrink=Shrink(documents="auto"))
+    job = Traffic("job", at_once(3, tokens=40_000), callers=1, guard=cutting)
     workload = replace(TEN_SECONDS, traffic=(job,), spend=Spend(tokens=50_000, window=60))
     assert trial.run(workload, BARE_GUARD, seed=1).shrunk > 0
 
