@@ -5,7 +5,6 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from gemini_quota._call.sizes import Sizes
-from gemini_quota._values.route import Thinking
 
 
 @dataclass(slots=True)
@@ -13,9 +12,6 @@ class Notes:
     sizes: Sizes = field(default_factory=Sizes)
     rejected_settings: set[tuple[str, Hashable]] = field(default_factory=set)
     """The name and value of each setting that the model has rejected."""
-    rejected_thinking: set[Thinking] = field(default_factory=set)
-    rejects_cap: bool = False
-    rejects_thoughts: bool = False
     rejected_requests: dict[Hashable, float] = field(default_factory=dict)
     """Kinds of request that it does not support, and when it last said so."""
     most_texts: float = float("inf")

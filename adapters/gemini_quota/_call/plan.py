@@ -1,17 +1,15 @@
-"""The form that each request of a call takes, and the account of what it lost."""
+"""Fits each request of a call to its model and to the spend pressure."""
 
 import math
-from contextlib import ExitStack
 from typing import Any
 
 from msgspec import Struct
 
 from gemini_quota._call.exchange import Attempt, Exchange, Reading
-from gemini_quota._call.notes import Notes
 from gemini_quota._call.options import Options
+from gemini_quota._call.refit import CAP, CUT, THOUGHTS, Refit, Setting
 from gemini_quota._call.rejections import outputs_needed
 from gemini_quota._call.target import Target
-from gemini_quota._classify.rejections import named_setting
 from gemini_quota._report.log import warn_once
 from gemini_quota._shrink import settings
 from gemini_quota._shrink.ranking import REDUCTIONS
@@ -26,49 +24,60 @@ DEFAULT_TIMEOUT = 300.0
 """Seconds of silence. Some requests hang with no error."""
 LONG_TIMEOUT = 900.0
 _AFTER_DEADLINE = 1.0
+"""Seconds by which a request outlasts the deadline, so that the deadline is what is reported."""
 
 _MOST_FAULTS = 2
+"""How often an empty or malformed answer is asked for again. Each try is paid for."""
 
 
 class Plan(Struct, frozen=True):
+    """One request, and how it differs from what the user asked for."""
+
     attempt: Attempt
     thinking: Thinking
-    """As sent."""
+    """The thinking setting that is sent."""
     shrunk: dict[str, Any]
-    """What pressure took, before and after. Empty if nothing."""
+    """Each setting that spend pressure has lowered, with its value before and after."""
     default_timeout: bool
+    """Whether the timeout is the guard's own choice."""
+    optional: tuple[Setting, ...] = ()
+    """The settings that the request could do without, in the order in which to try that."""
 
 
 class Planner:
+    """Plans the requests of one call."""
+
     def __init__(self, exchange: Exchange[Any], options: Options, *, streaming: bool) -> None:
         self._exchange, self._demands = exchange, exchange.demands
         self._shrink = options.shrink if exchange.shrinkable else None
         self._deadline = options.deadline
         self._faults = 0
         self._cuts: dict[int, Cut | None] = {}
-        self._lessons = ExitStack()
+        self._refits: dict[int, Refit] = {}
         # What a stream has delivered cannot be taken back, so it could not be asked for again.
         self._may_cap = not streaming
 
     def plan(self, target: Target, steps: int, *, after_timeout: bool) -> Plan:
-        exchange, route, notes, shrink = self._exchange, target.route, target.notes, self._shrink
+        exchange, route, shrink = self._exchange, target.route, self._shrink
         first = exchange.routes[0]
-        thinking = settings.fitted_thinking(route, first, notes.rejected_thinking)
+        rejected = self._refits.setdefault(target.index, Refit(target.notes.rejected_settings))
+        thinking = settings.fitted_thinking(route, first, rejected)
         cut, cap, shrunk = None, None, {}
         if shrink and steps:
             lowered = (
                 settings.lowered_thinking(route, thinking, steps) if shrink.thinking else thinking
             )
             # Thinking counts against the cap, so a cap alone would leave an empty answer.
-            lowers = lowered not in notes.rejected_thinking
+            lowers = ("thinking", lowered) not in rejected
             if lowers and lowered != thinking:
                 shrunk["thinking"] = _change(_plain(thinking), _plain(lowered))
                 thinking = lowered
-            may_cap = shrink.output and lowers and not notes.rejects_cap and self._is_cappable(target)
+            may_cap = shrink.output and lowers and CAP not in rejected and self._is_cappable(target)
             if may_cap and (cap := settings.lowered_cap(route, steps, shrink)):
                 shrunk["max_output_tokens"] = _change(route.max_output, cap)
-            if cut := self._cut(target, steps, shrink):
+            if CUT not in rejected and (cut := self._cut(target, steps, shrink)):
                 shrunk["input_tokens"] = _change(cut.tokens_before, cut.tokens_after)
+        inherited = self._inherited(target)
         home = exchange.first_account.endpoint
         timeout = route.timeout or _default_timeout(target, after_timeout)
         # The call keeps its own deadline. This only ends a request that it has left behind.
@@ -79,15 +88,23 @@ class Planner:
             thinking=None if thinking == route.thinking else thinking,
             max_output=cap,
             cut=cut,
-            hide_thoughts=bool(
-                target.index and notes.rejects_thoughts and self._demands.shows_thoughts
+            hide_thoughts=THOUGHTS in inherited and THOUGHTS in rejected,
+            left_out=frozenset(
+                each[0] for each in inherited if each in rejected and each != THOUGHTS
             ),
             resign=settings.turns_to_resign(exchange.turns, route.account.endpoint, home),
         )
-        return Plan(attempt, thinking, shrunk, not route.timeout and timeout <= longest)
+        # The cap is tried first. It goes with a lowered thinking, which would get its blame.
+        optional = [CAP] if cap else []
+        if "thinking" in shrunk or thinking != settings.thinking_choices(route, first)[-1]:
+            optional.append(("thinking", thinking))
+        optional += [each for each in inherited if each not in rejected] + ([CUT] if cut else [])
+        by_default = not route.timeout and timeout <= longest
+        return Plan(attempt, thinking, shrunk, by_default, tuple(optional))
 
     def why_ask_again(self, plan: Plan, reading: Reading) -> str | None:
-        """Where the answer is useless, and another may not be."""
+        """Takes note of an answer. Returns why it is of no use, if another one may be."""
+        self._refits[plan.attempt.index].answered()
         if plan.attempt.max_output and reading.cut_short:
             self._may_cap = False
             return "the lowered output cap cut the answer short"
@@ -97,27 +114,8 @@ class Planner:
         return flaw if self._faults <= _MOST_FAULTS else None
 
     def withdraws(self, target: Target, plan: Plan, cause: Diagnosis) -> bool:
-        """Whether the server rejected a setting of ours. If so, it is not sent there again."""
-        route, notes, first = target.route, target.notes, self._exchange.routes[0]
-        feature = named_setting(cause)
-        if feature == "max_output_tokens" and plan.attempt.max_output:
-            return self._learn(notes, "rejects_cap")
-        instead = settings.fitted_thinking(route, first, notes.rejected_thinking | {plan.thinking})
-        if feature == "thinking" and instead != plan.thinking:
-            notes.rejected_thinking.add(plan.thinking)
-            self._lessons.callback(notes.rejected_thinking.discard, plan.thinking)
-            return True
-        shown = target.index and self._demands.shows_thoughts and not plan.attempt.hide_thoughts
-        if feature in ("include_thoughts", "thinking") and shown:
-            return self._learn(notes, "rejects_thoughts")
-        # It is rejected without our settings too, so they were not the cause. Unlearn that.
-        self._lessons.close()
-        return False
-
-    def _learn(self, notes: Notes, flag: str) -> bool:
-        setattr(notes, flag, True)
-        self._lessons.callback(setattr, notes, flag, False)
-        return True
+        """Whether to ask this model again, without a setting that may have caused its error."""
+        return self._refits[target.index].withdraw(plan.optional, cause)
 
     def _is_cappable(self, target: Target) -> bool:
         """Whether an answer that the cap cuts is sure to show it, and is safe to ask for again.
@@ -127,6 +125,13 @@ class Planner:
         is_raw = self._demands.config.get("should_return_http_response")
         unsafe = target.route.tools or is_raw or outputs_needed(self._exchange)
         return self._may_cap and not unsafe
+
+    def _inherited(self, target: Target) -> list[Setting]:
+        """The settings other than thinking that a fallback has in common with the first model."""
+        if not target.index:
+            return []
+        shared = [each for each in target.route.tuning if each in self._exchange.routes[0].tuning]
+        return [THOUGHTS, *shared] if self._demands.shows_thoughts else shared
 
     def _cut(self, target: Target, steps: int, shrink: Shrink) -> Cut | None:
         """A cut is planned once for each step, so that a retry sends the same prompt."""

@@ -1,6 +1,6 @@
 """Settings and signatures that the next model will accept, and that cost less under pressure."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Container, Sequence
 
 from gemini_quota._values.options import Shrink
 from gemini_quota._values.prompt import Turn
@@ -14,8 +14,8 @@ _OPEN_BUDGET = 4_096
 _LEAST_BUDGET = 512
 
 
-def fitted_thinking(route: Route, first: Route, rejected: Collection[Thinking]) -> Thinking:
-    """The user's setting, or the nearest that this model accepts."""
+def thinking_choices(route: Route, first: Route) -> list[Thinking]:
+    """The thinking settings to try on a model, best first. The last is the one to insist on."""
     own = route.thinking
     choices = [own]
     if route.levels == ():
@@ -23,9 +23,15 @@ def fitted_thinking(route: Route, first: Route, rejected: Collection[Thinking]) 
     elif route.levels and own.level in _LEVELS and own.level not in route.levels:
         choices.insert(0, Thinking(_nearest(own.level, route.levels)))
     if route is not first and own == first.thinking:
-        # It was chosen for the first model, and only we have brought it to this one.
+        # It was chosen for the first model, and only the guard has brought it to this one.
         choices.append(Thinking())
-    return next((choice for choice in choices[:-1] if choice not in rejected), choices[-1])
+    return choices
+
+
+def fitted_thinking(route: Route, first: Route, rejected: Container[object]) -> Thinking:
+    """The user's setting, or the nearest that this model has not rejected."""
+    *choices, last = thinking_choices(route, first)
+    return next((choice for choice in choices if ("thinking", choice) not in rejected), last)
 
 
 def lowered_thinking(route: Route, thinking: Thinking, steps: int) -> Thinking:
