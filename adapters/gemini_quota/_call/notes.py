@@ -18,7 +18,7 @@ class Notes:
     """In one request for embeddings, as is `most_tokens`."""
     most_tokens: float = float("inf")
     slow: bool = False
-    """It has answered after more silence than the default timeout allows."""
+    """It has needed more silence than the default timeout allows, or has answered as Gemini 4."""
 
 
 @functools.lru_cache(maxsize=4096)
