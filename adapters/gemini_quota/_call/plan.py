@@ -11,6 +11,7 @@ from gemini_quota._call.refit import CAP, CUT, THOUGHTS, Refit, Setting
 from gemini_quota._call.rejections import outputs_needed
 from gemini_quota._call.target import Target
 from gemini_quota._report.log import warn_once
+from gemini_quota._sdk.window import thinks_long
 from gemini_quota._shrink import settings
 from gemini_quota._shrink.ranking import REDUCTIONS
 from gemini_quota._shrink.tokens import load_tokenizer
@@ -22,7 +23,8 @@ from gemini_quota._values.route import Thinking
 
 DEFAULT_TIMEOUT = 300.0
 """Seconds of silence. Some requests hang with no error."""
-LONG_TIMEOUT = 900.0
+LONG_TIMEOUT = 1_200.0
+"""What Google advises for Gemini 4. It also covers Flex, which may queue for 15 minutes."""
 _AFTER_DEADLINE = 1.0
 """Seconds by which a request outlasts the deadline, so that the deadline is what is reported."""
 
@@ -171,8 +173,8 @@ def flaw_of(reading: Reading, exchange: Exchange[Any]) -> str | None:
 def _default_timeout(target: Target, after_timeout: bool) -> float:
     traffic = target.model.traffic
     may_need_longer = target.notes.slow or traffic.timed_out_at > traffic.answered_at
-    queues = target.route.tier == "flex"
-    return LONG_TIMEOUT if after_timeout or may_need_longer or queues else DEFAULT_TIMEOUT
+    slow = target.route.tier == "flex" or thinks_long(target.route.name)
+    return LONG_TIMEOUT if after_timeout or may_need_longer or slow else DEFAULT_TIMEOUT
 
 
 def _change(before: object, after: object) -> dict[str, object]:
