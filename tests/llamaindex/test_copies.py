@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import socket
 import threading
 
 import pytest
@@ -144,3 +145,12 @@ def test_an_ingestion_pipeline_runs_on_spawned_workers(gemini):
     assert all(FLASH in node.metadata["excerpt_keywords"] for node in done)
     embedded = [request for request in gemini.answered if request.model == EMBEDDING]
     assert sum(len(request.texts) for request in embedded) == 4
+
+
+@pytest.mark.parametrize("wrapper", [QuotaAwareLLM, QuotaAwareEmbedding, QuotaAwarePostprocessor])
+def test_no_repr_dump_or_pickle_holds_the_stores_password(gemini, wrapper):
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        guard = QuotaGuard(store=f"redis://:{SECRET}@127.0.0.1:{unanswered.getsockname()[1]}")
+        part = wrapper(*([] if wrapper is QuotaAwarePostprocessor else [PRO]), guard=guard)
+        assert SECRET not in str((repr(part), part.to_json(), pickle.dumps(part)))
