@@ -1,4 +1,4 @@
-"""`QuotaAwareEmbeddings`."""
+"""Gemini's embeddings for LangChain, behind a guard."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -103,7 +103,7 @@ class QuotaAwareEmbeddings(Embeddings):
                 self._stock, texts[batch], kwargs | {"titles": titles and titles[batch]}
             )
 
-        # The stock model's own batches, so that it has none of ours to split again.
+        # We use the stock model's own batch sizes, so that it never splits a batch of ours.
         sizes = batch_sizes(self._stock, texts, min(batch_size, MOST_TEXTS))
         bar = tqdm(total=len(texts), desc="Embedding", unit="text", disable=not self.show_progress)
         with bar, attributed_to():

@@ -38,7 +38,7 @@ _IMAGES = ("image", "image_url")
 
 
 class _NoChunksError(ValueError):
-    """LangChain raises a `ValueError` for such a stream too."""
+    """A stream had no chunks. LangChain also raises a `ValueError` for that."""
 
     def __str__(self) -> str:
         return "No generation chunks were returned: Gemini's stream was empty."
@@ -61,7 +61,7 @@ class _Chat(InRun[T]):
         kwargs = _stock.with_code_execution(kwargs | {"stop": stop})
         models = list(chain._stock)
         if name := kwargs.pop("model", None):
-            # Passed on, it would send every model's request to this one.
+            # Left in the keywords, it would send every fallback's request to this model too.
             models[0] = _stock.renamed(models[0], name)
         self._models, self._messages, self._kwargs = models, messages, kwargs
         self.has_fallback, self.home = chain._has_fallback, chain._home
@@ -104,7 +104,7 @@ class _Chat(InRun[T]):
         kwargs = _stock.keywords(model, self._kwargs, attempt)
         kwargs["http_options"] = one_request(model.client, kwargs, attempt.timeout, call_type)
         client = model.client if interactions else tapped(model.client, attempt)
-        # Those options take the place of the model's own retries and timeout.
+        # These options take the place of the model's own retries and timeout.
         model = model.model_copy(update={"client": client, "max_retries": None, "timeout": None})
         return _private.sender(_stock.without_tier(model), call_type, sync=sync)(messages, **kwargs)
 

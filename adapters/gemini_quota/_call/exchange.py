@@ -1,9 +1,9 @@
-"""What an integration provides for a call. It translates, and decides nothing."""
+"""What an integration provides for a call. An exchange translates, and makes no decisions."""
 
 from abc import ABC, abstractmethod
 from base64 import urlsafe_b64decode
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from msgspec import Struct
@@ -24,18 +24,18 @@ SIGNED_AT_KEY = "gemini_quota_endpoint"
 """Marks a message whose thought signatures are not from the chain's first endpoint."""
 
 PLACEHOLDER_SIGNATURE = urlsafe_b64decode("skip_thought_signature_validator")
-"""Accepted by every endpoint. The SDK encodes it again, so the server sees those words."""
+"""A thought signature that every endpoint accepts. The SDK encodes it back into those words."""
 
 
 class Attempt(Struct, frozen=True):
     """How to send one request."""
 
     index: int
-    """Of the model in the chain."""
+    """The model's position in the chain."""
     timeout: float
-    """Seconds of silence."""
+    """How many seconds the request may be silent."""
     thinking: Thinking | None = None
-    """`None` leaves the user's setting, here and in `max_output`."""
+    """`None` keeps the user's own setting, here and in `max_output`."""
     max_output: int | None = None
     cut: Cut | None = None
     hide_thoughts: bool = False
@@ -43,23 +43,9 @@ class Attempt(Struct, frozen=True):
     left_out: frozenset[str] = frozenset()
     """The names of the settings in `Route.tuning` that this model rejects."""
     resign: frozenset[int] = frozenset()
-    """The turns that need the placeholder signature."""
+    """The positions of the turns that need the placeholder signature."""
     tap: object = None
-    """What reads its replies, which the door for integrations adds."""
-
-    def prompt(
-        self,
-        messages: Sequence[T],
-        resigned: Callable[[T], T],
-        with_text: Callable[[T, int, str], T],
-    ) -> list[T]:
-        """The messages to send. `with_text` gives one with another text for its nth."""
-        result = [resigned(each) if at in self.resign else each for at, each in enumerate(messages)]
-        if self.cut is None:
-            return result
-        for (at, nth), text in self.cut.texts.items():
-            result[at] = with_text(result[at], nth, text)
-        return [kept for at, kept in enumerate(result) if at not in self.cut.dropped]
+    """The `Tap` that reads the request's replies. `_integration` adds it."""
 
 
 class Reading(Struct, frozen=True):
@@ -117,8 +103,6 @@ class Exchange(Generic[T]):
     """One call in a framework's terms. `T` is its answer, or a chunk of a stream."""
 
     error: ClassVar[type[QuotaError]] = QuotaError
-    raises_when_cut: ClassVar[bool] = False
-    """The framework has no way to return an answer that was cut short."""
     usage_adds_up: bool = False
     """Each chunk of a stream reports its own usage, rather than the total so far."""
 
@@ -128,9 +112,9 @@ class Exchange(Generic[T]):
     demands: Demands = Demands()
     shrinkable: bool = True
     generates: bool = True
-    """As against embedding, which has no output to pay for and no model to fall back to."""
+    """False for embeddings, which have no output to pay for and no model to fall back to."""
     bulk: bool = False
-    """One batch of many. Its budget for waiting starts again with each batch that succeeds."""
+    """The call is one batch of many, so `max_wait` starts again whenever any batch succeeds."""
     has_fallback: bool = False
     """The framework has another model to try if this call fails."""
     repeatable: bool = True
@@ -138,9 +122,9 @@ class Exchange(Generic[T]):
     continues: bool = False
     """The request continues earlier ones, so its usage teaches nothing about `turns`."""
     home: Account | None = None
-    """Of the application's first model, where the framework has fallen back to this chain.
+    """The account of the application's first model, if the framework fell back to this chain.
 
-    `pool=` names it, and unmarked signatures are from its endpoint.
+    `pool=` names that account's pool, and unmarked thought signatures are from its endpoint.
     """
 
     @property
@@ -167,7 +151,7 @@ class Exchange(Generic[T]):
         return answer
 
     def read_error(self, error: Exception) -> Reading | None:
-        """Where the framework raises for an answer that the server gave with a 200."""
+        """The reading of an answer that the server gave with a 200, if the framework raised."""
         return None
 
     def usage_before(self, error: Exception) -> Reading | None:

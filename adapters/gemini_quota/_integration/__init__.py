@@ -1,4 +1,4 @@
-"""The one door for integrations: all that they may use beyond the public names."""
+"""Everything that an integration may import, apart from the package's public names."""
 
 from gemini_quota._call.exchange import (
     PLACEHOLDER_SIGNATURE,

@@ -51,9 +51,9 @@ class Hearing:
         self.tap: Tap = earlier.tap.resumed() if earlier else Tap()
         self.attempt = replace(attempt, tap=self.tap)
         self.delivered: int = earlier.delivered if earlier else 0
-        """The chunks that have been passed on, in all parts of the answer."""
+        """How many chunks have been passed on, in all parts of the answer."""
         self.reading = Reading()
-        """Of this request so far. Its text is only the newest chunk's."""
+        """The reading of this request so far. Its text is only the newest chunk's."""
         self._exchange, self._to_skip = exchange, self.delivered
         self._held: list[_Held] = []
         self._last = None

@@ -71,7 +71,7 @@ class Tap:
 
     @property
     def output_tokens(self) -> int:
-        """In all parts of the answer."""
+        """The tokens that the model has written, in all parts of the answer."""
         return self._written + max(0, int(self._metering["usage"].output_tokens))
 
     def resumed(self) -> "Tap":
@@ -134,7 +134,7 @@ class Tap:
     @contextmanager
     def _only_request(self) -> Iterator[None]:
         if self._sent:
-            # The SDK would resume a broken stream, and the guard would never hear of the error.
+            # The SDK is asking for more. The guard must hear of any error, and admit the request.
             raise self._error or Paused()
         self._sent = True
         try:
@@ -173,7 +173,7 @@ def tap_of(attempt: Attempt) -> Tap:
 
 def tapped(client: Any, attempt: Attempt) -> Any:
     """A `genai.Client` for this attempt. It shares `client`'s connections."""
-    client = original_of(client)  # One that is guarded already would be guarded twice.
+    client = original_of(client)  # A guarded client would otherwise be guarded twice.
     tap, real = tap_of(attempt), senders_of(client, whole_answers=False)
     hooks: tuple[Any, ...] = tap.send, tap.asend, tap.stream, tap.astream
     return stand_in(client, Senders(*map(partial, hooks, real)), whole_answers=False)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
-# For the models whose tiers the list does not price. Where it does, these are its ratios.
+# Each tier's price as a share of the standard one, for models whose tiers the list does not price.
 _TIER_FACTORS = {"flex": 0.5, "priority": 1.8, "batch": 0.5}
 # Words that mark a release of a model. Any other, such as "lite" or "image", names another model.
 _RELEASE_WORDS = frozenset({"latest", "preview", "exp", "customtools"})
@@ -49,13 +49,13 @@ def cost(
     overrides: Mapping[str, Price],
     at: float,
 ) -> float | None:
-    """Dollars, or `None` for a model without a price.
+    """A request's cost in dollars, or `None` for a model without a price.
 
     Args:
         model: The name asked for, without a tier.
         version: The reply's `modelVersion`, which says what is behind an alias.
-        tier: The one that served, in lower case. `None` is standard.
-        overrides: By `name` or `name@tier`. A tier without its own is priced from the name's.
+        tier: The service tier that served the request, in lower case. `None` is standard.
+        overrides: The user's prices, by `name` or `name@tier`. A tier falls back to its name.
         at: Seconds since the epoch, since prices change.
     """
     names = [name.rpartition("/")[2] for name in (model, version) if name]
@@ -78,7 +78,7 @@ def is_loaded() -> bool:
 
 
 def load() -> None:
-    """It takes about half a second, once."""
+    """Loads the price list, which takes about half a second the first time."""
     _listed_rates("gemini", "standard", 0)
 
 
@@ -118,7 +118,7 @@ def _own_rates(price: Price) -> _Rates:
 
 @functools.lru_cache(maxsize=256)
 def _listed_rates(name: str, tier: str, day: int) -> tuple[tuple[int, _Rates], ...]:
-    """The rates above each size of prompt, longest first.
+    """Pairs of a prompt's size and the rates that apply above it, the largest size first.
 
     The library's own sum takes far longer, since it validates the prices on every call.
     """
@@ -136,7 +136,7 @@ def _listed_rates(name: str, tier: str, day: int) -> tuple[tuple[int, _Rates], .
 
 
 def _find(name: str) -> "ModelInfo | None":
-    # Slow to import. This is the bundled list, whatever else in the process fetches a newer one.
+    # This import is slow. It is the bundled list, even if other code here fetches a newer one.
     from genai_prices.data import providers
 
     listed = next(provider for provider in providers if provider.id == "google").find_model(name)
@@ -149,7 +149,7 @@ def _words(name: str) -> set[str]:
 
 
 def _by_kind(prices: "ModelPrice") -> "list[Decimal | TieredPrices | None]":
-    """In the order of `_Rates`."""
+    """The listed price of each kind of token, in the order of the fields of `_Rates`."""
     return [
         prices.input_mtok,
         prices.output_mtok,

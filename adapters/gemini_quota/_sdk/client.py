@@ -1,6 +1,6 @@
 """What a `google.genai.Client` has resolved from its arguments and the environment.
 
-It has no public way to tell, so this file reads its private attributes.
+The client has no public way to ask for that, so this file reads its private attributes.
 """
 
 import hashlib

@@ -1,4 +1,4 @@
-"""A request's settings, in and out. A `Config` has the fields of `GenerateContentConfig`."""
+"""Reads and changes a request's settings. A `Config` has `GenerateContentConfig`'s fields."""
 
 import math
 from typing import Any, Literal
@@ -11,7 +11,7 @@ from gemini_quota._values.route import TUNING, Route, Thinking
 CallType = Literal["unary", "stream", "async_stream"]
 
 _DEADLINE_HEADER = "X-Server-Timeout"
-_SHORTEST_DEADLINE = 10  # Gemini answers a shorter one with a 400.
+_SHORTEST_DEADLINE = 10  # Gemini answers a shorter deadline with a 400.
 _STREAM_DEADLINE = 1_800  # The longest that Vertex's Flex allows, and above Google's advice.
 _NO_TIMEOUT = 86_400  # The SDK has no way to turn off a client's timeout for one request.
 
@@ -19,9 +19,9 @@ _NO_TIMEOUT = 86_400  # The SDK has no way to turn off a client's timeout for on
 def route_of(
     client: Any, model: str, config: Config, timeout: float | None = None, **profile: Any
 ) -> Route:
-    """`model` may name a tier.
+    """Describes where a request goes. `model` may end in a service tier.
 
-    `timeout` is the framework's own setting. The request's wins, and the client's comes last.
+    `timeout` is the framework's setting. It yields to the request's, and overrides the client's.
     """
     tier = _tier(client, model, config)
     thinking = _fields("ThinkingConfig", config.get("thinking_config"))
@@ -42,7 +42,7 @@ def route_of(
 
 
 def with_tier(client: Any, model: str, config: Config) -> dict[str, Any]:
-    """A copy that asks for the tier in the way that this endpoint reads it."""
+    """A copy of `config` that asks for the service tier in the way that this endpoint reads."""
     if not (tier := _tier(client, model, config)):
         return dict(config)
     if not is_vertex(client):
@@ -55,7 +55,7 @@ def with_tier(client: Any, model: str, config: Config) -> dict[str, Any]:
 
 
 def _tier(client: Any, model: str, config: Config) -> str | None:
-    """The name's comes first, so that each entry of a chain keeps its own."""
+    """The request's tier. One in the model's name wins, so each entry of a chain keeps its own."""
     of_request = of_client = None
     if is_vertex(client):
         of_request = _tier_in(config.get("http_options"))
@@ -76,7 +76,7 @@ def with_output(
     hide_thoughts: bool = False,
     left_out: frozenset[str] = frozenset(),
 ) -> dict[str, Any]:
-    """A copy with an attempt's thinking and output cap. `None` leaves the user's."""
+    """A copy of `config` with an attempt's settings. `None` keeps the user's own setting."""
     result = dict(config) | dict.fromkeys(left_out)
     if thinking is not None or hide_thoughts:
         fields = _fields("ThinkingConfig", config.get("thinking_config"))
@@ -93,7 +93,7 @@ def with_output(
 def one_request(
     client: Any, config: Config, silence: float, call_type: CallType = "unary"
 ) -> dict[str, Any]:
-    """The user's `http_options`, for exactly one request that may be silent for so many seconds."""
+    """The user's `http_options`, with no retries and a timeout after `silence` seconds."""
     options = _fields("HttpOptions", config.get("http_options"))
     # Without retry options, the SDK on aiohttp sends a dropped request again.
     options["retry_options"] = {"attempts": 1}
@@ -110,7 +110,7 @@ def one_request(
 
 
 def with_api_version(client: Any, model: str, config: Config) -> dict[str, Any]:
-    """SDK 3 defaults to `v1`, where an alias or a preview gives a 404. A user's choice stands."""
+    """Asks for `v1beta` for an alias or a preview, which give a 404 on SDK 3's default, `v1`."""
     options = _fields("HttpOptions", config.get("http_options"))
     by_default = getattr(client, "is_default_api_version", False) and not is_vertex(client)
     if by_default and (model.endswith("-latest") or "preview" in model):
@@ -119,7 +119,7 @@ def with_api_version(client: Any, model: str, config: Config) -> dict[str, Any]:
 
 
 def _fields(sdk_type: str, value: object) -> dict[str, Any]:
-    """The fields that are set. The SDK takes an instance, or a dict in either spelling."""
+    """The fields that are set in an SDK object, or in a dict with snake or camel case keys."""
     if not value:
         return {}
     from google.genai import types

@@ -10,7 +10,7 @@ def contents_of(contents: Any) -> list[Any]:
 
 
 def contents_to_embed(client: Any, model: str, contents: Any) -> list[Any]:
-    """One for each vector. A multimodal model makes one vector of a list of parts."""
+    """One `Content` for each vector. A multimodal model makes one vector of a list of parts."""
     from google.genai import _transformers
 
     if split := getattr(_transformers, "t_embed_contents", None):  # Since SDK 3.

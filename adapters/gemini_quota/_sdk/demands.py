@@ -1,4 +1,4 @@
-"""What a request asks of a model, apart from its prompt. Read from a `Config`, as it was given."""
+"""What a request asks of a model, apart from its prompt."""
 
 import functools
 import inspect
@@ -14,20 +14,20 @@ Config = Mapping[str, Any]
 _SCHEMAS = ("response_schema", "response_json_schema")
 _INPUT = ("system_instruction", "tools", *_SCHEMAS)
 _STRUCTURED_TYPES = ("application/json", "text/x.enum")
-_DEEPEST = 40
+_DEEPEST = 40  # Deeper than any real schema. It ends the walk through one that refers to itself.
 
 
 class Demands(Struct, frozen=True):
-    """Of the request to a chain's first model."""
+    """What the request to a chain's first model asks for, read from the user's settings."""
 
     config: Config = {}
     schema_in_prompt: bool = False
     all_settings: Config | None = None
-    """Where the framework has more of them than `config` holds."""
+    """All of the framework's settings, where it has more than `config` holds."""
 
     @property
     def modalities(self) -> frozenset[str]:
-        """Those other than text."""
+        """The kinds of output that it asks for besides text, such as `image`."""
         asked = set(map(word, self.config.get("response_modalities") or ()))
         if self.config.get("speech_config"):
             asked.add("audio")
@@ -35,7 +35,7 @@ class Demands(Struct, frozen=True):
 
     @property
     def structured(self) -> bool:
-        """Half an answer is worth nothing. A forced tool call is one way to ask for a schema."""
+        """Whether the answer must follow a schema. A forced tool call is one way to ask that."""
         calling = _members(_members(self.config.get("tool_config")).get("function_calling_config"))
         return (
             self.schema_in_prompt
@@ -59,17 +59,17 @@ class Demands(Struct, frozen=True):
 
     @property
     def declarations(self) -> str:
-        """Text about as long as the settings that count as input."""
+        """A text about as long as the tools, schemas and instructions that count as input."""
         return '", "'.join(_words([self.config[name] for name in _INPUT if self.config.get(name)]))
 
     @property
     def outline(self) -> frozenset[Hashable]:
-        """Which settings it has, with their flags and counts, and none of their text."""
+        """The names of its settings, with their flags and counts but none of their text."""
         return _outline(self.all_settings or self.config, depth=2)
 
 
 def built_in_tools(config: Config) -> frozenset[str]:
-    """Google's own, such as `google_search`."""
+    """The names of Google's own tools that a request uses, such as `google_search`."""
     if not config.get("tools"):
         return frozenset()
     from google.genai.types import Tool
@@ -81,7 +81,7 @@ def built_in_tools(config: Config) -> frozenset[str]:
 
 
 def word(value: object) -> str:
-    """The SDK takes an enum's member, or its name in either case."""
+    """A setting in lower case, whether it was given as an enum's member or as a string."""
     return str(getattr(value, "value", value)).lower()
 
 
@@ -118,7 +118,7 @@ def _schema_text(schema: Any) -> str:
 
 
 def _members(value: Any) -> dict[str, Any]:
-    """Of an SDK object, or a dict in either spelling. Validating it would reject LangChain's."""
+    """The set fields of an SDK object or a dict. Validation would reject LangChain's dicts."""
     if hasattr(type(value), "model_fields"):
         value = vars(value)
     if not isinstance(value, Mapping):

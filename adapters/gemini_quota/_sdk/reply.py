@@ -50,7 +50,7 @@ def text_of(reply: Any) -> str:
 
 
 def has_content(reply: Any) -> bool:
-    """Thoughts are none. With `should_return_http_response` the SDK parses no parts."""
+    """Whether it holds more than thoughts. With `should_return_http_response`, a body counts."""
     raw = reply.sdk_http_response and reply.sdk_http_response.body
     return bool(raw) or any(
         getattr(part, name)
@@ -65,7 +65,7 @@ def has_thoughts(reply: Any) -> bool:
 
 
 def metering(reply: Any) -> dict[str, Any]:
-    """Those of `Reading`'s fields that decide the price, where the reply states them."""
+    """The fields of a `Reading` that decide the price, as far as the reply states them."""
     fields = {"version": reply.model_version, "tier": _tier(reply)}
     if reply.usage_metadata:
         fields["usage"] = generation_usage(reply.usage_metadata)
@@ -78,7 +78,7 @@ def _parts(reply: Any) -> list[Any]:
 
 
 def _tier(reply: Any) -> str | None:
-    """SDK 2 drops the field, which leaves the header. Vertex has a field of its own."""
+    """The tier that served it. SDK 2 shows it only in a header, and Vertex as a traffic type."""
     usage = vars(reply.usage_metadata) if reply.usage_metadata else {}
     response = reply.sdk_http_response
     headers = {

@@ -9,7 +9,7 @@ _CONTINUED = "_with_continuation"
 
 
 class Senders(NamedTuple):
-    """Each takes `model`, `contents` and `config`. Both streams are generator functions."""
+    """The four ways to send a request. Each takes `model`, `contents` and `config`."""
 
     send: Callable[..., Any]
     asend: Callable[..., Any]
@@ -18,9 +18,9 @@ class Senders(NamedTuple):
 
 
 def senders_of(client: Any, *, whole_answers: bool) -> Senders:
-    """The methods below automatic function calling.
+    """The client's methods that its automatic function calling uses to send a request.
 
-    Those for whole answers ask for the rest of a long one. The others send one request.
+    With `whole_answers` they also ask for the rest of a long answer. Otherwise they send just once.
     """
     unary, streaming = _names(client, whole_answers)
     sync, aio = client.models, client.aio.models
@@ -69,7 +69,7 @@ def _copy(original: Any, as_type: type, **changes: Any) -> Any:
 
 @functools.lru_cache(maxsize=16)
 def _never_closing(client_type: type) -> type:
-    """A client closes its connections when it is collected, and these are the original's."""
+    """A subclass that does not close the original's connections when a stand-in is collected."""
     return type(client_type.__name__, (client_type,), {"__del__": lambda _: None})
 
 

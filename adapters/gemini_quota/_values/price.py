@@ -17,7 +17,7 @@ class Price:
     output: float
     """Thinking is charged as output."""
     cached: float | None = None
-    """For input that is read from a cache. `None` is a tenth of `input`."""
+    """The price of input that is read from a cache. `None` means a tenth of `input`."""
 
     def __post_init__(self) -> None:
         require_number("input", self.input, least=0, example=2)

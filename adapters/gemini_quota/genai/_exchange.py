@@ -40,7 +40,7 @@ class Generation(Unary[Response], Streaming[Response]):
     def __init__(self, models: Sequence[Model], contents: Any, config: Any) -> None:
         settings = GenerateContentConfig.model_validate(config or {})
         self._config = {name: value for name, value in settings if value is not None}
-        if "continuation_token" in self._config:  # Only its own model can read one.
+        if "continuation_token" in self._config:  # Only the model that issued a token can read it.
             models = models[:1]
         chain: dict[object, tuple[Model, Route]] = {}
         for model in models:
@@ -96,7 +96,7 @@ class Generation(Unary[Response], Streaming[Response]):
         return senders_of(tapped(client, attempt), whole_answers=True), request
 
     def _portable(self, response: Response, attempt: Attempt) -> Response:
-        """A `Content` has no place to record that its signatures are from another endpoint."""
+        """Replaces another endpoint's thought signatures, since a `Content` cannot mark them."""
         if self.routes[attempt.index].account.endpoint != self.first_account.endpoint:
             for candidate in response.candidates or ():
                 if candidate.content:

@@ -1,4 +1,4 @@
-"""`QuotaAwareEmbedding`."""
+"""Gemini's embeddings for LlamaIndex, behind a guard."""
 
 import asyncio
 import inspect
@@ -37,7 +37,7 @@ class QuotaAwareEmbedding(PickledAsArguments, GuardedRequests):
     """Gemini's embeddings, retried batch by batch. It never changes the model or cuts a text.
 
     When it gives up, `QuotaError.partial` holds the vectors of the leading texts, and
-    `embeddings_cache` every vector that was paid for.
+    `embeddings_cache` holds every vector that was paid for.
 
     Args:
         model_name: A name, or a configured `GoogleGenAIEmbedding`, which is left unchanged.

@@ -11,7 +11,7 @@ from gemini_quota._integration import Vectors
 
 
 class Job:
-    """Workers share it as an iterator of batches, which ends at the first failure."""
+    """An iterator of batches that workers share. It ends at the first failure."""
 
     def __init__(self, texts: list[str], batch_size: int, *, show_progress: bool) -> None:
         self._batches = enumerate(
@@ -27,7 +27,7 @@ class Job:
 
     @contextmanager
     def embedding(self, position: int) -> Iterator[Vectors]:
-        """Holds back an error, since the other batches in flight are paid for."""
+        """Records a batch's outcome. An error waits, since other batches in flight are paid for."""
         vectors: Vectors = []
         try:
             yield vectors

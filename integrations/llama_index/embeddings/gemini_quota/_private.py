@@ -143,7 +143,7 @@ class GuardedRequests(Stock):
 
     @contextmanager
     def _partial_from_cache(self, texts: list[str]) -> Iterator[None]:
-        """The error knows only of the texts that were sent, not of cached ones between them."""
+        """Rebuilds `partial` from the cache, since the error knows only the uncached texts."""
         try:
             yield
         except QuotaError as error:

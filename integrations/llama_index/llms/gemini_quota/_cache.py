@@ -15,13 +15,13 @@ from gemini_quota import QuotaGuard
 from gemini_quota._integration import aservable, cached_report, servable, tap_of
 
 _COLLECTION = "gemini_quota_answers_1"
-"""The number is the format of keys and entries."""
+"""The number is the version of the format of keys and entries."""
 
 _logger = logging.getLogger("gemini_quota")
 
 
 class Cache:
-    """As one call sees it."""
+    """The user's store, as one call reads and writes it."""
 
     def __init__(
         self, store: BaseKVStore, guard: QuotaGuard, request: Request, *, streaming: bool
@@ -85,7 +85,7 @@ class Cache:
 
 @contextmanager
 def _sparing_the_answer() -> Iterator[None]:
-    """It has been paid for, so the caller gets it even if the store fails."""
+    """Logs a store's error, so that the caller still gets an answer that has been paid for."""
     try:
         yield
     except Exception as error:

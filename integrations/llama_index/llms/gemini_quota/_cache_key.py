@@ -15,9 +15,9 @@ from pydantic import BaseModel, TypeAdapter
 
 from gemini_quota._integration import default_http_options
 
-# They decide how a request travels and is billed.
+# These settings decide how a request travels and is billed, but not its answer.
 _DELIVERY = ("http_options", "service_tier", "labels")
-# An answer from the cache has no usage, and must still lead to the same next key.
+# A cached answer lacks these fields, and the chat's next turn must still get the same key.
 _BOOKKEEPING = ("num_tokens", "additional_information")
 
 

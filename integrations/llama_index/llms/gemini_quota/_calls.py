@@ -1,4 +1,4 @@
-"""The four ways to make a call: from the cache if it can be, else under the guard."""
+"""The four ways to make a call. Each tries the cache first, and then goes through the guard."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
@@ -13,7 +13,7 @@ from gemini_quota import QuotaError, QuotaGuard
 from gemini_quota._integration import arun, astream, has_deadline, run, stream
 
 _LONGEST_HOLD = 60.0
-"""Seconds that an error waits for the answers beside it."""
+"""The most seconds that an error waits for concurrent calls to reach the cache."""
 
 _under_way: dict[asyncio.Future[None], BaseKVStore] = {}
 
@@ -88,9 +88,10 @@ class Call:
 
     @asynccontextmanager
     async def _failing_last(self) -> AsyncIterator[None]:
-        """LlamaIndex's jobs drop their other calls at the first error. Let those reach the cache.
+        """Delays a `QuotaError` until concurrent calls have put their answers in the cache.
 
-        A refusal comes back at once, while the answers that used up the quota are still on the way.
+        LlamaIndex's jobs drop their other calls at the first error. A refusal comes back at once,
+        while the answers that used up the quota are still on the way.
         """
         if self._store is None:
             yield

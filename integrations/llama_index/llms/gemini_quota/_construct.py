@@ -20,7 +20,7 @@ def construct(stock: type[Component], name: str, settings: Mapping[str, Any]) ->
             f"{stock.__name__} has no keyword {unknown}. Gemini's settings go in {config}={{…}}."
         )
     if isinstance(options := settings.get("http_options"), dict):
-        # It adds its own headers to the dict that it is given.
+        # The stock model adds its own headers to the dict that it is given.
         settings = {**settings, "http_options": dict(options)}
     try:
         return stock(name, **settings)  # type: ignore[call-arg]

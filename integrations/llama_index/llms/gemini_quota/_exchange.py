@@ -41,18 +41,17 @@ class Answer(Struct, frozen=True):
     """A whole answer, or a chunk."""
 
     value: Any
-    """As the stock model gives it. `None` in place of a last chunk that it has dropped."""
+    """What the stock model gave, or `None` in place of a last chunk that it has dropped."""
     attempt: Attempt | None = None
     report: dict[str, Any] | None = None
     signed_at: str | None = None
 
 
 class Request(Unary[Answer], Streaming[Answer]):
-    raises_when_cut = True
     announce = staticmethod(_instrumentation.announce)
     may_be_empty = False
     methods: tuple[str, str, str, str]
-    """To send and to stream, each sync and async."""
+    """The names of the stock methods that send and that stream, each sync and then async."""
 
     def __init__(
         self, models: Sequence[Stock], messages: Sequence[ChatMessage], kwargs: dict[str, Any]
@@ -69,12 +68,12 @@ class Request(Unary[Answer], Streaming[Answer]):
         self.demands = Demands(
             self.settings[0], schema_in_prompt=_messages.asks_for_schema(self.turns)
         )
-        # Now, since a stream ends outside the span and the context that it began in.
+        # Read these now, since a stream ends outside the span and the context that it began in.
         self._trace, self._reports = _instrumentation.Trace(), reports.get()
 
     @abstractmethod
     def _whole(self, config: Config) -> Config:
-        """With what the stock method will add."""
+        """The settings, together with those that the stock method will add."""
 
     @abstractmethod
     def _invoke(
@@ -83,11 +82,11 @@ class Request(Unary[Answer], Streaming[Answer]):
 
     @abstractmethod
     def parse(self, reply: GenerateContentResponse, *, as_chunk: bool = False) -> Any:
-        """A cached reply as the caller's value. `ValueError` if it is not what was asked for."""
+        """Turns a cached reply into the caller's value. Raises `ValueError` if it does not fit."""
 
     @abstractmethod
     def present(self, answer: Answer, before: Any = None) -> Any:
-        """What the caller gets, if anything. `before` is the last that a stream gave it."""
+        """What the caller gets, if anything. `before` is a stream's previous chunk."""
 
     def partial(self, last: Any, text: str) -> str:
         return text
@@ -144,7 +143,7 @@ class Request(Unary[Answer], Streaming[Answer]):
 
     @contextmanager
     def _explaining(self, attempt: Attempt, *, streaming: bool = False) -> Iterator[None]:
-        """The stock model's error for a blocked or broken answer seldom says so."""
+        """Adds Gemini's reason to the stock model's error for a blocked or broken answer."""
         try:
             yield
         except Exception as error:
@@ -159,7 +158,7 @@ class Request(Unary[Answer], Streaming[Answer]):
             raise
 
     def _check_end(self, attempt: Attempt, last: Any) -> None:
-        """The stock model ignores a chunk with no parts, though that may say what went wrong."""
+        """Raises for a stream that ended badly. The stock model ignores a chunk with no parts."""
         replies = tap_of(attempt).answer
         error = _replies.why_unusable(replies)
         if not error and last is None and not self.may_be_empty:

@@ -16,7 +16,7 @@ _dispatcher = get_dispatcher(__name__)
 
 
 class QuotaWaitEvent(BaseEvent):
-    """A call has begun to wait. `event.wait` says for how many seconds, and `event.detail` why."""
+    """A call has begun to wait. `event.wait` says for how many seconds."""
 
     event: Event
 
@@ -26,7 +26,7 @@ class QuotaWaitEvent(BaseEvent):
 
 
 def announce(wait: Event) -> None:
-    """`Dispatcher.event` would swallow a Ctrl-C that came during a handler, and the wait go on."""
+    """Calls the handlers directly, since `Dispatcher.event` would swallow a Ctrl-C during one."""
     event = QuotaWaitEvent(event=wait, tags=active_instrument_tags.get())
     for handler in _handlers(_dispatcher):
         with suppress(Exception):
@@ -40,9 +40,9 @@ def _handlers(dispatcher: Dispatcher) -> Iterator[BaseEventHandler]:
 
 
 class Trace:
-    """OpenInference's span for this call, which it has named after the first model.
+    """Corrects the model's name in OpenInference's span, which begins with the chain's first.
 
-    It reads no model from a response, and overwrites what is set through OpenTelemetry.
+    OpenInference reads no model from a response, and overwrites what is set through OpenTelemetry.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""`QuotaAwareLLM`."""
+"""Gemini's models for LlamaIndex, behind a guard."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -107,7 +107,7 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
 
     @property
     def metadata(self) -> LLMMetadata:
-        """The same under pressure: given a smaller window, synthesizers would make more calls."""
+        """It stays the same under a spend limit, since a smaller window would mean more calls."""
         return _stock.shared_metadata(self._stock, self.guard)
 
     # Chat and completion
@@ -232,7 +232,7 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
     def as_structured_llm(self, output_cls: type, **kwargs: Any) -> StructuredLLM:
         return ReportingStructuredLLM(llm=self, output_cls=output_cls, **kwargs)
 
-    # What it says about itself
+    # Dumps and pickles
 
     @field_serializer("models")
     def _names(self, _: object) -> list[str]:
@@ -240,7 +240,7 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
 
     @model_serializer(mode="wrap")
     def custom_model_dump(self, handler: Any, info: Any) -> dict[str, Any]:
-        """With the first model's settings, since an ingestion cache is keyed on the dump."""
+        """Adds the first model's settings, since an ingestion cache is keyed on the dump."""
         settings = self._stock[0].model_dump(mode=info.mode, include=_STOCK_SETTINGS - {"model"})
         return {**settings, **handler(self), "class_name": self.class_name()}
 
@@ -248,7 +248,7 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
         return [("models", self._names(None))]
 
     def _arguments(self) -> Mapping[str, Any]:
-        # Copies, because pickling a stock model deletes from it what cannot be pickled.
+        # Pickling a stock model deletes from it what cannot be pickled, so we pass copies.
         models = [entry if isinstance(entry, str) else entry.model_copy() for entry in self.models]
         return {**self._settings, "models": models}
 
@@ -256,7 +256,7 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
         return {**super().__getstate__(), "assigned": self._assigned}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        assigned = state.pop("assigned", {})
+        assigned = state.pop("assigned")
         super().__setstate__(state)
         self._assign(assigned)
 

@@ -21,22 +21,22 @@ class PickledAsArguments(BaseComponent):
     """A wrapper that is unpickled by calling its constructor."""
 
     def _arguments(self) -> Mapping[str, Any]:
-        """Those that are not fields."""
+        """The constructor's arguments that are not fields."""
         return {}
 
     def __getstate__(self) -> dict[str, Any]:
-        # On a copy, because LlamaIndex deletes what it cannot pickle from the object itself.
+        # We use a copy, because LlamaIndex deletes from the object what it cannot pickle.
         copy = self.model_copy()
         copy.__pydantic_private__ = {}
         arguments = _without_credentials({**vars(self), **self._arguments()})
         _warn_of_copied_caches(arguments)
-        # Deleting the guard would turn it into the default one, so let pickle object to it.
+        # LlamaIndex would drop a guard that cannot be pickled, and the default would replace it.
         guard = arguments.pop("guard")
         object.__setattr__(copy, "__dict__", arguments)
         return {**BaseComponent.__getstate__(copy)["__dict__"], "guard": guard}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """LlamaIndex's hides an error, such as a missing key, and leaves half an object."""
+        """LlamaIndex's own version would hide an error, such as a missing key."""
         type(self).__init__(self, **state)
 
 

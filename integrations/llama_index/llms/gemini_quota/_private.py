@@ -5,7 +5,7 @@ from typing import Any
 
 from llama_index.llms.google_genai import GoogleGenAI
 
-# Below its callbacks, so that those see one call: ours.
+# These methods run no callbacks, so the callbacks see one call however often we retry.
 CHAT_METHODS = ("_chat", "_achat", "_stream_chat", "_astream_chat")
 
 prepare_chat_with_tools = inspect.unwrap(GoogleGenAI._prepare_chat_with_tools)
@@ -22,7 +22,7 @@ def with_client(model: GoogleGenAI, client: Any) -> GoogleGenAI:
 
 
 def set_generation_config(model: GoogleGenAI, config: Any, output: int | None) -> None:
-    """Its generation settings, and the output that its metadata reports, if that changes."""
+    """`output` is the cap that the model's metadata reports. `None` leaves it unchanged."""
     model._generation_config = config
     model._max_tokens = output or model._max_tokens
 

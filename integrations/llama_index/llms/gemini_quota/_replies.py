@@ -1,4 +1,4 @@
-"""Gemini's replies to one request: one whole, or the chunks of a stream."""
+"""Reads Gemini's replies for one answer, which are either whole or the chunks of a stream."""
 
 from collections.abc import Sequence
 
@@ -32,7 +32,7 @@ def finish_reason(replies: Replies) -> FinishReason | None:
 
 
 def joined(replies: Replies) -> GenerateContentResponse:
-    """The answer alone: no usage, headers or history."""
+    """One reply that holds the whole answer, without usage, headers or history."""
     candidates = _candidates(replies)
     parts = [part for each in candidates if each.content for part in each.content.parts or ()]
     fields = {name: value for each in candidates for name, value in each if value is not None}

@@ -22,10 +22,10 @@ Stock = GoogleGenAI
 _OUTPUT_TOKENS = 65_536
 _WINDOW = 1_048_576 + _OUTPUT_TOKENS
 
-# LlamaIndex packs a prompt by another tokenizer, whose count can be far below Gemini's.
+# The share of a declared `tpm` that one prompt may fill. LlamaIndex's count can be half Gemini's.
 _SHARE_OF_A_MINUTE = 0.5
 
-# The wrapper runs the other modes itself.
+# The stock models stay in the default mode. The wrapper runs the other modes itself.
 _NATIVE = PydanticProgramMode.DEFAULT
 
 # The stock model copies these into its generation settings when it is made, and never again.
@@ -54,7 +54,7 @@ def build(entry: str | Stock, settings: Mapping[str, Any]) -> Stock:
     own = generation_config(model)
     if not config:
         own["max_output_tokens"] = None
-    # Given a generation_config, it drops these.
+    # Given a generation_config, the stock model drops these keywords.
     for keyword, field in _IN_CONFIG.items():
         if own[field] is None:
             own[field] = settings.get(keyword)
@@ -74,14 +74,14 @@ def with_settings(model: Stock, settings: Mapping[str, Any]) -> Stock:
 
 
 def setting(model: Stock, name: str) -> Any:
-    """As it is sent, so that a library can assign it back."""
+    """A setting's value as it is sent, so that assigning it back changes nothing."""
     if name in _IN_CONFIG:
         return (generation_config(model) or {}).get(_IN_CONFIG[name])
     return plain_name(model.model) if name == "model" else getattr(model, name)
 
 
 def without_tier(model: Stock) -> Stock:
-    """A tier stays in the `model` field until a request."""
+    """The model to send with. Until then, its `model` field may end in a service tier."""
     name = plain_name(model.model)
     return model if name == model.model else model.model_copy(update={"model": name})
 
@@ -111,7 +111,7 @@ def shared_metadata(models: Sequence[Stock], guard: QuotaGuard) -> LLMMetadata:
 
 
 def _room(model: Stock, metadata: LLMMetadata, guard: QuotaGuard) -> tuple[int, int]:
-    """For the prompt, and for the output."""
+    """The tokens that a model has room for in its prompt, and in its output."""
     window, output = metadata.context_window, metadata.num_output
     # The stock model adds the two limits, also where input and output share one window.
     # An alias keeps what the stock model says of it.
@@ -133,7 +133,7 @@ def config_of(model: Stock, kwargs: Mapping[str, Any]) -> Config:
 
 
 def with_tools(config: Config, kwargs: Mapping[str, Any]) -> Config:
-    """As the stock model completes the settings from a chat's keywords."""
+    """Adds the tools in a chat's keywords to the settings, as the stock model will."""
     if not (tools := kwargs.get("tools")):
         return config
     return {

@@ -1,4 +1,4 @@
-"""`as_structured_llm`, whose responses have room for the report that a bare object lacks."""
+"""The model behind `as_structured_llm`. It adds the guard's report to each response."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ from gemini_quota._integration import REPORT_KEY
 Reports = list[dict[str, Any]]
 
 reports: ContextVar[Reports | None] = ContextVar("gemini_quota_reports", default=None)
-"""Where a call that begins now is to leave its report."""
+"""The list to which a call that begins now adds its report."""
 
 
 class ReportingStructuredLLM(StructuredLLM):
