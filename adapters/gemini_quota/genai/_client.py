@@ -23,6 +23,7 @@ from gemini_quota._integration import (
 )
 from gemini_quota.genai._embedding import aembed_content, embed_content
 from gemini_quota.genai._exchange import Generation, Model
+from gemini_quota.genai._interactions import AsyncInteractions, Interactions
 
 
 def quota_aware(
@@ -31,7 +32,7 @@ def quota_aware(
     fallbacks: Sequence[str | tuple[Client, str]] = (),
     guard: QuotaGuard | None = None,
 ) -> Client:
-    """A client like `client`, with `generate_content`, its stream, chats and embeddings guarded.
+    """Return a client like `client`, whose generation, interactions and embeddings are guarded.
 
     The two share their connections, and `client` is unchanged.
 
@@ -56,6 +57,8 @@ def quota_aware(
     guarded = stand_in(client, senders, whole_answers=True)
     guarded.models.embed_content = partial(embed_content, client, guard)
     guarded.aio.models.embed_content = partial(aembed_content, client, guard)
+    guarded._interactions = Interactions(client, others, guard)
+    guarded.aio._interactions = AsyncInteractions(client, others, guard)
     return cast(Client, guarded)
 
 

@@ -16,6 +16,10 @@ _STATUSES = {
 }
 
 
+def status_for(diagnosis: Diagnosis) -> tuple[int, str]:
+    return _STATUSES.get(diagnosis.kind, _EXHAUSTED)
+
+
 class _SdkError(APIError):
     """The SDK's error, built and pickled from a message, since there may be no HTTP response."""
 
@@ -27,19 +31,18 @@ class _SdkError(APIError):
 
 
 class GenaiQuotaError(QuotaError, _SdkError):
-    """Like `OSError`, it picks a subclass by its cause."""
+    """A `QuotaError` that is also the SDK's error. Like `OSError`, it becomes a subclass."""
 
     def __new__(cls, *args: Any, diagnosis: Diagnosis | None = None, **_: Any) -> Self:
-        if diagnosis is None:
-            return Exception.__new__(cls, *args)
-        at_server = _STATUSES.get(diagnosis.kind) == _UNAVAILABLE
-        return cast(
-            Self, Exception.__new__(ServerQuotaError if at_server else ClientQuotaError, *args)
-        )
+        return cast(Self, Exception.__new__(cls.class_for(diagnosis) if diagnosis else cls, *args))
+
+    @staticmethod
+    def class_for(diagnosis: Diagnosis) -> type["GenaiQuotaError"]:
+        return ServerQuotaError if status_for(diagnosis) == _UNAVAILABLE else ClientQuotaError
 
     def __init__(self, message: str, **details: Any) -> None:
         super().__init__(message, **details)
-        self.code, self.status = _STATUSES.get(self.diagnosis.kind, _EXHAUSTED)
+        self.code, self.status = status_for(self.diagnosis)
         self.message, self.response = message, None
         self.details = {"error": {"code": self.code, "status": self.status, "message": message}}
 

@@ -1,17 +1,27 @@
-"""A call's report, kept among the response's headers: the SDK's types take no other field."""
+"""Keeps a call's report in the response's headers, since most SDK types take no extra field."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from google.genai.types import EmbedContentResponse, GenerateContentResponse, HttpResponse
 
+from gemini_quota._integration import REPORT_KEY
+
 _HEADER = "x-gemini-quota"
+
+if TYPE_CHECKING:
+    from google.genai.interactions import Interaction, InteractionSSEEvent
 
 Response = GenerateContentResponse | EmbedContentResponse
 
 
-def report_of(response: Response) -> dict[str, Any] | None:
-    """What the guard did for this response. Of a stream's chunks, only the last has a report."""
+def report_of(response: "Response | Interaction | InteractionSSEEvent") -> dict[str, Any] | None:
+    """Return what the guard did for a response or an interaction.
+
+    In a stream, only the last chunk or event has a report.
+    """
+    if not isinstance(response, Response):
+        return getattr(response, REPORT_KEY, None)
     http = response.sdk_http_response
     text = http and http.headers and http.headers.get(_HEADER)
     return json.loads(text) if text else None

@@ -1,0 +1,234 @@
+"""`client.interactions.create` on the bare client."""
+
+import io
+import pickle
+import threading
+
+import pytest
+from google import genai
+from google.genai._gaos.lib import compat_errors as sdk
+
+from gemini_quota import Budget, Kind, QuotaError, QuotaGuard, Shrink
+from gemini_quota.genai import quota_aware, report_of
+from gemini_quota.testing import Failure, FakeGemini, Quota, Reply
+from tests.names import FLASH, PRO, long_prompt, wire
+
+each_way = pytest.mark.parametrize("way", ["sync", "async", "stream", "async stream"])
+AGENT = {"agent": "deep-research", "background": True}
+STARTS_WORK = pytest.mark.parametrize("work", [AGENT, {"model": PRO, "background": True}])
+
+
+def create(client, input="Hello", **body):
+    return client.interactions.create(
+        input=input, **({} if "agent" in body else {"model": PRO}) | body
+    )
+
+
+async def ask(client, way, **body):
+    """The answer's text and report."""
+    body["stream"] = "stream" in way
+    reply = await create(client.aio, **body) if "async" in way else create(client, **body)
+    if not body["stream"]:
+        return reply.output_text, report_of(reply)
+    events = [event async for event in reply] if "async" in way else list(reply)
+    deltas = [event.delta for event in events if event.event_type == "step.delta"]
+    return "".join(each.text for each in deltas if each.type == "text"), report_of(events[-1])
+
+
+@each_way
+async def test_a_minute_is_waited_out_and_a_day_falls_back(client, gemini, way):
+    gemini.quotas[PRO] = Quota(rpm=1, rpd=2)
+    reports = [(await ask(client, way))[1] for _ in range(4)]
+    assert [report["model"] for report in reports] == [PRO, PRO, FLASH, FLASH]
+    assert reports[1]["waited"] >= 60
+    assert [request.kind for request in gemini.refused] == ["rate_limit", "daily_quota"]
+    assert sum(report["cost"] for report in reports) == pytest.approx(gemini.bill)
+
+
+@each_way
+async def test_each_attempt_is_one_request(client, gemini, way):
+    before_any_text = Reply(then=Failure("overloaded"))
+    gemini.script(Failure("overloaded"), Failure("network"), before_any_text, "Hi.")
+    text, report = await ask(client, way)
+    assert (text, report["attempts"], len(gemini.requests)) == ("Hi.", 4, 4)
+
+
+@each_way
+async def test_a_delay_of_hours_is_not_slept_out(gemini, guard, way):
+    gemini.script(Failure("daily_quota", headers={"Retry-After": "31174"}))
+    with pytest.raises(QuotaError) as raised:
+        await ask(quota_aware(genai.Client(), guard=guard), way)
+    assert (raised.value.diagnosis.kind, len(gemini.requests)) == (Kind.DAILY_QUOTA, 1)
+    for error in (raised.value, pickle.loads(pickle.dumps(raised.value))):
+        assert isinstance(error, sdk.RateLimitError) and error.status_code == 429
+
+
+@each_way
+async def test_a_bad_request_is_the_sdks_own_error(client, gemini, way):
+    gemini.script(Failure("bad_request"))
+    with pytest.raises(sdk.BadRequestError):
+        await ask(client, way)
+    assert len(gemini.requests) == 1
+
+
+@pytest.mark.parametrize("way", ["stream", "async stream"])
+@pytest.mark.parametrize(
+    "reply", [Reply("Half", then=Failure("overloaded")), Reply("Half", finish_reason=None)]
+)
+async def test_a_stream_that_breaks_raises_with_its_text(client, gemini, way, reply):
+    gemini.script(reply)
+    with pytest.raises(QuotaError) as raised:
+        await ask(client, way)
+    assert (raised.value.partial, len(gemini.requests)) == ("Half", 1)
+
+
+def test_a_stream_is_opened_by_create_and_ends_its_call_when_closed(client, gemini, guard):
+    with guard.options(tenant="acme"), guard.track() as events:
+        stream = create(client, stream=True)
+    assert (len(gemini.requests), stream.response.status_code) == (1, 200)
+    with stream:
+        assert next(stream).event_type == "interaction.created"
+    assert list(stream) == []
+    assert [(event.type, bool(event.tenant)) for event in events] == [("answer", True)]
+
+
+@each_way
+async def test_each_part_of_a_long_answer_is_a_call_to_the_model_that_began_it(client, gemini, way):
+    first_part = Reply("One, ", finish_reason="CONTINUATION")
+    gemini.script(Failure("daily_quota"), first_part, Failure("overloaded"), "two.")
+    text, report = await ask(client, way)
+    assert (text, report["attempts"]) == ("One, two.", 4)
+    assert wire(gemini)[1:] == [(FLASH, None), (FLASH, "overloaded"), (FLASH, None)]
+    assert report["cost"] == pytest.approx(gemini.bill)
+
+
+@pytest.mark.parametrize("way", ["stream", "async stream"])
+@pytest.mark.parametrize("cut_after", [0, 2])
+async def test_a_dropped_stream_resumes_from_its_checkpoint(client, gemini, way, cut_after):
+    whole = "Each word of this long answer must come exactly once, in order. " * 4
+    gemini.script(
+        Reply(whole, thinking_tokens=40_000, cut_after=cut_after, then=Failure("network"))
+    )
+    text, _ = await ask(client, way, model="gemini-4-argon")
+    assert text == whole
+    assert ["continuation_token" in request.body for request in gemini.requests] == [False, True]
+
+
+def test_a_budget_stops_interactions(gemini, clock):
+    client = quota_aware(genai.Client(), guard=QuotaGuard(clock=clock, budget=Budget(day=0.2)))
+    with pytest.raises(QuotaError) as raised:
+        for _ in range(100):
+            create(client)
+    assert raised.value.diagnosis.kind is Kind.BUDGET
+    assert 0.1 < gemini.bill <= 0.22
+
+
+def test_a_wait_past_the_deadline_falls_back(client, gemini, guard, clock):
+    gemini.script(Failure("rate_limit", retry_after=50))
+    with guard.options(deadline=30):
+        assert report_of(create(client))["model"] == FLASH
+    assert clock.elapsed < 30
+
+
+@pytest.fixture
+def two_projects(gemini, guard):
+    other = genai.Client(api_key="another-project")
+    return quota_aware(genai.Client(), fallbacks=[(other, FLASH)], guard=guard)
+
+
+def test_a_follow_up_never_leaves_its_project(two_projects, gemini):
+    first = create(two_projects)
+    gemini.script(Failure("daily_quota"))
+    with pytest.raises(QuotaError):
+        create(two_projects, previous_interaction_id=first.id)
+    assert {request.key for request in gemini.requests} == {gemini.api_key}
+
+
+def test_a_conversation_that_fell_back_goes_on_in_that_project(two_projects, gemini, clock):
+    gemini.script(Failure("daily_quota"))
+    first = create(two_projects)
+    clock.advance(2 * 86_400)
+    create(two_projects, previous_interaction_id=first.id)
+    assert [(r.model, r.key) for r in gemini.requests[1:]] == [(FLASH, "another-project")] * 2
+
+
+def test_a_background_interaction_is_fetched_from_its_project(two_projects, gemini):
+    gemini.script(Failure("daily_quota"), "Done.")
+    started = create(two_projects, background=True)
+    assert two_projects.interactions.get(started.id).output_text == "Done."
+
+
+@STARTS_WORK
+def test_work_that_was_refused_is_asked_for_again(client, gemini, work):
+    gemini.script(Failure("rate_limit"), Failure("overloaded"))
+    assert report_of(create(client, **work))["attempts"] == 3
+    assert len(gemini.answered) == 1
+
+
+@STARTS_WORK
+@pytest.mark.parametrize("failure", [Failure("network"), Failure(status=504), Failure(status=500)])
+def test_work_that_may_have_started_is_not_sent_again(client, gemini, work, failure):
+    gemini.script(failure)
+    with pytest.raises(QuotaError, match="may have been accepted"):
+        create(client, **work)
+    assert len(gemini.requests) == 1
+
+
+def test_work_that_is_slow_to_start_is_not_hedged():
+    with FakeGemini() as gemini:
+        client = quota_aware(genai.Client(), fallbacks=[FLASH], guard=(guard := QuotaGuard()))
+        create(client)
+        gemini.script(Reply(hold=(released := threading.Event())))
+        with guard.options(deadline=0.6), pytest.raises(QuotaError):
+            create(client, background=True)
+        released.set()
+    assert len(gemini.requests) == 2
+
+
+def test_the_body_is_sent_as_the_sdk_sends_it(client, gemini):
+    stock, add = (
+        genai.Client(),
+        {"type": "function", "name": "add", "parameters": {"default": None}},
+    )
+    gemini.script(Reply(tool_calls=[("add", {"a": None})]))
+    steps = create(stock, tools=[add]).steps
+    result = {"type": "function_result", "call_id": steps[-1].id, "result": {"sum": None}}
+    asked = {"type": "user_input", "content": [{"type": "text", "text": "Add."}]}
+    for body in (
+        {"input": [asked, *steps, result], "tools": [add], "store": False},
+        {"input": [{"text": "Hi"}], "system_instruction": "Be brief.", "extra_body": {"new": 1}},
+        {"input": {"type": "text", "text": "Hi"}, "generation_config": {"thinking_level": "low"}},
+        {"response_format": {"type": "text", "schema": {"type": "string"}}},
+    ):
+        create(stock, **body), create(client, **body)
+        assert gemini.requests[-1].body == gemini.requests[-2].body
+    assert report_of(client.interactions.create(request={"body": {"model": PRO, "input": "Hi"}}))
+
+
+def test_an_open_file_is_sent_whole_again(client, gemini):
+    gemini.script(Failure("overloaded"))
+    create(client, [{"type": "image", "mime_type": "image/png", "data": io.BytesIO(b"abc")}])
+    assert ["YWJj" in str(request.body) for request in gemini.requests] == [True, True]
+
+
+def test_a_tier_in_the_name_is_asked_for(client, gemini):
+    assert report_of(create(client, model=f"{PRO}@flex"))["tier"] == "flex"
+    assert (gemini.requests[0].model, gemini.requests[0].served_tier) == (PRO, "flex")
+
+
+@pytest.mark.parametrize("cuts", [False, True])
+def test_a_spend_limit_lowers_thinking_and_cuts_history_only_if_asked(client, gemini, guard, cuts):
+    def step(kind, text):
+        return {"type": kind, "content": [{"type": "text", "text": text}]}
+
+    pairs = [
+        (step("user_input", f"{n}?"), step("model_output", long_prompt(40, n))) for n in range(9)
+    ]
+    steps = [*(each for pair in pairs for each in pair), step("user_input", "And now?")]
+    gemini.script(Failure("spend_rate"))
+    with guard.options(shrink=Shrink(history=cuts)):
+        create(client, steps, system_instruction="Be brief.")
+    before, after = gemini.requests
+    assert after.body["generation_config"]["thinking_level"]
+    assert (after.input_tokens < before.input_tokens) is cuts
+    assert (after.body["system_instruction"], after.body["input"][-1]) == ("Be brief.", steps[-1])
