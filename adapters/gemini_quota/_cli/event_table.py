@@ -17,7 +17,7 @@ OUTCOMES = ("failed", "cut", "fell_back", "handed_over")
 """The ways in which a call can be degraded. An answer can be both cut and from a fallback."""
 
 _FIELDS = (
-    "call", "type", "pool", "model", "label", "code", "detail",
+    "call", "type", "pool", "model", "label", "tenant", "code", "detail",
     "requests", "input_tokens", "output_tokens", "wait", "cost",
 )  # fmt: skip
 # A call fell back if its answer is not from the first model that it passed over, which under a
@@ -58,6 +58,7 @@ _FIGURES = {
     },
     **{name: f"{name} * answered" for name in ("requests", "input_tokens", "output_tokens")},
     **{name: name for name in OUTCOMES},
+    "budget_warnings": "type = 'budget'",
     "waited": "wait * answered",
     "calls": "ends_call",
     "cost": "ifnull(cost, 0.0) * (answered OR unanswered)",

@@ -1,5 +1,7 @@
 """The report as JSON."""
 
+from collections.abc import Iterator
+
 from gemini_quota._cli.event_file import EventFile
 from gemini_quota._cli.event_table import OUTCOMES, EventTable, Totals
 from gemini_quota._cli.summary import ModelSummary, Summary
@@ -9,7 +11,7 @@ def overview(summary: Summary, events: EventFile) -> dict[str, object]:
     return {
         "start": summary.start.isoformat(),
         "end": summary.end.isoformat(),
-        **_with_cost(summary.totals, *OUTCOMES),
+        **_with_cost(summary.totals, *OUTCOMES, "budget_warnings"),
         "untraced_answers": summary.totals["untraced"],
         "broken": events.broken,
         "broken_lines": list(events.problems),
@@ -20,11 +22,14 @@ def figures(summary: Summary, table: EventTable) -> dict[str, object]:
     return {
         "days": {day: _with_cost(totals) for day, totals in summary.days.items()},
         "models": [_model(model) for model in summary.models],
-        "labels": (
-            {"label": label, **_with_cost(totals, "calls", *OUTCOMES)}
-            for label, totals in table.by("label")
-        ),
+        "labels": _by(table, "label"),
+        "tenants": _by(table, "tenant", "budget_warnings"),
     }
+
+
+def _by(table: EventTable, field: str, *more: str) -> Iterator[dict[str, object]]:
+    for name, totals in table.by(field):
+        yield {field: name, **_with_cost(totals, "calls", *OUTCOMES, *more)}
 
 
 def _model(model: ModelSummary) -> dict[str, object]:

@@ -22,6 +22,8 @@ def headline(summary: Summary) -> Iterator[str]:
     )
     if totals["calls"] or not totals["untraced"]:
         yield f"Calls: {_outcomes(totals)}. Estimated cost: {_cost(totals)}"
+    if warnings := totals["budget_warnings"]:
+        yield f"A budget passed 80% {counted(warnings, 'time')}."
     if untraced := totals["untraced"]:
         yield f"The first release logged {counted(untraced, 'answer')}, with no cost or outcome."
 
@@ -31,12 +33,8 @@ def figures(summary: Summary, table: EventTable) -> Iterator[str]:
         yield f"\n{_section(model, summary.totals['answers'])}"
     if len(summary.models) > 1 and summary.totals["cost"]:
         yield f"\n{heading('All models')}\n{_table('Day (Pacific)', summary.days)}"
-    labels = table.by("label")
-    if dearest := dict(islice(labels, MAX_LABELS)):
-        rows = _table("Label", dearest, "calls", *OUTCOMES)
-        yield f"\n{heading('Labels, by estimated cost')}\n{rows}"
-    if others := sum(1 for _ in labels):
-        yield f"  --json has {counted(others, 'more label')}."
+    yield from _dearest(table, "label")
+    yield from _dearest(table, "tenant", "budget_warnings")
 
 
 def degraded(table: EventTable) -> Iterator[str]:
@@ -47,6 +45,15 @@ def degraded(table: EventTable) -> Iterator[str]:
         when, story = call["time"][:19].replace("T", " "), "; ".join(filter(None, parts))
         fields = call["label"] or "-", call["call"] or "-", when, call["model"], story
         yield printable("  ".join(fields))
+
+
+def _dearest(table: EventTable, field: str, *more: str) -> Iterator[str]:
+    ranked = table.by(field)
+    if dearest := dict(islice(ranked, MAX_LABELS)):
+        rows = _table(field.title(), dearest, "calls", *OUTCOMES, *more)
+        yield f"\n{heading(f'{field.title()}s, by estimated cost')}\n{rows}"
+    if others := sum(1 for _ in ranked):
+        yield f"  --json has {counted(others, f'more {field}')}."
 
 
 def _section(model: ModelSummary, all_answers: int) -> str:

@@ -129,3 +129,29 @@ def test_real_calls_are_told_apart_and_cost_what_was_billed(gemini, clock, tmp_p
 
 def test_an_answer_that_is_of_no_use_is_listed_as_failed():
     assert outcomes([event(0, call="blocked", code="unusable")]) == [("blocked", "failed")]
+
+
+def test_cost_is_shown_by_tenant_and_a_tenant_is_found_by_its_name(gemini, clock, tmp_path):
+    log = JsonLines(tmp_path / "events.jsonl")
+    guard = QuotaGuard(clock=clock, on_event=log)
+    llm = QuotaAwareChatModel(models=[FLASH], guard=guard)
+    for tenant in ("acme", "globex", "acme"):
+        with guard.options(tenant=tenant):
+            llm.invoke("Hello")
+    llm.invoke("Hello")
+    lines = [log.path.read_bytes()]
+    acme, globex = as_data(lines)["tenants"]
+    assert (acme["calls"], globex["calls"]) == (2, 1)
+    assert acme["cost"] == pytest.approx(gemini.bill / 2)
+    assert acme["tenant"] in run(lines).stdout and "acme" not in run(lines).stdout
+
+    assert as_data(lines, "--tenant", "acme")["tenants"] == [acme | {"tenant": "acme"}]
+    assert as_data(lines, "--tenant", globex["tenant"])["cost"] == globex["cost"]
+    assert "no events of the tenant 'initech'" in run(lines, "--tenant", "initech").stderr
+
+
+def test_budget_warnings_are_counted_and_are_no_calls():
+    lines = [event(0, "budget", call="a", tenant="t"), event(1, call="a", tenant="t", cost=1)]
+    (tenant,) = as_data(lines)["tenants"]
+    assert (tenant["budget_warnings"], tenant["calls"], tenant["cost"]) == (1, 1, 1)
+    assert "A budget passed 80% 1 time." in run(lines).stdout
