@@ -121,7 +121,7 @@ class History(Struct, frozen=True):
 
     def held(self, index: int, hold: Hold, urgency: Urgency) -> Self:
         """A cause that covers the pool also explains why its other models were failing."""
-        pool = self.candidates[index].pool if remedy_for(hold.cause).covers_pool else None
+        pool = self.candidates[index].pool if remedy_for(hold.cause).scope == "pool" else None
         candidates = (
             each.held(hold, urgency)
             if at == index or (each.pool == pool and each.failing)
