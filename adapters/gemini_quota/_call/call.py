@@ -1,4 +1,4 @@
-"""One call: it carries out each next step."""
+"""One guarded call, which carries out the steps that `next_step` chooses."""
 
 import math
 from concurrent.futures import Future
@@ -42,7 +42,7 @@ _SURELY_LATE = 20.0
 _LONGEST_SLEEP = 30 * 24 * HOUR
 """A thread's timeout cannot be infinite, and on Windows it is at most 49 days."""
 _SLOW_STORE = 0.25
-"""Seconds at the store that count as a wait."""
+"""A reply from the store that takes this many seconds is reported as a wait."""
 
 
 class _OutOfTimeError(Exception):
@@ -50,7 +50,7 @@ class _OutOfTimeError(Exception):
 
 
 class Call(Generic[T]):
-    """A driver runs `whole`; or for a stream `begin`, each `next_chunk`, and `end_stream`."""
+    """A driver runs `whole`. For a stream it runs `begin`, `next_chunk` and then `end_stream`."""
 
     def __init__(self, policy: Policy, exchange: Exchange[T], *, streaming: bool = False) -> None:
         self.policy, self.exchange = policy, exchange
@@ -65,7 +65,7 @@ class Call(Generic[T]):
             Candidate(
                 target.pool.name,
                 rejections.known_excuse(exchange, target, wall),
-                # Flex is for when there is room, so one refusal is its answer.
+                # Flex refuses when it has no spare capacity, so a quick retry does not help.
                 tries=1 if target.route.tier == "flex" else STOCK_TRIES,
             )
             for target in self._targets
@@ -99,7 +99,7 @@ class Call(Generic[T]):
         return annotated
 
     def begin(self) -> Steps[tuple[Any, Reading]]:
-        """Up to an answer, or a stream's first content."""
+        """Run the call until it has an answer, or a stream's first content."""
         if not prices.is_loaded():
             yield Compute(prices.load)
         for target in self._targets:
@@ -124,7 +124,7 @@ class Call(Generic[T]):
                     raise self._give_up()
 
     def next_chunk(self) -> Steps[Any]:
-        """Of the stream that is answering."""
+        """Read the next chunk of the stream that has begun."""
         deadline = min(self._deadline(self._now()), self._options.job_ends)
         if self._now() >= deadline:
             raise _OutOfTimeError
@@ -140,7 +140,7 @@ class Call(Generic[T]):
             chunk.cancel()
 
     def end_stream(self, reading: Reading, text: str, error: BaseException | None) -> Steps[None]:
-        """Raises, if the stream failed after it had delivered `text`, and cannot be resumed."""
+        """Settle a stream that has delivered `text`. Raises if it failed and cannot be resumed."""
         flight = self._answering
         if isinstance(error, _OutOfTimeError):
             self._reporter.bill.add(flight, reading)
@@ -178,7 +178,7 @@ class Call(Generic[T]):
         return step.index if isinstance(step, Send | Wait) else None
 
     def stop(self, error: BaseException) -> None:
-        """The call has ended with this exception. Its `holdings` are yet to be closed."""
+        """End the call with this exception. The driver then closes its `holdings`."""
         self._give_up_flights()
         if not isinstance(error, rejections.Divide):
             self._reporter.failed(self._history, error)
@@ -250,7 +250,7 @@ class Call(Generic[T]):
 
     def _sleep(self, seconds: float) -> Steps[None]:
         yield Sleep(min(seconds, _LONGEST_SLEEP), self.holdings.waiter.bell)
-        # A new bell before we look, so that no ring between looking and sleeping is lost.
+        # Change the bell before the next decision, so that a ring during it is not lost.
         self.holdings.waiter.bell = Bell()
 
     def _give_up(self) -> Exception:
@@ -268,7 +268,7 @@ class Call(Generic[T]):
     # Outcomes
 
     def _land(self, flight: Flight) -> Steps[bool]:
-        """Returns whether its outcome is the call's."""
+        """Record a request's outcome. Returns whether the call ends with it."""
         target, error = flight.target, flight.outcome.exception()
         if not isinstance(error, Exception | None):
             raise error
@@ -322,7 +322,7 @@ class Call(Generic[T]):
     # History
 
     def _up_to_date(self) -> History:
-        """With the requests in flight and, where time matters, how quick each model has been."""
+        """The history with the requests in flight and, under a deadline, each model's speed."""
         in_flight = tuple((flight.target.index, flight.sent) for flight in self._flights)
         if in_flight != self._history.in_flight:
             self._history = replace(self._history, in_flight=in_flight)
@@ -337,7 +337,7 @@ class Call(Generic[T]):
         self._history = self._history.with_candidate(index, candidate)
 
     def _deadline(self, start: float) -> float:
-        """A little early, to leave time for raising the error."""
+        """When the deadline passes, taken a little early to leave time for raising the error."""
         seconds = self._options.deadline
         return start + seconds - min(0.1, seconds / 20) if seconds else math.inf
 

@@ -119,7 +119,7 @@ async def _astart(send: Callable[[], Awaitable[Any]], clock: Clock, detached: bo
 
 
 def _running(clock: Clock) -> ExitStack:
-    """Entered before the caller can sleep, so that a virtual clock waits for the request."""
+    """Mark a request as running before the caller sleeps, so that a virtual clock waits for it."""
     stack = ExitStack()
     stack.enter_context(clock.running())
     return stack

@@ -1,4 +1,4 @@
-"""The I/O that a call asks its driver for. A call is a generator of these."""
+"""The I/O that a call asks its driver for. A call is a generator that yields these effects."""
 
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar
@@ -30,11 +30,11 @@ class Sleep(Struct, frozen=True):
 
 
 class Request(Struct, frozen=True):
-    """Send back a future of its answer or its exception. To cancel that is to give it up."""
+    """Send this request, and send back a future of its outcome. Cancelling that gives it up."""
 
     attempt: Attempt
     detached: bool
-    """The call has to go on meanwhile. Otherwise the driver may wait for it."""
+    """The call must keep running meanwhile. Otherwise the driver may wait for the outcome."""
 
 
 class Announce(Struct, frozen=True):

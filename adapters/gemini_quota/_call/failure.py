@@ -96,7 +96,7 @@ def _advice(exchange: Exchange[Any], target: Target, candidate: Candidate) -> st
 
 
 def _back_at(candidate: Candidate, now: float) -> datetime | None:
-    """When the model should be back. Some closures only name the time of the next probe."""
+    """When the model should be back, or `None` if only the time of its next probe is known."""
     if (hold := candidate.hold) and remedy_for(hold.cause).ends != "unknown":
         return datetime.fromtimestamp(now + hold.wait, UTC)
     return None

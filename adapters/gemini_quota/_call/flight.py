@@ -67,7 +67,7 @@ class Flight(Struct, eq=False):
         return Charged.QUOTA if counts else Charged.NOTHING
 
     def subject_of(self, cause: Diagnosis) -> str | None:
-        """The name or the variant that a refusal concerns, where that is not the whole model."""
+        """The name or variant that a refusal concerns, or `None` if it concerns the whole model."""
         route, suspects = self.target.route, remedy_for(cause).may_be_about
         if "name" in suspects:
             return route.name

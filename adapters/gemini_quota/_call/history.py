@@ -1,4 +1,4 @@
-"""What has happened to a call so far. Times are monotonic."""
+"""What has happened to a call so far. All times are monotonic."""
 
 import math
 from typing import Any, Self
@@ -15,21 +15,22 @@ from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 
 class Candidate(Struct, frozen=True):
-    """The call's dealings with one model of its chain."""
+    """What the call knows about one model of its chain."""
 
     pool: str
     excuse: Excuse | None = None
+    """Why the model can never take this call."""
     hold: Hold | None = None
-    """What the ledger has said since the call last slept or sent."""
+    """Why the ledger turned the call away. It is cleared whenever time has passed."""
     urgency: Urgency = Urgency.NORMAL
-    """With which it was asked."""
+    """The urgency of the ask that got `hold`."""
     cause: Diagnosis = Diagnosis(Kind.OTHER)
-    """Why it has not answered, as far as we last heard."""
+    """The latest reason why the model has not answered."""
     error: Exception | None = None
     failures: int = 0
-    """Refusals in a row that have the same remedy."""
+    """How many refusals in a row have had the same remedy."""
     tries: int = STOCK_TRIES
-    """How many of them make the next model the better bet."""
+    """After this many failures, the call prefers the next model."""
     failing_since: float = 0.0
     not_before: float = 0.0
     """The end of the call's own backoff."""
@@ -46,12 +47,12 @@ class Candidate(Struct, frozen=True):
 
     @property
     def failing(self) -> bool:
-        """With errors that name no limit, and that a retry may or may not cure."""
+        """Whether the model gives errors that name no limit, which a retry may or may not cure."""
         remedy = remedy_for(self.cause)
         return remedy.action is Action.BACK_OFF and remedy.scope != "call"
 
     def held(self, hold: Hold, urgency: Urgency) -> Self:
-        # Our own diagnosis has the server's message, which the ledger's has not.
+        # Where the two agree, keep the call's own diagnosis: only it has the server's message.
         same = hold.cause.kind is self.cause.kind and remedy_for(hold.cause) is remedy_for(
             self.cause
         )
@@ -79,22 +80,22 @@ class History(Struct, frozen=True):
     has_fallback: bool = False
     """The framework has another model to try if this call fails."""
     renews: bool = False
-    """Others' progress restores its `max_wait`, so any wait within that is worth starting."""
+    """Whether `max_wait` starts again each time the model answers any call, as in bulk work."""
     repeatable: bool = True
     """False if a second request beside the first would start its work twice."""
     deadline: float = math.inf
     """When the call's own deadline or its job's timeout passes, whichever is first."""
     in_flight: tuple[tuple[int, float], ...] = ()
-    """For each request that is still silent, its model and when it was sent."""
+    """For each request that has no outcome yet, its model's index and when it was sent."""
     attempts: int = 0
     timeouts: int = 0
-    """Requests that were silent for the whole of a default timeout."""
+    """How many requests were silent for the whole of a default timeout."""
     waited: float = 0.0
     spent: float = 0.0
-    """What of `waited` counts against `max_wait`."""
+    """The part of `waited` that counts against `max_wait`."""
 
     def as_seen(self, index: int) -> Candidate:
-        """As people should hear of it: silent, or under the hold of an earlier model's pool."""
+        """A model's state as messages report it, with a silent request or its pool's hold."""
         candidate = self.candidates[index]
         if index in dict(self.in_flight):
             return replace(candidate, cause=Case.DEADLINE.diagnosis, hold=None)
@@ -105,7 +106,7 @@ class History(Struct, frozen=True):
         return candidate
 
     def fails_everywhere(self, index: int, cause: Diagnosis) -> bool:
-        """Whether a second model of the pool is down in this way, where there is one to try."""
+        """Whether another model of the pool fails in the same way, or there is no other to try."""
         others = [
             other
             for at, other in enumerate(self.candidates)
@@ -120,7 +121,7 @@ class History(Struct, frozen=True):
         return replace(self, candidates=candidates, **changes)
 
     def held(self, index: int, hold: Hold, urgency: Urgency) -> Self:
-        """A cause that covers the pool also explains why its other models were failing."""
+        """Record a hold. One on the whole pool also explains why its other models were failing."""
         pool = self.candidates[index].pool if remedy_for(hold.cause).scope == "pool" else None
         candidates = (
             each.held(hold, urgency)
@@ -144,7 +145,7 @@ class History(Struct, frozen=True):
         return self.with_candidate(index, candidate, attempts=self.attempts + 1)
 
     def afresh(self) -> Self:
-        """Time has passed, so what the ledger said may no longer be so."""
+        """Forget the holds, since time has passed and the ledger may now reply otherwise."""
         fresh = (
             replace(c, hold=None, urgency=Urgency.NORMAL) if c.hold else c for c in self.candidates
         )

@@ -10,17 +10,17 @@ from gemini_quota._call.history import Candidate, History
 from gemini_quota._call.options import DEFAULT_MAX_WAIT, Options
 from gemini_quota._call.steps import Fail, Listen, Send, Step, Wait
 from gemini_quota._ledger.permit import Hold, Urgency
-from gemini_quota._ledger.remedy import HOUR, MINUTE, STOCK_TRIES, remedy_for
+from gemini_quota._ledger.remedy import HOUR, MINUTE, RETRY_TIME, STOCK_TRIES, remedy_for
 
 _MOST_TIMEOUTS = 2
+"""One timeout may be a request that hung. After two, the request itself is the likely cause."""
 _LONGEST_FOR_RESET = 49 * HOUR
-"""Both midnights, with room for a reset that is late."""
+"""The longest wait for Google's daily reset: two days, one of which may have 25 hours."""
 _LONGEST_SLEEP = 10 * MINUTE
+"""The first call in a queue wakes this often, to log progress and notice a change of the clock."""
 _SHORTEST_SLEEP = 0.001
 _LOOK_AGAIN = 0.5
 """Seconds between asks for an extra request, which is short beside the time of an answer."""
-_KEPT_FOR_RETRIES = 1 / 15
-"""Of the wait, so that a later model still gets its six tries."""
 
 
 def next_step(options: Options, history: History, now: float) -> Step:
@@ -31,7 +31,6 @@ def next_step(options: Options, history: History, now: float) -> Step:
 
 
 def _until_recheck(hold: Hold) -> float:
-    """The first in a line wakes now and then, to log progress and notice a step of the clock."""
     return hold.recheck if hold.queued else min(hold.recheck, _LONGEST_SLEEP)
 
 
@@ -41,7 +40,7 @@ class _Moment(Struct, frozen=True):
     now: float
 
     def choose(self) -> Step:
-        """The first model that can take the call or is worth waiting for; else a last resort."""
+        """Pick the first model that can take the call or is worth waiting for."""
         passed_over: dict[int, Candidate] = {}
         for index, candidate in self._usable():
             passed_over[index] = candidate
@@ -54,7 +53,8 @@ class _Moment(Struct, frozen=True):
                 continue
             patience = time_left - self._time_to_answer(candidate)
             if self.now >= candidate.not_before:
-                kept = _KEPT_FOR_RETRIES * min(self.options.max_wait, DEFAULT_MAX_WAIT)
+                # Keep time for the fallback's retries, or the same share of a shorter `max_wait`.
+                kept = RETRY_TIME * min(1, self.options.max_wait / DEFAULT_MAX_WAIT)
                 patience = min(patience, self.options.max_wait - kept - self.history.spent)
             if self.options.fallback_after is not None:
                 patience = min(patience, self.options.fallback_after - candidate.waited)
@@ -95,7 +95,7 @@ class _Moment(Struct, frozen=True):
         return Listen(max(min(*moments, left), _SHORTEST_SLEEP))
 
     def _usable(self) -> Iterator[tuple[int, Candidate]]:
-        """Less those that are excused, and those that an earlier one's trouble also covers."""
+        """The models to consider: not excused, and not barred by an earlier model's trouble."""
         closed_pools = set()
         for index, candidate in enumerate(self.history.candidates):
             if candidate.excuse or candidate.pool in closed_pools:
@@ -111,12 +111,12 @@ class _Moment(Struct, frozen=True):
         return not candidate.hold and self.now >= candidate.not_before
 
     def _time_to_answer(self, candidate: Candidate) -> float:
-        """Other calls' answers may be far longer than this one's, so they count only so much."""
+        """The model's usual time, capped because other calls' answers may be far longer."""
         usual = candidate.speed.usual if candidate.speed else 0.0
         return min(usual, (self.options.deadline or 0.0) / 4)
 
     def _handover(self, index: int) -> float:
-        """When this model must make way, for the next to have time to answer."""
+        """When the call must turn from this model, so that the next has time to answer."""
         deadline, ends = self.options.deadline, self.history.deadline
         later = (c for at, c in self._usable() if at > index and not (c.hold and c.hold.skip))
         if deadline is None or (following := next(later, None)) is None:
@@ -124,7 +124,11 @@ class _Moment(Struct, frozen=True):
         return ends - min(following.speed.slow if following.speed else deadline / 3, deadline / 2)
 
     def _last_resort(self, candidates: dict[int, Candidate]) -> Step:
-        """Wait for a limit that ends soon; else keep trying what fails; else wait for a reset."""
+        """Decide when every model has been passed over.
+
+        The call waits for a limit that ends soon. Failing that, it keeps trying the models that
+        give errors, and failing that, it waits for a reset if the guard allows it.
+        """
         failing = {index: c for index, c in candidates.items() if c.failing}
         ending: list[int] = []
         for index, candidate in candidates.items():
@@ -132,7 +136,7 @@ class _Moment(Struct, frozen=True):
                 continue
             if self._may_ask(candidate):
                 return Send(index)
-            # A hold that names no wait is for a request in flight, which is about to tell.
+            # A hold with no wait depends on a request in flight, whose outcome comes soon.
             if (
                 not (hold := candidate.hold)
                 or remedy_for(hold.cause).ends == "soon"
@@ -161,7 +165,10 @@ class _Moment(Struct, frozen=True):
         return min(filter(None, waits), key=lambda wait: wait.hold.wait, default=None)
 
     def _wait(self, index: int, patience: float, *, hopeful: bool = False) -> Wait | None:
-        """`None` if it would not be over in time. If `hopeful`, a learned limit may rise."""
+        """The wait for a model, or `None` if it would outlast `patience` or `max_wait`.
+
+        A `hopeful` call ignores the part of the wait that rests on a learned limit, which may rise.
+        """
         candidate, max_wait = self.history.candidates[index], self.options.max_wait
         backoff = candidate.not_before - self.now
         hold = Hold(candidate.cause, backoff, backoff) if backoff > 0 else candidate.hold
@@ -178,7 +185,7 @@ class _Moment(Struct, frozen=True):
         holds = {index: c.hold for index, c in candidates.items() if c.hold}
         longest = max(_LONGEST_FOR_RESET, self.options.max_wait) - self.history.waited
         for index, hold in sorted(holds.items(), key=lambda item: item[1].wait):
-            # Our own counts renew when we say they do, however far off.
+            # The user's own limits renew on a known date, so they are waited for however far off.
             in_time = (hold.wait < longest or not hold.cause.status) and (
                 self.now + hold.wait < self.history.deadline
             )
@@ -187,7 +194,10 @@ class _Moment(Struct, frozen=True):
         return None
 
     def _unless_contested(self, wait: Wait) -> Send | Wait:
-        """Against a client that never yields, a call that is running out of time competes too."""
+        """Send anyway after half of the call's time, if another client may be taking the quota.
+
+        A client that never backs off would otherwise get all that this one leaves.
+        """
         candidate, options = self.history.candidates[wait.index], self.options
         if not wait.hold.contested or candidate.failures >= STOCK_TRIES:
             return wait

@@ -1,4 +1,4 @@
-"""Telling the pool, and the call's history, what became of a request."""
+"""Records a request's outcome in the pool, on the bill and in the call's history."""
 
 import random
 from typing import Any
@@ -26,8 +26,9 @@ from gemini_quota._values.diagnosis import Diagnosis, Kind
 from gemini_quota._values.options import Shrink
 
 _MOST_INTERNAL_ERRORS = 16
+"""Even if half of all requests get a 500, luck gives this many in a row once in 65,000 calls."""
 
-# Of the system, so that neither a seeded application nor a fork makes callers retry in step.
+# With the system's generator, neither a seeded application nor a fork makes callers retry in step.
 _jitter = random.SystemRandom().random
 
 
@@ -52,7 +53,7 @@ class Recorder(Struct, frozen=True):
             yield UseStore(target.model.report)
 
     def failed(self, history: History, flight: Flight, error: Exception) -> Steps[History]:
-        """Raises `error` itself where no remedy applies, and we have not caused it."""
+        """Record a failure. Raises `error` itself if it has no remedy and we did not cause it."""
         target, clock = flight.target, self.clock
         if has_remedy(cause := classify(error)):
             return (yield from self.refused(history, flight, error, cause))
@@ -86,7 +87,7 @@ class Recorder(Struct, frozen=True):
         candidate = history.candidates[target.index].refused(error, cause, jitter, now)
         if flight.timed_out and flight.plan.default_timeout and not begun:
             if traffic.answered_at <= flight.sent:
-                # Nothing shows that it is alive, so the one retry is better spent elsewhere.
+                # The model has answered nobody meanwhile, so the one retry goes to the next.
                 candidate = replace(candidate, tries=1)
             traffic.timed_out_at = now
             history = replace(history, timeouts=history.timeouts + 1)

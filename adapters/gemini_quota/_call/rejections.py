@@ -1,4 +1,4 @@
-"""What a model cannot take: known before a request, or learned from its 400."""
+"""Requests that a model cannot take, as known beforehand or learned from its errors."""
 
 import functools
 import math
@@ -29,16 +29,16 @@ class Divide(Exception):  # noqa: N818 (a signal to `embed`, which users never s
 
     def __init__(self, first: int) -> None:
         self.first = first
-        """How many of its texts to try on their own."""
+        """How many texts go into the first part."""
 
 
 def outputs_needed(exchange: Exchange[Any]) -> frozenset[str]:
-    """Besides text."""
+    """The kinds of output, other than text, that the request asks for."""
     return exchange.demands.modalities or _outputs_of(exchange.routes[0].name)
 
 
 def known_excuse(exchange: Exchange[Any], target: Target, now: float) -> advice.Excuse | None:
-    """The first model is always asked, since its own error is what the user needs to see."""
+    """Why to skip a fallback. The first model is always asked, so that the user sees its error."""
     if not target.index:
         return None
     if lacks_cache(target.route, exchange.routes[0]):
@@ -53,7 +53,7 @@ def known_excuse(exchange: Exchange[Any], target: Target, now: float) -> advice.
 def excuse_for(
     exchange: Exchange[Any], target: Target, cause: Diagnosis, error: Exception, now: float
 ) -> advice.Excuse | None:
-    """Where it is our switch of model that has caused a 400, or may be."""
+    """Why to go on after a fallback's 400, which the switch of model may have caused."""
     if not target.index:
         return None
     if unsupported_feature(cause) or refused_unsent(cause, error):
@@ -84,12 +84,12 @@ def learn_batch(
     if not (limit := batch_limit(cause, error)):
         return
     if exchange.requests == 1:
-        target.notes.most_tokens = math.inf  # The limit that it taught may be for each text.
+        target.notes.most_tokens = math.inf  # The limit that was learned may apply to each text.
         return
     if limit.unit == "texts":
         target.notes.most_texts = min(limit.most or exchange.requests // 2, exchange.requests - 1)
     else:
-        # By our own estimate, which may be under the server's count.
+        # The limit is kept in our own estimate, which may be under the server's count.
         stated = limit.most if limit.unit == "tokens" else None
         size = _tokens(target)
         target.notes.most_tokens = 0.9 * stated if stated and stated < size else 0.6 * size
@@ -125,7 +125,7 @@ def _outputs_of(model: str) -> frozenset[str]:
 
 
 def _kind_of_request(exchange: Exchange[Any], target: Target) -> Hashable:
-    """Narrow, since to take another request for it would fail a call that could be served."""
+    """A key for similar requests. It is narrow, since a false match would fail a good call."""
     demands = exchange.demands
     features = demands.structured, demands.may_call_tools, demands.modalities
     roles = frozenset(turn.role for turn in exchange.turns), [t.role for t in exchange.turns[-1:]]

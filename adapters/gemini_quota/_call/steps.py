@@ -6,7 +6,7 @@ from gemini_quota._ledger.permit import Hold, Urgency
 
 
 class Send(Struct, frozen=True):
-    """If the ledger admits it. If not, its hold goes into the history, and we decide again."""
+    """Send to this model if the ledger admits it. If not, record why and decide again."""
 
     index: int
     urgency: Urgency = Urgency.NORMAL
@@ -18,21 +18,21 @@ class Wait(Struct, frozen=True):
     index: int
     hold: Hold
     seconds: float
-    """Until the call decides again, unless it is woken sooner."""
+    """How long to sleep before deciding again, unless the call is woken sooner."""
     in_line: bool = True
-    """A call that backs off keeps nobody else waiting."""
+    """Whether to join the model's queue. A call that only backs off keeps nobody else waiting."""
     counts: bool = True
-    """Against `max_wait`."""
+    """Whether the time counts against `max_wait`."""
 
 
 class Listen(Struct, frozen=True):
-    """For the requests in flight, for so long at most."""
+    """Wait for an outcome of the requests in flight, for at most this long."""
 
     seconds: float
 
 
 class Fail(Struct, frozen=True):
-    pass
+    """Nothing is left to try."""
 
 
 Step = Send | Wait | Listen | Fail

@@ -1,4 +1,4 @@
-"""The remedy for each kind of error, as data. No other code tells the kinds apart."""
+"""The remedy for each kind of error, as data. Other code asks this table, not the kind."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ MINUTE = 60.0
 HOUR = 3600.0
 
 STOCK_TRIES = 6
-"""What the stock LangChain model sends, whatever the error."""
+"""How many requests the stock LangChain model sends, whatever the error."""
 
 
 class Action(Enum):
@@ -28,19 +28,20 @@ class Action(Enum):
 
 
 class Strike(NamedTuple):
-    """The latest of so many refusals in a row."""
+    """A refusal, from which a delay is worked out."""
 
     number: int
+    """How many refusals in a row there have been, with this one."""
     retry_after: float | None
     jitter: float
-    """From 0 to 1."""
+    """A random number from 0 to 1."""
     age: float = 0.0
-    """Of its request. A task on a stopped loop may read yesterday's refusal."""
+    """Seconds since its request was sent. A task on a stopped loop may read it a day late."""
     now: float = 0.0
 
     @property
     def server_delay(self) -> float:
-        """The least that the server asked for."""
+        """The delay that the server asked for, with jitter so that callers do not come at once."""
         if self.retry_after is None:
             return 0.0
         # RetryInfo rounds down, so "0s" can mean 0.9 s.
@@ -61,6 +62,8 @@ def _growing(first: float, longest: float, factor: float = 2) -> Delay:
 
 _SOON = _growing(0.25, 16)
 _SLOWLY = _growing(2, 20)
+RETRY_TIME = sum(_SOON(Strike(number, None, 1.0)) for number in range(1, STOCK_TRIES))
+"""The most seconds that a call sleeps between its first `STOCK_TRIES` requests to a model."""
 
 
 def _until_reset(strike: Strike) -> float:
@@ -71,23 +74,26 @@ def _until_reset(strike: Strike) -> float:
 class Remedy:
     action: Action
     scope: Literal["call", "process", "model", "pool"] = "model"
-    """Who else it holds up. `process` is the model, for this process alone."""
+    """What the error holds up. `process` means the model, but only for this process."""
     closed_for: Delay = lambda _: HOUR
+    """How long the scope stays closed before a request may probe it."""
     retry_in: Delay = _SOON
     """How long a call that backs off sleeps."""
     refused_within: float = 2.0
     """A probe that has not been refused after this long is being served."""
     ends: Literal["soon", "at reset", "unknown"] = "unknown"
-    """A call with nothing else to try waits for what ends soon."""
+    """When the problem ends. A call with nothing else to try waits for one that ends soon."""
     teaches_pace: bool = False
+    """The ledger learns a minute limit from the error."""
     raises_pressure: bool = False
+    """The error makes later requests shrink."""
     may_fit_cheaper: bool = False
     """It limits dollars, so the pool's cheaper models may still have room."""
     may_depend_on_load: bool = False
     may_be_about: tuple[Literal["name", "tier", "tools"], ...] = ()
-    """What of the request may have drawn it, although the error does not say so."""
+    """The parts of a request that may have caused the error, although it does not say so."""
     may_hide: Kind | None = None
-    """What it is taken for when it lasts and our traffic would explain that."""
+    """The kind that the error is taken for if it lasts, and our traffic would explain that."""
 
     @property
     def covers_pool(self) -> bool:
@@ -122,7 +128,7 @@ REMEDIES = {
     Kind.BILLING: Remedy(Action.NEXT_MODEL, "pool", closed_for=lambda _: MINUTE),
     Kind.OVERLOADED: _OUTAGE,
     Kind.CAPACITY: _NO_CAPACITY,
-    # A broken network says nothing about the next host's.
+    # One host's broken network says nothing about another's.
     Kind.NETWORK: replace(_OUTAGE, scope="process"),
     Kind.UNKNOWN_429: replace(
         _NO_CAPACITY, may_be_about=("tier", "tools"), may_hide=Kind.SPEND_RATE

@@ -1,1 +1,1 @@
-"""What people read: sentences, log lines and event lines."""
+"""The text that people read: advice, log lines and event lines."""

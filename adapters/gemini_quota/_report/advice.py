@@ -209,7 +209,7 @@ def cause(diagnosis: Diagnosis) -> str:
 
 
 def waiting(kind: Kind) -> str:
-    """The answer to "does waiting help?"."""
+    """Answer the question "Does waiting help?"."""
     return _WORDING[kind].waiting
 
 

@@ -1,4 +1,4 @@
-"""Events as log lines: a warning for each episode, not for each call that it touches."""
+"""Logs events. A spell of trouble, or episode, gives one warning however many calls it hits."""
 
 import logging
 import math
@@ -11,7 +11,7 @@ from gemini_quota._values.events import UNUSABLE, Event
 logger = logging.getLogger("gemini_quota")
 
 _EPISODE_GAP = 600.0
-"""An episode ends when the model is refused again after recovering, or after this long unheard."""
+"""An episode ends after this many seconds without an event, or when its model has recovered."""
 _MOST_MODELS = 4096
 
 _episodes: OrderedDict[tuple[str, str], dict[object, tuple[float]]] = OrderedDict()
@@ -57,7 +57,7 @@ def _note_turn(event: Event) -> None:
 
 def _begins_episode(event: Event) -> bool:
     heard = _heard_of(event)
-    # setdefault is atomic and the tuple is ours alone, so of many threads only one finds its own.
+    # setdefault is atomic, so when threads race, only one of them gets its own tuple back.
     key, now = (event.type, event.kind), (event.time.timestamp(),)
     last = heard.setdefault(key, now)
     heard[key] = now

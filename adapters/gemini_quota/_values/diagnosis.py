@@ -7,7 +7,7 @@ from typing import Literal
 Dimension = Literal["requests", "input_tokens", "images"]
 
 IDENTICAL_PAYLOAD = "identical-payload"
-"""Our `quota_id` for the limit on repeating one request, which spans models and has no id."""
+"""The `quota_id` that we give Google's limit on repeating one request, which has no id."""
 
 
 class Kind(StrEnum):
@@ -56,4 +56,4 @@ class Diagnosis:
     message: str = field(default="", repr=False)
     """The server's message, with keys redacted."""
     evidence: str = field(default="", repr=False)
-    """What in the error decided the kind."""
+    """The part of the error that decided the kind."""

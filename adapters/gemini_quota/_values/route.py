@@ -19,19 +19,19 @@ TUNING = (
 
 
 class Thinking(NamedTuple):
-    """With neither set, the model's default."""
+    """A thinking setting. With neither field set, the model uses its default."""
 
     level: str | None = None
     budget: int | None = None
 
     @classmethod
     def of(cls, level: object, budget: int | None) -> "Thinking":
-        """From a level as the SDK or a framework spells it. As with them, a level wins."""
+        """Read a level as the SDK or a framework spells it. As in those, it overrides a budget."""
         return cls(_name(level)) if level else cls(budget=budget)
 
 
 class Account(NamedTuple):
-    """Fingerprints, from which no key can be recovered."""
+    """Where requests go and whose they are, as fingerprints from which no key can be recovered."""
 
     endpoint: str
     credential: str
@@ -42,7 +42,7 @@ class Route(Struct, frozen=True):
     model: str
     account: Account
     tier: str | None = None
-    """`None` is standard."""
+    """The service tier. `None` is the standard one."""
     thinking: Thinking = Thinking()
     levels: tuple[str, ...] | None = None
     """The thinking levels that it accepts: `None` if unknown, empty if it does not think."""
@@ -62,12 +62,12 @@ class Route(Struct, frozen=True):
 
     @property
     def entry(self) -> str:
-        """As a chain spells it."""
+        """The name with its tier, as it is written in `models=`."""
         return f"{self.name}@{self.tier}" if self.tier else self.name
 
     @property
     def variant(self) -> str | None:
-        """With its tier and tools, for which Gemini may refuse it while plain requests pass."""
+        """The name with its tier and tools, which Gemini may refuse while plain requests pass."""
         return "+".join([self.entry, *sorted(self.tools)]) if self.tier or self.tools else None
 
 
