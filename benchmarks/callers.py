@@ -13,7 +13,7 @@ DEADLINE = 400
 SHORT = 20
 """Tokens in a short prompt."""
 WARM_UP_MODEL = "gemini-warm-up"
-"""No workload uses it, so a call to it teaches nobody anything about those that they do use."""
+"""A model that no workload uses, so that a warm-up call teaches a contender nothing."""
 
 _WORDS = ("harbour", "ledger", "of", "the", "winter", "cargo", "and", "was", "signal", "in", "tide")
 _PARAGRAPHS = [" ".join(random.Random(seed).choices(_WORDS, k=80)) for seed in range(500)]

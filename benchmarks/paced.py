@@ -10,7 +10,7 @@ from benchmarks.workload import FLASH
 from gemini_quota import Limits, QuotaGuard
 
 _GRACE = 1
-"""Seconds that the last call has, before all that are waiting count as not sent."""
+"""Calls that are still waiting this many seconds after the last one count as not sent."""
 
 
 class Paced(logging.Handler):

@@ -1,4 +1,4 @@
-"""Making one stream of calls on time, and noting what came of each."""
+"""Makes a stream of calls on schedule, and records the outcome of each."""
 
 import asyncio
 import sys

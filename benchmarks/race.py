@@ -18,12 +18,12 @@ from gemini_quota.testing import FakeGemini
 _NOON = datetime(2026, 1, 5, 12, tzinfo=UTC).timestamp()
 
 turn = asyncio.Lock()
-"""Held while processes start, which takes a whole core, and through a race's first burst."""
+"""Races hold this lock while they need a whole core: at their start and in their first burst."""
 _FIRST_BURST = 1.0
 
 
 class _Stopwatch(Clock):
-    """Real time that begins on a whole minute, long enough after the warm-up to forget it."""
+    """A real-time clock that starts on a whole minute, an hour after the warm-up call."""
 
     _started: float | None = None
 
@@ -43,7 +43,7 @@ async def race(
     store: str = MEMORY,
     meanwhile: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0),
 ) -> Result:
-    """Start as many races as you like: they begin in turn."""
+    """Run the workload's job. Several races can run at once, since they take turns to start."""
     [prompts] = workload.arrivals(seed=0)
     clock = _Stopwatch()
     async with AsyncExitStack() as stack:

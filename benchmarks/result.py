@@ -63,7 +63,7 @@ class Score:
 
     @property
     def seconds(self) -> float:
-        """What its user waits for: a job's end, or a slow call."""
+        """The time that matters to the user: when a job ends, or how long a slow call takes."""
         return self.finished if self.job else getattr(self, f"p{self.percentile}")
 
     @property
@@ -92,7 +92,7 @@ class Result:
     quota_used: float | None = None
     """The share of a minute limit that was used, in the whole minutes when it was contended."""
     stopped: bool = False
-    """It was refused too often to be run to its end, so its scores mean nothing."""
+    """Whether the run was stopped for too many refusals, in which case its scores mean nothing."""
 
     @classmethod
     def of(cls, scores: Sequence[Score], log: Sequence[Request], sizes: Sequence[int]) -> "Result":

@@ -68,7 +68,7 @@ class _Trial:
         )
 
     def _build(self, models: Sequence[str], guard: object = None) -> Client:
-        """Each contender takes those of the options that its `build` names."""
+        """Build the contender, passing only the options that its `build` function names."""
         build = import_module(f"benchmarks.contenders.{self._contender.module}").build
         wanted = signature(build).parameters
         options = {

@@ -1,4 +1,4 @@
-"""Who is measured. Each has a module here, whose `build` runs in the contender's environment."""
+"""The libraries that are measured. Each has a module whose `build` runs in its environment."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext

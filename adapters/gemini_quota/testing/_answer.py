@@ -1,4 +1,4 @@
-"""What the model says: a reply, fitted to the request's thinking and output settings."""
+"""Turns a scripted reply into the answer that is sent, obeying the request's settings."""
 
 import json
 import math
@@ -29,7 +29,7 @@ class Piece(NamedTuple):
 
     text: str
     tokens: int
-    """Of the text so far, this piece included."""
+    """The tokens of the text so far, including this piece."""
     checkpoint: str | None
     """The token with which a client can ask for what follows this piece."""
 
@@ -37,19 +37,19 @@ class Piece(NamedTuple):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Answer:
     reply: Reply
-    """As it was scripted, but with only the text, calls and images that are sent."""
+    """The scripted reply, with only the text, calls and images that are sent."""
     text: str
     thoughts: str
     thinking_tokens: int
     output_tokens: int
-    """Of the text, the calls and the images."""
+    """The tokens of the text, the tool calls and the images."""
     pieces: Sequence[Piece]
     thinking_checkpoint: str | None
     """The token with which a client can ask for what follows the thinking."""
     hold: Frame | None
     """What a stream waits for after its first text."""
     seconds: float
-    """From the request to the answer's end."""
+    """The time from the request's arrival to the answer's end."""
     gap: float
     """Seconds between two pieces."""
 

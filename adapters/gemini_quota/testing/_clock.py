@@ -17,7 +17,7 @@ _GRACE = 0.05
 
 
 class VirtualClock(Clock):
-    """Jumps to the next wake-up whenever every guarded call is asleep.
+    """A clock that jumps to the next wake-up whenever every guarded call is asleep.
 
     Give the same instance to `QuotaGuard` and `FakeGemini`. It serves threads and tasks alike.
     """
@@ -66,7 +66,7 @@ class VirtualClock(Clock):
             self._count_call(-1)
 
     async def _hold_request(self, seconds: float, bell: Bell) -> None:
-        """The simulator's sleep, which counts as that of the call that waits for it."""
+        """Sleep in the simulator. The call that awaits the response counts as asleep meanwhile."""
         with self._changed:
             self._held += 1
         try:

@@ -1,4 +1,4 @@
-"""How a model behaves in production: slowly, unevenly, and not always."""
+"""A model's latency and random failures."""
 
 import random
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Conditions:
     """Seconds before the model begins to think."""
     tokens_per_second: float = 150
     thinking_tokens: float = 620
-    """The mean, where the request leaves thinking alone."""
+    """The mean length of the thinking, if the request does not lower it."""
     answer_tokens: float = 250
     """The mean length of the default answer."""
     spread: float = 0.7
@@ -28,15 +28,15 @@ class Conditions:
     overloaded: float = 0
     """The share of requests that get a 503."""
     bare_429: float = 0
-    """The share that get a 429 which names no quota."""
+    """The share of requests that get a 429 which names no quota."""
     concurrency: int | None = None
-    """Requests served at once. The rest get a bare 429."""
+    """How many requests are served at once. Any more get a 429 which names no quota."""
     hang: float = 0
     """The share of answers that never begin."""
     stall: float = 0
-    """The share that never end. A stream stops after its first text."""
+    """The share of answers that never end. A stream stops after its first text."""
     slow: float = 0
-    """The share that think for `slow_by` seconds longer."""
+    """The share of answers that think for `slow_by` seconds longer."""
     slow_by: float = 100
     failures_count: bool = False
     """Whether errors other than 429 use up quota."""
@@ -71,7 +71,7 @@ class Conditions:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Draw:
-    """What chance has decided for one answer."""
+    """The random choices for one answer."""
 
     conditions: Conditions
     thinking_tokens: int

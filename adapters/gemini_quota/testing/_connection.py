@@ -16,7 +16,7 @@ from gemini_quota.testing._response import Frame, Response, encode
 
 Sleep = Callable[[float], Awaitable[None]]
 App = Callable[[str, str, Mapping[str, str], bytes, Sleep], Awaitable[Response]]
-"""Takes the verb, the target, the headers, the body, and a way to sleep on the clock."""
+"""A function of the verb, the target, the headers, the body, and a way to sleep on the clock."""
 
 _DEADLINE_EXCEEDED = {
     "code": 504,
@@ -48,7 +48,7 @@ class Connection(asyncio.Protocol):
         ring(self._bell)
 
     def abort(self) -> None:
-        """From any thread, and even after the loop has closed."""
+        """Drop the connection. It is safe from any thread, even after the loop has closed."""
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._transport.abort)
 
@@ -84,7 +84,7 @@ class Connection(asyncio.Protocol):
         return version == "HTTP/1.1" and headers.get("connection", "").lower() != "close"
 
     def _within_timeout(self, response: Response, headers: Mapping[str, str]) -> Response:
-        """A client's own timeout runs in real time, so on a `VirtualClock` the server keeps it."""
+        """Enforce the client's timeout on a `VirtualClock`, where its own would never fire."""
         stated = headers.get("x-server-timeout", "")
         if not (isinstance(self._clock, VirtualClock) and stated.isdecimal()):
             return response
@@ -131,7 +131,7 @@ class Connection(asyncio.Protocol):
         return b""
 
     async def _sleep(self, clock: Clock, seconds: float) -> None:
-        """Ends as soon as the client hangs up, so that a virtual clock stops counting on it."""
+        """Sleep, but wake if the client hangs up, so that a virtual clock does not jump for it."""
         if seconds:
             self._require_client()
             self._bell = Bell()

@@ -12,7 +12,7 @@ from gemini_quota.testing._quotas import Quota, Spend
 from gemini_quota.testing._request import EMBEDDING, Request
 from gemini_quota.testing._violations import ALL_ZERO, Limit, Violation, quota_error, rest_of_minute
 
-_OUTPUT_PRICE = 6
+_OUTPUT_PRICE = 6  # Pro's output costs six times its input.
 _USUAL_SPEND = Spend()
 _NANO = 10**9
 """Money is counted in whole billionths of a dollar, so that a running total does not drift."""
@@ -25,7 +25,7 @@ class _Entry:
 
 
 class _Window:
-    """A total whose parts expire. A fixed window is one whose parts expire together."""
+    """A running total of amounts that expire. In a fixed window they all expire together."""
 
     def __init__(self) -> None:
         self._entries: deque[_Entry] = deque()
@@ -144,7 +144,7 @@ class Counters:
         ):
             wait = self._windows[name, limit].wait(amount, admitted, now)
             if stated and wait is not None:
-                # Neither a spent day nor Vertex gives the true wait.
+                # Google states the true wait only for a minute limit on the developer API.
                 delay = None if limit is Limit.RPD or request.vertex else wait
                 raise quota_error(request, [Violation(limit, stated)], delay, paid=paid)
 

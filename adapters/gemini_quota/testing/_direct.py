@@ -1,4 +1,4 @@
-"""A way in without a socket, for driving the guard alone through hours of traffic."""
+"""Calls the simulator without a socket, to drive the guard quickly through hours of traffic."""
 
 import json
 from collections.abc import Iterator

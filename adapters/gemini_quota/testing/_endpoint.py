@@ -1,4 +1,4 @@
-"""What an endpoint issues and only it recognises: signatures, caches and conversations' ids."""
+"""Signatures, caches and ids, which are valid only on the endpoint that issued them."""
 
 import base64
 import itertools
@@ -22,7 +22,7 @@ class Cache:
 
 
 class Endpoint:
-    """The developer API or Vertex, of one simulator."""
+    """One simulator's developer API, or its Vertex API."""
 
     def __init__(self) -> None:
         self._mark = secrets.token_hex(6)

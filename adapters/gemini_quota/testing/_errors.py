@@ -23,7 +23,7 @@ _CODES = {
 
 @dataclass(eq=False)
 class ApiError(Exception):
-    """Raised wherever a request is turned down."""
+    """An error response. Whatever refuses a request raises it."""
 
     kind: Kind | None
     status: int | None

@@ -1,4 +1,4 @@
-"""The simulator, as a test sees it."""
+"""The simulator's public class."""
 
 import math
 import secrets
@@ -40,8 +40,8 @@ class FakeGemini(Settings):
         lacks: Features that a model refuses, such as "include_thoughts", by name or under "*".
         files: The seconds, or pages, of the file at each URI.
         strict: Refuse what current models refuse, and count media by kind.
-        seed: For the chances in `conditions`.
-        port: 0 takes any free port.
+        seed: The seed for the random choices in `conditions`.
+        port: The port to listen on. 0 takes any free one.
     """
 
     def __init__(
@@ -75,7 +75,7 @@ class FakeGemini(Settings):
         )
         self.api_key = f"fake-{secrets.token_hex(16)}"
         self.requests: list[Request] = []
-        """Everything received, in order of arrival."""
+        """Every request received, in order of arrival."""
         self._gate = Gate(self, clock or WALL_CLOCK, seed)
         self._service = Service(self._gate)
         self.batch = BatchApi(self._gate, self._serve)

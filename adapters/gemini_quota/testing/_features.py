@@ -1,4 +1,4 @@
-"""What a model may lack, and Gemini's error for a request that uses it all the same."""
+"""Features that some models lack, and Gemini's error for a request that uses one."""
 
 import re
 from collections.abc import Callable, Collection

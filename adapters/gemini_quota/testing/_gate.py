@@ -1,4 +1,4 @@
-"""Which requests reach a model, and what the test wants each of those to get."""
+"""Admits or refuses each request, and picks the scripted outcome of those that it admits."""
 
 import functools
 import math
@@ -62,9 +62,10 @@ class Gate:
 
     @contextmanager
     def admit(self, request: Request) -> Iterator[tuple[Reply, Draw | None]]:
-        """Raise the request's error, or give its reply and count it unless it fails after all.
+        """Raise the error that refuses the request, or yield its reply.
 
-        A request that gets through is being served until `release`.
+        An admitted request uses quota, unless it fails before anything is billed. It also holds
+        one of the model's seats until `release`.
         """
         with self._lock:
             now = self.clock.now()
@@ -166,5 +167,5 @@ class Gate:
 
 
 def _servers(request: Request) -> str:
-    """Each tier of a model has its own capacity, and its own luck."""
+    """The name of the model and tier. Each has its own seats and its own random numbers."""
     return f"{request.version}@{request.served_tier}".removesuffix("@standard")

@@ -20,7 +20,7 @@ class _Step(NamedTuple):
 
     parts: list[Json]
     tokens: int = 0
-    """Of the output so far, thinking aside."""
+    """The tokens of the output so far, without the thinking."""
     checkpoint: str | None = None
     finish_reason: str | None = None
     last: bool = False

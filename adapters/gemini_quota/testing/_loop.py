@@ -1,4 +1,4 @@
-"""An event loop on which waiting takes no real time, for code that knows nothing of our clocks."""
+"""An event loop on which waiting takes no real time, even for code that takes no `clock=`."""
 
 import asyncio
 import math
@@ -20,7 +20,8 @@ Events = list[tuple[selectors.SelectorKey, int]]
 
 # Time moves in whole ticks, which a float holds exactly, so that runs repeat to the last digit.
 _TICK = 2**-20
-# Real seconds that time stands still for a thread. One that takes longer may be waiting for it.
+# Virtual time stands still while a thread works, for at most this many real seconds. After that it
+# moves at real speed, since the thread may be waiting for a timer.
 _THREAD_GRACE = 1.0
 # Real seconds for a packet to arrive from anything but a simulator.
 _PACKET_GRACE = 0.005
@@ -28,7 +29,7 @@ _POLL = 0.002
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
-    """Jumps to its next timer whenever no socket is ready and no thread has a job of its.
+    """A loop that jumps to its next timer when no socket is ready and its threads are idle.
 
     While it runs, `time.time` and `time.monotonic` follow it throughout the process, so the guard,
     the simulator and the SDK need no clock. Use `asyncio.Runner(loop_factory=VirtualLoop)`.
@@ -64,7 +65,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             time.time, time.monotonic = before
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
-        """Results are handed over in the order of asking, whichever thread was quickest."""
+        """Deliver results in the order in which they were asked for, so that runs repeat."""
         result = self.create_future()
         self._jobs[super().run_in_executor(executor, func, *args)] = result
         return result
@@ -79,7 +80,10 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     async def create_connection(
         self, protocol_factory: Any, host: Any = None, port: Any = None, **options: Any
     ) -> Any:
-        """A simulator is served on this loop, over a socket pair: TCP can have bytes in flight."""
+        """Serve a simulator on this loop, over a socket pair.
+
+        With TCP, time could jump while bytes were still on their way.
+        """
         sock = options.get("sock")
         accept = listening.get(self._dialled.pop(sock, None) if sock else (host, port))
         if accept is None:
@@ -151,6 +155,6 @@ class _Selector(selectors.DefaultSelector):
 
 
 def _anyio_is_busy() -> bool:
-    """anyio, and so FastAPI, bypasses the loop's executor: each of its threads has a queue."""
+    """Whether a thread of anyio's has work. FastAPI uses those, and not the loop's executor."""
     inboxes = (getattr(thread, "queue", None) for thread in threading.enumerate())
     return any(isinstance(inbox, queue.Queue) and inbox.unfinished_tasks for inbox in inboxes)

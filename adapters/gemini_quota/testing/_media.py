@@ -1,4 +1,4 @@
-"""How many tokens an image, a document, a recording or a video is."""
+"""Counts the tokens of images, documents, recordings and videos."""
 
 import base64
 import io
@@ -17,7 +17,7 @@ PIXEL = (
 """Every generated image: a PNG of one black pixel, in base64."""
 
 _FLAT_TOKENS = 258
-# For an image, a page or a second. A second of video is one frame and its sound.
+# Tokens for an image, a page or a second. A second of video is one frame and its sound.
 _TOKENS = {"image": IMAGE_TOKENS, "document": 560, "audio": 25, "video": 70 + 25}
 _BYTES_A_SECOND = {"audio": 16_000, "video": 250_000}
 _PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
@@ -28,7 +28,7 @@ class Media:
     mime_type: str
     uri: str = ""
     data: str = ""
-    """In base64."""
+    """Inline content, in base64."""
 
     @property
     def kind(self) -> str:
@@ -42,7 +42,7 @@ class Media:
         return _TOKENS[self.kind] * max(1, math.ceil(files.get(self.uri) or self._length()))
 
     def _length(self) -> float:
-        """In pages or seconds."""
+        """The number of pages or seconds."""
         if self.kind == "image":
             return 1
         content = base64.urlsafe_b64decode(self.data + "==")

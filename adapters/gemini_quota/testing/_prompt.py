@@ -1,4 +1,4 @@
-"""A request for an answer, as either API's body reduces to it."""
+"""A prompt and its settings, in one form for all of the APIs."""
 
 import json
 from collections.abc import Sequence
@@ -37,9 +37,9 @@ class Prompt:
     stop_sequences: Sequence[str]
     searches: bool
     modalities: Sequence[str]
-    """Of the output, in lower case."""
+    """The kinds of output that are asked for, in lower case."""
     continuation: str | None
-    """The token of the answer to go on with."""
+    """The token of an earlier answer that this request continues."""
     cache: str | None = None
     previous_interaction: str | None = None
 

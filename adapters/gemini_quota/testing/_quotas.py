@@ -38,11 +38,11 @@ class Spend:
     """
 
     tokens: int = _USUAL_TOKENS
-    """Refuse once the window holds this much: input + 6 x (output + thinking)."""
+    """Requests are refused once the window holds this many: input + 6 x (output + thinking)."""
     dollars: float | None = None
-    """Refuse by this instead of `tokens`. Each answer is charged as it ends."""
+    """A limit in dollars, instead of `tokens`. Each answer is charged as it ends."""
     window: float = 600
-    """Seconds."""
+    """The window's length in seconds."""
     explicit: bool = True
     """Whether the error names the spend limit, or is a bare 429."""
 

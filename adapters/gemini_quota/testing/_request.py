@@ -23,24 +23,24 @@ _PROJECT_PATH = re.compile(r"/projects/([^/]+)/")
 
 @dataclass(slots=True, kw_only=True)
 class Request:
-    """What the simulator received, and what it made of it."""
+    """A request that the simulator received, and its outcome."""
 
     time: float
-    """On the simulator's clock, in seconds since the epoch."""
+    """When it arrived on the simulator's clock, in seconds since the epoch."""
     model: str
     method: str
     """The URL's last word, such as `generateContent`, or `get` for a model's details."""
     path: str = field(repr=False)
     body: Json = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
-    """With names in lower case."""
+    """The headers' names are in lower case."""
     key: str = field(repr=False)
     """The API key or bearer token."""
     texts: list[str] = field(default_factory=list, repr=False)
     """The prompt's texts, system instruction and tool results included; or the texts to embed."""
     input_tokens: int = 0
     output_tokens: int = 0
-    """Thinking and images included."""
+    """These include thinking and images."""
     cached_tokens: int = 0
     """The part of `input_tokens` that came from a cache."""
     media_tokens: Counter[str] = field(default_factory=Counter, repr=False)
@@ -60,7 +60,7 @@ class Request:
     """The tier that answered. It is "standard" if priority overflowed, or if the request named
     its `tier` in a way that this endpoint ignores."""
     status: int | None = None
-    """`None` until it is decided, and for a dropped connection."""
+    """The HTTP status. It is `None` until it is decided, and for a dropped connection."""
     kind: Kind | None = None
     """The error's kind. An answer has none, and neither has a body scripted verbatim."""
     refused: bool = False
@@ -80,7 +80,7 @@ class Request:
 
     @property
     def project(self) -> str:
-        """Whose quota it uses: the Vertex project, else the key."""
+        """The owner of the quota that it uses: its Vertex project, or else its key."""
         named = _PROJECT_PATH.search(self.path)
         return named[1] if named else self.key
 
@@ -117,7 +117,7 @@ def read_request(
 
 
 def heeded_tier(request: Request) -> str:
-    """Vertex reads only the header, and the developer API only the body."""
+    """The tier that Google sees. Vertex reads only the header, the developer API only the body."""
     header, field = request.headers.get(_TIER_HEADER), member(request.body, "service_tier")
     tier = str(header if request.vertex else field).lower()
     return tier if tier in ("flex", "priority") else "standard"

@@ -12,7 +12,7 @@ Frame = bytes | threading.Event | float
 @dataclass(frozen=True, slots=True)
 class Response:
     status: int | None
-    """`None` drops the connection without a word."""
+    """`None` drops the connection without sending anything."""
     frames: Sequence[Frame] = ()
     headers: Mapping[str, str] = field(default_factory=dict)
     stream: bool = False
@@ -23,7 +23,7 @@ class Response:
     wait: float = 0.0
     """Seconds on the clock before the first byte."""
     release: Callable[[], None] = lambda: None
-    """To call once the response has been written, or its client has gone."""
+    """The server calls this once the response has been written, or its client has gone."""
 
 
 def encode(body: object) -> bytes:

@@ -52,7 +52,7 @@ class Reply:
     """`None` is the default answer, or no text where there are `tool_calls` or a `then`."""
     _: KW_ONLY
     tool_calls: Sequence[ToolCall] = ()
-    """Pairs of a name and its arguments."""
+    """Each call is a pair of a tool's name and its arguments."""
     thoughts: str = "Weighing the question."
     """The thought summary, for a request that asks for one."""
     thinking_tokens: int | None = None

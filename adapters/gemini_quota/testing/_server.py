@@ -22,7 +22,7 @@ listening: dict[tuple[str, int], Callable[[], Connection]] = {}
 
 
 class Server:
-    """Serves from the moment it is made until `stop`."""
+    """A server that runs from its construction until `stop`."""
 
     def __init__(self, port: int, app: App, clock: Clock) -> None:
         try:
@@ -62,7 +62,7 @@ class Server:
 
 
 class _RealTimeLoop(asyncio.SelectorEventLoop):
-    """Keeps real time while a `VirtualLoop` has replaced `time.monotonic`."""
+    """A loop that keeps real time while a `VirtualLoop` has replaced `time.monotonic`."""
 
     def time(self) -> float:
         return monotonic()

@@ -153,7 +153,7 @@ class Service:
 
 
 def _unmetered(request: Request, endpoint: Endpoint, settings: Settings) -> Json:
-    """The methods that count against no quota."""
+    """Answer one of the methods that count against no quota."""
     match request.method:
         case "get":
             return {
@@ -204,7 +204,7 @@ def _add_stored_input(request: Request, prompt: Prompt, endpoint: Endpoint) -> N
 
 @contextmanager
 def _malformed_as_400(request: Request) -> Iterator[None]:
-    """The readers take a body's shape on trust. This is where a wrong one ends up."""
+    """Turn the exception that a body of the wrong shape causes in a reader into Gemini's 400."""
     try:
         yield
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class _Shape(NamedTuple):
-    """Of a setting that is a mapping."""
+    """How to check the entries of a setting that is a mapping, and how to describe a mistake."""
 
     noun: str
     fits: Callable[[object], bool]
@@ -80,7 +80,7 @@ class Settings:
 
 
 def names(settings: Settings, request: Request) -> list[str]:
-    """Everything that the request's model is called, the name asked for first."""
+    """All the names of the request's model, beginning with the one that the request used."""
     others = (alias for alias, model in settings.aliases.items() if model == request.version)
     return [request.model, request.version, *others]
 

@@ -8,7 +8,7 @@ from gemini_quota.testing._response import Response
 
 
 class Standalone(FakeGemini):
-    """Reports each request and forgets it, so that memory stays flat."""
+    """A simulator that reports each request and forgets it, so that memory stays flat."""
 
     def __init__(self, report: Callable[[Request], None], port: int, seed: int = 0) -> None:
         super().__init__(port=port, seed=seed)

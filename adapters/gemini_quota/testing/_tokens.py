@@ -1,4 +1,4 @@
-"""The simulator's tokenizer. It is not the guard's estimator, so the guard can be wrong here."""
+"""The simulator's own tokenizer, against which the guard's estimates can be tested."""
 
 import math
 

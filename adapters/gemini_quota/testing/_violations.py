@@ -74,7 +74,7 @@ _EMBEDDING = {
 def quota_error(
     request: Request, violations: Sequence[Violation], delay: float | None, *, paid: bool
 ) -> ApiError:
-    """The first violation decides the kind. Without a `delay`, it is the one Gemini would give."""
+    """The 429 for these violations. The first gives its kind. `delay` defaults to Gemini's."""
     first = violations[0]
     if first.value == 0:
         kind = Kind.ZERO_QUOTA
