@@ -10,7 +10,7 @@ import pytest
 from tests.names import FLASH, LITE, PRO
 
 DemoRow = namedtuple("DemoRow", "answers refused cut p95")
-DemoRows = namedtuple("DemoRows", "minute day brownout spend chat batch")
+DemoRows = namedtuple("DemoRows", "minute day brownout spend history chat batch")
 
 
 @pytest.fixture(autouse=True)
@@ -36,11 +36,12 @@ def test_demo_sets_the_stock_models_beside_ours(run):
         assert (ours.day.answers, ours.day.refused) == (12, 1)
         assert ours.brownout.answers == 30
         assert ours.spend.answers > stock.spend.answers
+        assert ours.history.answers > stock.history.answers
         assert ours.batch.answers == 50 > stock.batch.answers
         # Only the first minute's four are at risk.
         assert ours.chat.answers >= 16
         assert max(ours.day.p95, ours.brownout.p95, ours.chat.p95) <= 30
-        assert [row for row in (*ours, *stock) if row.cut] == [ours.spend]
+        assert [row for row in (*ours, *stock) if row.cut] == [ours.spend, ours.history]
 
 
 def test_wrapped_chain_waits_then_falls_back_whatever_the_users_settings(run, workdir):
@@ -117,8 +118,7 @@ def assert_rag_keeps_the_best_pages(output):
     days, pages = zip(*answers, strict=True)
     assert days == ("37", "72", "69", "88")
     assert int(pages[-1]) < int(pages[0]) == int(pages[1]) == 30
-    # The second question's pages were all chosen, so the system message that held them was cut.
-    assert re.search(r"input tokens from \d+ to \d+.*\n.* P42\?", output)
+    assert "input tokens from" not in output
     assert "the rate limit (100 requests a minute)" in output
 
 
@@ -169,12 +169,12 @@ def test_ingestion_outlasts_a_days_quota_and_buys_only_new_pages(run):
 def test_each_shrink_setting_gives_up_something_else(run):
     output = run("tune_shrink")
 
-    default, system, hard, waiting = output.split("8 answered")[1:]
-    sent = [int(re.search(r"input_tokens: \d+ -> (\d+)", t)[1]) for t in (default, system)]
+    default, history, hard, waiting = output.split("8 answered")[1:]
+    sent = [int(re.search(r"input_tokens: \d+ -> (\d+)", t)[1]) for t in (history, hard)]
     assert sent[0] > sent[1]
     assert output.count("P8? Every 38 days.") == 4
     assert "thinking: default -> low" in default
-    assert "input_tokens" in hard
+    assert "input_tokens" not in default
     assert "thinking:" not in hard
     assert "->" not in waiting
 
