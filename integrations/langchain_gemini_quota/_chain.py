@@ -75,7 +75,7 @@ class ModelChain(StockProxy):
     def _with_chain(self, entries: list[Any], stock: list[Stock], profile: ModelProfile) -> Self:
         copy = copy_with(self, profile=profile)
         vars(copy)["models"], copy._stock = entries, stock
-        adopt(copy.guard, copy._first_account())
+        adopt(copy.guard, copy._first_account(), copy._names())
         return copy
 
     def _first_account(self) -> Account:

@@ -86,7 +86,7 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
         own.setdefault("profile", _stock.shared_profile(stock))
         super().__init__(**_stock.options(own, stock))
         self._stock = stock
-        adopt(guard, self._first_account())
+        adopt(guard, self._first_account(), self._names())
 
     # One call
 
