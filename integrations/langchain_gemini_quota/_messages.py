@@ -1,4 +1,4 @@
-"""LangChain's messages, to the guard's terms and back."""
+"""Translates LangChain's messages to the guard's turns, and applies a cut to them."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -90,7 +90,7 @@ def for_attempt(
 
 
 def read(generation: Generation) -> Reading:
-    """For what has not passed the tap: the Interactions API's answers, and the cache's."""
+    """Reads an answer that has not passed the tap: one from the Interactions API or a cache."""
     message = getattr(generation, "message", None) or AIMessage(generation.text)
     info = (generation.generation_info or {}) | message.response_metadata
     calls = message.tool_calls or message.invalid_tool_calls
@@ -129,14 +129,14 @@ def _text(block: Block) -> str | None:
 
 
 def _is_other_content(block: Block) -> bool:
-    """Neither text nor a tool call, nor a thought that is only a signature."""
+    """Whether a block holds something other than text, a tool call or a bare signature."""
     if isinstance(block, str) or (kind := block.get("type")) in ("text", *_CALL_BLOCKS):
         return False
     return kind not in _THOUGHT_FIELDS or bool(block.get(kind))
 
 
 def _fixed_tokens(block: dict[str, Any]) -> int:
-    """Of a block that is not media, such as a thought, or code that the model ran."""
+    """The estimated tokens of a block that is not media, such as a thought or code."""
     if not _is_other_content(block):
         return 0
     kind = block.get("type")
@@ -156,7 +156,7 @@ def _without_thoughts(message: BaseMessage) -> BaseMessage:
 
 
 def _with_texts(message: BaseMessage, texts: Mapping[int, str]) -> BaseMessage:
-    """A copy with these texts in place of its own. A signature goes with the text that it signs."""
+    """A copy with these texts in place of its own. The old texts' signatures are dropped."""
     if isinstance(message.content, str):
         return message.model_copy(update={"content": texts[0]})
     blocks = list(message.content)

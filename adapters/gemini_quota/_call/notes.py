@@ -15,7 +15,7 @@ class Notes:
     rejected_requests: dict[Hashable, float] = field(default_factory=dict)
     """Kinds of request that it does not support, and when it last said so."""
     most_texts: float = float("inf")
-    """In one request for embeddings, as is `most_tokens`."""
+    """The most texts that one request for embeddings may hold."""
     most_tokens: float = float("inf")
     slow: bool = False
     """It has needed more silence than the default timeout allows, or has answered as Gemini 4."""

@@ -22,7 +22,7 @@ from gemini_quota._values.prompt import Cut
 from gemini_quota._values.route import Thinking
 
 DEFAULT_TIMEOUT = 300.0
-"""Seconds of silence. Some requests hang with no error."""
+"""Seconds of silence after which a request is given up, since some hang with no error."""
 LONG_TIMEOUT = 1_200.0
 """What Google advises for Gemini 4. It also covers Flex, which may queue for 15 minutes."""
 _AFTER_DEADLINE = 1.0

@@ -12,7 +12,7 @@ from gemini_quota._values.diagnosis import Kind
 def documents_to_keep(
     guard: QuotaGuard, texts: Sequence[str], scores: Sequence[float | None], query: str | None
 ) -> Sequence[int]:
-    """Positions in `texts`: all of them, unless this guard's pools are under pressure."""
+    """The positions of the texts to send: all, unless the guard's pools are under pressure."""
     policy = policy_of(guard)
     pressure, pool = _pressure(policy)
     if not (policy.options.shrink and (steps := policy.options.steps(pressure))):

@@ -18,10 +18,12 @@ MARKER = "\n\n[... text omitted ...]\n\n"
 END_TOKENS = 256
 """Room for the instructions or the question at one end of a part."""
 
+# A long text has longer instructions, so each of its ends gets at least this share of the room.
 _END_SHARE = 1 / 10
-# A retrieved chunk of the usual size, after a template's opening.
+# LlamaIndex's default chunk of 1,024 tokens, after a template's opening.
 _FIRST_CHUNK_TOKENS = 1_200
 # The share of a passage's relevance that its neighbour gets.
+# It is less across a paragraph's end, where the subject often changes.
 _SAME_PARAGRAPH = 0.5
 _NEXT_PARAGRAPH = 0.12
 
@@ -44,7 +46,7 @@ class _Passage:
 def abridge(
     parts: Sequence[Part], question: Question, room: float, count: Callable[[str], float]
 ) -> dict[Place, str]:
-    """The texts that must change for all to fit `room` tokens, unless their ends need more."""
+    """Shorter texts with which all parts fit `room` tokens. Their ends stay, even beyond that."""
     pieces = [piece for part in parts for piece in _split(part, room / len(parts), count)]
     kept = _choose(pieces, _ranked(pieces, question, room), room, count(MARKER))
 
@@ -61,13 +63,13 @@ def abridge(
 
 
 def alternate(first: Sequence[int], second: Sequence[int]) -> list[int]:
-    """One from each in turn, without repeats."""
+    """Merges two rankings by taking one from each in turn."""
     merged = dict.fromkeys(chain.from_iterable(zip_longest(first, second)))
     return [at for at in merged if at is not None]
 
 
 def _split(part: Part, room: float, count: Callable[[str], float]) -> Iterator[_Passage]:
-    """Its passages, of which those that reach into either end are required."""
+    """The passages of a part. Those at either end are marked as required."""
     whole = "".join(part.values())
     token_length = len(whole) / max(1, sum(map(count, part.values())))
     end_length = token_length * max(room * _END_SHARE, min(END_TOKENS, room / 6))
@@ -103,7 +105,7 @@ def _closing_start(text: str, reach: int) -> int:
 
 
 def _ranked(pieces: Sequence[_Passage], question: Question, room: float) -> list[int]:
-    """Best first. If the question singles out nothing, any first few are spread over the text."""
+    """The passages' positions, best first. Those that do not match are spread over the text."""
     # The ends hold the question itself, which would be its own best match.
     own = relevance(question, ["" if piece.required else piece.text for piece in pieces])
     scores = [math.inf if piece.required else own[at] for at, piece in enumerate(pieces)]
@@ -119,7 +121,7 @@ def _ranked(pieces: Sequence[_Passage], question: Question, room: float) -> list
                 scores[at] = max(scores[at], RELEVANT)
 
     def spread(stretch: Sequence[int]) -> Sequence[int]:
-        """From each half in turn, so that every stretch of the text gives its best first."""
+        """Takes from each half in turn, so that any first few cover the whole stretch."""
         if len(stretch) <= 1:
             return stretch
         middle = len(stretch) // 2

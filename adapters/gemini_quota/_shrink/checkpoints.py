@@ -1,4 +1,4 @@
-"""Lets a call's deadline stop the planning of a cut, which takes about a second a megabyte."""
+"""Lets a call's deadline stop the planning of a cut, which takes seconds for a megabyte."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

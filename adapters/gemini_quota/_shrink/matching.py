@@ -15,8 +15,11 @@ from gemini_quota._shrink.passages import sentences
 WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 _SYMBOL = re.compile(r"[^\w\s]")
 
+# Runs of four letters are the usual choice for searching text without knowing its language.
 _GRAM_LETTERS = 4
+# The first five letters of a word stand in for its stem.
 _STEM_LETTERS = 5
+# Both words of a pair have been counted already, so the pair adds only half as much.
 _PAIR_WEIGHT = 0.5
 # BM25's usual k1 and b.
 _SATURATION = 1.2
@@ -36,7 +39,7 @@ class Matcher:
             for text in texts
         ]
         self._text_of: list[int] = []
-        """By the number of a sentence."""
+        """The position of the text that each sentence is in."""
         self._holders: defaultdict[_Term, list[int]] = defaultdict(list)
         """The sentences that hold each term."""
         by_word = defaultdict(list)
@@ -60,7 +63,7 @@ class Matcher:
         """
         whole = [0.0] * len(self._damping)
         by_sentence: defaultdict[int, float] = defaultdict(float)
-        # One rare word more, or a label such as "Answer:" would match in full wherever it occurs.
+        # One rare word is added to the query's total, so that a lone "Answer:" is no full match.
         possible = self._rarity(0)
         for term, share in _terms(query).items():
             checkpoint()
@@ -82,7 +85,7 @@ class Matcher:
 
 
 def _terms(query: str) -> dict[_Term, float]:
-    """With their weights. A word's runs share one, so that a long word counts no more."""
+    """A query's terms and their weights. A word's runs share a weight of 1, whatever its length."""
     words = _words(query)
     terms: dict[_Term, float] = dict.fromkeys(_pairs(words), _PAIR_WEIGHT)
     for grams in map(_grams, words):
@@ -91,7 +94,7 @@ def _terms(query: str) -> dict[_Term, float]:
 
 
 def _words(text: str) -> list[str]:
-    """Without case or accents. A mark that stayed would split a Hindi word at each vowel."""
+    """The words, without case or accents. Marks go, or each vowel would split a Hindi word."""
     plain = unicodedata.normalize("NFKD", text).casefold()
     return WORD.findall(_SYMBOL.sub(_without_mark, plain))
 

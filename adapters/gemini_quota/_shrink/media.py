@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 
 from gemini_quota._shrink.media_headers import Content, duration, pdf_pages
 
+# Google's token counts for an image, a PDF page, a second of audio and a frame of video.
 _IMAGE = 1_120
 _PAGE = 560
 _AUDIO_SECOND = 25
 _FRAME = 70
 
-# Where no header tells the length. By MIME subtype, then by kind.
+# Typical sizes, for a file whose header states no length. A MIME subtype wins over its kind.
 _BYTES_A_PAGE = 50_000
 _BYTES_A_SECOND = {
     "aiff": 176_000,
@@ -29,12 +30,13 @@ _BYTES_A_SECOND = {
     "video": 250_000,
 }
 
-# Behind a URI. On the long side: too little brings a refusal, and too much only a short wait.
+# Guesses for a file behind a URI. They are on the long side, because too low a guess brings a
+# refusal, and too high a guess only a short wait.
 _UNKNOWN_PAGES = 20
 _UNKNOWN_SECONDS = {"audio": 600, "video": 300}
 
 _LONGEST = 24 * 3600  # A header that states more seconds is damaged.
-_KEY_BYTES = 4_096
+_KEY_BYTES = 4_096  # With its size, the start of a file is enough to recognise it.
 _YOUTUBE = re.compile(r"https?://([\w-]+\.)?(youtube\.com|youtu\.be)/")
 
 
@@ -52,12 +54,14 @@ def media_of(
     uri: object = None,
     video: Mapping[str, Any] | None = None,
 ) -> Media:
-    """A part that cannot be read counts as one of unknown length. The framework reports it.
+    """The estimated tokens of a media part, and a key by which to remember its true size.
+
+    A part that cannot be read counts as one of unknown length, and its framework raises for it.
 
     Args:
-        mime_type: Or only its kind, such as `image`.
+        mime_type: The MIME type, or only its kind, such as `image`.
         data: Bytes, base64 text, a path or an open file.
-        encoded: Bytes are base64 too.
+        encoded: Whether `data` is base64 even if it is bytes.
         video: The fields of the SDK's `VideoMetadata`.
     """
     address = str(uri or "")
@@ -113,7 +117,7 @@ def _guessed_type(address: str) -> str | None:
 
 
 def _number(video: Mapping[str, Any], name: str) -> float:
-    """Zero if it is not set. An offset is written as `"90s"`, or as `{"seconds": 90}`."""
+    """A field of a video's metadata, or 0. An offset is `"90s"` or `{"seconds": 90}`."""
     value = video.get(name) or video.get(name.replace("_o", "O"))
     if isinstance(value, Mapping):
         value = value.get("seconds")
@@ -145,7 +149,7 @@ def _base64_reader(data: str | bytes) -> Callable[[int, int], bytes]:
 
 
 def _open_file(file: Any) -> Content:
-    """Its position is the user's, so each step puts it back."""
+    """Reads a file that the user has opened, and always restores its position."""
     position = file.tell()
     size = file.seek(0, 2)
     file.seek(position)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+# These two bound the work that a huge or damaged file can cause.
 _MOST_PARTS = 64
 _PDF_WINDOW = 128 * 1024
 _PAGE_TREE = re.compile(rb"/Type\s*/Pages\b")
@@ -16,11 +17,11 @@ _PACKED_OBJECTS = re.compile(rb"/ObjStm\b.{0,200}?stream\r?\n", re.DOTALL)
 class Content(NamedTuple):
     size: int
     read: Callable[[int, int], bytes]
-    """Takes a position and a count."""
+    """Returns the bytes at a position, given that position and their count."""
 
 
 def duration(content: Content) -> float | None:
-    """In seconds."""
+    """The seconds that a WAV or MP4 file lasts."""
     head = content.read(0, 128)
     if head[8:12] == b"WAVE" and (chunk := head.find(b"fmt ")) > 0:
         bytes_a_second = int.from_bytes(head[chunk + 16 : chunk + 20], "little")
@@ -53,7 +54,10 @@ def _movie_duration(content: Content, header: int | None) -> float | None:
 
 
 def pdf_pages(content: Content) -> int | None:
-    """Writers put the root of the page tree near one end. An edit appends a newer one."""
+    """The pages of a PDF, as the root of its page tree states.
+
+    That root is near one end. An edit appends a newer one, so the file's end is read first.
+    """
     starts = dict.fromkeys([max(0, content.size - _PDF_WINDOW), 0])
     for start in starts:
         for objects in _pdf_objects(content.read(start, _PDF_WINDOW)):

@@ -11,9 +11,10 @@ PARAGRAPH_END = r"\n[ \t\r]*\n\s*"
 _SENTENCE_END = r"[.!?\u061f\u06d4\u0964][\"')\u201d]?\s+|[\u3002\uff01\uff1f]\u201d?\s*"
 
 _Breaks = Sequence[tuple[re.Pattern[str], int]]
-"""Where a piece may end, best first, each with the fewest tokens of a piece that ends there."""
+"""The places where a piece may end, best first, each with the least tokens of such a piece."""
 
-# A heading is too short for a passage, so it stays with what follows.
+# A heading is too short for a passage, so it stays with what follows. The worse a place is for a
+# break, the longer a piece must be before it may end there.
 _PASSAGE_BREAKS: _Breaks = (
     (re.compile(PARAGRAPH_END), 32),
     (re.compile(r"\n"), 96),
@@ -29,16 +30,18 @@ _SENTENCE_BREAKS: _Breaks = (
 )
 
 PASSAGE_TOKENS = 400
+"""The size of a long paragraph."""
 _SENTENCE_TOKENS = 128
+"""The size of a very long sentence."""
 
 
 def passages(text: str, tokens: float = PASSAGE_TOKENS) -> list[str]:
-    """Its paragraphs, and smaller pieces of any that is longer than about `tokens`."""
+    """A text's paragraphs, and smaller pieces of any that is longer than about `tokens`."""
     return list(_split(text, _PASSAGE_BREAKS, tokens))
 
 
 def sentences(text: str) -> list[str]:
-    """Its sentences, or pieces of about that size where it has none."""
+    """A text's sentences, or pieces of about that size where it has none."""
     return list(_split(text, _SENTENCE_BREAKS, _SENTENCE_TOKENS))
 
 

@@ -1,4 +1,8 @@
-"""Finds what a prompt asks, and how much each passage has to do with it."""
+"""Finds what a prompt asks, and how much each passage has to do with it.
+
+The weights and thresholds here trade missed passages against kept ones. They are judgements with no
+derivation, so check a change with `python -m benchmarks.trimming`.
+"""
 
 import heapq
 import re
@@ -14,7 +18,7 @@ Question = Mapping[str, float]
 """The sentences that may be what a prompt asks, each with a weight for how likely that is."""
 
 RELEVANT = 0.1
-"""Chance seldom brings a passage's relevance this high."""
+"""A passage that holds a tenth of the question, beyond what most hold, is a match."""
 SINGLED_OUT = 0.16
 """If one passage is this relevant, the prompt asks about something in particular."""
 MARKED = 1.0
@@ -29,28 +33,32 @@ LABEL = re.compile(
 _QUESTION_MARK = re.compile(r"[?\uff1f\u061f]")
 _CLAUSE_END = re.compile(r"[,;()\uff0c\uff1b\uff08\uff09\u3001\u300a\u300b\u201c\u201d\u060c]")
 
+# A question is looked for within about a page of either end of a text.
 _END_CHARACTERS = 2_000
+# One without a question mark must be in the outermost paragraph's worth of sentences.
 _OUTER_SENTENCES, _OUTER_CHARACTERS = 4, 500
+# The words of a short question and of a long one.
 _OUTER_WORDS = (8, 16)
+# A few sentences, which is more often an instruction than a part of a document.
 _SHORT_TOKENS = 80
-_UNMARKED_WEIGHT = 0.7
-
+# Each lead costs more passes over all the passages, so only the best few are followed.
 _LEADS = 3
-_LINK_WEIGHT, _WORD_LINK_WEIGHT = 0.8, 0.5
-_EARLIER_WEIGHT = 0.6
+# Weaker signs of what is asked weigh less than `MARKED`: a sentence with no question mark, the
+# user's previous question, a name in a passage that matches, and any other word in it.
+_UNMARKED_WEIGHT, _EARLIER_WEIGHT, _LINK_WEIGHT, _WORD_LINK_WEIGHT = 0.7, 0.6, 0.8, 0.5
 
 
 def find_question(texts: Sequence[str]) -> Question:
-    """A question is near one end of a text, or has a label. Instructions cannot be told from it.
+    """The sentences that may be the question: those near either end of a text, or with a label.
 
-    So each sentence there is matched alone, and those that are not the question match little.
+    Instructions are among them. That does no harm, as each sentence is matched alone.
     """
     found = [candidate for text in texts for candidate in _candidates(text)]
     return {sentence: weight for weight, sentence in sorted(found)}
 
 
 def with_earlier(question: Question, earlier: str) -> Question:
-    """With what the user asked last time, to which "Look again", or a bare document, refers."""
+    """Adds the user's previous question, since "Look again" or a pasted document refers to it."""
     short = estimate(earlier) <= _SHORT_TOKENS
     found = find_question([earlier]).items()
     return {
@@ -60,7 +68,7 @@ def with_earlier(question: Question, earlier: str) -> Question:
 
 
 def _outermost(inwards: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str]]:
-    """A few sentences, or more where they are as short as instructions are."""
+    """The first few sentences, or more of them if they are short."""
     length = 0
     for number, (paragraph, sentence) in enumerate(inwards):
         length += len(sentence)
@@ -122,7 +130,7 @@ def relevance(question: Question, passages: Sequence[str]) -> list[float]:
 
 
 def _links(passage: str, question: Question) -> Iterator[tuple[float, str]]:
-    """Its names, and the words of its best sentence, where a drug or a part number would stand."""
+    """The names in a passage, and the words of its best sentence, such as a drug or a part."""
     yield from ((_LINK_WEIGHT, name) for name in _names(passage))
     matcher = Matcher(own := sentences(passage))
     scores = map(max, zip(*map(matcher.scores, question), strict=True))

@@ -15,8 +15,9 @@ from gemini_quota._shrink.trim import target_size
 from gemini_quota._values.options import Shrink
 from gemini_quota._values.prompt import Turn
 
-# Bounded, so that text without spaces has words too.
+# A word is bounded in length, so that text without spaces has words too.
 _WORD = re.compile(r"\w{1,8}")
+# Six words in a row seldom occur in two texts by chance.
 _PHRASE_WORDS = 6
 
 
@@ -77,6 +78,8 @@ def _own_phrases(texts: set[str]) -> dict[str, int]:
 
 @dataclass(frozen=True, slots=True)
 class _Reduction:
+    """One retrieval that has lost documents. Each document is known by the hash of a phrase."""
+
     kept: Mapping[int, int]
     """The length of each kept document, by its phrase."""
     dropped: frozenset[int]
@@ -91,7 +94,7 @@ class _Reduction:
 
 
 class Reductions:
-    """The latest reductions, so that a prompt is not cut twice for one step of pressure.
+    """Remembers which retrievals lost documents, so that their prompts are not also cut.
 
     Context variables do not cross LangChain's steps, so prompts are recognised by their content,
     of which only hashes are held. A deque appends and copies atomically: there is no lock for a

@@ -1,4 +1,4 @@
-"""Settings and signatures that the next model will accept, and that cost less under pressure."""
+"""Chooses the thinking, the output cap and the signatures that a request to a model gets."""
 
 from collections.abc import Container, Sequence
 
@@ -8,10 +8,11 @@ from gemini_quota._values.route import Route, Thinking
 
 _LEVELS = ("minimal", "low", "medium", "high", "xhigh")
 _UNCAPPED_OUTPUT = 16_384
-"""What we halve where the user has set no cap."""
+"""The cap that is halved where the user has set none. Few answers reach half of it."""
 _OPEN_BUDGET = 4_096
-"""What we halve where the user lets the model choose its thinking budget."""
+"""The budget that is halved where the user lets the model choose its own."""
 _LEAST_BUDGET = 512
+"""The least that every model with a thinking budget accepts. It is Gemini 2.5 Flash-Lite's."""
 
 
 def thinking_choices(route: Route, first: Route) -> list[Thinking]:
@@ -35,7 +36,7 @@ def fitted_thinking(route: Route, first: Route, rejected: Container[object]) -> 
 
 
 def lowered_thinking(route: Route, thinking: Thinking, steps: int) -> Thinking:
-    """Never more than `thinking`."""
+    """The thinking setting for so many steps of pressure. It is never more than `thinking`."""
     if route.levels == ():
         return thinking
     if thinking.budget is not None:
@@ -50,14 +51,17 @@ def lowered_thinking(route: Route, thinking: Thinking, steps: int) -> Thinking:
 
 
 def lowered_cap(route: Route, steps: int, shrink: Shrink) -> int | None:
-    """`None` where the user's own cap is as low."""
+    """The output cap for so many steps of pressure, or `None` if the user's own is as low."""
     base = min(route.max_output or _UNCAPPED_OUTPUT, _UNCAPPED_OUTPUT)
     cap = max(base >> steps, int(shrink.min_output_tokens))
     return None if route.max_output and route.max_output <= cap else cap
 
 
 def turns_to_resign(turns: Sequence[Turn], endpoint: str, home: str) -> frozenset[int]:
-    """Those signed by another endpoint, and the active loop's tool calls that are unsigned."""
+    """The turns that need a placeholder signature, or `endpoint` would reject them.
+
+    They are the turns that another endpoint signed, and the running tool loop's unsigned calls.
+    """
     positions = set()
     in_active_loop = True
     for position in reversed(range(len(turns))):
@@ -70,7 +74,10 @@ def turns_to_resign(turns: Sequence[Turn], endpoint: str, home: str) -> frozense
 
 
 def lacks_cache(route: Route, first: Route) -> bool:
-    """A cache belongs to one model of one project. Without it the prompt is another prompt."""
+    """Whether a fallback cannot use the first model's cached content, and has none of its own.
+
+    A cache belongs to one model of one project.
+    """
     if first.cache is None or route.cache not in (None, first.cache):
         return False
     return (route.cache, route.name, route.account) != (first.cache, first.name, first.account)

@@ -16,10 +16,11 @@ LONG_TOKENS = 256
 
 # tiktoken is quadratic in a run without spaces, so it sees a text in slices of this length.
 _SLICE = 1_024
+# A long text is estimated from one slice's worth of characters, taken from this many places.
 _SAMPLES = 32
 
 _encode: Callable[[str], list[int]] | None = None
-# By process id, since a fork inherits neither the thread nor a lock that it could release.
+# Each process has its own, since a fork inherits neither the thread nor a lock that it could release.
 _loaders: dict[int, threading.Thread] = {}
 
 
@@ -65,7 +66,7 @@ def _load() -> None:
 
 
 def best_count() -> Callable[[str], int]:
-    """tiktoken's count if it has loaded, else the estimate; either way it stays the same one."""
+    """A function that counts tokens: by tiktoken if that has loaded by now, else by estimate."""
     encode = _encode
 
     @cache

@@ -1,4 +1,4 @@
-"""The SDK's contents, to the guard's terms and back."""
+"""Translates the SDK's contents to the guard's turns, and applies a cut to them."""
 
 import json
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ from gemini_quota._integration import (
 
 
 class Prompt:
-    """The system instruction, if there is one, is its first turn."""
+    """A request's contents, with its system instruction as the first turn if it has one."""
 
     def __init__(self, system: Any, contents: Any) -> None:
         self._system = contents_of(system)[:1] if system else []
@@ -129,7 +129,7 @@ def _with_texts(content: Content, texts: Mapping[int, str]) -> Content:
 
 
 def _with_text(part: Part, text: str) -> Part:
-    """A signature goes with the text that it signs."""
+    """A part with this text instead, and without the signature of the old text."""
     if not (result := part.function_response):
         return Part(text=text)
     response = {_only_text(result.response or {}) or "output": text}

@@ -1,4 +1,4 @@
-"""LlamaIndex's messages, to the guard's terms and back."""
+"""Translates LlamaIndex's messages to the guard's turns, and applies a cut to them."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -59,7 +59,7 @@ def to_turn(message: ChatMessage) -> Turn:
 
 
 def asks_for_schema(turns: Sequence[Turn]) -> bool:
-    """A text program's call is a plain chat, but for what its parser adds to the prompt."""
+    """Whether a Pydantic output parser has put its schema into the text of the prompt."""
     return any(_SCHEMA_PHRASE in text for turn in turns for text in turn.texts)
 
 
@@ -146,7 +146,7 @@ def _without_thoughts(copy: ChatMessage) -> ChatMessage:
 
 
 def _with_texts(copy: ChatMessage, texts: Mapping[int, str]) -> ChatMessage:
-    """Puts these texts in place of its own. A signature goes with the text that it signs."""
+    """Puts these texts in place of its own. The old texts' signatures are dropped."""
     positions = [at for at, block in enumerate(copy.blocks) if isinstance(block, TextBlock)]
     new = {positions[nth]: TextBlock(text=text) for nth, text in texts.items()}
     if signatures := _signatures(copy):
