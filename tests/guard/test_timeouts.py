@@ -31,7 +31,7 @@ def test_a_call_gives_up_after_its_second_timeout(app, gemini):
     gemini.conditions = {"*": HANGS}
     with pytest.raises(QuotaError):
         app([PRO, FLASH, LITE]).ask()
-    assert timeouts(gemini) == [(PRO, "300"), (FLASH, "900")]
+    assert timeouts(gemini) == [(PRO, "300"), (FLASH, "1200")]
 
 
 def test_a_model_that_has_fallen_silent_leaves_the_retry_to_the_next(app, gemini):
@@ -52,7 +52,20 @@ def test_a_model_that_has_needed_longer_gets_it_from_then_on(app, gemini):
     gemini.conditions = {PRO: Conditions(startup=400)}
     llm = app([PRO])
     assert [llm.ask()["attempts"], llm.ask()["attempts"]] == [2, 1]
-    assert timeouts(gemini) == [(PRO, "300"), (PRO, "900"), (PRO, "900")]
+    assert timeouts(gemini) == [(PRO, "300"), (PRO, "1200"), (PRO, "1200")]
+
+
+def test_gemini_4_has_twenty_minutes_also_behind_an_alias(app, gemini):
+    gemini.aliases[PRO] = "gemini-4-argon"
+    for model in ("gemini-4-argon", PRO, PRO):
+        app([model]).ask()
+    assert [seconds for _, seconds in timeouts(gemini)] == ["1200", "300", "1200"]
+
+
+def test_a_streams_deadline_is_the_thirty_minutes_that_vertex_allows(app, gemini):
+    app().stream("Hello")
+    asyncio.run(app().astream("Hello"))
+    assert timeouts(gemini) == [(PRO, "1800")] * 2
 
 
 def test_a_flowing_stream_is_never_cut(framework):
