@@ -15,6 +15,7 @@ from gemini_quota._integration import (
     EmbeddingExchange,
     Vectors,
     aembed,
+    check_prices,
     check_settings,
     check_spelling,
     chosen_embedding_model,
@@ -56,6 +57,7 @@ class QuotaAwareEmbeddings(Embeddings):
         self.guard = chosen_guard(guard)
         self.show_progress = show_progress
         self._stock = Stock(model=model, **kwargs) if isinstance(model, str) else model
+        check_prices(self.guard, [self._stock.model])
 
     def __getattr__(self, name: str) -> Any:
         """Settings such as `model` and `task_type` are the stock model's."""

@@ -26,6 +26,7 @@ from gemini_quota._integration.calls import (
     aservable,
     attributed,
     cached_report,
+    check_prices,
     declared_tokens,
     has_deadline,
     one_deadline,

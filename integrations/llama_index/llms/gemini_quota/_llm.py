@@ -99,7 +99,7 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
         inherited["callback_manager"] = _stock.shared_callbacks(configured)
         super().__init__(**(inherited | own | {"models": entries, "guard": guard, "cache": cache}))
         self._stock, self._settings = stock, kwargs
-        adopt(guard, account_of(client_of(stock[0])))
+        adopt(guard, account_of(client_of(stock[0])), [model.model for model in stock])
 
     @classmethod
     def class_name(cls) -> str:
