@@ -4,6 +4,7 @@ import asyncio
 import json
 import pickle
 import threading
+from contextlib import nullcontext
 
 import pytest
 from llama_index.core import PromptTemplate
@@ -139,7 +140,8 @@ def test_a_batch_takes_any_cached_answer_and_says_whose(gemini, llm, cache, cloc
 async def test_shrunk_empty_unfinished_and_malformed_answers_stay_out(gemini, llm, cache, method):
     gemini.script(*[Reply("")] * 3, Reply("Half", finish_reason=None), "{")
     await collect(call(llm, method))
-    await collect(call(llm, method))
+    with pytest.raises(QuotaError) if "stream" in method else nullcontext():
+        await collect(call(llm, method))
     await collect(call(llm, method, generation_config={"response_mime_type": "application/json"}))
     press(gemini, llm)
     *_, cut = await collect(call(llm, method, long_prompt()))

@@ -121,7 +121,9 @@ def test_the_other_program_modes_give_the_same_after_a_fallback(gemini, guard, m
     as_call = Reply(tool_calls=[("City", OSLO.model_dump())])
     gemini.reply = lambda request: as_call if "tools" in request.body else OSLO.model_dump_json()
     # In these modes the stock model's async forms make sync calls, which fail in a loop.
-    theirs = drained(call(GoogleGenAI(PRO, pydantic_program_mode=mode), method.removeprefix("a")))
+    # Its stream in function mode yields only empty objects.
+    model, plain = GoogleGenAI(PRO, pydantic_program_mode=mode), method.removeprefix("a")
+    theirs = drained(call(model, PREDICTIONS[0] if mode is PydanticProgramMode.FUNCTION else plain))
     llm = QuotaAwareLLM(models=[PRO, FLASH], guard=guard, pydantic_program_mode=mode)
     gemini.script(Failure("daily_quota"))
 
