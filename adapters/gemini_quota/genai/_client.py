@@ -46,7 +46,7 @@ def quota_aware(
         raise TypeError('fallbacks must be a list, as in fallbacks=["gemini-flash-latest"].')
     client, guard = original_of(client), chosen_guard(guard)
     others = [_fallback(client, entry) for entry in fallbacks]
-    adopt(guard, account_of(client))
+    adopt(guard, account_of(client), [model.name for model in others])
     _warn_if_patched(client)
 
     def call(way: Any, *, model: str, contents: Any, config: Any = None) -> Any:
