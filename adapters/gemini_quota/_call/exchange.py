@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gemini_quota._call.ticket import Ticket
 from gemini_quota._sdk.demands import Demands
 from gemini_quota._shrink.media import type_of
 from gemini_quota._values.error import QuotaError
@@ -44,6 +45,8 @@ class Attempt(Struct, frozen=True):
     """The names of the settings in `Route.tuning` that this model rejects."""
     resign: frozenset[int] = frozenset()
     """The positions of the turns that need the placeholder signature."""
+    ticket: Ticket | None = None
+    """Set only for a model on the batch tier."""
     tap: object = None
     """The `Tap` that reads the request's replies. `_integration` adds it."""
 

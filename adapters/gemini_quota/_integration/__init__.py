@@ -1,5 +1,7 @@
 """Everything that an integration may import, apart from the package's public names."""
 
+from gemini_quota._batch.client import batching
+from gemini_quota._batch.together import as_completed, blocking, blocking_items, together
 from gemini_quota._call.exchange import (
     PLACEHOLDER_SIGNATURE,
     REPORT_KEY,
@@ -57,7 +59,7 @@ from gemini_quota._sdk.contents import contents_of, contents_to_embed
 from gemini_quota._sdk.demands import Config, Demands
 from gemini_quota._sdk.reply import ending
 from gemini_quota._sdk.stand_in import Senders, original_of, senders_of, stand_in
-from gemini_quota._sdk.tier import plain_name
+from gemini_quota._sdk.tier import is_batch, plain_name, refuse_batch
 from gemini_quota._sdk.usage import interaction_usage
 from gemini_quota._sdk.window import context_window
 from gemini_quota._shrink.media import Media, media_of

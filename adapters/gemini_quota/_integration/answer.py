@@ -122,8 +122,8 @@ class _Part(Unary[Heard], Streaming[Heard]):
     def _hearing(self, attempt: Attempt) -> Hearing:
         if attempt.index == 0 and (earlier := self.before and self.before.paused):
             # A continuation repeats the first request, but no cap of ours may end the answer.
-            same = replace(earlier.attempt, timeout=attempt.timeout, max_output=None)
-            return Hearing(self.exchange, same, earlier)
+            same = replace(earlier.attempt, timeout=attempt.timeout, ticket=attempt.ticket)
+            return Hearing(self.exchange, replace(same, max_output=None), earlier)
         return Hearing(self.exchange, replace(attempt, index=attempt.index + self._first))
 
     def _noted(self, error: Exception, hearing: Hearing) -> Exception:

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from gemini_quota._batch.client import batching
 from gemini_quota._call.drive import arun, run
 from gemini_quota._call.exchange import Attempt, Reading, Unary
 from gemini_quota._call.rejections import Divide
@@ -43,7 +44,7 @@ class _Metered(Transport):
     """Sends an attempt's request once and with its timeout, and reads the reply's usage."""
 
     def __init__(self, client: Any, attempt: Attempt) -> None:
-        super().__init__(original_of(client))
+        super().__init__(batching(original_of(client), attempt))
         self._real, self._timeout = transport_of(self.client), attempt.timeout
         self.answered = False
         self.usage = Usage()

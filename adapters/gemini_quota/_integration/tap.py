@@ -15,6 +15,7 @@ from contextlib import aclosing, closing, contextmanager
 from functools import partial
 from typing import Any
 
+from gemini_quota._batch.client import batching
 from gemini_quota._call.exchange import Attempt, Reading
 from gemini_quota._sdk import reply as replies
 from gemini_quota._sdk.stand_in import Senders, original_of, senders_of, stand_in
@@ -174,6 +175,7 @@ def tap_of(attempt: Attempt) -> Tap:
 def tapped(client: Any, attempt: Attempt) -> Any:
     """A `genai.Client` for this attempt. It shares `client`'s connections."""
     client = original_of(client)  # A guarded client would otherwise be guarded twice.
+    client = batching(client, attempt)
     tap, real = tap_of(attempt), senders_of(client, whole_answers=False)
     hooks: tuple[Any, ...] = tap.send, tap.asend, tap.stream, tap.astream
     return stand_in(client, Senders(*map(partial, hooks, real)), whole_answers=False)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from gemini_quota._sdk.client import account_of, default_http_options, is_vertex
 from gemini_quota._sdk.demands import Config, built_in_tools, word
-from gemini_quota._sdk.tier import plain_name, split_tier, tier_header
+from gemini_quota._sdk.tier import plain_name, refuse_batch, split_tier, tier_header
 from gemini_quota._values.route import TUNING, Route, Thinking
 
 CallType = Literal["unary", "stream", "async_stream"]
@@ -43,7 +43,7 @@ def route_of(
 
 def with_tier(client: Any, model: str, config: Config) -> dict[str, Any]:
     """A copy of `config` that asks for the service tier in the way that this endpoint reads."""
-    if not (tier := _tier(client, model, config)):
+    if (tier := _tier(client, model, config)) in (None, "batch"):
         return dict(config)
     if not is_vertex(client):
         return {**config, "service_tier": tier}
@@ -58,6 +58,7 @@ def _tier(client: Any, model: str, config: Config) -> str | None:
     """The request's tier. One in the model's name wins, so each entry of a chain keeps its own."""
     of_request = of_client = None
     if is_vertex(client):
+        refuse_batch(model, "on Vertex AI")
         of_request = _tier_in(config.get("http_options"))
         of_client = _tier_in(default_http_options(client))
     tier = split_tier(model)[1] or of_request or config.get("service_tier") or of_client
