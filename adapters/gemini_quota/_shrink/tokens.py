@@ -20,7 +20,7 @@ _SLICE = 1_024
 _SAMPLES = 32
 
 _encode: Callable[[str], list[int]] | None = None
-# Each process has its own, since a fork inherits neither the thread nor a lock that it could release.
+# Each process has its own, since a fork inherits no thread and could not release a lock.
 _loaders: dict[int, threading.Thread] = {}
 
 
