@@ -122,7 +122,7 @@ def _cell(workload: Workload, result: Result) -> str:
     parts = [f"{f'{s.name}: ' * named}{s.lost:,} lost, {s.time}" for s in result.scores]
     parts.append(f"{result.refused:,} refused")
     if len(workload.models) > 1:
-        parts.append(result.served(workload.models).partition(",")[0])
+        parts.append(result.served(workload.models))
     if workload.busy:
         parts.append(f"{result.quota_used:.1%} of the limit used")
     return "; ".join(parts)
