@@ -110,6 +110,21 @@ class TestOurCap:
         assert app.tools("Hello") == "weather"
         assert caps(gemini) == [CAP, None]
 
+    def test_the_second_request_of_a_long_answer_is_not_cut(self, pressed, gemini):
+        app = pressed()
+        gemini.script(Reply("One, ", finish_reason="CONTINUATION"), LONG_ANSWER)
+        assert app.invoke("Count") == f"One, {LONG_ANSWER}"
+
+    def test_a_second_candidate_that_was_cut_is_asked_for_again(self, pressed, gemini):
+        app = pressed()
+        candidates = [
+            {"content": {"role": "model", "parts": [{"text": "Text"}]}, "finishReason": reason}
+            for reason in ("STOP", "MAX_TOKENS")
+        ]
+        gemini.script(Failure(status=200, body={"candidates": candidates}))
+        app.send(app.messages([user("Hello")]), candidate_count=2)
+        assert caps(gemini) == [CAP, None]
+
     def test_the_second_try_has_the_users_own_cap(self, pressed, gemini):
         app = pressed()
         gemini.reply = lambda _: "word " * 3_000

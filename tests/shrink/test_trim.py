@@ -13,7 +13,11 @@ from gemini_quota._values.options import Shrink
 from gemini_quota._values.prompt import Turn
 from tests.shrink.corpus import chinese, context, is_abridged, passage
 
-pytestmark = pytest.mark.usefixtures("either_counter")
+# The counter matters to a plan only through `Scale`, which test_tokens.py tries with both.
+pytestmark = [
+    pytest.mark.usefixtures("either_counter"),
+    pytest.mark.parametrize("either_counter", ["estimate"], indirect=True),
+]
 
 QUESTION = "Which passage names the harbour?"
 FACT = "This one names the harbour."
