@@ -12,7 +12,7 @@ from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.runnables.config import var_child_runnable_config
 
 from gemini_quota import QuotaGuard
-from gemini_quota._integration import one_deadline
+from gemini_quota._integration import check_prices, one_deadline
 from langchain_gemini_quota._chat import QuotaAwareChatModel
 from langchain_gemini_quota._installer import GuardInstaller
 from langchain_gemini_quota._stock import Stock
@@ -34,6 +34,10 @@ class QuotaMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> None:
         super().__init__()
         self._installer = GuardInstaller.of(QuotaAwareChatModel, fallbacks, guard)
+        names = (
+            each if isinstance(each, str) else each.model for each in self._installer.fallbacks
+        )
+        check_prices(self._installer.default_guard, names)
 
     def wrap_model_call(self, request: Request, handler: Callable[[Request], Response]) -> Response:
         with self._guarding(request) as guarded:

@@ -160,3 +160,15 @@ def test_agent_falls_back_to_another_vendor_without_a_warning(gemini, guard, ord
     gemini.outage(PRO, kind="daily_quota")
     middleware = [QuotaMiddleware(guard=guard), ModelFallbackMiddleware(other_vendor("Mine."))]
     assert agent(stock(), *order(middleware)).invoke("Hello") == "Mine."
+
+
+def test_unpriced_model_under_a_budget_fails_when_built(chat):
+    guard = QuotaGuard(budget=Budget(day=1))
+    for build in (
+        lambda: chat(PRO, "my-model", guard=guard),
+        lambda: chat(PRO, guard=guard).with_fallbacks([stock("my-model")]),
+        lambda: quota_aware(stock("my-model") | TEXT, guard=guard),
+        lambda: QuotaMiddleware(fallbacks=["my-model"], guard=guard),
+    ):
+        with pytest.raises(ValueError, match="price of my-model"):
+            build()
