@@ -229,6 +229,11 @@ def test_other_programs_failures_are_not_geminis(line):
         "I keep getting a {} error",
         "badResponse({})",
         "HTTP status was {}",
+        "Received {} from the Gemini API",
+        "Expected status code 200 but got {}",
+        "ClientResponseError: {}, message='No.'",
+        "feign.FeignException$Failed: [{}] during [POST]",
+        "it responded with code {}",
     ],
 )
 def test_a_status_in_a_sentence_is_read(sentence, status, kind, read):
@@ -249,6 +254,10 @@ def test_a_status_in_a_sentence_is_read(sentence, status, kind, read):
         "Gemini's call returned 429.5",
         "len() returned 503",
         "zip code 503",
+        "Error: 503 rows were skipped",
+        "listening on http 443",
+        "exit status 503",
+        "Gemini returned 500 in total",
     ],
 )
 def test_another_number_in_a_sentence_is_not_a_status(sentence):

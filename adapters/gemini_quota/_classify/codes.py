@@ -62,33 +62,38 @@ _REASON = (
     "Bad Request|Unauthorized|Payment Required|Forbidden|Not Found|Request Timeout|"
     "Too Many Requests|Internal Server Error|Bad Gateway|Service Unavailable|Gateway Time-?out"
 )
+# A status that exists. Before a plural or a unit it is a count, as in "returned 503 rows".
+_NUMBER = (
+    r"(4(?:[01]\d|2[1-9]|31|51|99)|5[0-3]\d)(?![\w%]|[.,:/]\d|-\w"
+    r"| (?!status|this|occurs|happens|contents)(?:[a-z]{3,20}s|ms)\b(?![./]\w))"
+)
 _STATUS_IN_PROSE = (
-    r"""(?:\b(?i:HTTP(?:/[\d.]{1,3})?|(?:error|status)(?:[ _]?code)?)["']?[:=]? ?\[?"""
+    r"""(?:\b(?i:HTTP(?:/[\d.]{1,3})?|(?:error|(?<!exit )status)(?:[ _]?code)?)["']?[:=]? ?\[?"""
     r"""|\bexceptions\.\w{1,40}: |\b(?:Client|Server|Api|API)(?:Error|Exception)(?:: |\(["'])"""
     r"|does not indicate success: |: \[(?=\d{3} \])"
     rf"|(?<![\w.:,-])(?=\d{{3}}(?::| -)? [(\"]?(?:{_REASON}"
     rf"|[A-Z]{{3,}}_[A-Z]|UNAVAILABLE|INTERNAL))"
     r"|\A(?=\d{3} (?:[A-Z]|models/)))"
-    r"([45]\d\d)(?![\w]|[.,]\d)"
-)
-# A number that is followed by a noun or a unit is a count, as in "the API returned 503 rows".
-_NOT_A_COUNT = (
-    r"(?![\w%]|[.,:/-]\d| (?!(?:error|status|response|and|but|from|for|when|while|after|on|in|at"
-    rf"|with|instead|again|because|{_REASON})\b)[a-z\d%])"
+    rf"{_NUMBER}"
 )
 _SENDER = r"server|service|api|gemini|google|vertex(?: ai)?|endpoint|upstream|request|call"
 _STATUS_IN_SENTENCE = (
-    # "status code of 503", "response code was unacceptable: 503", "API error (503)"
+    # "status code of 503", "response code was unacceptable: 503"
     r"(?i)(?:(?:(?:status|response|http|error)[ _-]?code|(?<!exit )\bstatus|\bhttp)"
     r"(?: (?:of|is|was|\w{1,20}(?=:))){0,2}[ :=(\[`*'\"]{1,4}"
-    r"|(?:error|exception|response):? ?[(\[](?=\d{3}[)\]])"
-    # "the server responded with a 503", "request failed: 503"
-    rf"|\b(?:{_SENDER})(?: has| keeps| is)? "
-    r"(?:return|respond|repl[iy]|answer|fail|g[ai]ve)\w{0,3}"
-    r"(?: with)?(?: an?)?(?: code)?:? \(?|\breturned code "
-    # "got a 503 error"
-    r"|\b(?:an?|got|getting|with) (?=\d{3} (?:error|status|response|from gemini)\b(?! \w+s\b)))"
-    rf"([45]\d\d){_NOT_A_COUNT}"
+    # "API error (503)", "ClientResponseError: 503, message="
+    r"|(?:error|exception|response)(?:\$\w{1,40})?:? ?(?:[(\[](?=\d{3}[)\]])|(?=\d{3} : ))"
+    r"|responseerror: (?=\d{3}, )"
+    # "the server returned 503", "request failed: 503", "responded with code 503"
+    rf"|\b(?:(?:{_SENDER})(?: has| keeps| is)? (?:return|respond|repl[iy]|answer|fail|g[ai]ve)"
+    r"\w{0,3}|responded(?= with)|failed(?= with a)|returned(?= code))"
+    r"(?: with)?(?: an?)?(?: code)?:? \(?"
+    # "expected 200 but got 503", "got a 503 error", "received 503 from the API"
+    r"|\b200,? (?:ok,? )?(?:but )?(?:got|received|was) |\b(?:an?|got|getting|received|with) "
+    rf"(?=\d{{3}} (?:error|status|response|from (?:the )?(?:{_SENDER}))\b(?! \w+s\b)))"
+    # These leads are weaker, so only the end of a clause or a linking word may follow.
+    rf"{_NUMBER}(?! (?!(?:error|status|response|and(?! \d)|but|from|for|when|while|after|on|at"
+    rf"|with|during|instead|again|because|{_REASON})\b)[a-z\d%])"
 )
 
 
