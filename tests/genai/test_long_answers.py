@@ -2,6 +2,7 @@
 
 import base64
 import json
+import threading
 
 import pytest
 from google import genai
@@ -125,3 +126,12 @@ def test_a_continuation_reserves_what_was_written_and_teaches_no_size(argon, gem
     refused = [event for event in seen if event.kind == "overloaded" and event.type == "refusal"]
     assert refused[0].input_tokens == pytest.approx(gemini.requests[-1].input_tokens, rel=0.05)
     assert estimate() == pytest.approx(before, rel=0.02)
+
+
+@pytest.mark.parametrize("path", STREAMS)
+async def test_a_stream_that_stalls_after_a_checkpoint_goes_on(gemini, guard, path):
+    gemini.script(Reply("One, two, three", thinking_tokens=40_000, hold=(end := threading.Event())))
+    app = Genai(guard, [ARGON], http_options={"timeout": 300})
+    assert await answer_of(app, path) == "One, two, three"
+    end.set()
+    assert "continuationToken" in str(gemini.requests[-1].body)

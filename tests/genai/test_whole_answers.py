@@ -106,3 +106,15 @@ def test_a_broken_stream_is_billed_for_what_it_reported(app, gemini, guard, chun
     with guard.track() as events, pytest.raises(QuotaError):
         app.stream("Count")
     assert events[-1].cost == pytest.approx(gemini.bill, rel=0.05)
+
+
+def test_a_cut_in_any_candidate_counts(gemini, guard):
+    candidates = [
+        {"index": index, "content": {"parts": [{"text": text}]}, "finishReason": reason}
+        for index, (text, reason) in enumerate([("[1]", "STOP"), ("[1, ", "MAX_TOKENS")])
+    ]
+    gemini.script(Failure(status=200, body={"candidates": candidates}))
+    config = {"response_mime_type": "application/json", "candidate_count": 2}
+    client = quota_aware(genai.Client(), guard=guard)
+    with pytest.raises(ValueError, match="MAX_TOKENS"):
+        client.models.generate_content(model=PRO, contents="Count", config=config)
