@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from gemini_quota._classify import classify
     from gemini_quota._guard import QuotaGuard
+    from gemini_quota._job.forecast import Forecast
+    from gemini_quota._job.job import Job
     from gemini_quota._pool.status import ModelStatus
     from gemini_quota._stores.memory import MemoryStore
     from gemini_quota._values.diagnosis import Diagnosis, Kind
@@ -18,6 +20,8 @@ __all__ = [
     "Budget",
     "Diagnosis",
     "Event",
+    "Forecast",
+    "Job",
     "Kind",
     "Limits",
     "MemoryStore",
@@ -34,6 +38,8 @@ _MODULES = {
     "Budget": "_values.options",
     "Diagnosis": "_values.diagnosis",
     "Event": "_values.events",
+    "Forecast": "_job.forecast",
+    "Job": "_job.job",
     "Kind": "_values.diagnosis",
     "Limits": "_values.options",
     "MemoryStore": "_stores.memory",

@@ -3,9 +3,9 @@
 import inspect
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import fields, replace
-from typing import Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from gemini_quota._call.blocks import Block, F, inside, isolated
 from gemini_quota._call.options import (
@@ -25,6 +25,9 @@ from gemini_quota._stores.memory import MemoryStore
 from gemini_quota._values.events import Event
 from gemini_quota._values.options import Budget, Limits, Shrink
 from gemini_quota._values.price import Price
+
+if TYPE_CHECKING:
+    from gemini_quota._job.job import Job
 
 
 class _BlockOptions(TypedDict, total=False):
@@ -143,6 +146,35 @@ class QuotaGuard:
         events: list[Event] = []
         with inside(Block(label=label, listener=events.append)):
             yield events
+
+    def job(
+        self,
+        *,
+        timeout: float | None = None,
+        resume: str | os.PathLike[str] | None = None,
+        calls: int | None = None,
+        progress: bool = False,
+    ) -> "AbstractContextManager[Job]":
+        """Treat the calls in this block as one piece of work, whichever guard they run in.
+
+        Args:
+            max_cost: Dollars for all of the calls. Past that, they raise `QuotaError`.
+            timeout: Seconds for all of the calls. Past that they raise, even in mid-answer.
+            resume: A file that keeps each answer as it arrives. When the block is run again, those
+                answers are replayed without a request, and `max_cost` counts all runs.
+            calls: How many calls the whole job will make, for `job.forecast`.
+            progress: Show a progress bar on stderr.
+        """
+        from gemini_quota._job.job import opened  # It loads sqlite3, which few programs need.
+
+        return opened(
+            self._policy.clock,
+            max_cost=None,
+            timeout=timeout,
+            resume=resume,
+            calls=calls,
+            progress=progress,
+        )
 
     @staticmethod
     def isolated(function: F) -> F:

@@ -20,6 +20,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from gemini_quota._report.log import warn_once
+from gemini_quota._runtime.clock import Clock
+from gemini_quota._runtime.threads import inherited
 from gemini_quota._values.events import Event
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -41,6 +43,10 @@ class Block:
     """`None` keeps the outer block's tenant. The empty string is that of calls without one."""
     label: str | None = None
     listener: Callable[[Event], object] | None = None
+    job: object = None
+    """A job's `Onlooker`."""
+    timer: tuple[Clock, float] | None = None
+    """A job's clock, and the monotonic time at which its timeout passes."""
     is_open: bool = False
     travelled: bool = False
     """It is in a context from which leaving the block cannot remove it."""
@@ -60,6 +66,12 @@ _blocks: ContextVar[Blocks] = ContextVar("gemini_quota_blocks", default=())
 
 
 def current() -> Blocks:
+    """The blocks of a call that starts here, including a job that this thread was started in."""
+    own = _in_context()
+    return (*(block for block in inherited(Block) if block not in own), *own)
+
+
+def _in_context() -> Blocks:
     return tuple(block for block in _blocks.get() if block.is_open or not block.travelled)
 
 
@@ -75,7 +87,7 @@ def label_of(blocks: Blocks) -> str | None:
 def inside(block: Block) -> Iterator[None]:
     """Open a block. A task that is started in it keeps it, even after the block has ended."""
     block.is_open = True
-    token = _blocks.set((*current(), block))
+    token = _blocks.set((*_in_context(), block))
     abandoned = False
     try:
         yield
@@ -83,7 +95,7 @@ def inside(block: Block) -> Iterator[None]:
         abandoned = True  # The garbage collector closes a generator in any context.
         raise
     finally:
-        here, block.is_open = current(), False
+        here, block.is_open = _in_context(), False
         if here[-1:] != (block,):
             block.travelled = True
             if not abandoned:
@@ -115,7 +127,7 @@ class _Own:
         """Bring a stream's open blocks to its reader, whose next call belongs in them too."""
         if not self._carries:
             return
-        here, own = current(), tuple(block for block in self._blocks if block.is_open)
+        here, own = _in_context(), tuple(block for block in self._blocks if block.is_open)
         if tenant_of(own) and tenant_of(here) not in ("", tenant_of(own)):
             warn_once(_STRAYED, _STRAYED)  # Another tenant's generator has run in between.
             here = tuple(block for block in here if block not in own)

@@ -1,5 +1,6 @@
 """The inside of a guard: the options, the store and the hooks that its calls use."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -47,7 +48,11 @@ class Policy:
             return self.own_options
         if callable(budget):
             budget = budget(tenant_of(blocks))
-        changes = self._changes(blocks)
+        timers = filter(None, (block.timer for block in blocks))
+        time_left = min((ends - clock.monotonic() for clock, ends in timers), default=math.inf)
+        changes: dict[str, Any] = self._changes(blocks) | {
+            "job_ends": self.clock.monotonic() + time_left,
+        }
         return replace(self.own_options, **changes, tenant=_digest(blocks), tenant_budget=budget)
 
     @property

@@ -1,12 +1,14 @@
 """What a call tells people: its events, its report, and its exception."""
 
+import functools
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from gemini_quota._call.bill import Bill, cost_of
-from gemini_quota._call.blocks import current
+from gemini_quota._call.blocks import Blocks, current
 from gemini_quota._call.exchange import Exchange, Reading
 from gemini_quota._call.failure import named, quota_error, why
 from gemini_quota._call.flight import Flight
@@ -42,8 +44,62 @@ _LONG_WAIT = 5 * MINUTE
 _REFITTED = Diagnosis(Kind.BAD_REQUEST)
 
 
+class Ending(NamedTuple):
+    """How one call ended."""
+
+    event: Event
+    calls: int
+    """What it counts for in a job: a call for each embedded text, and none for a continuation."""
+    seconds: float
+    options: Options
+    targets: Sequence[Target]
+
+
+class Onlooker(ABC):
+    """A job, as its calls see it."""
+
+    is_stopping = False
+    """Ctrl-C has been pressed, so its calls send no new requests."""
+
+    @abstractmethod
+    def sending(self, call: str, dollars: float, *, in_batch_job: bool) -> None: ...
+
+    @abstractmethod
+    def ended(self, ending: Ending) -> None: ...
+
+    @abstractmethod
+    def served(self, calls: int) -> None:
+        """Count answers that came from a cache or a job's file."""
+
+
+def jobs_of(blocks: Blocks) -> list[Onlooker]:
+    return [block.job for block in blocks if isinstance(block.job, Onlooker)]
+
+
 def new_call_id() -> str:
     return os.urandom(8).hex()
+
+
+def free_report(policy: Policy, exchange: Exchange[Any], index: int) -> dict[str, Any]:
+    """Report an answer from a cache or a job's file. Only a fallback's answer has events."""
+    first, route = exchange.routes[0], exchange.routes[index]
+    home, pool = (policy.pool_of(each.account, exchange.first_account) for each in (first, route))
+    if index:
+        emit = functools.partial(policy.emit, call=new_call_id(), requests=0)
+        detail = f"using the cached answer of {route.entry} instead."
+        emit("fallback", pool=home, model=first.entry, detail=detail)
+        emit("answer", pool=pool, model=route.entry, cost=0.0, detail="answered from the cache.")
+    for job in jobs_of(current()):
+        job.served(0 if exchange.continues else exchange.requests)
+    return {
+        "model": route.name,
+        "attempts": 0,
+        "waited": 0.0,
+        "shrunk": None,
+        "pool": pool,
+        "cost": 0.0,
+        "tier": route.tier or "standard",
+    }
 
 
 class Reporter:
@@ -55,11 +111,16 @@ class Reporter:
         self._targets = targets
         # A stream may end, or be collected, in another context than it began in.
         self._blocks, self._id = current(), new_call_id()
+        self._jobs, self._began = jobs_of(self._blocks), policy.clock.monotonic()
         self._latest = targets[0]
         self._passed_over: set[int] = set()
         self._waiting_for: tuple[int, Kind] | None = None
         self._shrunk: dict[str, Any] = {}
         self._ended = False
+
+    @property
+    def job_is_stopping(self) -> bool:
+        return any(job.is_stopping for job in self._jobs)
 
     def waiting(self, history: History, target: Target, hold: Hold) -> Event | None:
         """Emit one event for each wait, and return the copy that the framework announces.
@@ -96,6 +157,8 @@ class Reporter:
         """Emit an event for each way in which this request differs from what the user asked for."""
         self._latest, self._waiting_for = target, None
         self._passing_over(history, target)
+        for job in self._jobs:
+            job.sending(self._id, permit.ask.cost, in_batch_job=target.route.tier == "batch")
         if extra:
             detail = "a request has been silent for unusually long; sending another beside it."
             self._emit("wait", target, Case.DEADLINE.diagnosis, detail)
@@ -203,7 +266,7 @@ class Reporter:
         if self._ended:
             return
         self._ended, bill = True, self.bill
-        self._emit(
+        event = self._emit(
             type,
             target,
             diagnosis,
@@ -216,6 +279,10 @@ class Reporter:
             output_tokens=bill.output_tokens,
             cached_tokens=bill.cached_tokens,
         )
+        calls = 0 if self._exchange.continues else self._exchange.requests
+        seconds = self._policy.clock.monotonic() - self._began
+        for job in self._jobs:
+            job.ended(Ending(event, calls, seconds, self._options, self._targets))
 
     def _emit(
         self, type: EventType, target: Target, reason: Diagnosis | None, detail: str, **figures: Any

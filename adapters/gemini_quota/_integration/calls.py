@@ -1,6 +1,5 @@
 """What a wrapper asks of its guard, apart from an answer."""
 
-import functools
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any, NoReturn
@@ -9,7 +8,7 @@ from gemini_quota._call import drive
 from gemini_quota._call.blocks import Block, inside
 from gemini_quota._call.call import Call
 from gemini_quota._call.exchange import Attempt, Exchange
-from gemini_quota._call.reporter import new_call_id
+from gemini_quota._call.reporter import free_report
 from gemini_quota._guard import QuotaGuard, policy_of
 from gemini_quota._ledger import prices
 from gemini_quota._sdk.tier import plain_name, split_tier
@@ -78,23 +77,8 @@ async def aservable(guard: QuotaGuard, exchange: Exchange[Any]) -> range:
 
 
 def cached_report(guard: QuotaGuard, exchange: Exchange[Any], index: int) -> dict[str, Any]:
-    """For an answer from a cache. A fallback's leaves a trail, as it would be if it were new."""
-    policy, first, route = policy_of(guard), exchange.routes[0], exchange.routes[index]
-    home, pool = (policy.pool_of(each.account, exchange.first_account) for each in (first, route))
-    if index:
-        emit = functools.partial(policy.emit, call=new_call_id(), requests=0)
-        detail = f"using the cached answer of {route.entry} instead."
-        emit("fallback", pool=home, model=first.entry, detail=detail)
-        emit("answer", pool=pool, model=route.entry, cost=0.0, detail="answered from the cache.")
-    return {
-        "model": route.name,
-        "attempts": 0,
-        "waited": 0.0,
-        "shrunk": None,
-        "pool": pool,
-        "cost": 0.0,
-        "tier": route.tier or "standard",
-    }
+    """Return the report of an answer that a framework's cache holds for this model."""
+    return free_report(policy_of(guard), exchange, index)
 
 
 def _up_to(destination: int | None, guard: QuotaGuard, exchange: Exchange[Any]) -> range:

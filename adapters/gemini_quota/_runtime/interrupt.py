@@ -7,12 +7,14 @@ from itertools import islice
 from typing import TypeVar
 
 from gemini_quota._runtime.clock import Bell, ring
-from gemini_quota._runtime.threads import in_thread, wait_for
+from gemini_quota._runtime.threads import in_thread, inherited, wait_for
 
 R = TypeVar("R")
 
 
-class _Scope:
+class Scope:
+    """The calls that one Ctrl-C ends."""
+
     def __init__(self) -> None:
         self.interrupted = False
         self.bells: set[Bell] = set()
@@ -23,17 +25,17 @@ class _Scope:
             ring(bell)
 
 
-_scopes: ContextVar[tuple[_Scope, ...]] = ContextVar("gemini_quota_interrupt", default=())
+_scopes: ContextVar[tuple[Scope, ...]] = ContextVar("gemini_quota_interrupt", default=())
 
 
 def interruptible(function: Callable[[], R]) -> R:
     """Call a function that waits for threads. Ctrl-C ends it at once, and every call in them."""
-    return _within(_Scope(), function)
+    return _within(Scope(), function)
 
 
 def interruptible_items(items: Iterator[R]) -> Iterator[R]:
-    """The same for an iterator, whose threads run on between items. To leave it ends them too."""
-    scope = _Scope()
+    """Do the same for an iterator whose threads run between items. Leaving it ends them too."""
+    scope = Scope()
     while taken := _within(scope, lambda: list(islice(items, 1))):
         try:
             yield taken[0]
@@ -42,7 +44,7 @@ def interruptible_items(items: Iterator[R]) -> Iterator[R]:
             raise
 
 
-def _within(scope: _Scope, function: Callable[[], R]) -> R:
+def _within(scope: Scope, function: Callable[[], R]) -> R:
     token = _scopes.set((*_scopes.get(), scope))
     try:
         future = in_thread(function)
@@ -56,18 +58,35 @@ def _within(scope: _Scope, function: Callable[[], R]) -> R:
     return future.result()
 
 
+@contextmanager
+def interrupting(scope: Scope) -> Iterator[None]:
+    """End the calls that this block has started in other threads, if Ctrl-C ends the block."""
+    _scopes.set((*_scopes.get(), scope))
+    try:
+        yield
+    except KeyboardInterrupt:
+        scope.interrupt()
+        raise
+    finally:  # A generator's block may end in another context, where no token is valid.
+        _scopes.set(tuple(other for other in _scopes.get() if other is not scope))
+
+
+def _current() -> tuple[Scope, ...]:
+    return (*_scopes.get(), *inherited(Scope))
+
+
 def may_be_interrupted() -> bool:
-    return bool(_scopes.get())
+    return bool(_current())
 
 
 def check_interrupt() -> None:
-    if any(scope.interrupted for scope in _scopes.get()):
+    if any(scope.interrupted for scope in _current()):
         raise KeyboardInterrupt
 
 
 @contextmanager
 def woken_by_interrupt(bell: Bell) -> Iterator[None]:
-    for scope in (scopes := _scopes.get()):
+    for scope in (scopes := _current()):
         scope.bells.add(bell)
     try:
         check_interrupt()

@@ -4,9 +4,9 @@ import contextvars
 import functools
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from gemini_quota._runtime.fork import on_fork
@@ -80,3 +80,27 @@ def wait_for(future: Future[Any], seconds: float) -> None:
         seconds -= _POLL
         if task.cancelling() > before:
             raise sys.modules["asyncio"].CancelledError
+
+
+_passed_on: list[tuple[frozenset[threading.Thread], Sequence[object]]] = []
+
+
+@contextmanager
+def passed_to_new_threads(values: Sequence[object]) -> Iterator[None]:
+    """Let the threads that start during this block inherit values, as they inherit no context."""
+    _passed_on.append(entry := (frozenset(threading.enumerate()), values))
+    try:
+        yield
+    finally:
+        _passed_on.remove(entry)
+
+
+def inherited(kind: type[R]) -> list[R]:
+    """Return the values of this type that have been passed to the current thread."""
+    return [
+        value
+        for older, values in _passed_on.copy()
+        if threading.current_thread() not in older
+        for value in values
+        if isinstance(value, kind)
+    ]
