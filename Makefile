@@ -12,15 +12,28 @@ PEERS := .venv-pydantic-ai/.ready .venv-litellm/.ready
 .venv-pydantic-ai/.ready: PACKAGES := 'pydantic-ai-slim[google]==2.82.*'
 .venv-litellm/.ready: PACKAGES := 'litellm==1.114.*' redis
 
-.PHONY: demo test lint bench clean
+# The tests whose outcome depends on the version of the SDK or of langchain-google-genai.
+SDK_TESTS := tests/langchain tests/genai tests/classify/test_exceptions.py tests/classify/test_stock_models.py \
+	tests/simulator --ignore tests/simulator/test_trials.py \
+	tests/guard/test_call_paths.py tests/guard/test_remedies.py -k 'Genai or not (test_call_paths.py or test_remedies.py)'
+
+# Without cached bytecode, every process of the tests would compile the package and the tests again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-both test-newest lint bench clean
 
 demo: $(BOTH)/.ready
 	@$(BOTH)/bin/python cookbook/demo.py
 
+# The two suites run at once, so that the processor is busy while a test waits.
 test: $(BOTH)/.ready $(NEWEST)/.ready
-	$(BOTH)/bin/pytest -q -n auto
-	$(NEWEST)/bin/pytest -q -n auto tests/langchain tests/genai tests/simulator tests/classify --ignore tests/simulator/test_trials.py
-	$(NEWEST)/bin/pytest -q -n auto tests/guard/test_call_paths.py tests/guard/test_remedies.py -k Genai
+	@$(MAKE) --no-print-directory --keep-going --jobs 2 test-both test-newest
+
+test-both: $(BOTH)/.ready
+	$(BOTH)/bin/pytest -q -n auto --dist worksteal
+
+test-newest: $(NEWEST)/.ready
+	$(NEWEST)/bin/pytest -q -o cache_dir=$(NEWEST)/.pytest_cache $(SDK_TESTS)
 
 lint: $(BOTH)/.ready
 	$(BOTH)/bin/ruff check .

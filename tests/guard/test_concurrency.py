@@ -29,7 +29,7 @@ def waits(events):
 
 @pytest.mark.parametrize("kind", ["rate_limit", "spend_rate", "daily_quota"])
 async def test_a_closed_model_reopens_through_one_probe(app, gemini, clock, guard, kind):
-    gemini.script(Failure(kind), Reply(silence=1))
+    gemini.script(Failure(kind), Reply(hold=0.01))
     llm = app([PRO])
     with pytest.raises(QuotaError):
         await app([PRO], max_wait=0).aask()

@@ -1,49 +1,45 @@
 """Calls that must end before Gemini answers: at a deadline, or at Ctrl-C."""
 
-import subprocess
 import sys
-import threading
-from pathlib import Path
 
 import pytest
 from langchain_google_genai import GoogleGenerativeAI
 
-from gemini_quota import MemoryStore, QuotaError, QuotaGuard
-from gemini_quota.testing import Failure, Reply
+from gemini_quota import QuotaError, QuotaGuard
+from gemini_quota.testing import Conditions, Failure, Reply
 from langchain_gemini_quota import QuotaAwareEmbeddings, quota_aware
 from tests.langchain import interrupted
 from tests.langchain.parts import WAYS, City, ask, report
 from tests.names import EMBEDDING, FLASH, PRO, wire
+from tests.programs import Program
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="It has no SIGINT to send.")
-def test_ctrl_c_ends_every_kind_of_batch_and_leaves_no_thread_to_wait_for():
-    program = [sys.executable, "-m", interrupted.__name__]
-    root = Path(__file__).parents[2]
+def test_ctrl_c_ends_every_kind_of_batch_and_leaves_no_thread_to_wait_for(tmp_path):
     # One batch that went on would wait for ever, and hold the process open.
-    ended = subprocess.run(program, cwd=root, capture_output=True, text=True, timeout=120)
-    assert ended.stdout.splitlines() == [" ".join(case) for case in interrupted.CASES], ended.stderr
-    assert ended.returncode == 0
+    with Program(interrupted.__file__, cwd=tmp_path) as program:
+        output, errors = program.communicate()
+    assert output.splitlines() == [" ".join(case) for case in interrupted.CASES], errors
+    assert program.returncode == 0
 
 
-def within(seconds):
-    """On the real clock, since a virtual one stands still for a request."""
-    return QuotaGuard(deadline=seconds, store=MemoryStore())
+@pytest.fixture
+def hurried(clock):
+    return QuotaGuard(deadline=5, clock=clock)
 
 
 @pytest.mark.parametrize("how", WAYS)
-async def test_silent_request_raises_at_the_deadline(gemini, chat, api, how):
-    gemini.reply = lambda _: Reply(silence=30)
+async def test_silent_request_raises_at_the_deadline(gemini, chat, hurried, api, how):
+    gemini.conditions["*"] = Conditions(hang=1)
     with pytest.raises(QuotaError, match="within its deadline"):
-        await ask(chat(PRO, guard=within(0.3), **api), how)
+        await ask(chat(PRO, guard=hurried, **api), how)
 
 
-async def test_deadline_holds_on_the_other_paths(gemini, chat):
-    gemini.reply = lambda _: Reply(silence=30)
-    guard = within(0.3)
+async def test_deadline_holds_on_the_other_paths(gemini, chat, hurried):
+    gemini.conditions["*"] = Conditions(hang=1)
+    guard = hurried
     text_model = quota_aware(GoogleGenerativeAI(model=PRO), guard=guard)
     embeddings = QuotaAwareEmbeddings(model=EMBEDDING, guard=guard)
-    gemini.script(*[Reply(silence=30)] * 9, model=EMBEDDING)
     for call in (
         lambda: chat(guard=guard).with_structured_output(City).invoke("Hello"),
         lambda: chat(guard=guard).batch(["One", "Two"]),
@@ -69,10 +65,8 @@ async def test_short_deadline_is_accepted_and_begins_no_longer_wait(gemini, chat
 
 
 @pytest.mark.parametrize("how", ["stream", "astream"])
-async def test_stalled_stream_raises_with_its_text(gemini, chat, api, how):
-    rest = threading.Event()
-    gemini.script(Reply("aabbcc", hold=rest))
+async def test_stalled_stream_raises_with_its_text(gemini, chat, hurried, api, how):
+    gemini.script(Reply("aabbcc", hold=60))
     with pytest.raises(QuotaError) as raised:
-        await ask(chat(PRO, guard=within(2), **api), how)
-    rest.set()
+        await ask(chat(PRO, guard=hurried, **api), how)
     assert (raised.value.partial, len(gemini.requests)) == ("aa", 1)

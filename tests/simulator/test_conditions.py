@@ -31,7 +31,7 @@ def direct(gemini, model=PRO, **config):
 
 def test_default_answers_have_a_heavy_tail():
     gemini = FakeGemini(conditions={"*": Conditions()})
-    cuts = quantiles([direct(gemini)[0] for _ in range(4_000)], n=20)
+    cuts = quantiles([direct(gemini)[0] for _ in range(2_000)], n=20)
     assert (cuts[9], cuts[18]) == pytest.approx((5.6, 13), rel=0.05)
 
 

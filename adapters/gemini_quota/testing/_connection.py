@@ -89,10 +89,13 @@ class Connection(asyncio.Protocol):
         if not (isinstance(self._clock, VirtualClock) and stated.isdecimal()):
             return response
         timeout = float(stated)
+        expired = Response(504, [encode({"error": _DEADLINE_EXCEEDED})], wait=timeout)
         if response.wait > timeout:
-            return Response(504, [encode({"error": _DEADLINE_EXCEEDED})], wait=timeout)
+            return expired
         for index, frame in enumerate(response.frames):
-            if isinstance(frame, float) and frame > timeout:
+            if isinstance(frame, int | float) and frame > timeout:
+                if not response.stream:
+                    return expired
                 frames = [*response.frames[:index], timeout]
                 return Response(200, frames, stream=True, broken=True, wait=response.wait)
         return response

@@ -45,7 +45,7 @@ def play(
                 if frame and response.status:
                     yield _read(frame, response.status)
             elif not isinstance(frame, int | float):
-                raise TypeError("Reply(hold=) needs a client with a socket.")
+                raise TypeError("Reply(hold=event) needs a client with a socket.")
             elif frame:
                 yield min(frame, timeout)
                 if frame > timeout:

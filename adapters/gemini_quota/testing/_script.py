@@ -78,8 +78,9 @@ class Reply:
     """For embeddings: a function from the right vectors to the ones that are sent."""
     silence: float = 0.0
     """Real seconds before the first byte."""
-    hold: threading.Event | None = None
-    """Pauses a stream after its first text, and any other answer before it, until set."""
+    hold: threading.Event | float | None = None
+    """Pauses a stream after its first text, and any other answer before it begins. The pause
+    lasts until the event is set, or for this many seconds on the simulator's clock."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str | None):
@@ -101,6 +102,8 @@ class Reply:
         for name in ("thinking_tokens", "cut_after", "images", "tool_tokens"):
             if (value := getattr(self, name)) is not None:
                 require_number(name, value, least=0, example=1)
+        if not isinstance(self.hold, threading.Event | None):
+            require_number("hold", self.hold, least=0, example=60)
         require_number("silence", self.silence, least=0, example=5)
 
 

@@ -123,7 +123,7 @@ class Service:
             request.hung = True
             response, wait = Response(None), HANG
         elif draw and draw.conditions.answer_travel:
-            pauses = sum(frame for frame in response.frames if isinstance(frame, float))
+            pauses = sum(frame for frame in response.frames if isinstance(frame, int | float))
             self._gate.release_after(request, wait + pauses)
             wait += draw.conditions.answer_travel
         return replace(response, wait=wait, release=lambda: self._gate.release(request))
