@@ -41,7 +41,7 @@ class Holdings:
     def sending(
         self, grant: Grant, target: Target, cost_so_far: Callable[[], float] | None = None
     ) -> None:
-        self._grants[grant] = target, cost_so_far or (lambda: grant.permit.ask.cost)
+        self._grants[grant] = target, cost_so_far or (lambda: grant.permit.ask.load.dollars)
 
     def hung(self, grant: Grant) -> None:
         """When it is given back, its silence counts against the model's health."""

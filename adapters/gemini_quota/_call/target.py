@@ -8,8 +8,9 @@ from gemini_quota._call.options import Options
 from gemini_quota._call.policy import Policy
 from gemini_quota._call.sizes import Estimate
 from gemini_quota._ledger import prices
+from gemini_quota._ledger.limit import budget_limits, model_limits
 from gemini_quota._ledger.permit import Ask, Urgency
-from gemini_quota._ledger.window import Load, Measure
+from gemini_quota._ledger.window import Load
 from gemini_quota._pool.wait_queue import LineName
 from gemini_quota._report.log import warn_once
 from gemini_quota._values.price import Usage
@@ -29,36 +30,25 @@ class Target:
 
     @property
     def load(self) -> Load:
-        """Answers since the call began may have corrected its estimate."""
+        """The request's size, which answers since the call began may have corrected."""
         tokens = self.notes.sizes.input(self.estimate, self.route.cache)
         return Load(self._exchange.requests, tokens)
 
     def line(self, ask: Ask | None = None) -> LineName:
-        """That of its first ask, for the whole call."""
+        """The line that the call waits in for this model. Its first ask decides that."""
         self._line = self._line or LineName.of(ask or self.ask())
         return self._line
 
     def ask(self, urgency: Urgency = Urgency.NORMAL, *, was_refused: bool = False) -> Ask:
-        route, options, load, sizes = self.route, self._options, self.load, self.notes.sizes
+        route, options, sizes = self.route, self._options, self.notes.sizes
         limits = options.limits.get(route.entry) or options.limits.get(route.name)
-        margin = limits.margin if limits else 1.0
-
-        def within_margin(limit: int | None) -> int | None:
-            return limit and max(1, int(round(limit * margin, 6)))
-
-        stated: dict[Measure, int | None] = (
-            {"requests": limits.rpm, "input_tokens": limits.tpm} if limits else {}
-        )
-        output = min(sizes.output, route.max_output or sizes.output) * self._exchange.generates
+        usage = sizes.expected(self.estimate, route, self._exchange)
         return Ask(
             route.name,
-            load,
-            declared={m: most for m, limit in stated.items() if (most := within_margin(limit))},
-            margin=margin,
-            daily=within_margin(limits.rpd if limits else None),
+            Load(self._exchange.requests, usage.input_tokens, round(self.cost(usage) or 0, 9)),
+            limits=(*model_limits(limits), *budget_limits(options.budget)),
+            margin=limits.margin if limits else 1.0,
             guessed_tokens=sizes.guessed(self.estimate),
-            cost=self.cost(Usage(load.input_tokens, round(output), sizes.cached(route.cache))) or 0,
-            budget=options.budget,
             background=options.priority == "background",
             variant=route.variant,
             urgency=urgency,
@@ -68,12 +58,12 @@ class Target:
     def cost(
         self, usage: Usage, version: str | None = None, tier: str | None = None
     ) -> float | None:
-        """The last reply says what is behind an alias, until this request's own does."""
+        """Dollars, or `None` without a price. An alias costs what its latest model does."""
         name = self.route.name
         return prices.cost(
             usage,
             model=name,
-            version=version or self.pool.ledger.seen.counts.versions.get(name),
+            version=version or self.pool.ledger.seen.versions.get(name),
             tier=tier or self.route.tier,
             overrides=self._options.prices,
             at=self._clock.now(),

@@ -1,5 +1,50 @@
-"""What is known about a pool's quota, and how each request changes that. All of it is pure.
+"""The ledger decides whether a request may be sent now, and learns from what becomes of it.
 
-`state` is the data, and `remedy` the table of what each kind of error calls for. `admission`
-decides whether a request may be sent, and `outcomes` and `refusals` record how it went.
+Nothing here does I/O or reads a clock. Each function takes a `PoolState` and the time, and returns
+the next state. A store applies such a function atomically, so the same code serves the threads of
+one process and a fleet on Redis.
+
+Terms
+-----
+A *pool* is one Google project. A request has a *load*: so many requests, input tokens and dollars.
+A *window* holds recent loads, each with the time at which it stops counting.
+
+A *limit* allows an amount of one *measure*, over a *period*, for a *scope*:
+
+    scope    measure                  period            comes from                when it is reached
+    model    requests, input tokens   a minute          `Limits`, or a refusal    calls wait
+    model    requests                 a day             `Limits`                  calls stop
+    pool     dollars                  ten minutes       `Budget`, or a refusal    calls wait
+    pool     dollars                  a day, a month    `Budget`                  calls stop
+
+A declared limit travels with each request, so guards with different limits can share one ledger.
+A learned limit is kept in the state as an *estimate*. Now and then one request goes beyond an
+estimate, as a *test* of whether Google has raised the limit.
+
+A *closure* stops all requests to a model or a pool after a refusal, like an open circuit breaker.
+When it is due to end, one request goes as the *probe*. If that is not refused, the rest follow.
+
+One request's way through
+-------------------------
+1. The call presents an `Ask` to `admission.admit`, which puts it to every rule:
+   `breaker`  Is the model or the pool closed?
+   `caps`     Is a day's requests or a budget used up?
+   `pacing`   Does the load fit each rolling limit, or when will it?
+   `reserve`  Would it take room that is kept for more urgent calls?
+   `queues`   Would it delay a call, in any process, whose turn comes first?
+2. If a rule objects, the reply is a `Hold` with the reason and the wait. The call leaves a *claim*
+   so that it keeps its turn, and asks again later. Otherwise the reply is a `Permit`, and the
+   request's estimated load is *reserved*.
+3. The request is sent. `outcomes` then *settles* the permit, which replaces the reservation with
+   what the request used. For a refusal, `refusals` also records a closure or an estimate, as the
+   table in `remedy` directs.
+
+Invariants
+----------
+- A request counts from the moment that it is permitted. Two callers never get the same room.
+- Every permit is settled once at most. The reservations and claims of a killed process lapse.
+- A hold always says when to ask again, and no closure lasts an hour without a probe.
+- Nothing is paced until a limit is declared or a refusal has shown one.
+- The size of the state does not depend on the rate of requests.
+- The state holds no key, prompt or message from the server.
 """

@@ -1,99 +1,106 @@
-"""Whether a request may be sent now."""
+"""Whether a request may be sent now. It may if no rule holds it."""
 
 from msgspec.structs import replace
 
-from gemini_quota._ledger import background, claims, minute, money
-from gemini_quota._ledger.closure import hold_by, probe_has_passed, reopen
-from gemini_quota._ledger.counts import ModelCounts
-from gemini_quota._ledger.permit import Admission, Ask, Hold, Permit, TooLarge, Urgency
-from gemini_quota._ledger.remedy import HOUR, MINUTE, Action, remedy_for
-from gemini_quota._ledger.state import TRANSIT, Closure, ModelState, PoolState
-from gemini_quota._ledger.window import add, room
-from gemini_quota._values.cases import Case
-from gemini_quota._values.diagnosis import Diagnosis, Kind
+from gemini_quota._ledger import breaker, caps, pacing, queues, reserve
+from gemini_quota._ledger.pacing import Gauge, meter_name
+from gemini_quota._ledger.permit import Admission, Ask, Hold, Permit, TooLarge
+from gemini_quota._ledger.remedy import MINUTE, remedy_for
+from gemini_quota._ledger.state import POOL, TRANSIT, Claim, Closure, PoolState
+from gemini_quota._ledger.window import Load, Period, add
 
 
 def admit(
     state: PoolState, ask: Ask, now: float, *, valid_for: float = 0.0
 ) -> tuple[PoolState, Admission]:
-    """Every rule gives a hold, or what changes if the request goes. It goes if none holds it."""
-    if (name := state.counts.shared_name(ask.model)) != ask.model:
+    """`valid_for` is for a lease, whose requests may be sent for so many seconds."""
+    if (name := state.shared_name(ask.model)) != ask.model:
         ask = replace(ask, model=name)
-    state = reopen(state, ask.scopes, now, lambda closure: probe_has_passed(closure, ask, now))
-    entry, counts = state.current(ask.model, now), state.counts.of(ask.model, now)
-    dollars = state.counts.money_at(now)
-    if verdict := minute.too_large(entry, ask) or money.never_fits(dollars, ask):
-        return state, verdict
-    if (by_day := _day_used_up(counts, ask, now)) and counts.requests < (ask.daily or 0):
-        return state, TooLarge(by_day.cause)  # A part of this batch of texts still fits.
-    if not ask.background and now - dollars.normal_at > MINUTE:
-        dollars = replace(dollars, normal_at=now)
-        state = replace(state, counts=replace(state.counts, money=dollars))
+    state = breaker.reopen(state, ask.meters, now, lambda c: breaker.probe_has_passed(c, ask, now))
+    gauges, closures = pacing.gauges_for(state, ask, now), breaker.closures_for(state, ask, now)
+    stops = [limit for limit in ask.limits if not limit.period.seconds]
+    verdicts: list[Hold | TooLarge | None] = [pacing.too_large(gauges, ask)]
+    verdicts += [caps.verdict_of(limit, state.account, ask, now) for limit in stops]
+    if too_large := next((each for each in verdicts if isinstance(each, TooLarge)), None):
+        return state, too_large
+    if not ask.background and now - state.normal_at > MINUTE:
+        state = replace(state, normal_at=now)
 
-    closures = {
-        scope: closure
-        for scope, closure in state.closures(ask.scopes, now).items()
-        if _binds(closure, entry, ask)
-    }
-    named = ask.model in closures and remedy_for(closures[ask.model].cause).teaches_pace
-    by_minute = minute.paced(entry, ask, now, named=named)
-    by_share = background.paced(entry, counts, ask, now) if ask.background else counts
-    by_dollars = money.paced(dollars, ask, now)
-    replies = [
-        *(hold_by(closure, ask, now) for closure in closures.values()),
-        *(by_minute, by_share, by_dollars),
-        *(by_day, money.used_up(dollars, ask, now)),
+    # Each hold comes with the name of the meter at which the call would wait.
+    holds = [(POOL, hold) for hold in verdicts if isinstance(hold, Hold)]
+    holds += [
+        (name, hold) for name, c in closures.items() if (hold := breaker.hold_by(c, ask, now))
     ]
-    if holds := [reply for reply in replies if isinstance(reply, Hold)]:
-        hold = max(holds, key=lambda hold: (hold.skip, hold.wait))
-        if not remedy_for(hold.cause).teaches_pace:
-            return state, hold
-        state = state.with_model(ask.model, claims.with_claims(entry, ask, now, waiting=True))
-        return state, minute.with_outlook(hold, entry, ask, now)
-    assert not isinstance(by_minute, Hold)
-    assert not isinstance(by_share, Hold)
-    assert not isinstance(by_dollars, Hold)
+    # When the server's own delay has ended, its probe goes whatever our estimates say.
+    probes = ask.model in closures and remedy_for(closures[ask.model].cause).teaches_pace
+    tests = {}
+    for gauge in gauges:
+        name, counted, measure = (
+            meter_name(gauge.limit, ask),
+            gauge.as_counted(now),
+            gauge.limit.measure,
+        )
+        hold = reserve.hold_by(gauge, state, ask, now)
+        if not (probes and gauge.estimate and name != POOL):
+            hold = pacing.hold_by(counted, ask, now) or hold or queues.hold_by(counted, ask, now)
+            if gauge.estimate and counted.used + ask.load.of(measure) > gauge.limit.amount:
+                tests[measure] = counted.used
+        if hold:
+            holds.append((name, hold))
+    if holds:
+        name, hold = max(holds, key=lambda pair: (pair[1].skip, pair[1].wait))
+        return _held(state, ask, name, hold, gauges, now)
 
-    dollars, beyond_dollars = by_dollars
     permit = Permit(
         ask,
         sent=now,
         booked=now + valid_for + TRANSIT,
-        day_ends=counts.day_ends,
+        leased=valid_for > 0,
         pressure=state.pressure(now),
         probing=[None, *closures.values()][-1],
-        beyond=by_minute.beyond,
-        beyond_dollars=beyond_dollars,
+        tests=tests,
     )
-    dollars = money.reserve(dollars, permit)
-    counts = replace(by_share, requests=counts.requests + ask.load.requests)
-    entry = claims.with_claims(by_minute.entry, ask, now, waiting=False)
-    entry = replace(entry, reserved=add(entry.reserved, permit.booked, ask.load))
-    state = replace(state, counts=state.counts.with_model(ask.model, counts, dollars))
-    state = state.with_model(ask.model, entry)
-    for scope, closure in closures.items():
-        state = state.with_closure(scope, replace(closure, probed_at=now), now)
-    if nearly_spent := money.nearly_used_up(dollars, ask):
-        permit = replace(permit, nearly_spent=nearly_spent)
-    return state, permit
-
-
-def _day_used_up(counts: ModelCounts, ask: Ask, now: float) -> Hold | None:
-    if ask.daily is None or counts.requests + ask.load.requests <= ask.daily:
-        return None
-    cause = Diagnosis(
-        Kind.DAILY_QUOTA, "requests", limit=ask.daily, quota_id=Case.DECLARED_DAY.value
+    for gauge in gauges if probes else ():
+        if meter_name(gauge.limit, ask) != POOL and (
+            new := pacing.after_early_probe(gauge.as_counted(now), ask, now)
+        ):
+            estimates = {**state.meter(ask.model, now).estimates, gauge.limit.measure: new}
+            state = state.changed(ask.model, now, estimates=estimates)
+    state = _reserved(state, permit, gauges, closures, now)
+    nearly_spent = (limit for limit in stops if caps.is_nearly_spent(limit, state.account, now))
+    return state, replace(
+        permit, nearly_spent=next((each.diagnosis for each in nearly_spent), None)
     )
-    return Hold(cause, counts.day_ends - now, min(counts.day_ends - now, HOUR), skip=True)
 
 
-def _binds(closure: Closure, entry: ModelState, ask: Ask) -> bool:
-    remedy = remedy_for(closure.cause)
-    if remedy.action is Action.BACK_OFF:
-        return ask.urgency < Urgency.INSISTENT
-    pace = entry.paces.get("input_tokens")
-    if remedy.teaches_pace and closure.cause.dimension == "input_tokens" and pace and pace.seen:
-        # That a large prompt did not fit says nothing against a small one.
-        fits = ask.load.input_tokens <= room(entry.window, "input_tokens", pace.limit)
-        return ask.was_refused or pace.unsure or not fits
-    return True
+def _held(
+    state: PoolState, ask: Ask, name: str, hold: Hold, gauges: list[Gauge], now: float
+) -> tuple[PoolState, Hold]:
+    """A call that will wait claims its turn at the meter that holds it."""
+    if hold.skip:
+        return state, hold
+    # The first call claims apart from those behind it, so that its size is known exactly.
+    first = Claim(ask.arrived, ask.arrived, ask.load)
+    claims = queues.claims_with(state.meter(name, now), ask, now, first, ask.behind)
+    hold = replace(hold, recheck=min(hold.recheck, queues.CLAIM_LIFE / 2))
+    return state.changed(name, now, claims=claims), pacing.with_outlook(hold, gauges, now)
+
+
+def _reserved(
+    state: PoolState, permit: Permit, gauges: list[Gauge], closures: dict[str, Closure], now: float
+) -> PoolState:
+    """The state once the permitted request counts against every limit."""
+    ask = permit.ask
+    for name, closure in closures.items():
+        state = state.changed(name, now, closure=replace(closure, probed_at=now))
+    for name in (POOL, ask.model):
+        meter = state.meter(name, now)
+        if own := [gauge for gauge in gauges if meter_name(gauge.limit, ask) == name]:
+            state = state.changed(name, now, due=reserve.next_due(own, ask, now))
+        if any(claim.line == ask.line for claim in meter.claims):
+            state = state.changed(name, now, claims=queues.claims_with(meter, ask, now, ask.behind))
+    traffic = ask.load._replace(dollars=0.0)
+    reserved = add(state.meter(ask.model, now).reserved, Period.MINUTE, permit.booked, traffic)
+    account = state.account.reserving(ask.load.dollars, permit.booked)
+    account = account.counting(ask.model, Load(ask.load.requests), now)
+    return replace(state, account=account).changed(ask.model, now, reserved=reserved)

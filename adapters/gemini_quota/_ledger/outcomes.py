@@ -1,4 +1,4 @@
-"""Settling a permit: with its answer, or for a request that brought none."""
+"""Settling a permit, which replaces its reservation with what the request used."""
 
 from collections.abc import Iterable
 from enum import IntEnum
@@ -7,16 +7,13 @@ from functools import reduce
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gemini_quota._ledger import money
-from gemini_quota._ledger.background import with_normal
-from gemini_quota._ledger.closure import is_ended_by_answer, reopen, unprobed
-from gemini_quota._ledger.pace import confirm, recount
+from gemini_quota._ledger.breaker import is_ended_by_answer, reopen, unprobed
 from gemini_quota._ledger.permit import Permit
-from gemini_quota._ledger.state import TRANSIT, ModelState, PoolState
-from gemini_quota._ledger.window import NO_LOAD, WIDTH, Load, add
+from gemini_quota._ledger.state import POOL, PoolState
+from gemini_quota._ledger.window import Load, Period, add
 
 _USUAL_TRANSIT = 0.2
-"""Of a request that was answered. Every minute of a paced queue is longer by this much."""
+"""Seconds until the server counts a request. Each minute of a paced queue is this much longer."""
 
 
 class Charged(IntEnum):
@@ -32,89 +29,79 @@ class Charged(IntEnum):
 class Answer(Struct, frozen=True):
     permit: Permit
     at: float
-    input_tokens: int
-    dollars: float = 0.0
+    used: Load
     names: tuple[str, str] | None = None
     """The name that was asked for, and the model that the reply says is behind it."""
     count: int = 1
-    """How many answers have been merged into it."""
+    """How many answers have been merged into this one."""
 
 
 def merged(answers: Iterable[Answer]) -> list[Answer]:
-    """Those of one lease that share a bucket, each as one. A busy process has hundreds."""
+    """The answers, with those of one lease and one half second as one. There can be hundreds."""
     groups: dict[object, list[Answer]] = {}
     for answer in answers:
         permit = answer.permit
-        leased = permit.booked != permit.sent + TRANSIT
-        key = permit.booked, permit.ask.line, permit.ask.model, permit.sent // WIDTH, answer.names
-        groups.setdefault(key if leased else id(answer), []).append(answer)
-    return [group[0] if len(group) == 1 else _sum(group) for group in groups.values()]
+        key = permit.booked, permit.ask.line, round(2 * permit.sent), answer.names
+        groups.setdefault(key if permit.leased else id(answer), []).append(answer)
+    return [reduce(_sum, group) for group in groups.values()]
 
 
-def _sum(answers: list[Answer]) -> Answer:
-    last, asks = answers[-1], [answer.permit.ask for answer in answers]
-    load = reduce(Load.plus, (ask.load for ask in asks))
-    ask = replace(last.permit.ask, load=load, cost=sum(ask.cost for ask in asks))
-    return replace(
-        last,
-        permit=replace(last.permit, ask=ask, sent=max(answer.permit.sent for answer in answers)),
-        input_tokens=sum(answer.input_tokens for answer in answers),
-        dollars=sum(answer.dollars for answer in answers),
-        count=len(answers),
-    )
+def _sum(one: Answer, other: Answer) -> Answer:
+    ask = replace(other.permit.ask, load=one.permit.ask.load.plus(other.permit.ask.load))
+    permit = replace(other.permit, ask=ask, sent=max(one.permit.sent, other.permit.sent))
+    return replace(other, permit=permit, used=one.used.plus(other.used), count=one.count + 1)
 
 
 def answered(state: PoolState, answer: Answer, now: float) -> PoolState:
-    permit, ask = answer.permit, answer.permit.ask
-    load = Load(ask.load.requests, answer.input_tokens)
-    state = reopen(state, ask.scopes, now, lambda closure: is_ended_by_answer(closure, permit))
-    entry = _unreserved(state.current(ask.model, now), permit, load)
-    entry = replace(
-        entry,
-        streak=None,
-        passed=add(entry.passed, min(answer.at, permit.sent + _USUAL_TRANSIT), load),
-        paces={
-            measure: confirm(
-                pace, load.of(measure), answer.count, permit.sent, permit.beyond.get(measure)
-            )
-            for measure, pace in entry.paces.items()
-        },
-    )
-    own = state.counts.of(ask.model, now)
-    normal = own.normal if ask.background else with_normal(own.normal, load, answer.at)
-    own = replace(own, dollars=own.dollars + answer.dollars, normal=normal)
-    dollars = money.settle(state.counts.money_at(now), permit, answer.dollars, answer.at)
-    if permit.beyond_dollars is not None:
-        dollars = money.after_test(dollars, permit.beyond_dollars, answer.dollars)
-    counts = state.counts.with_model(ask.model, own, dollars)
-    if answer.names and answer.names not in counts.versions.items():
-        counts = replace(counts, versions={**counts.versions, **dict([answer.names])})
-    return replace(state, counts=counts).with_model(ask.model, entry)
+    permit, ask, used = answer.permit, answer.permit.ask, answer.used
+    state = reopen(state, ask.meters, now, lambda closure: is_ended_by_answer(closure, permit))
+    state = _unreserved(_paid(state, permit, used.dollars, answer.at), permit, used, now)
+    traffic = used._replace(dollars=0.0)
+    for name, load in (POOL, Load(dollars=used.dollars)), (ask.model, traffic):
+        meter = state.meter(name, now)
+        passed = {measure: before + used.of(measure) for measure, before in permit.tests.items()}
+        estimates = {
+            measure: estimate.confirmed(permit.sent, answer.count, passed.get(measure))
+            for measure, estimate in meter.estimates.items()
+        }
+        normal = (
+            meter.normal
+            if ask.background
+            else add(meter.normal, Period.TEN_MINUTES, answer.at, load)
+        )
+        state = state.changed(name, now, estimates=estimates, normal=normal)
+    counted_at = min(answer.at, permit.sent + _USUAL_TRANSIT)
+    minute = add(state.meter(ask.model, now).answered, Period.MINUTE, counted_at, traffic)
+    if answer.names and answer.names not in state.versions.items():
+        state = replace(state, versions={**state.versions, **dict([answer.names])})
+    return state.changed(ask.model, now, answered=minute)
 
 
 def abandoned(
-    state: PoolState, permit: Permit, now: float, charged: Charged, cost: float = 0.0
+    state: PoolState, permit: Permit, now: float, charged: Charged, dollars: float = 0.0
 ) -> PoolState:
-    """Its request says nothing about quota."""
-    ask, state = permit.ask, unprobed(state, permit, now)
-    entry, own = state.current(ask.model, now), state.counts.of(ask.model, now)
+    """Settle a request that brought no answer."""
+    ask, state = permit.ask, _paid(unprobed(state, permit, now), permit, dollars, now)
+    if charged is Charged.NOTHING:
+        account = state.account.counting(ask.model, Load(-ask.load.requests), permit.sent)
+        state = replace(state, account=account)
     # Against a learned limit, tests and refusals find out whether failures count.
-    if charged < (Charged.QUOTA if ask.declared else Charged.ESTIMATE):
-        entry = _unreserved(entry, permit, NO_LOAD)
-    if not charged and permit.day_ends == own.day_ends:
-        own = replace(own, requests=max(0, own.requests - ask.load.requests))
-    dollars = money.settle(state.counts.money_at(now), permit, cost, now)
-    counts = state.counts.with_model(ask.model, replace(own, dollars=own.dollars + cost), dollars)
-    return replace(state, counts=counts).with_model(ask.model, entry)
+    declared = any(limit.period is Period.MINUTE for limit in ask.limits)
+    counts = charged >= (Charged.QUOTA if declared else Charged.ESTIMATE)
+    return state if counts else _unreserved(state, permit, Load(), now)
 
 
-def _unreserved(entry: ModelState, permit: Permit, load: Load) -> ModelState:
-    """Without the permit's reservation, whose request has in the end counted for `load`."""
-    booked = permit.ask.load
-    paces = {
-        measure: recount(pace, permit.sent, load.of(measure) - booked.of(measure))
-        for measure, pace in entry.paces.items()
+def _paid(state: PoolState, permit: Permit, dollars: float, at: float) -> PoolState:
+    account = state.account.reserving(-permit.ask.load.dollars, permit.booked).spending(dollars, at)
+    return replace(state, account=account.counting(permit.ask.model, Load(dollars=dollars), at))
+
+
+def _unreserved(state: PoolState, permit: Permit, used: Load, now: float) -> PoolState:
+    """The state without the permit's reservation in its model's minute."""
+    meter, booked = state.meter(permit.ask.model, now), permit.ask.load._replace(dollars=0.0)
+    estimates = {
+        measure: estimate.recounted(permit.sent, used.of(measure) - booked.of(measure))
+        for measure, estimate in meter.estimates.items()
     }
-    return replace(
-        entry, reserved=add(entry.reserved, permit.booked, booked.times(-1)), paces=paces
-    )
+    reserved = add(meter.reserved, Period.MINUTE, permit.booked, booked.times(-1))
+    return state.changed(permit.ask.model, now, reserved=reserved, estimates=estimates)

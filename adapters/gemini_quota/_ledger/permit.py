@@ -5,89 +5,87 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from gemini_quota._ledger.state import Claim, Closure, Scope
+from gemini_quota._ledger.limit import Limit
+from gemini_quota._ledger.state import POOL, Claim, Closure, LineId
 from gemini_quota._ledger.window import Load, Measure
+from gemini_quota._values.cases import Case
 from gemini_quota._values.diagnosis import Diagnosis, Kind
-from gemini_quota._values.options import Budget
 
 
 class Urgency(IntEnum):
-    """How hard a request presses on a model that may or may not be able to take it."""
+    """How hard a request presses on a model that may not be able to take it."""
 
     NORMAL = 0
     EAGER = 1
-    """It probes a model that is down as soon as anybody may."""
+    """The request probes a model that is down as soon as anybody may."""
     INSISTENT = 2
-    """It goes whatever we have inferred, unless the server or the user has named a limit."""
+    """The request ignores what we have only inferred. It still obeys every stated limit."""
 
 
 class Ask(Struct, frozen=True):
+    """A request that a call wants to send."""
+
     model: str
     load: Load
-    declared: Mapping[Measure, int] = {}
-    """The user's limits, less their margin."""
+    """Our estimate of what it will use."""
+    limits: tuple[Limit, ...] = ()
+    """The limits that the user has declared for it."""
     margin: float = 1.0
-    daily: int | None = None
-    """The user's requests a day, less their margin."""
+    """The share of the model's real limits that `limits` allow."""
     guessed_tokens: int = 0
-    """What of `load` is for media of unknown size."""
-    cost: float = 0.0
-    """Estimated, in dollars."""
-    budget: Budget | None = None
+    """The part of `load` that is for media of unknown size."""
     background: bool = False
     variant: str | None = None
-    """Names the model with a tier or a tool, which may be refused while plain requests pass."""
+    """The model with its tier or built-in tools, which may be refused while plain requests pass."""
     urgency: Urgency = Urgency.NORMAL
     was_refused: bool = False
     refusal_times: Mapping[Kind, float] = {}
     """The longest that this model's recent refusals took to arrive."""
-    line: str = ""
-    """Names the queue that it waits in, among those of every process."""
+    line: LineId = LineId()
     arrived: float = 0.0
     behind: Claim | None = None
-    """The calls that wait behind it there."""
+    """The calls that wait behind it in its line."""
 
     @property
-    def certain_load(self) -> Load:
-        return Load(self.load.requests, self.load.input_tokens - self.guessed_tokens)
-
-    @property
-    def scopes(self) -> tuple[Scope, ...]:
-        return (None, self.model, self.variant) if self.variant else (None, self.model)
+    def meters(self) -> tuple[str, ...]:
+        """The names of the meters whose closures stop it."""
+        return (POOL, self.model, self.variant) if self.variant else (POOL, self.model)
 
 
 class Permit(Struct, frozen=True):
-    """Leave to send one request. It goes back to the ledger with the outcome."""
+    """Permission to send one request. It goes back to the ledger with the outcome."""
 
     ask: Ask
-    """Under the name that its model's quota is counted by."""
     sent: float
     booked: float
-    """The time of its reservation."""
-    day_ends: float = 0.0
+    """The time for which its load is reserved: the latest at which the server may count it."""
+    leased: bool = False
     pressure: int = 0
     probing: Closure | None = None
-    beyond: Mapping[Measure, int] = {}
-    """For each learned limit that it exceeds, what the window already held."""
-    beyond_dollars: float | None = None
-    nearly_spent: str | None = None
+    tests: Mapping[Measure, float] = {}
+    """For each learned limit that the request goes beyond, what the window held before it."""
+    nearly_spent: Diagnosis | None = None
     """A budget of which little is left."""
+
+
+Reason = Diagnosis | Limit | Case
+"""What holds a request: a refusal from the server, a limit, or another rule of ours."""
 
 
 class Hold(Struct, frozen=True):
     """Why a request may not be sent yet."""
 
-    cause: Diagnosis
+    reason: Reason
     wait: float
-    """Seconds until it should be over; 0 where another request's outcome decides."""
+    """Seconds until it should be over. It is 0 where another request's outcome decides."""
     recheck: float
     """Seconds until asking again could get another reply."""
     skip: bool = False
-    """Another model is the better remedy, where there is one."""
-    limits: Mapping[Measure, int] = {}
-    """The minute limits in force, for judging the wait of a queue."""
+    """Another model is the better remedy, if there is one."""
+    limits: tuple[Limit, ...] = ()
+    """The limits that pace the request, from which the calls behind it forecast their waits."""
     uncertain: float = 0.0
-    """What of `wait` rests on a learned limit that a test may yet raise."""
+    """The part of `wait` that would go if a test showed a learned limit to have risen."""
     settled: bool = True
     """No test of `limits` is due."""
     contested: bool = False
@@ -95,9 +93,13 @@ class Hold(Struct, frozen=True):
     queued: bool = False
     """Other calls of this process are ahead, and will wake this one."""
 
+    @property
+    def cause(self) -> Diagnosis:
+        return self.reason if isinstance(self.reason, Diagnosis) else self.reason.diagnosis
+
 
 class TooLarge(Struct, frozen=True):
-    """No wait would make the request fit this model's minute limit, or the budget."""
+    """The request alone exceeds a limit, so no wait would help."""
 
     cause: Diagnosis
 

@@ -7,40 +7,46 @@ import re
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gemini_quota._ledger import money
-from gemini_quota._ledger.closure import close
+from gemini_quota._ledger.breaker import close
+from gemini_quota._ledger.estimator import Estimate, revised
+from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.outcomes import Charged, abandoned
-from gemini_quota._ledger.pace import learn, never_fits
+from gemini_quota._ledger.pacing import never_fits
 from gemini_quota._ledger.permit import Permit
 from gemini_quota._ledger.remedy import MINUTE, Action, remedy_for
-from gemini_quota._ledger.state import Closure, ModelState, PoolState, Scope
-from gemini_quota._ledger.window import Measure, total
+from gemini_quota._ledger.state import POOL, Closure, PoolState
+from gemini_quota._ledger.window import Measure, Period, after, total
 from gemini_quota._values.diagnosis import Diagnosis
 
 _FREE_TIER = re.compile(r"free.?tier", re.IGNORECASE)
+_LEAST_SPEND_LIMIT = 5.0
+"""Half the lowest documented tier. Below it, our own spending does not explain a refusal."""
 _STRIKES_IN_A_MINUTE = 5
+"""A model that is down has been probed this often after about a minute."""
 _NEARLY_FULL = 0.9
 
 
 class Refusal(Struct, frozen=True):
+    """A request's error, with what its call and its process know about it."""
+
     permit: Permit
     diagnosis: Diagnosis
     jitter: float = 0.0
     charged: Charged = Charged.NOTHING
     dollars: float = 0.0
     about: str | None = None
-    """The name or the variant that it concerns, where that is not the whole model."""
+    """The name or the variant that was refused, if the rest of the model may still be open."""
     down: bool = False
     """This process's recent requests show that the model serves nobody."""
     lasted: float = 0.0
     """How long the call has been getting this kind of error from this model."""
     may_be_spending: bool = False
-    """The endpoint has a spend limit, and a second model is refused too, if there is one."""
+    """The endpoint has a spend limit, and every other model that the call tried is refused too."""
     most_pressure: int = 0
 
 
 class Ruling(Struct, frozen=True):
-    """What a refusal turned out to be."""
+    """The ledger's verdict on a refusal, whose cause may be more exact than the error said."""
 
     cause: Diagnosis
     closure: Closure | None = None
@@ -57,30 +63,27 @@ def refused(state: PoolState, refusal: Refusal, now: float) -> tuple[PoolState, 
     if cause.quota_id:
         state = replace(state, free_tier=bool(_FREE_TIER.search(cause.quota_id)))
     if (hidden := remedy_for(cause).may_hide) and _is_spend_limit(state, refusal, now):
-        # The models that it has closed were never down.
-        for name, closure in state.closures(state.models, now).items():
+        # The models that these 429s have closed were never down.
+        for name, closure in state.closures(state.meters, now).items():
             if closure.cause.kind is cause.kind:
-                state = state.with_closure(name, None, now)
+                state = state.changed(name, now, closure=None)
         cause = dataclasses.replace(cause, kind=hidden)
 
     remedy = remedy_for(cause)
     if remedy.teaches_pace and not refusal.about:
-        entry, fits = _with_pace(state.current(model, now), permit, cause, now)
-        state = state.with_model(model, entry)
+        state, fits = _with_minute_limit(state, permit, cause, now)
         if not fits:
             return state, Ruling(cause, too_large=True)
     if remedy.raises_pressure:
-        state = _pressed(state, refusal, now)
-    if refusal.about in state.counts.versions:
+        state = _with_spend_limit(state, refusal, now)
+    if refusal.about in state.versions:
         # The name no longer leads to the model that it shared its quota with.
-        versions = {name: v for name, v in state.counts.versions.items() if name != refusal.about}
-        state = replace(state, counts=replace(state.counts, versions=versions))
+        versions = {name: v for name, v in state.versions.items() if name != refusal.about}
+        state = replace(state, versions=versions)
 
-    scope: Scope = None if remedy.scope == "pool" else refusal.about or model
-    old = state.closures([scope], now).get(scope)
-    if (new := closure_after(old, cause, refusal, now)) is not old:
-        state = state.with_closure(scope, new, now)
-    return state, Ruling(cause, new)
+    name = POOL if remedy.scope == "pool" else refusal.about or model
+    closure_now = closure_after(state.meter(name, now).closure, cause, refusal, now)
+    return state.changed(name, now, closure=closure_now), Ruling(cause, closure_now)
 
 
 def closure_after(
@@ -95,58 +98,67 @@ def closure_after(
     return close(old, cause, refusal.permit, refusal.jitter, now)
 
 
-def _with_pace(
-    entry: ModelState, permit: Permit, cause: Diagnosis, now: float
-) -> tuple[ModelState, bool]:
+def _learning(
+    state: PoolState, name: str, measure: Measure, new: Estimate, permit: Permit, *, ours: bool
+) -> PoolState:
+    """Revise an estimate, unless the request was already in flight at the last refusal."""
+    estimates = state.meter(name, new.refused_at).estimates
+    if (old := estimates.get(measure)) and permit.sent <= old.refused_at:
+        return state
+    new = revised(old, new, ours=ours, probe=bool(permit.probing), test=measure in permit.tests)
+    return state.changed(name, new.refused_at, estimates={**estimates, measure: new})
+
+
+def _with_minute_limit(
+    state: PoolState, permit: Permit, cause: Diagnosis, now: float
+) -> tuple[PoolState, bool]:
     """Also returns whether the request could ever fit the limit."""
     measure: Measure = "input_tokens" if cause.dimension == "input_tokens" else "requests"
-    size, pace = permit.ask.load.of(measure), entry.paces.get(measure)
-    if pace is None or permit.sent > pace.refused_at:
-        # Fixed or sliding, the window that refused us began a minute before its delay ends.
-        delay = cause.retry_after or 0.0
-        start = math.nextafter(permit.sent - MINUTE + (delay if delay <= MINUTE else 0.0), 0.0)
-        pace = learn(
-            pace,
-            stated=cause.limit,
-            seen=total(entry.sent_after(start), measure),
-            explained=total(entry.window, measure) + size > (cause.limit or 0),
-            window_start=start,
-            now=now,
-            probe=permit.probing is not None,
-            test=measure in permit.beyond,
-        )
-    # With none of our traffic in the window, its size gets no benefit of the doubt.
-    alone_over = not entry.window and size > pace.ceiling
-    fits = not (alone_over or never_fits(permit.ask.certain_load, measure, pace.ceiling))
-    return replace(entry, paces={**entry.paces, measure: pace}), fits
+    ask, meter, delay = permit.ask, state.meter(permit.ask.model, now), cause.retry_after or 0.0
+    # Fixed or sliding, the window that refused us began a minute before its delay ends.
+    start = permit.sent - MINUTE + (delay if delay <= MINUTE else 0.0) - 1e-6
+    seen, size = total(meter.since(start).minute, measure), ask.load.of(measure)
+    new = Estimate(cause.limit, cause.limit or 0, seen, start, now)
+    ours = total(meter.minute, measure) + size > (cause.limit or 0)
+    state = _learning(state, ask.model, measure, new, permit, ours=ours)
+    ceiling = state.meter(ask.model, now).estimates[measure].ceiling
+    # With none of our traffic in the window, the request's size gets no benefit of the doubt.
+    alone_over = not meter.minute and size > ceiling
+    return state, not (alone_over or never_fits(ask, Limit.of_google(measure, ceiling), ceiling))
+
+
+def _with_spend_limit(state: PoolState, refusal: Refusal, now: float) -> PoolState:
+    pool, spent = state.meter(POOL, now), state.account.dollars(Period.TEN_MINUTES, now)
+    if spent >= _LEAST_SPEND_LIMIT:
+        # Google counts an answer when it ends, so more than the limit can have passed.
+        old = pool.estimates.get("dollars")
+        new = Estimate(None, 0, min(spent, old.amount if old else math.inf), now, now)
+        state = _learning(state, POOL, "dollars", new, refusal.permit, ours=True)
+    if total(pool.normal, "dollars") < spent / 2:
+        return state  # Background work has filled the window, so smaller requests would not help.
+    pressure = state.pressure(now)
+    new_episode = not _spend_limited(state, now) and refusal.permit.sent > state.pressed_at
+    if (new_episode or not pressure) and pressure < refusal.most_pressure:
+        pressure += 1
+    return replace(state, peak_pressure=pressure, pressed_at=now)
 
 
 def _is_spend_limit(state: PoolState, refusal: Refusal, now: float) -> bool:
     """Whether a 429 that gave no reason has lasted, on every model, after heavy spending."""
-    dollars, permit = state.counts.money_at(now), refusal.permit
-    if _spend_limited(state) and permit.probing:
+    window, permit = state.account.window(Period.TEN_MINUTES, now), refusal.permit
+    if _spend_limited(state, now) and permit.probing:
         return True
-    spent = money.settled(dollars)
-    if state.free_tier or not refusal.may_be_spending or spent < money.LEAST_SPEND_LIMIT:
+    spent, known = total(window, "dollars"), state.meter(POOL, now).estimates.get("dollars")
+    if state.free_tier or not refusal.may_be_spending or spent < _LEAST_SPEND_LIMIT:
         return False
-    if _spend_limited(state) or (dollars.limit and spent >= _NEARLY_FULL * dollars.limit):
+    if _spend_limited(state, now) or (known and spent >= _NEARLY_FULL * known.amount):
         return True
-    closure = [permit.probing, *state.closures(permit.ask.scopes, now).values()][-1]
+    closure = [permit.probing, *state.closures(permit.ask.meters, now).values()][-1]
     lasted = refusal.lasted >= MINUTE or (closure and closure.strikes >= _STRIKES_IN_A_MINUTE)
-    return bool(lasted) and not money.settled(dollars, now - MINUTE / 3)
+    # Answers that were in flight may have ended early in that minute, but none since.
+    return bool(lasted) and not after(window, Period.TEN_MINUTES.end(now - MINUTE / 3))
 
 
-def _spend_limited(state: PoolState) -> bool:
-    return state.closure is not None and remedy_for(state.closure.cause).raises_pressure
-
-
-def _pressed(state: PoolState, refusal: Refusal, now: float) -> PoolState:
-    dollars = money.after_refusal(state.counts.money_at(now), now)
-    state = replace(state, counts=replace(state.counts, money=dollars))
-    if money.mostly_background(dollars):
-        return state
-    pressure = state.pressure(now)
-    new_episode = not _spend_limited(state) and refusal.permit.sent > state.pressed_at
-    if (new_episode or not pressure) and pressure < refusal.most_pressure:
-        pressure += 1
-    return replace(state, peak_pressure=pressure, pressed_at=now)
+def _spend_limited(state: PoolState, now: float) -> bool:
+    closure = state.meter(POOL, now).closure
+    return closure is not None and remedy_for(closure.cause).raises_pressure

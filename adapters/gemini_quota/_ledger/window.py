@@ -1,83 +1,102 @@
-"""Recent traffic, in buckets, so that its size does not depend on the request rate."""
+"""Amounts over a period. Every limit in the ledger is counted in one of these windows."""
 
 import math
-from collections.abc import Mapping
+from enum import StrEnum
 from typing import Literal, NamedTuple
 
+from gemini_quota._ledger.midnight import next_midnight, next_month, pacific
 from gemini_quota._ledger.remedy import MINUTE
 
-Measure = Literal["requests", "input_tokens"]
-
-WIDTH = 0.5
-"""Of a bucket, in seconds."""
+Measure = Literal["requests", "input_tokens", "dollars"]
 
 
 class Load(NamedTuple):
-    """What traffic counts for against the two minute limits."""
+    """What some requests count for, in each measure."""
 
-    requests: int
-    input_tokens: int
+    requests: int = 0
+    input_tokens: int = 0
+    dollars: float = 0.0
 
-    def of(self, measure: Measure) -> int:
-        return self.requests if measure == "requests" else self.input_tokens
+    def of(self, measure: Measure) -> float:
+        amount: float = getattr(self, measure)
+        return amount
 
     def plus(self, other: "Load") -> "Load":
-        return Load(self.requests + other.requests, self.input_tokens + other.input_tokens)
+        dollars = round(self.dollars + other.dollars, 9)
+        return Load(self.requests + other.requests, self.input_tokens + other.input_tokens, dollars)
 
     def times(self, factor: float) -> "Load":
-        return Load(math.ceil(self.requests * factor), math.ceil(self.input_tokens * factor))
+        requests, tokens, dollars = (amount * factor for amount in self)
+        return Load(math.ceil(requests), math.ceil(tokens), dollars)
 
 
-NO_LOAD = Load(0, 0)
+class Period(StrEnum):
+    """How long a load counts. The first two roll, and the others follow the Pacific calendar."""
+
+    MINUTE = "minute"
+    TEN_MINUTES = "ten minutes"
+    DAY = "day"
+    MONTH = "month"
+
+    @property
+    def seconds(self) -> float:
+        """The length of a rolling period, and 0 for any other."""
+        return _ROLLING[self][0] if self in _ROLLING else 0.0
+
+    def end(self, used_at: float) -> float:
+        """When a load that was used at this time stops counting."""
+        if self in _ROLLING:
+            return used_at + self.seconds
+        return (next_midnight if self is Period.DAY else next_month)(used_at, pacific())
+
+
+# Each length, and the width of its buckets. A load may count for one width too long.
+_ROLLING = {Period.MINUTE: (MINUTE, 0.5), Period.TEN_MINUTES: (10 * MINUTE, 10.0)}
 
 
 class Bucket(NamedTuple):
-    at: float
-    """The time of its latest member, so that none is forgotten early."""
+    """Loads that stop counting at about the same time. `until` is the latest of those times."""
+
+    until: float
     load: Load
 
 
 Window = tuple[Bucket, ...]
-"""Oldest first."""
+"""Buckets in the order in which they expire."""
 
 
-def add(window: Window, at: float, load: Load, width: float = WIDTH) -> Window:
-    """A negative load takes back what was added at the same time."""
-    slot = at // width
+def add(window: Window, period: Period, used_at: float, load: Load) -> Window:
+    """The window with this load in it. A negative load takes back what was added for that time."""
+    until, width = period.end(used_at), _ROLLING[period][1] if period in _ROLLING else 1.0
     end = len(window)
-    while end and window[end - 1].at // width > slot:
+    while end and window[end - 1].until // width > until // width:
         end -= 1
     start = end
-    if end and window[end - 1].at // width == slot:
+    if end and window[end - 1].until // width == until // width:
         start -= 1
-        at, load = max(at, window[start].at), load.plus(window[start].load)
-    merged = (Bucket(at, load),) if max(load) > 0 and load.requests >= 0 else ()
+        until, load = max(until, window[start].until), load.plus(window[start].load)
+    merged = (Bucket(until, load),) if max(load) > 0 else ()
     return window[:start] + merged + window[end:]
 
 
 def after(window: Window, moment: float) -> Window:
+    """The buckets that still count after this moment."""
     for position, bucket in enumerate(window):
-        if bucket.at > moment:
+        if bucket.until > moment:
             return window[position:]
     return ()
 
 
-def total(window: Window, measure: Measure) -> int:
-    return sum(bucket.load.of(measure) for bucket in window)
+def total(window: Window, measure: Measure) -> float:
+    position = Load._fields.index(measure)
+    return sum(bucket.load[position] for bucket in window)
 
 
-def room(window: Window, measure: Measure, limit: int) -> int:
-    return limit - total(window, measure)
-
-
-def wait_for_room(window: Window, load: Load, limits: Mapping[Measure, int], now: float) -> float:
-    """Seconds until `load` fits into the minute. What is over a limit fits an empty one."""
-    wait = 0.0
-    for measure, limit in limits.items():
-        excess = load.of(measure) - room(window, measure, limit)
-        for bucket in window:
-            if excess <= 0:
-                break
-            excess -= bucket.load.of(measure)
-            wait = max(wait, bucket.at + MINUTE - now)
+def wait_for_room(window: Window, measure: Measure, size: float, most: float, now: float) -> float:
+    """Seconds until the window can take `size` within `most`. An empty window takes any size."""
+    excess, wait = total(window, measure) + size - most, 0.0
+    for bucket in window:
+        if excess <= 0:
+            break
+        excess, wait = excess - bucket.load.of(measure), bucket.until - now
     return wait

@@ -1,1 +1,1 @@
-"""This process's view of a pool: the ledger's client, wait queues and status."""
+"""This process's side of a pool: its waiting calls, its requests in flight, and the store."""

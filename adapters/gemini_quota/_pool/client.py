@@ -1,4 +1,4 @@
-"""Applies the ledger's transitions to one pool's record in a store."""
+"""Applying the ledger's functions to one record in a store."""
 
 import atexit
 import threading
@@ -8,7 +8,6 @@ from typing import TypeVar
 from weakref import WeakSet
 
 from gemini_quota._ledger.outcomes import Answer, answered, merged
-from gemini_quota._ledger.rewind import rewound
 from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._runtime.clock import Clock
 from gemini_quota._runtime.fork import on_fork
@@ -20,17 +19,16 @@ Entry = Callable[[PoolState, float], PoolState]
 
 
 class LedgerClient:
-    def __init__(self, store: Store, clock: Clock, pool: str) -> None:
+    def __init__(self, store: Store, clock: Clock, name: str) -> None:
         self.store = store
         self.seen = NEW_POOL
         """The state after this process's last update."""
-        self._clock = clock
-        self._pool = pool
+        self.update_time = 0.0
+        """A moving average of the seconds that an update takes."""
+        self.before_exit: list[Callable[[], None]] = []
+        self._clock, self._name = clock, name
         self._lock = threading.Lock()
         self._unsent: deque[Answer | Entry] = deque()
-        self._on_exit: list[Callable[[], None]] = []
-        self.update_time = 0.0
-        """What an update has lately taken."""
         if store.shared:
             _clients.add(self)
 
@@ -38,7 +36,7 @@ class LedgerClient:
         return self._clock.now() + self.store.skew
 
     def defer(self, entry: Answer | Entry) -> None:
-        """It goes with the next update, which saves a round trip. This never blocks."""
+        """Make this change with the next update. This never blocks."""
         self._unsent.append(entry)
 
     def read(self) -> PoolState:
@@ -52,7 +50,7 @@ class LedgerClient:
 
             def apply(state: PoolState) -> tuple[PoolState, tuple[PoolState, T]]:
                 now = self.now()
-                state = rewound(state, now)
+                state = state.after_clock_step(now)
                 for answer in answers:
                     state = answered(state, answer, now)
                 for entry in entries:
@@ -61,15 +59,12 @@ class LedgerClient:
                 return state, (state, result)
 
             began = self._clock.monotonic()
-            self.seen, result = self.store.update(self._pool, apply)
+            self.seen, result = self.store.update(self._name, apply)
             self.update_time += (self._clock.monotonic() - began - self.update_time) / 4
             return result
 
-    def on_exit(self, give_back: Callable[[], None]) -> None:
-        self._on_exit.append(give_back)
-
     def close(self) -> None:
-        for give_back in self._on_exit:
+        for give_back in self.before_exit:
             give_back()
         if self._unsent and not self.store.cut_off:
             self.read()

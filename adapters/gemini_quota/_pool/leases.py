@@ -1,38 +1,38 @@
-"""A busy process's leases on one model, renewed before they run out."""
+"""A busy process's leases on one model, which it renews before they run out."""
 
 import threading
 from collections import deque
-from collections.abc import Hashable
 from contextlib import suppress
 
 from gemini_quota._ledger import lease, outcomes
 from gemini_quota._ledger.outcomes import Charged
 from gemini_quota._ledger.permit import Ask, Permit
+from gemini_quota._ledger.state import LineId
 from gemini_quota._pool.client import LedgerClient
 from gemini_quota._runtime.threads import in_background
 
 _BUSY = 0.2
 """The share of its time that a process may spend at the store before it takes leases."""
 _FEWEST_CALLS, _SHORTEST_SPAN = 5, 0.1
-"""For judging the rate of calls."""
+"""A smaller sample than this says nothing about the rate of calls."""
 _RENEW_WITH = 1 / 3
-"""Of a lease's size or life left."""
+"""A lease is renewed when this share of its size or its life is left."""
 
 
 class Leases:
     def __init__(self, ledger: LedgerClient) -> None:
         self._ledger = ledger
         self._lock = threading.Lock()
-        self._held: dict[Hashable, Permit] = {}
-        self._sizes: dict[Hashable, int] = {}
-        self._renewing: set[Hashable] = set()
+        self._held: dict[LineId, Permit] = {}
+        self._sizes: dict[LineId, int] = {}
+        self._renewing: set[LineId] = set()
         self._asked: deque[float] = deque()
         self._asked_at = self._rate = 0.0
-        ledger.on_exit(self.give_back)
+        ledger.before_exit.append(self.give_back)
 
     def draw(self, ask: Ask, *, counts: bool = True) -> Permit | None:
-        """This never blocks."""
-        now, key = self._ledger.now(), _key(ask)
+        """A permit from the lease of this request's line, if it has one. This never blocks."""
+        now, key = self._ledger.now(), ask.line
         with self._lock:
             if counts:
                 self._asked.append(now)
@@ -54,7 +54,7 @@ class Leases:
 
     @property
     def wanted(self) -> int:
-        """The calls to lease for, or 0 where asking for each is cheap enough."""
+        """How many calls to lease for, or 0 if asking the store for each is cheap enough."""
         recent = self._ledger.now() - self._asked_at <= 1
         busy = recent and self._rate * self._ledger.update_time > _BUSY
         return round(self._rate * lease.LIFE) if busy else 0
@@ -65,7 +65,7 @@ class Leases:
 
     def renew(self, ask: Ask) -> None:
         """Blocks."""
-        key, calls = _key(ask), self.wanted
+        key, calls = ask.line, self.wanted
         try:
             new = self._ledger.update(lambda state, now: lease.lease(state, ask, calls, now))
             with self._lock:
@@ -84,7 +84,7 @@ class Leases:
             while self._held:
                 self._return(self._held.popitem()[1])
 
-    def _expire(self, key: Hashable, booked: float) -> None:
+    def _expire(self, key: LineId, booked: float) -> None:
         """Blocks. A process that has gone idle gives back what it has not used."""
         with self._lock:
             if not (left := self._held.get(key)) or left.booked != booked:
@@ -95,7 +95,3 @@ class Leases:
     def _return(self, left: Permit | None) -> None:
         if left:
             self._ledger.defer(lambda s, now: outcomes.abandoned(s, left, now, Charged.NOTHING))
-
-
-def _key(ask: Ask) -> Hashable:
-    return ask.line, ask.daily, ask.budget

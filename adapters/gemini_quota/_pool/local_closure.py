@@ -4,21 +4,21 @@ import threading
 
 from msgspec.structs import replace
 
-from gemini_quota._ledger.closure import hold_by, probe_has_passed
+from gemini_quota._ledger.breaker import hold_by, probe_has_passed
 from gemini_quota._ledger.permit import Ask, Hold, Urgency
 from gemini_quota._ledger.refusals import Refusal, closure_after
 from gemini_quota._ledger.state import Closure
 
 
 class LocalClosure:
-    """Times are monotonic."""
+    """It follows the ledger's circuit breaker, on the monotonic clock."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._closure: Closure | None = None
 
     def admit(self, ask: Ask, now: float) -> Closure | Hold | None:
-        """The closure, if this request is to probe it."""
+        """A hold, or the closure if this request is to probe it, or `None` while all is well."""
         with self._lock:
             if self._closure and probe_has_passed(self._closure, ask, now):
                 self._closure = None
@@ -30,7 +30,7 @@ class LocalClosure:
             return self._closure
 
     def release(self, probed: object) -> None:
-        """Its probe has proved nothing, so another may go."""
+        """Let another probe go, because this one has proved nothing."""
         with self._lock:
             if self._closure and self._closure is probed:
                 self._closure = replace(self._closure, probed_at=None)

@@ -6,7 +6,6 @@ import threading
 
 from msgspec.structs import replace
 
-from gemini_quota._ledger.counts import Counts
 from gemini_quota._ledger.state import PoolState
 from gemini_quota._pool.client import LedgerClient
 from gemini_quota._pool.model import Model
@@ -37,12 +36,12 @@ class Pool:
         return self.ledger.read().pressure(self.ledger.now())
 
     def forget(self) -> None:
-        """Blocks. All but the money spent, so that a budget still holds. Waiters ask again."""
+        """Blocks. Forget all but the money spent, so that budgets still hold."""
         for model in list(self._models.values()):
             model.forget()
 
         def forgotten(state: PoolState, _: float) -> tuple[PoolState, None]:
-            return PoolState(counts=Counts(money=replace(state.counts.money, limit=None))), None
+            return PoolState(account=replace(state.account, today={})), None
 
         self.ledger.update(forgotten)
         self.queue.wake()

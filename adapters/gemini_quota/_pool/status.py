@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-from gemini_quota._ledger.money import settled
-from gemini_quota._ledger.state import PoolState
-from gemini_quota._ledger.window import Measure
+from gemini_quota._ledger.state import POOL, PoolState
+from gemini_quota._ledger.window import Period, total
 from gemini_quota._values.diagnosis import Kind
 
 
@@ -37,33 +36,31 @@ class ModelStatus:
 
 
 def describe(pool: str, state: PoolState, now: float) -> list[ModelStatus]:
-    used_today = (name for name, counts in state.counts.models.items() if counts.day_ends > now)
-    return [_describe(pool, state, model, now) for model in sorted({*state.models, *used_today})]
+    used_today = (name for name in state.account.today if state.account.day_of(name, now))
+    recent = (name for name, meter in state.meters.items() if meter.expires > now)
+    return [_describe(pool, state, name, now) for name in sorted({*recent, *used_today} - {POOL})]
 
 
 def _describe(pool: str, state: PoolState, model: str, now: float) -> ModelStatus:
-    entry, counts = state.current(model, now), state.counts.of(model, now)
-    money = state.counts.money_at(now)
-    closures = state.closures((None, model), now).values()
+    account, today = state.account, state.account.day_of(model, now)
+    paces = {measure: round(e.amount) for measure, e in state.meter(model, now).estimates.items()}
+    spend_limit = state.meter(POOL, now).estimates.get("dollars")
+    closures = state.closures((POOL, model), now).values()
     closure = max(closures, key=lambda closure: closure.ends, default=None)
     closed = closure is not None and closure.ends > now
-
-    def learned(measure: Measure) -> int | None:
-        return (entry.paces[measure].limit or None) if measure in entry.paces else None
-
     return ModelStatus(
         pool=pool,
         model=model,
-        state="closed" if closed else "probing" if closure else "paced" if entry.paces else "open",
+        state="closed" if closed else "probing" if closure else "paced" if paces else "open",
         kind=closure.cause.kind if closure else None,
         reopens_at=datetime.fromtimestamp(closure.ends, UTC) if closure and closed else None,
-        rpm=learned("requests"),
-        tpm=learned("input_tokens"),
+        rpm=paces.get("requests") or None,
+        tpm=paces.get("input_tokens") or None,
         pressure=state.pressure(now),
-        requests_today=counts.requests,
-        cost_today=round(counts.dollars, 6),
-        pool_cost_ten_minutes=round(settled(money), 6),
-        pool_cost_today=round(money.day, 6),
-        pool_cost_month=round(money.month, 6),
-        spend_limit=money.limit and round(money.limit, 2),
+        requests_today=round(total(today, "requests")),
+        cost_today=round(total(today, "dollars"), 6),
+        pool_cost_ten_minutes=round(account.dollars(Period.TEN_MINUTES, now), 6),
+        pool_cost_today=round(account.dollars(Period.DAY, now), 6),
+        pool_cost_month=round(account.dollars(Period.MONTH, now), 6),
+        spend_limit=round(spend_limit.amount, 2) if spend_limit else None,
     )

@@ -7,24 +7,25 @@ import itertools
 import math
 import threading
 from bisect import bisect_left
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.permit import Ask, Hold
-from gemini_quota._ledger.remedy import HOUR, MINUTE
 from gemini_quota._ledger.state import Claim
-from gemini_quota._ledger.window import NO_LOAD, Load
+from gemini_quota._ledger.window import Load
 from gemini_quota._runtime.clock import Bell, ring
 from gemini_quota._values.cases import Case
 
 # A task whose event loop has stopped neither wakes nor leaves. So a waiter that oversleeps by
 # this much loses its place, and those behind it wake this much after their turn, to check.
 OVERSLEPT = 10.0
-_SMALL_PROMPT = 2_000
+_SMALL_PROMPT, _SIZE_STEP = 2_000, 8
+"""Prompts wait in separate lines by size. These steps make four lines up to a million tokens."""
 
 _arrivals = itertools.count(1)
 
@@ -34,21 +35,14 @@ class LineName(NamedTuple):
 
     model: str
     size: int
-    declared: tuple[int, ...]
+    limits: tuple[Limit, ...]
     background: bool = False
-    rest: Hashable = None
-    """Whatever else can hold one call and not another."""
+    variant: str | None = None
 
     @classmethod
     def of(cls, ask: Ask) -> "LineName":
-        size = math.ceil(math.log(max(1.0, ask.load.input_tokens / _SMALL_PROMPT), 8))
-        return cls(
-            ask.model,
-            size,
-            tuple(ask.declared.values()),
-            ask.background,
-            (ask.variant, ask.daily, ask.budget),
-        )
+        size = math.ceil(math.log(max(1.0, ask.load.input_tokens / _SMALL_PROMPT), _SIZE_STEP))
+        return cls(ask.model, size, ask.limits, ask.background, ask.variant)
 
 
 @dataclass(slots=True, eq=False)
@@ -75,7 +69,7 @@ class _Line:
     """What the first waiter was last told, at `held_at`."""
     held_at: float
     waiters: list[Waiter] = field(default_factory=list)
-    load: Load = NO_LOAD
+    load: Load = field(default_factory=Load)
 
     def position(self, waiter: Waiter) -> int:
         return bisect_left(self.waiters, waiter.order, key=attrgetter("order"))
@@ -114,7 +108,7 @@ class WaitQueue:
                 for other, line in self._lines.items()
                 if line.waiters and not line.waiters[0].is_gone(now)
             ):
-                return Hold(Case.BACKGROUND.diagnosis, 0.0, 1.0)
+                return Hold(Case.BACKGROUND, 0.0, 1.0)
             return None
 
     def behind(self, name: LineName, waiter: Waiter) -> Claim | None:
@@ -139,10 +133,7 @@ class WaitQueue:
                     ring(waiter.bell)  # Nobody could wake it for what changed since it asked.
             if position:
                 return
-            if (hold.cause.kind, hold.limits.keys()) != (
-                line.hold.cause.kind,
-                line.hold.limits.keys(),
-            ):
+            if (hold.cause.kind, len(hold.limits)) != (line.hold.cause.kind, len(line.hold.limits)):
                 # The others chose to wait on a forecast that no longer stands.
                 for other in line.waiters[1:]:
                     if not other.patient:
@@ -170,22 +161,16 @@ class WaitQueue:
 
 
 def _forecast(line: _Line, waiter: Waiter, now: float) -> Hold:
-    """The first waiter's hold, plus a minute for each full window of calls ahead."""
-    position = line.position(waiter)
+    """The first waiter's hold, plus a period for each full window of calls ahead."""
+    position, hold = line.position(waiter), line.hold
     needed = line.load.times(position / len(line.waiters)).plus(waiter.load)
-    windows = max(
-        (
-            min(position, (needed.of(measure) - 1) // limit)
-            for measure, limit in line.hold.limits.items()
-        ),
-        default=0,
+    periods = (
+        limit.period.seconds * min(position, math.ceil(needed.of(limit.measure) / limit.amount) - 1)
+        for limit in hold.limits
     )
-    backlog = 0.0 if waiter.patient else windows * MINUTE
-    wait = max(0.0, line.held_at + line.hold.wait - now) + backlog
-    return replace(
-        line.hold,
-        wait=wait,
-        queued=True,
-        recheck=min(wait + OVERSLEPT * (min(position, 30) if waiter.patient else 1), HOUR),
-        uncertain=line.hold.uncertain + (0.0 if line.hold.settled else backlog),
-    )
+    backlog = 0.0 if waiter.patient else max([0.0, *periods])
+    wait = max(0.0, line.held_at + hold.wait - now) + backlog
+    # A waiter with no limit on its wait allows as long again for each call ahead of it.
+    recheck = (wait + OVERSLEPT) * (position if waiter.patient or hold.skip else 1)
+    uncertain = hold.uncertain + (0.0 if hold.settled else backlog)
+    return replace(hold, wait=wait, queued=True, recheck=recheck, uncertain=uncertain)

@@ -1,31 +1,15 @@
-"""A pool as shared stores hold it: two JSON records, each with a format version.
+"""A pool as shared stores hold it: one JSON record, with a format version."""
 
-Workers of version 0.1 rewrite the first whole and drop what they don't know, so the counts have
-their own.
-"""
-
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
 
 import msgspec
-from msgspec.structs import fields, replace
 
-from gemini_quota._ledger.counts import NO_COUNTS, Counts
 from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._report.log import logger
+from gemini_quota._stores.format_1 import migrated
 from gemini_quota._stores.store import StoreError
 
-T = TypeVar("T")
-
-FORMAT = 1
-_STATE_FIELDS = [field.name for field in fields(PoolState) if field.name != "counts"]
-
-
-class Records(NamedTuple):
-    state: bytes = b""
-    counts: bytes = b""
-
-
-ABSENT = Records()
+FORMAT = 2
 
 
 class _Document(msgspec.Struct):
@@ -33,31 +17,23 @@ class _Document(msgspec.Struct):
     state: msgspec.Raw = msgspec.Raw(b"null")
 
 
-def encode(state: PoolState) -> Records:
-    if state is NEW_POOL:
-        return ABSENT
-    shared = {name: getattr(state, name) for name in _STATE_FIELDS}
-    return Records(_encode(shared), b"" if state.counts is NO_COUNTS else _encode(state.counts))
+def encode(state: PoolState) -> bytes:
+    return b"" if state is NEW_POOL else msgspec.json.encode({"format": FORMAT, "state": state})
 
 
-def decode(pool: str, stored: Records) -> PoolState:
-    state = _decode(pool, stored.state, PoolState) if stored.state else NEW_POOL
-    return replace(state, counts=_decode(pool, stored.counts, Counts)) if stored.counts else state
-
-
-def _encode(state: Any) -> bytes:
-    return msgspec.json.encode({"format": FORMAT, "state": state})
-
-
-def _decode(pool: str, stored: bytes, kind: type[T]) -> T:
+def decode(name: str, stored: bytes, counts_of: Callable[[str], bytes]) -> PoolState:
     """A damaged record reads as empty and is written over. A newer one is left alone."""
     try:
-        document = msgspec.json.decode(stored, type=_Document)
+        document = msgspec.json.decode(stored or b'{"format": 1, "state": {}}', type=_Document)
         if document.format > FORMAT:
             raise StoreError(
                 f"it holds format {document.format}, from a newer gemini-quota; upgrade this one"
             )
-        return msgspec.json.decode(document.state, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        logger.warning("The stored record of pool %r is damaged. Starting it afresh.", pool)
-        return kind()
+        if document.format == FORMAT:
+            return msgspec.json.decode(document.state, type=PoolState)
+        # In format 1, a pool's counts outlived the rest of its record.
+        counts = counts_of(name)
+        return migrated(bytes(document.state), counts) if stored or counts else NEW_POOL
+    except (ValueError, TypeError, KeyError, AttributeError):
+        logger.warning("The stored record of pool %r is damaged. Starting it afresh.", name)
+        return PoolState()

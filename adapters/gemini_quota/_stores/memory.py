@@ -40,7 +40,7 @@ class MemoryStore(Store):
     def _drop_oldest(self) -> None:
         while len(self._pools) > 1:
             state, written = next(iter(self._pools.values()))
-            expired = time.monotonic() > written + state.counts_lifetime
+            expired = time.monotonic() > written + state.lifetime
             if not (expired or len(self._pools) > MOST_POOLS):
                 return
             self._pools.popitem(last=False)

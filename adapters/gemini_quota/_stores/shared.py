@@ -6,9 +6,9 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gemini_quota._ledger.state import PoolState
+from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._report.log import logger
-from gemini_quota._stores.codec import ABSENT, Records, decode, encode
+from gemini_quota._stores.codec import decode, encode
 from gemini_quota._stores.memory import MemoryStore
 from gemini_quota._stores.store import Change, Store, StoreError, T
 
@@ -17,9 +17,6 @@ TIMEOUT = 1.0
 RECONNECT_AFTER = 5.0
 _MOST_CONFLICTS = 100
 _CONFLICT_PAUSE = 0.005
-
-Lifetimes = tuple[float, float]
-"""In seconds, of each record."""
 
 
 class SharedStore(Store):
@@ -33,15 +30,18 @@ class SharedStore(Store):
     def __init__(self, name: str) -> None:
         self.name = name
         self._seen = MemoryStore()
-        self._reached = False
         self._down_until: float | None = None
 
     @abstractmethod
-    def _swap(self, pool: str, expected: Records, new: Records, lifetimes: Lifetimes) -> Records:
-        """Return what is stored. If that is `expected`, store each record that differs."""
+    def _swap(self, name: str, expected: bytes, new: bytes, lifetime: float) -> bytes:
+        """Return the stored record, which is empty if absent. If it is `expected`, store `new`."""
 
     @abstractmethod
-    def _records(self) -> dict[str, Records]: ...
+    def _counts(self, name: str) -> bytes:
+        """The second record that format 1 kept for a pool."""
+
+    @abstractmethod
+    def _names(self) -> set[str]: ...
 
     @property
     def cut_off(self) -> bool:
@@ -65,24 +65,24 @@ class SharedStore(Store):
 
     def snapshot(self) -> dict[str, PoolState]:
         with self._naming_errors():
-            return {pool: decode(pool, stored) for pool, stored in self._records().items()}
+            return {name: self._read(name)[0] for name in self._names()}
+
+    def _read(self, name: str) -> tuple[PoolState, bytes]:
+        stored = self._swap(name, b"", b"", 0.0)
+        return decode(name, stored, self._counts), stored
 
     def _update(self, pool: str, change: Change[T]) -> T:
-        if not self._reached:
-            # The change will need the store's time.
-            self._swap(pool, ABSENT, ABSENT, (0.0, 0.0))
-            self._reached = True
         state = self._seen.update(pool, lambda state: (state, state))
-        stored = encode(state)
+        state, stored = self._read(pool) if state is NEW_POOL else (state, encode(state))
         for conflicts in range(_MOST_CONFLICTS):
             new, result = change(state)
             wanted = encode(new)
             if (conflicts and wanted == stored) or (
-                found := self._swap(pool, stored, wanted, (new.lifetime, new.counts_lifetime))
+                found := self._swap(pool, stored, wanted, new.lifetime)
             ) == stored:
                 self._remember(pool, new)
                 return result
-            state, stored = decode(pool, found), found
+            state, stored = decode(pool, found, self._counts), found
             if conflicts > 2:
                 time.sleep(random.SystemRandom().uniform(0, _CONFLICT_PAUSE))
         raise StoreError("other processes kept changing it")

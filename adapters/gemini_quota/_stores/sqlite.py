@@ -9,19 +9,19 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gemini_quota._runtime.fork import on_fork
-from gemini_quota._stores.codec import Records
-from gemini_quota._stores.shared import TIMEOUT, Lifetimes, SharedStore
+from gemini_quota._runtime.private_files import create_private
+from gemini_quota._stores.shared import TIMEOUT, SharedStore
 from gemini_quota._stores.store import MOST_POOLS
 
-_TABLES = ("gemini_quota", "gemini_quota_counts")
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS {} (pool TEXT PRIMARY KEY, state BLOB NOT NULL, expires REAL NOT NULL)
 """
+_TABLE, _COUNTS_TABLE = "gemini_quota", "gemini_quota_counts"
 _READ = "SELECT CAST(state AS BLOB) FROM {} WHERE pool = ? AND expires > ?"
-_READ_ALL = "SELECT pool, CAST(state AS BLOB) FROM {} WHERE expires > ?"
-_SWEEP = """
-DELETE FROM {0} WHERE expires <= ? OR pool IN (
-    SELECT pool FROM {0} ORDER BY expires DESC LIMIT -1 OFFSET ?
+_NAMES = "SELECT pool FROM {} WHERE expires > ?"
+_SWEEP = f"""
+DELETE FROM {_TABLE} WHERE expires <= ? OR pool IN (
+    SELECT pool FROM {_TABLE} ORDER BY expires DESC LIMIT -1 OFFSET ?
 )
 """
 _SWEEPS_WHILE_FILLING = 10
@@ -36,31 +36,27 @@ class SqliteStore(SharedStore):
         super().__init__(f"sqlite:///{path}")
         on_fork(before=self._before_fork, parent=self._lock.release, child=self._lock.release)
 
-    def _swap(self, pool: str, expected: Records, new: Records, lifetimes: Lifetimes) -> Records:
+    def _swap(self, name: str, expected: bytes, new: bytes, lifetime: float) -> bytes:
         with self._transaction("DEFERRED" if new == expected else "IMMEDIATE") as db:
-            now = time.time()
-            rows = [db.execute(_READ.format(table), (pool, now)).fetchone() for table in _TABLES]
-            found = Records(*(row[0] if row else b"" for row in rows))
-            for table, old, record, lifetime in zip(_TABLES, found, new, lifetimes, strict=True):
-                if found == expected and record != old:
-                    db.execute(
-                        f"REPLACE INTO {table} VALUES (?, ?, ?)", (pool, record, now + lifetime)
-                    )
-                    if (
-                        not old
-                        and random.SystemRandom().random() * MOST_POOLS < _SWEEPS_WHILE_FILLING
-                    ):
-                        db.execute(_SWEEP.format(table), (now, MOST_POOLS))
+            if (found := _read(db, _TABLE, name)) == expected != new:
+                db.execute(
+                    f"REPLACE INTO {_TABLE} VALUES (?, ?, ?)", (name, new, time.time() + lifetime)
+                )
+                if (
+                    not found
+                    and random.SystemRandom().random() * MOST_POOLS < _SWEEPS_WHILE_FILLING
+                ):
+                    db.execute(_SWEEP, (time.time(), MOST_POOLS))
         return found
 
-    def _records(self) -> dict[str, Records]:
+    def _counts(self, name: str) -> bytes:
         with self._transaction("DEFERRED") as db:
-            states, counts = (
-                dict(db.execute(_READ_ALL.format(t), (time.time(),))) for t in _TABLES
-            )
-        return {
-            pool: Records(states.get(pool, b""), counts.get(pool, b"")) for pool in states | counts
-        }
+            return _read(db, _COUNTS_TABLE, name)
+
+    def _names(self) -> set[str]:
+        with self._transaction("DEFERRED") as db:
+            queries = map(_NAMES.format, (_TABLE, _COUNTS_TABLE))
+            return {name for query in queries for (name,) in db.execute(query, (time.time(),))}
 
     @contextmanager
     def _transaction(self, mode: str) -> Iterator[sqlite3.Connection]:
@@ -75,7 +71,7 @@ class SqliteStore(SharedStore):
 
     def _connect(self) -> sqlite3.Connection:
         if self._db is None:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            create_private(self.path)
             self._db = sqlite3.connect(
                 self.path, timeout=TIMEOUT, isolation_level=None, check_same_thread=False
             )
@@ -83,7 +79,7 @@ class SqliteStore(SharedStore):
             with suppress(sqlite3.OperationalError):
                 self._db.execute("PRAGMA journal_mode = WAL")
             self._db.execute("PRAGMA synchronous = NORMAL")
-            for table in _TABLES:
+            for table in (_TABLE, _COUNTS_TABLE):
                 self._db.execute(_SCHEMA.format(table))
         return self._db
 
@@ -96,3 +92,8 @@ class SqliteStore(SharedStore):
         """No connection may cross a fork, least of all in the middle of an operation."""
         self._lock.acquire()
         self._disconnect()
+
+
+def _read(db: sqlite3.Connection, table: str, name: str) -> bytes:
+    row = db.execute(_READ.format(table), (name, time.time())).fetchone()
+    return bytes(row[0]) if row else b""

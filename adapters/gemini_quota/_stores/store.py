@@ -27,7 +27,7 @@ class Store(ABC):
 
     @property
     def cut_off(self) -> bool:
-        """It is shared, but this process is going on from its own copy."""
+        """Whether this process has lost a shared store, and is going on from its own copy."""
         return False
 
     @abstractmethod

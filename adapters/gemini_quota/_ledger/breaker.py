@@ -1,4 +1,4 @@
-"""The life of a closure: a refusal makes it, a probe tests it, and one that passes ends it."""
+"""The circuit breaker: a refusal makes a closure, and a probe that is not refused ends it."""
 
 from collections.abc import Callable, Iterable
 
@@ -6,20 +6,20 @@ from msgspec.structs import replace
 
 from gemini_quota._ledger.permit import Ask, Hold, Permit, Urgency
 from gemini_quota._ledger.remedy import HOUR, Action, Strike, remedy_for
-from gemini_quota._ledger.state import TRANSIT, Closure, PoolState, Scope
-from gemini_quota._ledger.window import after
+from gemini_quota._ledger.state import POOL, Closure, PoolState
+from gemini_quota._ledger.window import total
 from gemini_quota._values.diagnosis import Diagnosis
 
 _SOONEST_PROBE = 15.0
-"""How often an eager caller probes a model that is down."""
-_SILENT_PROBE = 30.0
+"""Seconds between probes while calls pass a model over. An outage costs four refusals a minute."""
+_SILENT_PROBE = 2 * _SOONEST_PROBE
 """Where refusals take longer than this, as timeouts do, another probe goes meanwhile."""
 
 
 def close(
     old: Closure | None, cause: Diagnosis, permit: Permit, jitter: float, now: float
 ) -> Closure:
-    """The refusals of requests sent before the closure are one episode with it."""
+    """The closure after a refusal. Requests that were already in flight add no strike to it."""
     in_flight_then = old is not None and permit.sent <= old.at
     strikes = 1
     if (earlier := old or permit.probing) and earlier.cause.kind is cause.kind:
@@ -31,8 +31,30 @@ def close(
     return Closure(cause, now, min(ends, now + HOUR), ends, strikes)
 
 
+def closures_for(state: PoolState, ask: Ask, now: float) -> dict[str, Closure]:
+    """The closures that this request has to wait for, or to probe."""
+
+    def binds(closure: Closure) -> bool:
+        remedy, meter = remedy_for(closure.cause), state.meter(ask.model, now)
+        if remedy.action is Action.BACK_OFF:
+            return ask.urgency < Urgency.INSISTENT
+        tokens = meter.estimates.get("input_tokens")
+        if (
+            remedy.teaches_pace
+            and closure.cause.dimension == "input_tokens"
+            and tokens
+            and tokens.seen
+        ):
+            # That a large prompt did not fit says nothing against a small one.
+            fits = total(meter.minute, "input_tokens") + ask.load.input_tokens <= tokens.amount
+            return ask.was_refused or tokens.unsure or not fits
+        return True
+
+    return {name: each for name, each in state.closures(ask.meters, now).items() if binds(each)}
+
+
 def hold_by(closure: Closure, ask: Ask, now: float) -> Hold | None:
-    """`None` where the request may go as the probe."""
+    """The closure's hold on a request, or `None` if the request may go as the probe."""
     action = remedy_for(closure.cause).action
     due, ends = closure.probe_due, closure.ends
     if action is Action.BACK_OFF and ask.urgency >= Urgency.EAGER:
@@ -55,30 +77,29 @@ def is_ended_by_answer(closure: Closure, permit: Permit) -> bool:
 
 
 def reopen(
-    state: PoolState, scopes: Iterable[Scope], now: float, is_over: Callable[[Closure], bool]
+    state: PoolState, names: Iterable[str], now: float, is_over: Callable[[Closure], bool]
 ) -> PoolState:
-    for scope, closure in state.closures(scopes, now).items():
+    for name, closure in state.closures(names, now).items():
         if is_over(closure):
-            state = state.with_closure(scope, None, now)
-            if scope and (entry := state.models[scope]).paces:
-                # The server has forgotten what came before the window that let a request through.
-                start = max(pace.window_start for pace in entry.paces.values())
-                passed, reserved = (
-                    after(entry.passed, start),
-                    after(entry.reserved, start + TRANSIT),
-                )
-                state = state.with_model(scope, replace(entry, passed=passed, reserved=reserved))
+            meter = state.meter(name, now)
+            if name != POOL and meter.estimates:
+                # The server has forgotten what came before the window that let the probe through.
+                meter = meter.since(max(each.window_start for each in meter.estimates.values()))
+            state = state.changed(
+                name, now, closure=None, answered=meter.answered, reserved=meter.reserved
+            )
     return state
 
 
 def unprobed(state: PoolState, permit: Permit, now: float) -> PoolState:
-    """Its probe has proved nothing, so another may go."""
-    for scope, closure in state.closures(permit.ask.scopes if permit.probing else (), now).items():
+    """Let another probe go, because this permit's has proved nothing."""
+    for name, closure in state.closures(permit.ask.meters if permit.probing else (), now).items():
         if closure.probed_at == permit.sent:
-            state = state.with_closure(scope, replace(closure, probed_at=None), now)
+            state = state.changed(name, now, closure=replace(closure, probed_at=None))
     return state
 
 
 def _verdict_time(closure: Closure, ask: Ask) -> float:
+    """How long a probe's refusal could take: a quarter more than the slowest recent one."""
     seen = ask.refusal_times.get(closure.cause.kind, 0.0)
     return max(remedy_for(closure.cause).refused_within, 1.25 * seen)

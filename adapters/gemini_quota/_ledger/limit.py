@@ -1,0 +1,80 @@
+"""The one type for a rate limit, a daily limit, the spend limit and a budget."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from gemini_quota._ledger.window import Measure, Period
+from gemini_quota._values.cases import Case
+from gemini_quota._values.diagnosis import Diagnosis, Kind
+from gemini_quota._values.options import Budget, Limits
+
+
+class Scope(StrEnum):
+    """Whose requests count against a limit."""
+
+    MODEL = "model"
+    POOL = "pool"
+
+
+_DECLARED = {
+    (Scope.MODEL, Period.MINUTE): Case.DECLARED_MINUTE,
+    (Scope.MODEL, Period.DAY): Case.DECLARED_DAY,
+    (Scope.POOL, Period.TEN_MINUTES): Case.BUDGET_TEN_MINUTES,
+    (Scope.POOL, Period.DAY): Case.BUDGET_DAY,
+    (Scope.POOL, Period.MONTH): Case.BUDGET_MONTH,
+}
+
+
+class Limit(Struct, frozen=True):
+    """At most `amount` of a measure in a period. For a declared limit, its margin is applied."""
+
+    scope: Scope
+    measure: Measure
+    period: Period
+    amount: float
+    learned: bool = False
+
+    @classmethod
+    def of_google(cls, measure: Measure, amount: float) -> "Limit":
+        """Google limits a project's dollars in ten minutes, and each model's traffic in one."""
+        if measure == "dollars":
+            return cls(Scope.POOL, measure, Period.TEN_MINUTES, amount, learned=True)
+        return cls(Scope.MODEL, measure, Period.MINUTE, amount, learned=True)
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        """The limit as errors and events name it."""
+        case = Case.LEARNED_SPEND if self.learned else _DECLARED[self.scope, self.period]
+        if self.measure == "dollars":
+            return case.diagnosis
+        if self.learned:
+            return Diagnosis(Kind.RATE_LIMIT, self.measure, limit=round(self.amount))
+        kind = case.diagnosis.kind
+        return Diagnosis(kind, self.measure, limit=round(self.amount), quota_id=case.value)
+
+
+def model_limits(limits: Limits | None) -> list[Limit]:
+    if limits is None:
+        return []
+    figures: list[tuple[Measure, Period, int | None]] = [
+        ("requests", Period.MINUTE, limits.rpm),
+        ("input_tokens", Period.MINUTE, limits.tpm),
+        ("requests", Period.DAY, limits.rpd),
+    ]
+    return [
+        Limit(Scope.MODEL, measure, period, max(1, int(round(most * limits.margin, 6))))
+        for measure, period, most in figures
+        if most
+    ]
+
+
+def budget_limits(budget: Budget | None, scope: Scope = Scope.POOL) -> list[Limit]:
+    if budget is None:
+        return []
+    figures = {
+        Period.MONTH: budget.month,
+        Period.DAY: budget.day,
+        Period.TEN_MINUTES: budget.ten_minutes,
+    }
+    return [Limit(scope, "dollars", p, most * budget.margin) for p, most in figures.items() if most]
