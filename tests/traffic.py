@@ -35,6 +35,12 @@ class Project:
         guard = make(**{"store": self.store} | options)
         return bare_guard.build(list(models), guard, self.gemini)
 
+    def status(self, **options):
+        async def in_virtual_time():
+            return QuotaGuard(store=self.store).status(**options)
+
+        return self.run(in_virtual_time())
+
     def run(self, *coroutines):
         async def together():
             return await asyncio.gather(*coroutines)

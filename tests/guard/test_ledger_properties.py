@@ -5,12 +5,13 @@ from hypothesis import strategies as st
 
 from gemini_quota import Diagnosis, Kind
 from gemini_quota._ledger.admission import admit
+from gemini_quota._ledger.limit import Limit, Scope
 from gemini_quota._ledger.outcomes import Answer, Charged, abandoned, answered
 from gemini_quota._ledger.permit import Ask, Hold, Permit
 from gemini_quota._ledger.refusals import Refusal, refused
 from gemini_quota._ledger.remedy import HOUR, REMEDIES, Action
 from gemini_quota._ledger.state import NEW_POOL
-from gemini_quota._ledger.window import Load
+from gemini_quota._ledger.window import Load, Period
 from gemini_quota._stores.codec import decode, encode
 
 START = 1_767_614_400.0
@@ -39,12 +40,12 @@ def play(steps, declared):
     for serial, (delay, model, tokens, outcome) in enumerate(steps):
         now += delay
         state, admission = admit(
-            state, Ask(model, Load(1, tokens), declared, line="p", arrived=now), now
+            state, Ask(model, Load(1, tokens, 0.01), declared, arrived=now), now
         )
         if not isinstance(admission, Permit) or outcome == "lose":
             pass
         elif outcome == "answer":
-            state = answered(state, Answer(admission, now, tokens, tokens / 1_000), now)
+            state = answered(state, Answer(admission, now, Load(1, tokens, tokens / 1_000)), now)
         elif outcome == "abandon":
             state = abandoned(state, admission, now, Charged.NOTHING)
         else:
@@ -56,13 +57,13 @@ def play(steps, declared):
 
 @given(steps)
 def test_every_state_survives_the_store(steps):
-    for state, _, _ in play(steps, {}):
-        assert decode("pool", encode(state)) == state
+    for state, _, _ in play(steps, ()):
+        assert decode("pool", encode(state), lambda _: b"") == state
 
 
 @given(steps)
 def test_no_hold_spins_and_none_goes_an_hour_without_a_probe(steps):
-    for state, now, admission in play(steps, {}):
+    for state, now, admission in play(steps, ()):
         if isinstance(admission, Hold):
             assert 0 < admission.recheck <= HOUR
         assert isinstance(admit(state, Ask("a", Load(1, 1)), now + HOUR + 1)[1], Permit)
@@ -72,7 +73,9 @@ def test_no_hold_spins_and_none_goes_an_hour_without_a_probe(steps):
 @given(steps)
 def test_a_declared_limit_is_never_exceeded_by_requests_that_may_have_counted(steps):
     steps = [step for step in steps if not isinstance(step[3], Diagnosis)]
-    played = zip(steps, play(steps, {"requests": 3}), strict=True)
+    played = zip(
+        steps, play(steps, (Limit(Scope.MODEL, "requests", Period.MINUTE, 3),)), strict=True
+    )
     sent = [
         t for (*_, outcome), (_, _, t) in played if isinstance(t, Permit) and outcome != "abandon"
     ]
@@ -85,5 +88,5 @@ def test_a_declared_limit_is_never_exceeded_by_requests_that_may_have_counted(st
 
 def test_the_state_stays_small_at_any_request_rate():
     flood = [(0.02, "a", 100, "answer")] * 4_000
-    *_, (state, _, _) = play(flood, {})
-    assert sum(map(len, encode(state))) < 8_000
+    *_, (state, _, _) = play(flood, ())
+    assert len(encode(state)) < 8_000

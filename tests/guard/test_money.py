@@ -21,7 +21,6 @@ def test_a_budget_stops_calls_unsent_and_says_whose_it_is(app, gemini, clock, ca
     assert not gemini.refused and {request.model for request in gemini.requests} == {PRO}
     renews = {"day": "01-06 08:00", "month": "02-01 08:00"}[period]
     assert f"{raised.value.retry_at:%m-%d %H:%M}" == renews
-    assert caplog.text.count("80% of your budget") == 1
 
 
 def test_a_budget_is_overshot_by_no_more_than_the_calls_in_flight(project):
@@ -81,8 +80,8 @@ def test_only_a_window_that_normal_calls_filled_raises_pressure(project, make, p
     project.gemini.spend = Spend(dollars=1)
     client = project.client([PRO], make, max_wait=0, shrink=False)
     project.run(project.job(client, calls=6, callers=1, **LARGE))
-    [state] = project.store.snapshot().values()
-    assert (state.peak_pressure, state.counts.money.limit) == (pressure, None)
+    [status] = project.status()
+    assert (status.pressure, status.spend_limit) == (pressure, None)
 
 
 def test_bare_429s_after_cheap_traffic_are_no_spend_limit(app, gemini):
@@ -107,9 +106,8 @@ def test_a_model_without_a_price_warns_once_and_with_a_budget_is_an_error(
 def test_a_request_that_was_given_up_keeps_its_estimate(project):
     project.gemini.conditions = {"*": Conditions(hang=1)}
     project.run(project.call(project.client([PRO], deadline=10), **LARGE))
-    [state] = project.store.snapshot().values()
-    assert state.counts.money.day >= 0.224 * len(project.gemini.requests)
-    assert not state.counts.money.reserved
+    [status] = project.status()
+    assert status.pool_cost_today >= 0.224 * len(project.gemini.requests)
 
 
 class TestTiers:

@@ -8,6 +8,7 @@ import pytest
 
 from gemini_quota import Diagnosis, Kind, QuotaGuard
 from gemini_quota._guard import policy_of
+from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.permit import Hold
 from gemini_quota._ledger.window import Load
 from gemini_quota._pool.wait_queue import OVERSLEPT, LineName, Waiter, WaitQueue
@@ -15,7 +16,7 @@ from gemini_quota._runtime.clock import Bell
 from gemini_quota._values.route import Account
 
 LINE = LineName("model", 0, ())
-TWO_A_MINUTE = Hold(Diagnosis(Kind.RATE_LIMIT), 10, 10, limits={"requests": 2})
+TWO_A_MINUTE = Hold(Diagnosis(Kind.RATE_LIMIT), 10, 10, limits=(Limit.of_google("requests", 2),))
 
 
 def waiters(count):

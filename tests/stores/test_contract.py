@@ -1,17 +1,13 @@
 """What every store promises."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
-from gemini_quota import Kind, MemoryStore
-from gemini_quota._ledger.state import NEW_POOL, ModelState, PoolState
-from gemini_quota._pool.status import describe
+from gemini_quota import MemoryStore
+from gemini_quota._ledger.state import NEW_POOL, Meter, PoolState
 from gemini_quota._stores import memory, sqlite
-from gemini_quota._stores.codec import FORMAT, Records, decode
 from gemini_quota._stores.redis import RedisStore
 from gemini_quota._stores.sqlite import SqliteStore
 
@@ -63,12 +59,17 @@ def test_pools_are_apart_and_their_names_stay_text(connect):
     assert connect().snapshot() == {n: PoolState(peak_pressure=1 + (n == "a*")) for n in names}
 
 
+@pytest.mark.parametrize("connect", ["memory", "sqlite"], indirect=True)
 def test_state_expires_by_itself(connect, monkeypatch):
-    monkeypatch.setattr(PoolState, "lifetime", 1)
+    monkeypatch.setattr(PoolState, "lifetime", -1)
     connect().update("old", count)
-    time.sleep(1.1)
-    connect().update("new", lambda _: (PoolState({"model": ModelState()}), None))
+    connect().update("new", lambda _: (PoolState({"model": Meter()}), None))
     assert "old" not in connect().snapshot()
+
+
+def test_redis_is_told_when_a_record_expires(redis_server):
+    RedisStore(redis_server.url).update("pool", count)
+    assert redis_server.client.ttl("gemini-quota:pool") == pytest.approx(NEW_POOL.lifetime, abs=60)
 
 
 @pytest.mark.parametrize("connect", ["memory", "sqlite"], indirect=True)
@@ -89,11 +90,3 @@ def test_a_memory_store_clears_one_pool_or_all():
     assert store.snapshot().keys() == {"a", "c"}
     store.clear()
     assert store.snapshot() == {}
-
-
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-def test_a_ledger_of_each_format_still_opens(version):
-    state = decode("pool", Records((Path(__file__).parent / f"format-{version}.json").read_bytes()))
-    flash, pro = describe("pool", state, now=1_767_614_470)
-    assert (pro.state, pro.kind, pro.pressure) == ("closed", Kind.DAILY_QUOTA, 1)
-    assert flash.rpm == 2

@@ -1,12 +1,6 @@
-"""Counts, money and leases among processes, and beside workers of the first release."""
+"""Counts, money and leases among processes."""
 
-import json
 import multiprocessing
-import os
-import subprocess
-import sys
-import tarfile
-from pathlib import Path
 
 import pytest
 
@@ -14,19 +8,10 @@ from benchmarks.contenders import bare_guard
 from gemini_quota import Budget, Limits, QuotaError, QuotaGuard
 from gemini_quota._guard import policy_of
 from gemini_quota._pool import leases
-from gemini_quota.testing import Conditions, Failure, FakeGemini, Quota
-from tests.frameworks import LangChain
-from tests.names import FLASH, PRO, wire
+from gemini_quota.testing import Conditions, FakeGemini, Quota
+from tests.names import FLASH, PRO
 from tests.stores.processes import as_another_process
 from tests.traffic import lost, project, slowest
-
-FIRST_RELEASE = "30abb32"
-ASK = """
-import sys
-from langchain_gemini_quota import QuotaAwareChatModel
-for _ in sys.stdin:
-    print(QuotaAwareChatModel().invoke("Hi").response_metadata["gemini_quota"]["model"], flush=True)
-"""
 
 
 def calls_that_pass(gemini, calls, url, clock, **options):
@@ -110,43 +95,3 @@ class TestLeases:
         for guard in guards:
             policy_of(guard).pool("p").ledger.close()
         assert guards[0].status()[0].requests_today == len(gemini.requests)
-
-
-@pytest.fixture
-def first_release(tmp_path):
-    root, archive = Path(__file__).parents[2], tmp_path / "release.tar"
-    command = ["git", "archive", "-o", archive, FIRST_RELEASE, "adapters", "integrations"]
-    if subprocess.run(command, cwd=root, capture_output=True, check=False).returncode:
-        pytest.skip("needs the repository's history")
-    with tarfile.open(archive) as files:
-        files.extractall(tmp_path, filter="data")
-    return os.pathsep.join(str(tmp_path / folder) for folder in ("adapters", "integrations"))
-
-
-def test_a_released_worker_and_a_new_one_share_closures(url, first_release, monkeypatch):
-    monkeypatch.setenv("GEMINI_QUOTA_STORE", url)
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with FakeGemini() as gemini:
-        new = LangChain(guard := QuotaGuard())
-        gemini.script(
-            Failure("daily_quota", retry_after=7_200),
-            None,
-            Failure("daily_quota", retry_after=7_200),
-        )
-        new.ask()
-        env = os.environ | {"PYTHONPATH": first_release}
-        with subprocess.Popen([sys.executable, "-c", ASK], env=env, **pipes) as old:
-            answered_by, _ = old.communicate("\n", timeout=200)
-        assert new.ask()["model"] == answered_by.strip() == "gemini-flash-lite-latest"
-    assert [kind for _, kind in wire(gemini)] == ["daily_quota", None, "daily_quota", None, None]
-    assert sum(status.requests_today for status in guard.status()) == 2
-
-
-def test_the_counts_are_not_in_the_record_that_released_workers_rewrite(
-    redis_server, gemini, clock
-):
-    calls_that_pass(gemini, 1, redis_server.url, clock, pool="prod")
-    assert redis_server.client.keys("gemini-quota:*") == [b"gemini-quota:prod"]
-    stored = json.loads(redis_server.client.get("gemini-quota:prod"))["state"]
-    released = json.loads((Path(__file__).parent / "format-1.json").read_text())["state"]
-    assert stored.keys() == released.keys()

@@ -62,7 +62,7 @@ def test_a_database_that_is_locked(tmp_path, goes_on_alone):
 def test_a_damaged_record_is_written_over(redis_server, gemini, clock, caplog, record):
     redis_server.client.set("gemini-quota:prod", record)
     LangChain(QuotaGuard(store=redis_server.url, pool="prod", clock=clock)).ask_all("ab", 1)
-    assert json.loads(redis_server.client.get("gemini-quota:prod"))["format"] == 1
+    assert json.loads(redis_server.client.get("gemini-quota:prod"))["format"] == 2
     assert len(store_warnings(caplog)) == 1
 
 

@@ -38,10 +38,8 @@ class Holdings:
                 self.leave_line()
             return reply
 
-    def sending(
-        self, grant: Grant, target: Target, cost_so_far: Callable[[], float] | None = None
-    ) -> None:
-        self._grants[grant] = target, cost_so_far or (lambda: grant.permit.ask.load.dollars)
+    def sending(self, grant: Grant, target: Target, cost_so_far: Callable[[], float]) -> None:
+        self._grants[grant] = target, cost_so_far
 
     def hung(self, grant: Grant) -> None:
         """When it is given back, its silence counts against the model's health."""

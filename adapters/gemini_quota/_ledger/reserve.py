@@ -28,7 +28,7 @@ def hold_by(gauge: Gauge, state: PoolState, ask: Ask, now: float) -> Hold | None
         return None
     wait = gauge.meter.due - _BURST * limit.period.seconds - now
     if (used := _used_by_normal(gauge, now)) and not _is_testing(gauge, now):
-        kept = max(used) - used[0] + _HEADROOM * limit.amount
+        kept = max(used) - used[0]
         # A request must fit beside the normal calls, or it would wait for an empty window.
         most = max(limit.amount - kept, min(used[0] + size, limit.amount))
         wait = max(wait, gauge.wait(size, now, most))
@@ -37,13 +37,13 @@ def hold_by(gauge: Gauge, state: PoolState, ask: Ask, now: float) -> Hold | None
 
 def next_due(gauges: list[Gauge], ask: Ask, now: float) -> float:
     """When the request after this one would go, evenly spaced at the limits of one meter."""
-    interval = max(
-        gauge.limit.period.seconds
-        * min(1.0, ask.load.of(gauge.limit.measure) / gauge.limit.amount)
-        / (_RAMP if _is_testing(gauge, now) else 1)
-        for gauge in gauges
-    )
-    return max(gauges[0].meter.due, now) + interval
+
+    def interval(gauge: Gauge) -> float:
+        pace = _RAMP if _is_testing(gauge, now) else 1 - _HEADROOM * bool(gauge.meter.normal)
+        share = min(1.0, ask.load.of(gauge.limit.measure) / gauge.limit.amount)
+        return gauge.limit.period.seconds * share / pace
+
+    return max(gauges[0].meter.due, now) + max(map(interval, gauges))
 
 
 def _is_testing(gauge: Gauge, now: float) -> bool:
