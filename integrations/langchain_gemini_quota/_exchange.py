@@ -69,6 +69,7 @@ class _Chat(InRun[T]):
         self.routes = [
             _stock.route_for(model, config) for model, config in zip(models, configs, strict=True)
         ]
+        self.replayable = not any(_private.uses_interactions(model, kwargs) for model in models)
         self.turns = _messages.to_turns(messages)
         self.demands = Demands(configs[0], all_settings={"call": kwargs, "model": vars(models[0])})
 
@@ -120,12 +121,12 @@ class _Chat(InRun[T]):
     # The stock methods that we call do not ask the model's rate limiter, so we do.
 
     def _call(self, attempt: Attempt, call_type: CallType) -> Any:
-        if limiter := self._models[attempt.index].rate_limiter:
+        if (limiter := self._models[attempt.index].rate_limiter) and not attempt.is_replay:
             limiter.acquire()
         return self._begin(attempt, call_type, sync=True)
 
     async def _acall(self, attempt: Attempt, call_type: CallType) -> Any:
-        if limiter := self._models[attempt.index].rate_limiter:
+        if (limiter := self._models[attempt.index].rate_limiter) and not attempt.is_replay:
             await limiter.aacquire()
         return self._begin(attempt, call_type, sync=False)
 

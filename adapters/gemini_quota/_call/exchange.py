@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from base64 import urlsafe_b64decode
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -28,6 +28,16 @@ PLACEHOLDER_SIGNATURE = urlsafe_b64decode("skip_thought_signature_validator")
 """A thought signature that every endpoint accepts. The SDK encodes it back into those words."""
 
 
+class Tape(Protocol):
+    """Records or plays back the replies to one attempt, for `job(resume=…)`."""
+
+    def around(self, client: Any) -> Any:
+        """Return a client like this one, whose requests pass through the tape."""
+
+    def keep(self, report: dict[str, Any]) -> None:
+        """The attempt's replies are the call's answer."""
+
+
 class Attempt(Struct, frozen=True):
     """How to send one request."""
 
@@ -47,6 +57,9 @@ class Attempt(Struct, frozen=True):
     """The positions of the turns that need the placeholder signature."""
     ticket: Ticket | None = None
     """Set only for a model on the batch tier."""
+    tape: Tape | None = None
+    is_replay: bool = False
+    """Its tape answers in Gemini's place, so nothing is sent."""
     tap: object = None
     """The `Tap` that reads the request's replies. `_integration` adds it."""
 
@@ -122,6 +135,10 @@ class Exchange(Generic[T]):
     """The framework has another model to try if this call fails."""
     repeatable: bool = True
     """False if sending the request twice would start its work twice, as for an agent."""
+    replayable: bool = False
+    """Every request goes through its attempt's `tape`, if it has one."""
+    record: "Callable[[Attempt], Attempt] | None" = None
+    """Gives an attempt its tape. A job that keeps its answers sets this."""
     continues: bool = False
     """The request continues earlier ones, so its usage teaches nothing about `turns`."""
     home: Account | None = None

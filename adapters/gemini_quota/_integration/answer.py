@@ -13,14 +13,13 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from gemini_quota._call import drive
-from gemini_quota._call import stream as streaming
 from gemini_quota._call.blocks import carrying
 from gemini_quota._call.exchange import Attempt, Exchange, Reading, T, Unary
 from gemini_quota._call.stream import Streaming
 from gemini_quota._guard import QuotaGuard, policy_of
 from gemini_quota._integration.hearing import NOTHING, CutShortError, Heard, Hearing
 from gemini_quota._integration.tap import Paused
+from gemini_quota._job import replay
 from gemini_quota._values.error import QuotaError
 from gemini_quota._values.prompt import Turn
 
@@ -123,6 +122,7 @@ class _Part(Unary[Heard], Streaming[Heard]):
         if attempt.index == 0 and (earlier := self.before and self.before.paused):
             # A continuation repeats the first request, but no cap of ours may end the answer.
             same = replace(earlier.attempt, timeout=attempt.timeout, ticket=attempt.ticket)
+            same = replace(same, tape=attempt.tape, is_replay=attempt.is_replay)
             return Hearing(self.exchange, replace(same, max_output=None), earlier)
         return Hearing(self.exchange, replace(attempt, index=attempt.index + self._first))
 
@@ -185,17 +185,17 @@ class _Stream:
 
 def run(guard: QuotaGuard, exchange: Unary[T]) -> T:
     with (policy := policy_of(guard)).one_deadline():
-        heard = drive.run(policy, _Part(exchange))
+        heard = replay.run(policy, _Part(exchange))
         while heard.paused:
-            heard = drive.run(policy, _Part(exchange, heard))
+            heard = replay.run(policy, _Part(exchange, heard))
     return cast(T, heard.answer)
 
 
 async def arun(guard: QuotaGuard, exchange: Unary[T]) -> T:
     with (policy := policy_of(guard)).one_deadline():
-        heard = await drive.arun(policy, _Part(exchange))
+        heard = await replay.arun(policy, _Part(exchange))
         while heard.paused:
-            heard = await drive.arun(policy, _Part(exchange, heard))
+            heard = await replay.arun(policy, _Part(exchange, heard))
     return cast(T, heard.answer)
 
 
@@ -203,7 +203,7 @@ async def arun(guard: QuotaGuard, exchange: Unary[T]) -> T:
 def stream(guard: QuotaGuard, exchange: Streaming[T]) -> Generator[T, None, None]:
     answer = _Stream(exchange)
     for part in answer:
-        with answer.whole_partial(), closing(streaming.stream(policy_of(guard), part)) as chunks:
+        with answer.whole_partial(), closing(replay.stream(policy_of(guard), part)) as chunks:
             for heard in chunks:
                 yield from answer.take(heard)
 
@@ -213,7 +213,7 @@ async def astream(guard: QuotaGuard, exchange: Streaming[T]) -> AsyncGenerator[T
     answer = _Stream(exchange)
     for part in answer:
         with answer.whole_partial():
-            async with aclosing(streaming.astream(policy_of(guard), part)) as chunks:
+            async with aclosing(replay.astream(policy_of(guard), part)) as chunks:
                 async for heard in chunks:
                     for chunk in answer.take(heard):
                         yield chunk

@@ -172,10 +172,16 @@ def tap_of(attempt: Attempt) -> Tap:
     return attempt.tap
 
 
+def transported(client: Any, attempt: Attempt) -> Any:
+    """The client that sends an attempt: by the batch tier and through a job's tape, if any."""
+    client = batching(client, attempt)
+    return attempt.tape.around(client) if attempt.tape else client
+
+
 def tapped(client: Any, attempt: Attempt) -> Any:
     """A `genai.Client` for this attempt. It shares `client`'s connections."""
     client = original_of(client)  # A guarded client would otherwise be guarded twice.
-    client = batching(client, attempt)
+    client = transported(client, attempt)
     tap, real = tap_of(attempt), senders_of(client, whole_answers=False)
     hooks: tuple[Any, ...] = tap.send, tap.asend, tap.stream, tap.astream
     return stand_in(client, Senders(*map(partial, hooks, real)), whole_answers=False)

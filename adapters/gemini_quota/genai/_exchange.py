@@ -36,6 +36,7 @@ class Model(NamedTuple):
 
 class Generation(Unary[Response], Streaming[Response]):
     error = GenaiQuotaError
+    replayable = True
 
     def __init__(self, models: Sequence[Model], contents: Any, config: Any) -> None:
         settings = GenerateContentConfig.model_validate(config or {})

@@ -49,6 +49,7 @@ class Answer(Struct, frozen=True):
 
 class Request(Unary[Answer], Streaming[Answer]):
     announce = staticmethod(_instrumentation.announce)
+    replayable = True
     may_be_empty = False
     methods: tuple[str, str, str, str]
     """The names of the stock methods that send and that stream, each sync and then async."""
@@ -118,12 +119,12 @@ class Request(Unary[Answer], Streaming[Answer]):
         self._check_end(attempt, value)
 
     def _call(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
-        if limiter := self.models[attempt.index].rate_limiter:
+        if (limiter := self.models[attempt.index].rate_limiter) and not attempt.is_replay:
             limiter.acquire()
         return self._begin(method, attempt, call_type)
 
     async def _acall(self, method: str, attempt: Attempt, call_type: CallType) -> Any:
-        if limiter := self.models[attempt.index].rate_limiter:
+        if (limiter := self.models[attempt.index].rate_limiter) and not attempt.is_replay:
             await limiter.async_acquire()
         return await self._begin(method, attempt, call_type)
 
