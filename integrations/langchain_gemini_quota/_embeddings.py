@@ -131,7 +131,7 @@ class _Documents(EmbeddingExchange, InRun[Embedded]):
         return await self._model(client).aembed_documents(self._texts, **self._kwargs)
 
     def _model(self, client: Any) -> Stock:
-        return self._stock.model_copy(update={"client": client})
+        return self._stock.model_copy(update={"client": client, "model": self.routes[0].model})
 
 
 class _Query(_Documents):

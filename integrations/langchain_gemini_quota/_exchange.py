@@ -25,6 +25,7 @@ from gemini_quota._integration import (
     ending,
     estimate,
     one_request,
+    refuse_batch,
     size,
     tapped,
 )
@@ -101,6 +102,8 @@ class _Chat(InRun[T]):
         self._text_tokens, self._has_images = 0, False
         model = self._models[attempt.index]
         interactions = _private.uses_interactions(model, self._kwargs)
+        if interactions:
+            refuse_batch(model.model, "with the Interactions API")
         messages = _messages.for_attempt(self._messages, attempt, interactions=interactions)
         kwargs = _stock.keywords(model, self._kwargs, attempt)
         kwargs["http_options"] = one_request(model.client, kwargs, attempt.timeout, call_type)

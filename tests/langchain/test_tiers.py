@@ -90,5 +90,5 @@ def test_vertex_version_is_not_a_tier(gemini, chat):
 
 
 def test_embeddings_have_no_tier(gemini):
-    with pytest.raises(ValueError, match="no service tiers"):
+    with pytest.raises(ValueError, match="no flex tier"):
         QuotaAwareEmbeddings(model=f"{EMBEDDING}@flex")

@@ -50,8 +50,8 @@ def chosen_embedding_model(model: Any, settings: Collection[str], stock: type) -
         raise TypeError("Give one embedding model: vectors of two models cannot share an index.")
     check_model(model, stock)
     name, tier = split_tier(_name_of(model))
-    if tier:
-        raise ValueError(f'Embeddings have no service tiers. Write "{name}".')
+    if tier not in (None, "batch"):
+        raise ValueError(f'Embeddings have no {tier} tier. Write "{name}" or "{name}@batch".')
     return model
 
 
@@ -66,7 +66,7 @@ def chosen_guard(guard: Any) -> QuotaGuard:
 def check_settings(
     settings: Collection[str], entries: Sequence[Any], stock_keywords: Collection[str] = ()
 ) -> None:
-    """`settings` are the keywords that go to the stock models built from names."""
+    """Refuse keywords that would be ignored. `settings` are those meant for the stock models."""
     for keyword in settings:
         if keyword in _GUARD_KEYWORDS and keyword not in stock_keywords:
             raise TypeError(
@@ -80,7 +80,7 @@ def check_settings(
 
 
 def check_spelling(keywords: Iterable[str], stock: Any, *also_known: str) -> None:
-    """A stock model, which is a pydantic model, would accept a misspelt keyword and ignore it."""
+    """Refuse a misspelt keyword, which the stock model would accept and ignore."""
     fields = stock.model_fields
     known = {*also_known, *fields, *(field.alias for field in fields.values() if field.alias)}
     for keyword in keywords:

@@ -5,16 +5,18 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import accumulate, takewhile
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from gemini_quota._batch.client import batching
-from gemini_quota._call.drive import arun, run
+from gemini_quota._batch.together import blocking, together
 from gemini_quota._call.exchange import Attempt, Reading, Unary
 from gemini_quota._call.rejections import Divide
 from gemini_quota._guard import QuotaGuard, policy_of
+from gemini_quota._integration.tap import transported
+from gemini_quota._job.replay import arun, run
 from gemini_quota._sdk.config import one_request
 from gemini_quota._sdk.stand_in import original_of, transport_of
 from gemini_quota._sdk.transport import Transport, with_transport
@@ -44,7 +46,7 @@ class _Metered(Transport):
     """Sends an attempt's request once and with its timeout, and reads the reply's usage."""
 
     def __init__(self, client: Any, attempt: Attempt) -> None:
-        super().__init__(batching(original_of(client), attempt))
+        super().__init__(transported(original_of(client), attempt))
         self._real, self._timeout = transport_of(self.client), attempt.timeout
         self.answered = False
         self.usage = Usage()
@@ -69,6 +71,7 @@ class EmbeddingExchange(Unary[Embedded], ABC):
     """One request for `texts`. A reply without a sound vector for each counts as empty."""
 
     shrinkable = generates = False
+    replayable = True
 
     def __init__(self, client: Any, route: Route, texts: Sequence[str]) -> None:
         self.routes = (route,)
@@ -171,10 +174,12 @@ class _Job:
 def embed(
     guard: QuotaGuard,
     exchange_for: Callable[[slice], EmbeddingExchange],
-    sizes: Iterable[int],
+    sizes: Sequence[int],
     on_progress: Callable[[int], object] = lambda _: None,
 ) -> Vectors:
     """Embeds batches of these sizes in order, and divides any that is too large for a limit."""
+    if _can_share_jobs(exchange_for, sizes):
+        return blocking(_embed_together(guard, exchange_for, sizes, on_progress))
     policy, job = policy_of(guard), _Job(sizes, on_progress)
     with policy.one_deadline():
         for batch in job:
@@ -186,12 +191,45 @@ def embed(
 async def aembed(
     guard: QuotaGuard,
     exchange_for: Callable[[slice], EmbeddingExchange],
-    sizes: Iterable[int],
+    sizes: Sequence[int],
     on_progress: Callable[[int], object] = lambda _: None,
 ) -> Vectors:
+    if _can_share_jobs(exchange_for, sizes):
+        return await _embed_together(guard, exchange_for, sizes, on_progress)
     policy, job = policy_of(guard), _Job(sizes, on_progress)
     with policy.one_deadline():
         for batch in job:
             with job.embedding(batch):
                 job.vectors += (await arun(policy, exchange_for(batch))).vectors
     return job.vectors
+
+
+def _can_share_jobs(
+    exchange_for: Callable[[slice], EmbeddingExchange], sizes: Sequence[int]
+) -> bool:
+    return len(sizes) > 1 and exchange_for(slice(0, 1)).routes[0].tier == "batch"
+
+
+async def _embed_together(
+    guard: QuotaGuard,
+    exchange_for: Callable[[slice], EmbeddingExchange],
+    sizes: Sequence[int],
+    on_progress: Callable[[int], object],
+) -> Vectors:
+    """On the batch tier all batches go at once, since one after another would be a job each."""
+    starts = [0, *accumulate(sizes)]
+    parts: list[Vectors] = [[] for _ in sizes]
+
+    async def embed_part(at: int) -> None:
+        def exchange(batch: slice) -> EmbeddingExchange:
+            return exchange_for(slice(starts[at] + batch.start, starts[at] + batch.stop))
+
+        parts[at] = await aembed(guard, exchange, [sizes[at]], on_progress)
+
+    try:
+        with policy_of(guard).one_deadline():
+            await together(embed_part, len(sizes))
+    except QuotaError as error:
+        error.partial = [vector for part in takewhile(bool, parts) for vector in part]
+        raise
+    return [vector for part in parts for vector in part]

@@ -19,6 +19,7 @@ from gemini_quota._integration import (
     contents_to_embed,
     embed,
     joined,
+    plain_name,
     route_of,
     with_api_version,
 )
@@ -47,17 +48,18 @@ class _Job:
     def __init__(self, client: Client, model: str, contents: Any, config: Any) -> None:
         self.client, self.model = client, chosen_embedding_model(model, (), str)
         self.config = dict(EmbedContentConfig.model_validate(config or {}))
-        self._contents = contents_to_embed(client, model, contents)
+        self._contents = contents_to_embed(client, plain_name(model), contents)
         total = len(self._contents)
         self.sizes = [min(MOST_TEXTS, total - start) for start in range(0, total, MOST_TEXTS)]
-        self.answers: list[tuple[EmbedContentResponse, dict[str, Any]]] = []
+        self.answers: dict[int, tuple[EmbedContentResponse, dict[str, Any]]] = {}
+        """By the position of their first text, since on the batch tier they come in any order."""
 
     def batch(self, positions: slice) -> "_Batch":
-        return _Batch(self, self._contents[positions])
+        return _Batch(self, self._contents[positions], positions.start)
 
     def response(self) -> EmbedContentResponse:
         """One response for all the batches."""
-        (whole, *rest), reports = zip(*self.answers, strict=True)
+        (whole, *rest), reports = zip(*map(self.answers.get, sorted(self.answers)), strict=True)
         for response in rest:
             for name in whole.model_fields_set | response.model_fields_set:
                 if name != "sdk_http_response":
@@ -77,13 +79,13 @@ def _added(one: Any, other: Any) -> Any:
 class _Batch(EmbeddingExchange):
     error = GenaiQuotaError
 
-    def __init__(self, job: _Job, contents: list[Content]) -> None:
+    def __init__(self, job: _Job, contents: list[Content], start: int) -> None:
         turns = [to_turn(content, "user") for content in contents]
         route = route_of(job.client, job.model, job.config)
         super().__init__(job.client, route, ["".join(turn.texts) for turn in turns])
         self.turns = (*self.turns, *(replace(turn, texts=()) for turn in turns if turn.media))
         config = with_api_version(job.client, route.model, job.config)
-        self._job = job
+        self._job, self._start = job, start
         self._request = {"model": route.model, "contents": contents, "config": config}
 
     def embed(self, client: Any) -> Any:
@@ -96,5 +98,5 @@ class _Batch(EmbeddingExchange):
         return [embedding.values or [] for embedding in answer.embeddings or ()]
 
     def annotate(self, answer: Embedded, report: dict[str, Any], signed_at: str | None) -> Embedded:
-        self._job.answers.append((answer.answer, report))
+        self._job.answers[self._start] = answer.answer, report
         return answer

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 from llama_index.core.base.embeddings.base import BaseEmbedding
 from llama_index.embeddings.gemini_quota._job import Job
@@ -19,6 +19,7 @@ from gemini_quota._integration import (
     check_settings,
     chosen_embedding_model,
     chosen_guard,
+    is_batch,
     one_deadline,
 )
 
@@ -81,8 +82,8 @@ class QuotaAwareEmbedding(PickledAsArguments, GuardedRequests):
     def get_text_embedding_batch(
         self, texts: list[str], show_progress: bool = False, **kwargs: Any
     ) -> Vectors:
-        job = Job(texts, self.embed_batch_size, show_progress=show_progress)
-        model, embed = self._for_task(DOCUMENT), _without_span("get_text_embedding_batch")
+        model, embed = self._for_list(texts), _without_span("get_text_embedding_batch")
+        job = Job(texts, model.embed_batch_size, show_progress=show_progress)
         with one_deadline(self.guard):
             for position, batch in job:
                 with job.embedding(position) as vectors, model._partial_from_cache(batch):
@@ -92,8 +93,8 @@ class QuotaAwareEmbedding(PickledAsArguments, GuardedRequests):
     async def aget_text_embedding_batch(
         self, texts: list[str], show_progress: bool = False, **kwargs: Any
     ) -> Vectors:
-        job = Job(texts, self.embed_batch_size, show_progress=show_progress)
-        model, embed = self._for_task(DOCUMENT), _without_span("aget_text_embedding_batch")
+        model, embed = self._for_list(texts), _without_span("aget_text_embedding_batch")
+        job = Job(texts, model.embed_batch_size, show_progress=show_progress)
 
         async def work() -> None:
             for position, batch in job:
@@ -105,3 +106,9 @@ class QuotaAwareEmbedding(PickledAsArguments, GuardedRequests):
                 for _ in range(self.num_workers or _WORKERS):
                     workers.create_task(work())
         return job.result()
+
+    def _for_list(self, texts: list[str]) -> Self:
+        """On the batch tier the whole list is one batch, so that its texts share jobs."""
+        model = self._for_task(DOCUMENT)
+        whole = {"embed_batch_size": max(1, len(texts))}
+        return model.model_copy(update=whole) if is_batch(self.model_name) else model

@@ -53,7 +53,7 @@ class Batch(EmbeddingExchange):
         return await Stock._aembed_texts(self._model(client), self._texts, self._task_type)
 
     def _model(self, client: Any) -> Stock:
-        model = self._stock.model_copy(update={"retries": 1})
+        model = self._stock.model_copy(update={"retries": 1, "model_name": self.routes[0].model})
         model._client = client
         return model
 
