@@ -162,6 +162,8 @@ class Call(Generic[T]):
 
     def annotate(self, answer: T, reading: Reading, *, settled: bool = False) -> T:
         report = self._reporter.report(self._history, self._answering, reading, settled=settled)
+        if (tape := self._answering.plan.attempt.tape) and not reading.fault:
+            tape.keep(report)
         endpoint = self._answering.target.route.account.endpoint
         foreign = endpoint != self.exchange.first_account.endpoint
         return self.exchange.annotate(answer, report, endpoint if foreign else None)
@@ -186,6 +188,9 @@ class Call(Generic[T]):
     # Steps
 
     def _send(self, step: Send) -> Steps[None]:
+        if self._reporter.job_is_stopping:
+            yield from self._sleep(1.0)  # The interrupt follows, once the job's answers are in.
+            return
         target, began = self._targets[step.index], self._now()
         if step.extra and not self._extra_requests.spend():
             self._turned_away(step, Hold(Case.DEADLINE.diagnosis, 0.0, 1.0))
@@ -217,6 +222,8 @@ class Call(Generic[T]):
                 return self._planner.plan(target, steps, after_timeout=history.timeouts > 0)
 
         plan = (yield Compute(make_plan)) if steps else make_plan()
+        if self.exchange.record:
+            plan = replace(plan, attempt=self.exchange.record(plan.attempt))
         self._reporter.sending(history, target, grant.permit, plan, extra=step.extra)
         self._history = history.sent(target.index, self._now())
         expected = target.notes.sizes.expected(target.estimate, target.route, self.exchange)
