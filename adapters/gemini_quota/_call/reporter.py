@@ -158,7 +158,8 @@ class Reporter:
         self._latest, self._waiting_for = target, None
         self._passing_over(history, target)
         for job in self._jobs:
-            job.sending(self._id, permit.ask.cost, in_batch_job=target.route.tier == "batch")
+            in_batch_job = target.route.tier == "batch"
+            job.sending(self._id, permit.ask.load.dollars, in_batch_job=in_batch_job)
         if extra:
             detail = "a request has been silent for unusually long; sending another beside it."
             self._emit("wait", target, Case.DEADLINE.diagnosis, detail)
