@@ -214,6 +214,8 @@ def test_an_open_file_is_sent_whole_again(client, gemini):
 def test_a_tier_in_the_name_is_asked_for(client, gemini):
     assert report_of(create(client, model=f"{PRO}@flex"))["tier"] == "flex"
     assert (gemini.requests[0].model, gemini.requests[0].served_tier) == (PRO, "flex")
+    with pytest.raises(ValueError, match="Interactions API"):
+        create(client, model=f"{PRO}@batch")
 
 
 @pytest.mark.parametrize("cuts", [False, True])
@@ -232,3 +234,48 @@ def test_a_spend_limit_lowers_thinking_and_cuts_history_only_if_asked(client, ge
     assert after.body["generation_config"]["thinking_level"]
     assert (after.input_tokens < before.input_tokens) is cuts
     assert (after.body["system_instruction"], after.body["input"][-1]) == ("Be brief.", steps[-1])
+
+
+@each_way
+async def test_a_structured_answer_that_was_cut_raises(client, gemini, way):
+    gemini.script(Reply('["a", "b', finish_reason="MAX_TOKENS"))
+    with pytest.raises(Exception, match="max_output_tokens"):
+        await ask(client, way, response_format={"type": "text", "schema": {"type": "array"}})
+
+
+@each_way
+async def test_an_empty_answer_is_asked_for_again_and_a_blocked_one_is_not(client, gemini, way):
+    gemini.script(Reply(""), Reply("", finish_reason="SAFETY"))
+    text, report = await ask(client, way)
+    assert (text or "", report["attempts"], len(gemini.requests)) == ("", 2, 2)
+
+
+@each_way
+async def test_images_and_tool_tokens_cost_what_is_billed(client, gemini, way):
+    gemini.script(Reply("Here.", images=1, tool_tokens=100_000))
+    _, report = await ask(client, way, model="gemini-3-pro-image-preview")
+    assert report["cost"] == pytest.approx(gemini.bill)
+
+
+def test_a_background_stream_gives_its_id_first_and_its_cost_at_the_end(client, gemini):
+    first, *_, last = create(client, model=PRO, background=True, stream=True)
+    assert first.interaction.id and report_of(last)["cost"] == pytest.approx(gemini.bill)
+
+
+def test_a_tool_loop_crosses_to_another_endpoint_and_back(gemini, guard, clock):
+    own, history = (
+        genai.Client(),
+        [{"type": "user_input", "content": [{"type": "text", "text": "Add."}]}],
+    )
+    calls_add = Reply(tool_calls=[("add", {"a": 1})])
+    with FakeGemini(clock=clock) as elsewhere:
+        client = quota_aware(own, fallbacks=[(genai.Client(), FLASH)], guard=guard)
+        gemini.script(calls_add, Failure("daily_quota"))
+        elsewhere.script(calls_add)
+        for _ in range(2):
+            steps = create(client, history, store=False).steps
+            history += [*steps, {"type": "function_result", "call_id": steps[-1].id, "result": "1"}]
+        clock.advance(2 * 86_400)
+        create(client, history, store=False)
+    assert wire(gemini) == [(PRO, None), (PRO, "daily_quota"), (PRO, None)]
+    assert wire(elsewhere) == [(FLASH, None)]

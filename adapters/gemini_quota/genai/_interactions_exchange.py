@@ -20,6 +20,7 @@ from gemini_quota._integration import (
     Unary,
     account_of,
     estimate,
+    refuse_batch,
     route_of,
     with_api_version,
 )
@@ -56,6 +57,7 @@ class InteractionRequest(Unary[Any], Streaming[Any]):
         first = Model(client, body.get("model") or body["agent"])
         chain: dict[object, tuple[Client, Route]] = {}
         for model in [first] if "agent" in body else [first, *fallbacks]:
+            refuse_batch(model.name, "with the Interactions API")
             route = route_of(model.client, model.name, config, timeout)
             chain.setdefault((route.entry, route.account), (model.client, route))
         self._clients, self.routes = zip(*self._able([*chain.values()], origin), strict=True)
