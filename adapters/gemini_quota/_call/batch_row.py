@@ -57,7 +57,7 @@ def with_ticket(
         until=_until(history, target.index, policy.clock.monotonic()),
         has_fallback=has_fallback,
         patience=max(patience, _LEAST_PATIENCE),
-        reserved=grant.permit.ask.cost,
+        reserved=grant.permit.ask.load.dollars,
         ledger_is_shared=policy.store.shared,
         announce=functools.partial(reporter.waiting_for_job, target),
     )
