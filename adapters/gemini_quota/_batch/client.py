@@ -4,7 +4,6 @@ import functools
 import json
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -14,7 +13,7 @@ from gemini_quota._batch.api import BatchApi
 from gemini_quota._batch.faults import Fault
 from gemini_quota._batch.gatherer import Gatherer
 from gemini_quota._batch.receipts import keep
-from gemini_quota._batch.record import Record
+from gemini_quota._batch.record import Record, current_record
 from gemini_quota._batch.rows import Caller
 from gemini_quota._call.effects import Compute, Sleep
 from gemini_quota._call.exchange import Attempt
@@ -26,14 +25,11 @@ from gemini_quota._runtime.interrupt import woken_by_interrupt
 from gemini_quota._runtime.threads import in_thread, off_loop, running_loop, wait_for
 from gemini_quota._sdk.client import account_of
 from gemini_quota._sdk.transport import Transport, with_transport
-from gemini_quota._stores.home import state_directory
 
 _LONGEST_SLEEP = 72 * HOUR
 """Longer than a job lives, so that a caller wakes only when it is rung."""
 
-_records: dict[Path, Record] = {}
-_gatherers: dict[tuple[str, Clock, Path], Gatherer] = {}
-on_fork(child=_records.clear)
+_gatherers: dict[tuple[str, Clock, Record], Gatherer] = {}
 on_fork(child=_gatherers.clear)
 
 
@@ -87,10 +83,9 @@ class _Rows(Transport):
         model, embeds = path.partition(":")[0], _embeds(path)
         bodies = [json.dumps(row).encode() for row in (body["requests"] if embeds else [body])]
         address = f"{account_of(self.client).credential} {model} {embeds}"
-        key = address, self._ticket.clock, state_directory()
+        key = address, self._ticket.clock, current_record()
         if not (gatherer := _gatherers.get(key)):
-            record = _records.setdefault(key[2], Record(key[2]))
-            gatherer = _gatherers.setdefault(key, Gatherer(model, key[1], record, embeds=embeds))
+            gatherer = _gatherers.setdefault(key, Gatherer(model, *key[1:], embeds=embeds))
         return gatherer, Caller(self._ticket, BatchApi(self.client), bodies, address, loop)
 
 

@@ -158,12 +158,7 @@ class Gatherer:
         adopted: dict[Job, None] = {}
         with self.record.claims(self._clock.now()) as claim:
             for row in (row for row in rows if not row.caller.has_left):
-                terms = row.caller.ticket
-                # Of equal requests, one whose answer a resume file has replayed is used up.
-                while found := claim(row.digest, terms.ledger_is_shared):
-                    if not terms.was_replayed(found[1].origin):
-                        break
-                if not found:
+                if not (found := claim(row.digest, row.caller.ticket.ledger_is_shared)):
                     self._backlog.rows.append(row)
                     continue
                 submission, row.entry = found

@@ -16,7 +16,7 @@ import secrets
 import sqlite3
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple, dataclass
 from multiprocessing.util import Finalize
@@ -24,7 +24,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gemini_quota._ledger.remedy import HOUR
+from gemini_quota._runtime.fork import on_fork
 from gemini_quota._runtime.private_files import create_private
+from gemini_quota._stores.home import state_directory
 
 _FORMAT = 1
 _SCHEMA = (
@@ -103,6 +105,16 @@ class Record:
         """Remove rows that have no answer to collect."""
         with self._transaction() as db:
             db.executemany("DELETE FROM rows WHERE job=? AND key=?", (e[:2] for e in entries))
+
+    def forget_kept(self, origins: Collection[str]) -> None:
+        """Remove the rows whose answers a resume file holds, so that none is served twice."""
+        if not (origins and self.path.exists()):
+            return
+        with self._transaction() as db:
+            for place in (origin.split("/") for origin in origins):
+                query = "SELECT digest FROM rows WHERE job=? AND key=?"
+                self.abandoned.difference_update(db.execute(query, place).fetchone() or ())
+                db.execute("DELETE FROM rows WHERE job=? AND key=?", place)
 
     def free(self, entries: Iterable[Entry]) -> None:
         """Let any run claim these rows, this one too."""
@@ -216,6 +228,15 @@ class Record:
             self._alive = _take_lock(self._runs / self._run)
             # Unlike `atexit`, this also runs in a worker process, and never in a forked child.
             Finalize(None, self._end_run, exitpriority=0)
+
+
+_records: dict[Path, Record] = {}
+on_fork(child=_records.clear)
+
+
+def current_record() -> Record:
+    directory = state_directory()
+    return _records.get(directory) or _records.setdefault(directory, Record(directory))
 
 
 def _take_lock(path: Path) -> sqlite3.Connection | None:

@@ -7,11 +7,10 @@ from contextlib import contextmanager
 import click
 
 from gemini_quota._batch.api import BatchApi, Operation
-from gemini_quota._batch.record import Record
+from gemini_quota._batch.record import current_record
 from gemini_quota._batch.rows import count_rows
 from gemini_quota._classify import classify
 from gemini_quota._sdk.client import is_vertex
-from gemini_quota._stores.home import state_directory
 
 
 @click.group(invoke_without_command=True)
@@ -24,7 +23,7 @@ def jobs(context: click.Context) -> None:
     if context.invoked_subcommand:
         return
     with _api() as api:
-        uncollected = Record(state_directory()).uncollected()
+        uncollected = current_record().uncollected()
         found = [job for job in api.jobs() if _is_open(job, uncollected)]
     if not found:
         click.echo("No batch job is open.")
@@ -54,7 +53,7 @@ def cancel(name: str) -> None:
 def forget() -> None:
     """Forget the rows of interrupted runs, so that the next run asks afresh and pays again."""
     try:
-        rows = Record(state_directory()).forget_free(time.time())
+        rows = current_record().forget_free(time.time())
     except RuntimeError as error:
         raise click.ClickException(str(error)) from error
     click.echo(f"Forgot {count_rows(rows)}. A job that is still running has not been cancelled.")
