@@ -37,6 +37,8 @@ class Bill:
 
 def cost_of(flight: Flight, reading: Reading) -> float | None:
     """The dollars that a request counts for, or `None` if its model has no price."""
+    if (ticket := flight.ticket) and not ticket.origin:  # A batch row that has no answer.
+        return ticket.reserved if ticket.submitted else 0.0
     return flight.target.cost(_usage_of(flight, reading), reading.version, reading.tier)
 
 

@@ -6,7 +6,7 @@ from typing import Any, Generic
 
 from msgspec.structs import replace
 
-from gemini_quota._call import rejections
+from gemini_quota._call import batch_row, rejections
 from gemini_quota._call.bill import cost_so_far
 from gemini_quota._call.effects import Announce, Compute, Request, Sleep, Steps, UseStore
 from gemini_quota._call.exchange import Exchange, Reading, T
@@ -67,6 +67,7 @@ class Call(Generic[T]):
                 rejections.known_excuse(exchange, target, wall),
                 # Flex refuses when it has no spare capacity, so a quick retry does not help.
                 tries=1 if target.route.tier == "flex" else STOCK_TRIES,
+                is_batch=target.route.tier == "batch",
             )
             for target in self._targets
         )
@@ -78,6 +79,7 @@ class Call(Generic[T]):
             repeatable=exchange.repeatable,
             deadline=min(self._own_deadline, options.job_ends),
         )
+        self._history = batch_row.skip_if_too_late(self._history, self._now())
         self._reporter = Reporter(policy, options, exchange, self._targets)
         self._planner = Planner(exchange, options, streaming=streaming)
         patient = exchange.bulk or options.max_wait >= FOREVER
@@ -222,6 +224,8 @@ class Call(Generic[T]):
                 return self._planner.plan(target, steps, after_timeout=history.timeouts > 0)
 
         plan = (yield Compute(make_plan)) if steps else make_plan()
+        if target.route.tier == "batch":
+            plan = batch_row.with_ticket(plan, self.policy, history, target, grant, self._reporter)
         if self.exchange.record:
             plan = replace(plan, attempt=self.exchange.record(plan.attempt))
         self._reporter.sending(history, target, grant.permit, plan, extra=step.extra)
@@ -261,7 +265,8 @@ class Call(Generic[T]):
         self.holdings.waiter.bell = Bell()
 
     def _give_up(self) -> Exception:
-        if self.exchange.requests > 1 and self._history.candidates[0].excuse:
+        first = self._history.candidates[0]
+        if self.exchange.requests > 1 and first.excuse and not first.is_batch:
             return rejections.Divide(self.exchange.requests // 2)
         history, now = self._history, self._now()
         without_job = replace(history, deadline=self._own_deadline)
@@ -286,7 +291,7 @@ class Call(Generic[T]):
             if not self.exchange.repeatable and may_have_been_accepted(classify(error), error):
                 raise not_repeated(self.exchange, self._history, target, self.policy.clock.now())
             return False
-        silence = self._now() - flight.sent
+        silence = flight.age
         target.notes.slow |= silence > DEFAULT_TIMEOUT or thinks_long(reading.version or "")
         target.model.silences.note(silence, self._kind)
         if probed := flight.grant.permit.probing:

@@ -10,6 +10,7 @@ from gemini_quota._call import sizes
 from gemini_quota._call.exchange import Exchange, Reading
 from gemini_quota._call.plan import Plan
 from gemini_quota._call.target import Target
+from gemini_quota._call.ticket import Ticket
 from gemini_quota._ledger.outcomes import Charged
 from gemini_quota._ledger.remedy import remedy_for
 from gemini_quota._pool.model import Grant
@@ -39,8 +40,13 @@ class Flight(Struct, eq=False):
         return self.grant.slot.taken
 
     @property
+    def ticket(self) -> Ticket | None:
+        return self.plan.attempt.ticket
+
+    @property
     def age(self) -> float:
-        return self.clock.monotonic() - self.sent
+        """Seconds that the model has had for it. A batch row's time in the queue does not count."""
+        return 0.0 if self.ticket else self.clock.monotonic() - self.sent
 
     @property
     def tokens(self) -> int:

@@ -40,6 +40,8 @@ class Candidate(Struct, frozen=True):
     """How quickly it has lately answered. Only a call with a deadline looks this up."""
     unreliable: bool = False
     """Other calls have lately had to give up its requests."""
+    is_batch: bool = False
+    """It is on the batch tier."""
 
     @property
     def exhausted(self) -> bool:

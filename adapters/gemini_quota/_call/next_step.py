@@ -66,9 +66,10 @@ class _Moment(Struct, frozen=True):
         """Listen to the requests in flight, and add one only if they may miss the deadline."""
         history, deadline = self.history, self.options.deadline
         left = history.deadline - self.now
-        if deadline is None or not history.repeatable:
-            return Listen(left)
         index, sent = max(history.in_flight)
+        # The batch tier ends a request itself, in time for a fallback.
+        if deadline is None or not history.repeatable or history.candidates[index].is_batch:
+            return Listen(left)
         candidate, speed = history.candidates[index], history.candidates[index].speed
         later = {at: other for at, other in self._usable() if at > index and not other.exhausted}
 

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gemini_quota._call import rejections
+from gemini_quota._call import batch_row, rejections
 from gemini_quota._call.effects import Steps, UseStore
 from gemini_quota._call.exchange import Exchange, Reading
 from gemini_quota._call.flight import Flight
@@ -47,6 +47,8 @@ class Recorder(Struct, frozen=True):
     def answered(self, flight: Flight, reading: Reading) -> Steps[None]:
         target, tokens = flight.target, flight.reported(reading).input_tokens or flight.tokens
         dollars = self.reporter.bill.add(flight, reading)
+        if flight.ticket:
+            dollars = flight.ticket.left_to_book(dollars)
         names = (target.route.name, reading.version) if reading.version else None
         self.holdings.hand_in(flight.grant)
         if target.model.answered(flight.grant, tokens, dollars, names):
@@ -55,7 +57,11 @@ class Recorder(Struct, frozen=True):
     def failed(self, history: History, flight: Flight, error: Exception) -> Steps[History]:
         """Record a failure. Raises `error` itself if it has no remedy and we did not cause it."""
         target, clock = flight.target, self.clock
-        if has_remedy(cause := classify(error)):
+        cause = classify(error)
+        if flight.ticket and (flight.ticket.verdict or has_remedy(cause)):
+            steps = batch_row.failed(history, flight, error, cause, self.holdings, self.reporter)
+            return (yield from steps)
+        if has_remedy(cause):
             return (yield from self.refused(history, flight, error, cause))
         if cause.kind is not Kind.OTHER:
             self.reporter.refused(flight, cause)
