@@ -89,6 +89,12 @@ def test_answer_is_billed_whole_although_its_client_gave_up():
     assert gemini.bill == pytest.approx((HELLO * 2 + 20_000 * 12) / 1e6)
 
 
+def test_tool_call_that_the_cap_cut_is_billed_up_to_the_cap(gemini, client):
+    gemini.script(Reply(tool_calls=[("write", {"text": "word" * 500})], thinking_tokens=40))
+    assert not ask(client, max_output_tokens=100).function_calls
+    assert gemini.requests[0].output_tokens == 100
+
+
 def test_scripted_usage_is_reported_and_not_billed(gemini, client):
     gemini.script(Reply("Four", thinking_tokens=0, usage={"promptTokenCount": -10_000_000}))
     assert ask(client).usage_metadata.prompt_token_count == -10_000_000

@@ -91,6 +91,10 @@ def test_busy_port_is_named(gemini):
         (lambda: FakeGemini(quotas=Quota(rpm=5)), "quotas looks like"),
         (lambda: FakeGemini(reply="text"), "is a function"),
         (lambda: FakeGemini(latency=-1), "latency must be"),
+        (lambda: Failure("budget"), "not a kind of error that Gemini gives"),
+        (lambda: Reply(cut_after=-1), "cut_after must be"),
+        (lambda: Reply(vectors=[[1.0]]), "vectors is a function"),
+        (lambda: Conditions(request_travel=0.1), "request_travel is a pair"),
         (lambda: FakeGemini(port=70_000), "port is a number"),
         (lambda: setattr(FakeGemini(), "spend", 5), "spend looks like"),
         (lambda: FakeGemini().script(["a", "b"]), "An answer is"),
@@ -108,3 +112,12 @@ def test_a_setting_merges_like_a_dict():
     assert wider | gemini.quotas == {PRO: Quota(rpm=1), "*": Quota(rpm=3)}
     gemini.quotas = gemini.quotas | wider
     assert gemini.quotas == wider
+
+
+def test_simulated_spending_stays_out_of_the_users_state_directory(monkeypatch, tmp_path):
+    monkeypatch.setenv("GEMINI_QUOTA_HOME", str(tmp_path))
+    with FakeGemini():
+        first = os.environ["GEMINI_QUOTA_HOME"]
+    assert os.environ["GEMINI_QUOTA_HOME"] == str(tmp_path) != first
+    with FakeGemini():
+        assert os.environ["GEMINI_QUOTA_HOME"] == first

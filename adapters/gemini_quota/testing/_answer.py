@@ -91,6 +91,8 @@ def compose(
         pieces.append(Piece(piece, tokens, checkpoint(characters, tokens)))
 
     output, seconds, gap = _output_tokens(sent), 0.0, 0.0
+    if sent.finish_reason == "MAX_TOKENS" != reply.finish_reason:
+        output = _cap(request, prompt) - thinking  # The half of a tool call is billed too.
     if draw:
         speed = draw.conditions.tokens_per_second
         seconds = draw.conditions.startup + (thinking + output) / speed
@@ -125,10 +127,7 @@ def _fitted(request: Request, prompt: Prompt, reply: Reply, draw: Draw | None) -
     thinking = _thinking(prompt, draw) if reply.thinking_tokens is None else reply.thinking_tokens
     reply = replace(reply, text=text, tool_calls=tool_calls, thinking_tokens=thinking)
 
-    cap = prompt.max_output_tokens or OUTPUT_LIMIT
-    if _is_gemini_4(request):
-        # Input and output share one window.
-        cap = min(cap, CONTEXT_WINDOW - request.input_tokens)
+    cap = _cap(request, prompt)
     if thinking + _output_tokens(reply) <= cap:
         return reply
     # Thinking comes first and counts against the cap. Half a tool call or image is never sent.
@@ -141,6 +140,12 @@ def _fitted(request: Request, prompt: Prompt, reply: Reply, draw: Draw | None) -
         thinking_tokens=thinking,
         finish_reason="MAX_TOKENS",
     )
+
+
+def _cap(request: Request, prompt: Prompt) -> int:
+    cap = prompt.max_output_tokens or OUTPUT_LIMIT
+    # On Gemini 4, input and output share one window.
+    return min(cap, CONTEXT_WINDOW - request.input_tokens) if _is_gemini_4(request) else cap
 
 
 def _output_tokens(reply: Reply) -> int:
