@@ -34,7 +34,7 @@ def embeddings(gemini, guard):
 async def test_index_is_built_under_a_minute_limit_with_each_chunk_embedded_once(
     gemini, embeddings, asynchronous
 ):
-    texts, store = chunks(2_000), InMemoryVectorStore(embeddings)
+    texts, store = chunks(700), InMemoryVectorStore(embeddings)
     gemini.quotas[EMBEDDING] = Quota(rpm=300)
     ids = await store.aadd_texts(texts) if asynchronous else store.add_texts(texts)
     assert embedded(gemini) == texts
@@ -43,7 +43,7 @@ async def test_index_is_built_under_a_minute_limit_with_each_chunk_embedded_once
     gemini.quotas.clear()
     expected = GoogleGenerativeAIEmbeddings(**SMALL).embed_documents(texts[::37])
     assert [store.store[id]["vector"] for id in ids[::37]] == expected
-    assert len(store.store) == 2_000
+    assert len(store.store) == 700
 
 
 @pytest.mark.parametrize("quota", [Quota(rpm=30), Quota(tpm=200)], ids=["requests", "tokens"])

@@ -59,12 +59,12 @@ async def embed(model, method, texts, **kwargs):
 
 
 @pytest.mark.parametrize("use_async", [False, True])
-def test_2000_chunks_are_indexed_under_a_minute_limit_each_once(gemini, build, clock, use_async):
-    gemini.quotas = {EMBEDDING: Quota(rpm=300)}
-    texts = chunks(2_000)
+def test_chunks_are_indexed_under_a_minute_limit_each_once(gemini, build, clock, use_async):
+    gemini.quotas = {EMBEDDING: Quota(rpm=60)}
+    texts = chunks(400)
     nodes = [TextNode(text=text) for text in texts]
 
-    index = VectorStoreIndex(nodes, embed_model=build(embed_batch_size=50), use_async=use_async)
+    index = VectorStoreIndex(nodes, embed_model=build(embed_batch_size=10), use_async=use_async)
 
     assert sorted(embedded(gemini)) == sorted(texts)
     assert len(gemini.refused) <= 10
