@@ -33,6 +33,7 @@ def cases(language: str, seed: int = 0) -> list[Case]:
     articles = json.loads(LANGUAGES[language].read_text(encoding="utf-8"))["data"]
     paragraphs = [paragraph for article in articles for paragraph in article["paragraphs"]]
     texts = [paragraph["context"] for paragraph in paragraphs]
+    sizes = list(map(estimate, texts))
     rng = random.Random(seed)
     found = []
     for at, paragraph in enumerate(paragraphs):
@@ -40,7 +41,7 @@ def cases(language: str, seed: int = 0) -> list[Case]:
             answer = asked["answers"][0]
             start, end = answer["answer_start"], answer["answer_start"] + len(answer["text"])
             evidence = texts[at][max(0, start - 15) : end + 15].strip()
-            found.append(Case(asked["question"], _around(texts, at, rng.random()), evidence))
+            found.append(Case(asked["question"], _around(texts, sizes, at, rng.random()), evidence))
     return found
 
 
@@ -51,13 +52,13 @@ def planned(case: Case, steps: int) -> str:
     return cut.texts[0, 0] if cut else case.document
 
 
-def _around(texts: list[str], at: int, share_before: float) -> list[str]:
+def _around(texts: list[str], sizes: list[int], at: int, share_before: float) -> list[str]:
     """Consecutive texts, going on from the last to the first."""
-    first, last, tokens = at, at, estimate(texts[at])
+    first, last, tokens = at, at, sizes[at]
     while tokens < DOCUMENT_TOKENS * share_before:
         first -= 1
-        tokens += estimate(texts[first])
+        tokens += sizes[first]
     while tokens < DOCUMENT_TOKENS:
         last += 1
-        tokens += estimate(texts[last % len(texts)])
+        tokens += sizes[last % len(texts)]
     return [texts[n % len(texts)] for n in range(first, last + 1)]
