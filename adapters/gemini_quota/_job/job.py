@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
+from gemini_quota._batch.record import current_record
 from gemini_quota._call.blocks import Block, inside
 from gemini_quota._job.file import JobFile
 from gemini_quota._job.forecast import Forecast
@@ -56,6 +57,8 @@ def opened(
     _check(max_cost, timeout, resume, calls)
     with ExitStack() as stack:
         file = None if resume is None else stack.enter_context(closing(JobFile(resume)))
+        if file:
+            current_record().forget_kept(file.origins)
         tally = Tally(clock, calls, file)
         block = Block(
             listener=tally.hear,

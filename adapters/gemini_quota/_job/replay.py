@@ -166,8 +166,6 @@ def _record(file: JobFile, request: Request, routes: Sequence[Route], attempt: A
         about = cost, report["tier"], fallback, report["shrunk"], ticket.origin if ticket else None
         file.keep(request.digests, [Answer(each, *about) for each in request.split(replies)])
 
-    if ticket:
-        ticket.was_replayed = file.origins.__contains__
     return replace(attempt, tape=Recorder(keep))
 
 
