@@ -16,6 +16,7 @@ from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.runnables import (
     Runnable,
     RunnableConfig,
+    RunnableParallel,
     RunnableSerializable,
     RunnableWithFallbacks,
 )
@@ -54,7 +55,7 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
 
     Args:
         models: Names, or configured `ChatGoogleGenerativeAI` models, which are left unchanged.
-            A name may end in a service tier, `@flex` or `@priority`.
+            A name may end in a service tier, `@batch`, `@flex` or `@priority`.
             By default Pro, Flash and Flash-Lite.
         model: One name or model, for `models=[model]`.
         guard: By default `QuotaGuard()`.
@@ -182,6 +183,8 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
 
     def _in_place_of_stock(self, runnable: Any) -> Runnable[LanguageModelInput, Any]:
         replaced = rewrite(runnable, lambda part: self if isinstance(part, Stock) else None)
+        # `include_raw` puts the model into a parallel step, whose own batch would use threads.
+        replaced = rewrite(replaced, lambda p: derived(p) if type(p) is RunnableParallel else None)
         return cast(Runnable[LanguageModelInput, Any], derived(replaced))
 
     def get_num_tokens(self, text: str) -> int:

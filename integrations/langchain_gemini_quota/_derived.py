@@ -10,6 +10,7 @@ from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.retry import RunnableRetry
 from pydantic import BaseModel
 
+from gemini_quota._integration import is_batch
 from langchain_gemini_quota._batch import InterruptibleBatches
 from langchain_gemini_quota._chain import guarded_models
 from langchain_gemini_quota._deadline import OneDeadline
@@ -28,6 +29,9 @@ def _deriving(name: str) -> Any:
 
 class PassesGuardOn(InterruptibleBatches):
     """A mixin for a runnable with a guarded model in it. List it before the runnable's class."""
+
+    def _is_batch_tier(self) -> bool:
+        return any(is_batch(model._stock[0].model) for model in guarded_models(self))
 
     # Type checkers go on seeing LangChain's signatures, which are more precise.
     if not TYPE_CHECKING:
