@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from gemini_quota._integration import is_batch
 from langchain_gemini_quota._batch import InterruptibleBatches
-from langchain_gemini_quota._chain import guarded_models
+from langchain_gemini_quota._chain import ModelChain, guarded_models
 from langchain_gemini_quota._deadline import OneDeadline
 from langchain_gemini_quota._error import UnlessQuota
 from langchain_gemini_quota._tree import rewrite
@@ -31,7 +31,8 @@ class PassesGuardOn(InterruptibleBatches):
     """A mixin for a runnable with a guarded model in it. List it before the runnable's class."""
 
     def _is_batch_tier(self) -> bool:
-        return any(is_batch(model._stock[0].model) for model in guarded_models(self))
+        chains = (model for model in guarded_models(self) if isinstance(model, ModelChain))
+        return any(is_batch(chain._names()[0]) for chain in chains)
 
     # Type checkers go on seeing LangChain's signatures, which are more precise.
     if not TYPE_CHECKING:

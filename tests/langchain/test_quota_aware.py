@@ -300,3 +300,9 @@ def test_stock_embeddings_in_a_retrievers_own_field_are_guarded(gemini, wrap):
     gemini.script(Failure("rate_limit", retry_after=5))
     wrap(retriever | str | stock()).invoke("When?")
     assert wire(gemini) == [(EMBEDDING, "rate_limit"), (EMBEDDING, None), (PRO, None)]
+
+
+def test_chain_whose_model_is_chosen_at_call_time_runs_a_batch(gemini, wrap):
+    chosen = {"configurable": {"model": f"google_genai:{PRO}"}}
+    wrap(init_chat_model() | StrOutputParser()).batch(["One", "Two"], chosen)
+    assert wire(gemini) == [(PRO, None)] * 2
