@@ -14,10 +14,11 @@ from datetime import UTC, datetime
 from gemini_quota._call.reporter import Ending
 from gemini_quota._call.target import Target
 from gemini_quota._ledger.midnight import next_midnight, next_month, pacific
+from gemini_quota._ledger.remedy import MINUTE
 from gemini_quota._pool.status import ModelStatus, describe
 from gemini_quota._values.price import Usage
 
-_PAUSE = 15 * 60
+_PAUSE = 15 * MINUTE
 """Longer than any rolling limit makes calls wait, so a gap of these seconds is not their pace."""
 _MOST_DAYS = 3660
 """A job that needs more than ten years is given no end."""
@@ -40,6 +41,7 @@ class Sample:
         self.calls = self.input_tokens = self.output_tokens = 0
         self.dollars = self.seconds = self.last_at = 0.0
         self.is_priced = True
+        self._answering = self._squares = self._weighted_dollars = 0.0
         self.calls_by_model, self.dollars_by_model = Counter[str](), dict[str, float]()
         self.latest: Ending
 
@@ -53,8 +55,31 @@ class Sample:
         self.input_tokens += event.input_tokens
         self.output_tokens += event.output_tokens
         self.dollars += event.cost or 0.0
+        self._answering += (seconds := max(0.0, ending.seconds - event.wait)) * ending.calls
+        self._squares += seconds**2 * ending.calls
+        self._weighted_dollars += seconds * (event.cost or 0.0)
         self.calls_by_model[model] += ending.calls
         self.dollars_by_model[model] = self.dollars_by_model.get(model, 0.0) + (event.cost or 0.0)
+
+    def correction(self, under_way: float) -> float:
+        """Return the factor by which the average call costs more than the average answer so far.
+
+        Short answers arrive first. A call is in flight in proportion to its length, so those under
+        way are taken to cost the average of the answers, weighted by their seconds.
+        """
+        if not (self._answering and self.dollars):
+            return 1.0
+        dollars = self.dollars + under_way * self._weighted_dollars / self._answering
+        return dollars / (self.calls + under_way) / (self.dollars / self.calls)
+
+    def pace(self, under_way: float) -> float:
+        """Return the calls a second so far.
+
+        By renewal theory, a caller has done (1 - c²) / 2 calls more than it has finished, where c
+        is the coefficient of variation of their durations.
+        """
+        c_squared = self.calls * self._squares / self._answering**2 - 1 if self._answering else 0.0
+        return (self.calls + under_way * max(0, 1 - c_squared) / 2) / max(self.seconds, 0.001)
 
     def price(self, target: Target) -> float:
         """The dollars of an average call to one model."""
@@ -64,13 +89,15 @@ class Sample:
         return target.cost(usage) or 0.0
 
 
-def forecast(samples: Sequence[Sample], left: int, spent: float, now: float) -> Forecast:
+def forecast(
+    samples: Sequence[Sample], left: int, under_way: int, spent: float, now: float
+) -> Forecast:
     """Chains run side by side. Each keeps its share of the calls and of the budgets."""
-    calls, dollars = (sum(getattr(each, name) for each in samples) for name in ("calls", "dollars"))
+    calls, dollars = sum(each.calls for each in samples), sum(each.dollars for each in samples)
     ends = now
     for sample in samples:
-        share = sample.dollars / dollars if sample.dollars else 1.0
-        cost, end = _rest(sample, left * sample.calls / calls, share, now)
+        part, share = sample.calls / calls, sample.dollars / dollars if sample.dollars else 1.0
+        cost, end = _Rest(sample, left * part, under_way * part, share, now).cost_and_end()
         spent, ends = spent + cost, max(ends, end)
     return Forecast(
         round(spent, 6) if all(sample.is_priced for sample in samples) else None,
@@ -78,68 +105,89 @@ def forecast(samples: Sequence[Sample], left: int, spent: float, now: float) -> 
     )
 
 
+@dataclass(slots=True)
 class _Model:
     """What one model of a chain can take."""
 
-    def __init__(self, sample: Sample, target: Target, left: float, share: float, now: float):
-        options, route, self.pool = sample.latest.options, target.route, target.pool.name
-        known = {each.model: each for each in describe(self.pool, target.pool.ledger.seen, now)}
-        self.status: ModelStatus | None = known.get(route.name)
-        declared = options.limits.get(route.entry) or options.limits.get(route.name)
+    price: float
+    pace: float
+    """Calls a second."""
+    daily: float = math.inf
+    left_today: float = math.inf
+
+
+@dataclass(frozen=True, slots=True)
+class _Rest:
+    """The calls that one chain has yet to answer."""
+
+    sample: Sample
+    calls: float
+    under_way: float
+    share: float
+    """The part of each budget that goes to this chain."""
+    now: float
+
+    def cost_and_end(self) -> tuple[float, float]:
+        targets = self.sample.latest.targets
+        models, status = list(map(self._model, targets)), self._status(targets[0])
+        day, month = self._budget("day"), self._budget("month")
+        day_left = day - self.share * (status.pool_cost_today if status else 0.0)
+        month_left = month - self.share * (status.pool_cost_month if status else 0.0)
+        left, now, cost, month_ends = self.calls, self.now, 0.0, next_month(self.now, pacific())
+        for _ in range(_MOST_DAYS):
+            midnight = next_midnight(now, pacific())
+            for model in models:
+                affordable = _affordable(min(day_left, month_left), model.price)
+                in_time = (midnight - now) * model.pace
+                calls = max(0, min(left, model.left_today, affordable, in_time))
+                dollars, model.left_today = calls * model.price, model.daily
+                left, now, cost = left - calls, now + calls / model.pace, cost + dollars
+                day_left, month_left = day_left - dollars, month_left - dollars
+                if left < 0.5:
+                    return cost, now
+            now, day_left = midnight, day
+            if now >= month_ends:
+                month_left, month_ends = month, next_month(now, pacific())
+        return cost + left * models[0].price, math.inf
+
+    def _model(self, target: Target) -> _Model:
+        sample, route, status = self.sample, target.route, self._status(target)
+        if route.tier == "batch":  # It has limits of its own, and takes as long at any size.
+            return _Model(sample.price(target), max(self.calls, 1) / max(sample.latest.seconds, 1))
+        limits = sample.latest.options.limits
+        declared = limits.get(route.entry) or limits.get(route.name)
 
         def limit(name: str) -> float:
-            figures = getattr(declared, name, None), getattr(self.status, name, None)
-            lowest = min(filter(None, figures), default=math.inf)
+            figures = getattr(declared, name, None), getattr(status, name, None)
+            lowest: float = min(filter(None, figures), default=math.inf)
             return lowest * (declared.margin if declared else 1.0)
 
-        self.price, self.daily = sample.price(target), limit("rpd")
-        self.left_today = self.daily - (self.status.requests_today if self.status else 0)
-        budgets = filter(None, (options.budget, options.tenant_budget))
-        spend = [each.ten_minutes * each.margin for each in budgets if each.ten_minutes]
+        daily = limit("rpd")
+        # Without a daily quota, the fallbacks will go on answering as often as they have.
+        is_usual = target.index == 0 and daily == math.inf
+        price = sample.dollars / sample.calls if is_usual else sample.price(target)
+        price *= sample.correction(self.under_way)
+        dollars = min(limit("spend_limit") * self.share, self._budget("ten_minutes"))
         windows = (
-            (limit("rpm"), 60),
-            (limit("tpm") * sample.calls / max(1, sample.input_tokens), 60),
-            (_affordable(min([limit("spend_limit"), *spend]) * share, self.price), 600),
+            (limit("rpm"), MINUTE),
+            (limit("tpm") * sample.calls / max(1, sample.input_tokens), MINUTE),
+            (_affordable(dollars, price), 10 * MINUTE),
         )
         # A limit does not slow a job that fits into one of its windows.
-        paces = [calls / seconds for calls, seconds in windows if calls < left + sample.calls]
-        self.pace = min([sample.calls / max(sample.seconds, 0.001), *paces])
-        """Calls a second."""
+        paces = [most / seconds for most, seconds in windows if most < self.calls + sample.calls]
+        used = max(0, status.requests_today - self.under_way) if status else 0
+        return _Model(price, min([sample.pace(self.under_way), *paces]), daily, daily - used)
 
+    def _budget(self, period: str) -> float:
+        options = self.sample.latest.options
+        budgets = filter(None, (options.budget, options.tenant_budget))
+        caps = ((getattr(budget, period) or math.inf) * budget.margin for budget in budgets)
+        return self.share * min(caps, default=math.inf)
 
-def _rest(sample: Sample, left: float, share: float, now: float) -> tuple[float, float]:
-    """Return the cost of a chain's remaining calls, and the time at which they end."""
-    targets, options, mean = (
-        sample.latest.targets,
-        sample.latest.options,
-        sample.dollars / sample.calls,
-    )
-    models = [_Model(sample, target, left, share, now) for target in targets]
-    if targets[0].route.tier == "batch":  # A batch job takes about as long at any size.
-        models[0].pace, models[0].daily = max(left, 1) / max(sample.latest.seconds, 1), math.inf
-        models[0].left_today = math.inf
-    if models[0].daily == math.inf:
-        models[0].price = mean  # Its fallbacks will go on answering as often as they have.
-    budgets = [each for each in (options.budget, options.tenant_budget) if each]
-    day = share * min((each.day * each.margin for each in budgets if each.day), default=math.inf)
-    month = share * min((b.month * b.margin for b in budgets if b.month), default=math.inf)
-    status, cost, month_ends = models[0].status, 0.0, next_month(now, pacific())
-    day_left = day - share * (status.pool_cost_today if status else 0.0)
-    month_left = month - share * (status.pool_cost_month if status else 0.0)
-    for _ in range(_MOST_DAYS):
-        midnight = next_midnight(now, pacific())
-        for model in models:
-            affordable = _affordable(min(day_left, month_left), model.price)
-            calls = max(0, min(left, model.left_today, affordable, (midnight - now) * model.pace))
-            dollars, model.left_today = calls * model.price, model.daily
-            left, now, cost = left - calls, now + calls / model.pace, cost + dollars
-            day_left, month_left = day_left - dollars, month_left - dollars
-            if left < 0.5:
-                return cost, now
-        now, day_left = midnight, day
-        if now >= month_ends:
-            month_left, month_ends = month, next_month(now, pacific())
-    return cost + left * mean, math.inf
+    def _status(self, target: Target) -> ModelStatus | None:
+        """Read the ledger as this process last saw it, which takes no request to the store."""
+        statuses = describe(target.pool.name, target.pool.ledger.seen, self.now)
+        return next((status for status in statuses if status.model == target.route.name), None)
 
 
 def _affordable(dollars: float, price: float) -> float:

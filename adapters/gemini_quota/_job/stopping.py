@@ -66,6 +66,9 @@ def stopping_cleanly(tally: Tally, scope: Scope) -> Iterator[None]:
             signal.signal(signal.SIGINT, previous)
         if tally.is_stopping:
             take_effect()
+    if scope.interrupted:
+        # A chain's `batch(return_exceptions=True)` returns the interrupt in place of every row.
+        raise KeyboardInterrupt
 
 
 def _await_answers(tally: Tally) -> None:

@@ -55,7 +55,7 @@ class Tally(Onlooker):
                 self.done += ending.calls
                 self.slowest = max(self.slowest, ending.seconds - event.wait)
                 self._samples[chain].add(ending, self._clock.now())
-            else:
+            elif event.kind:  # A call that was cancelled has none.
                 self.failed += ending.calls
         booked = self._booked.pop(event.call, 0.0)
         if self.file:
@@ -77,7 +77,8 @@ class Tally(Onlooker):
                 left -= file.stored - file.claimed
             samples = [sample for sample in self._samples.values() if sample.calls]
             if samples or left <= 0:
-                return forecast(samples, max(0, left), self.cost, self._clock.now())
+                now = self._clock.now()
+                return forecast(samples, max(0, left), len(self.under_way), self.cost, now)
             if file and file.stored:
                 return Forecast(self.cost + left * file.stored_cost / file.stored, None)
             return None
