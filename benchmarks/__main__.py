@@ -7,7 +7,7 @@ import shutil
 
 import click
 
-from benchmarks import comparison, machine, overhead, saturation, scale, sharing, store
+from benchmarks import comparison, forecast, machine, overhead, saturation, scale, sharing, store
 from benchmarks.contenders import OURS, PEERS
 from benchmarks.page import publish
 from benchmarks.process import ENVIRONMENT, python
@@ -19,6 +19,7 @@ SECTIONS = {
     "overhead": overhead,
     "scale": scale,
     "saturation": saturation,
+    "forecast": forecast,
 }
 
 
