@@ -35,9 +35,9 @@ class Project:
         guard = make(**{"store": self.store} | options)
         return bare_guard.build(list(models), guard, self.gemini)
 
-    def status(self, **options):
+    def status(self, tenant=None, **options):
         async def in_virtual_time():
-            return QuotaGuard(store=self.store).status(**options)
+            return QuotaGuard(**{"store": self.store} | options).status(tenant=tenant)
 
         return self.run(in_virtual_time())
 
@@ -48,8 +48,12 @@ class Project:
         results = self._runner.run(together())
         return results if len(results) > 1 else results[0]
 
-    async def call(self, client, tokens=300, after=0, streamed=False):
+    async def call(self, client, tokens=300, after=0, streamed=False, tenant=None):
         await asyncio.sleep(after)
+        with QuotaGuard(store=self.store).options(tenant=tenant):
+            return await self._call(client, tokens, streamed)
+
+    async def _call(self, client, tokens, streamed):
         began, started, prompt = self.now, time.monotonic(), "word" * tokens
         try:
             if streamed:

@@ -17,10 +17,11 @@ from gemini_quota._call.options import (
     by_model,
 )
 from gemini_quota._call.policy import Hook, Policy, TenantBudget
+from gemini_quota._ledger.limit import Scope, budget_limits
 from gemini_quota._pool.status import ModelStatus, describe
 from gemini_quota._runtime.clock import WALL_CLOCK, Clock
 from gemini_quota._runtime.passwords import with_password, without_password
-from gemini_quota._stores import ENVIRONMENT_VARIABLE, open_store
+from gemini_quota._stores import ENVIRONMENT_VARIABLE, default_store, open_store
 from gemini_quota._stores.memory import MemoryStore
 from gemini_quota._values.events import Event
 from gemini_quota._values.options import Budget, Limits, Shrink
@@ -58,7 +59,7 @@ class QuotaGuard:
         limits: Known limits by model name, which apply from the first call. Others are learned.
         shrink: What may be made smaller under a spend limit. `False` only waits.
         store: `"sqlite:///path"`, `"redis://host"` or a `MemoryStore()`. By default
-            `$GEMINI_QUOTA_STORE`, else this process's memory.
+            `$GEMINI_QUOTA_STORE`, else a SQLite file in the user's state directory.
         pool: A name for the Google project that several keys share.
         on_event: A function, or a list of them, to call with each `Event`, on any thread.
         clock: A `gemini_quota.testing.VirtualClock`, in tests.
@@ -101,12 +102,14 @@ class QuotaGuard:
         )
         self._policy = Policy(
             options,
-            store=open_store(store, clock or WALL_CLOCK),
+            named_store=open_store(store, clock or WALL_CLOCK),
             pool_name=pool,
             hooks=_checked_hooks(on_event),
             clock=clock or WALL_CLOCK,
             tenant_budget=tenant_budget,
         )
+        if (budget or tenant_budget) and not self._policy.named_store:
+            default_store(required=True)
 
     @classmethod
     def batch(cls, **options: Any) -> Self:
@@ -185,18 +188,28 @@ class QuotaGuard:
         """
         return isolated(function)
 
-    def status(self, pool: str | None = None) -> list[ModelStatus]:
+    def status(self, pool: str | None = None, *, tenant: str | None = None) -> list[ModelStatus]:
         """Describe each model that has been used lately, in one pool or in all.
+
+        Each status says what is left of the budgets. With `tenant`, it has that tenant's spending.
 
         Raises `ConnectionError` if a shared store cannot be read.
         """
-        policy = self._policy
+        policy, budgets = self._policy, budget_limits(self._policy.own_options.budget)
         for own in policy.recent_pools:
             policy.pool(own).ledger.read()
         states = policy.store.snapshot()
         now = policy.clock.now() + policy.store.skew
-        names = sorted(name for name in states if pool in (None, name))
-        return [status for name in names for status in describe(name, states[name], now)]
+        statuses = []
+        for name in sorted(name for name in states if pool in (None, name)):
+            of_tenant = None
+            if tenant is not None:
+                with self.options(tenant=tenant):
+                    options = policy.options
+                account = policy.pool(name).tenant(options.tenant or "").read().account
+                of_tenant = account, budget_limits(options.tenant_budget, Scope.TENANT)
+            statuses += describe(name, states[name], now, budgets, of_tenant)
+        return statuses
 
     def reset(self, pool: str | None = None) -> None:
         """Forget what was learned about one pool, or all, for every user of the store.
@@ -215,7 +228,7 @@ class QuotaGuard:
         return (
             f"QuotaGuard(max_wait={policy.own_options.max_wait}, "
             f"fallback_after={policy.own_options.fallback_after}, "
-            f"pool={policy.pool_name!r}, store={policy.store!r})"
+            f"pool={policy.pool_name!r}, store={policy.named_store!r})"
         )
 
     def __setattr__(self, name: str, value: object) -> None:

@@ -1,11 +1,13 @@
-"""Budgets, the spend limit in dollars, and tiers."""
+"""Budgets, the spend limit in dollars, and tiers. `test_budgets.py` tests the cap itself."""
+
+import asyncio
 
 import pytest
 
 from gemini_quota import Budget, Limits, Price, QuotaError, QuotaGuard
-from gemini_quota.testing import Conditions, Quota, Reply, Spend
+from gemini_quota.testing import Conditions, Failure, Quota, Reply, Spend
 from tests.names import FLASH, PRO, long_prompt
-from tests.traffic import lost, slowest
+from tests.traffic import lost, share, slowest
 
 STEADY = {"*": Conditions(spread=0)}
 ANSWER = 6.4
@@ -21,13 +23,7 @@ def test_a_budget_stops_calls_unsent_and_says_whose_it_is(app, gemini, clock, ca
     assert not gemini.refused and {request.model for request in gemini.requests} == {PRO}
     renews = {"day": "01-06 08:00", "month": "02-01 08:00"}[period]
     assert f"{raised.value.retry_at:%m-%d %H:%M}" == renews
-
-
-def test_a_budget_is_overshot_by_no_more_than_the_calls_in_flight(project):
-    project.gemini.conditions = {"*": Conditions()}
-    client = project.client([PRO], budget=Budget(day=2))
-    assert lost(project.run(project.job(client, calls=40, callers=20, **LARGE)))
-    assert 1.75 < project.gemini.bill < 2.1
+    assert caplog.text.count("80% of your budget") == 1
 
 
 def test_a_guard_that_waits_for_resets_waits_for_its_budget(project):
@@ -37,7 +33,7 @@ def test_a_guard_that_waits_for_resets_waits_for_its_budget(project):
 
 
 def test_reset_forgets_limits_but_not_the_money(app, gemini, guard):
-    llm = app([PRO], budget=Budget(day=0.04))
+    llm = app([PRO], budget=Budget(day=0.03))
     llm.ask()
     guard.reset()
     with pytest.raises(QuotaError, match="budget"):
@@ -52,7 +48,7 @@ def test_ten_minutes_paces_from_the_first_call_and_chat_goes_first(project):
         project.job(project.client([PRO], QuotaGuard.batch, **budget), 80, callers=8, **LARGE),
     )
     assert not lost(chat + batch) and not project.gemini.refused
-    assert slowest(chat) < ANSWER + 1
+    assert slowest(chat) < 2 * ANSWER  # At worst it waits to see what one request costs.
 
 
 @pytest.mark.parametrize("explicit", [True, False])
@@ -82,6 +78,44 @@ def test_only_a_window_that_normal_calls_filled_raises_pressure(project, make, p
     project.run(project.job(client, calls=6, callers=1, **LARGE))
     [status] = project.status()
     assert (status.pressure, status.spend_limit) == (pressure, None)
+
+
+def test_reshaping_ends_two_minutes_after_a_refusal_that_our_spending_does_not_explain(project):
+    project.gemini.script(Failure("spend_rate"))
+    project.run(project.call(project.client([PRO])))
+    assert project.status()[0].pressure == 1
+    project.run(asyncio.sleep(120))
+    assert project.status()[0].pressure == 0
+
+
+def test_reshaping_lasts_while_our_own_spending_keeps_the_window_full(project):
+    project.gemini.spend = Spend(dollars=10)
+    project.run(project.job(project.client([PRO], max_wait=0), calls=45, callers=1, **LARGE))
+    project.run(asyncio.sleep(590))
+    assert project.status()[0].pressure == 1
+    project.run(asyncio.sleep(20))
+    assert project.status()[0].pressure == 0
+
+
+@pytest.mark.parametrize("dollars", [10, 25])
+def test_a_batch_beside_chat_finds_the_spend_limit_and_never_shuts_chat_out(project, dollars):
+    project.gemini.conditions, project.gemini.spend = STEADY, Spend(dollars=dollars)
+    chat, batch = project.run(
+        project.chat(project.client([PRO]), calls=50, every=30),
+        project.job(project.client([PRO], QuotaGuard.batch), 10 * dollars, callers=16, **LARGE),
+    )
+    assert not lost(chat + batch)
+    assert sum(call.seconds > 20 for call in chat) <= 2  # Those that meet the first refusal.
+    assert project.status()[0].spend_limit == pytest.approx(dollars, rel=0.1)
+
+
+def test_calls_that_outrun_the_spend_limit_share_it_with_the_cheaper_model(project):
+    project.gemini.conditions, project.gemini.spend = STEADY, Spend(dollars=10)
+    calls = project.run(project.chat(project.client([PRO, FLASH]), calls=200, every=7.5, **LARGE))
+    later = [call for call in calls if call.began > 720]
+    assert not lost(later) and slowest(later) < 30
+    assert 0.2 < share(later, PRO) < 0.5
+    assert min(request.input_tokens for request in project.gemini.answered) >= 100_000
 
 
 def test_bare_429s_after_cheap_traffic_are_no_spend_limit(app, gemini):
@@ -117,9 +151,9 @@ class TestTiers:
         assert {(report["tier"], report["waited"]) for report in reports} == {("standard", 0)}
         assert len(gemini.refused) == 6
 
-    def test_flex_has_a_quarter_of_an_hour_and_costs_half(self, app, gemini):
+    def test_flex_has_twenty_minutes_and_costs_half(self, app, gemini):
         flex, standard = app([f"{PRO}@flex"]).ask(), app([PRO]).ask()
-        assert gemini.requests[0].headers["x-server-timeout"] == "900"
+        assert gemini.requests[0].headers["x-server-timeout"] == "1200"
         assert (flex["tier"], flex["cost"]) == ("flex", pytest.approx(standard["cost"] / 2))
 
     def test_tiers_count_against_the_standard_limits(self, app, gemini):

@@ -37,7 +37,7 @@ def woken(calls):
 
 @pytest.fixture
 def queue():
-    return WaitQueue()
+    return WaitQueue(lambda *_: {})
 
 
 @pytest.fixture

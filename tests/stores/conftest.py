@@ -7,6 +7,14 @@ import time
 import pytest
 import redis
 
+from gemini_quota._pool import heartbeat
+
+
+@pytest.fixture(autouse=True)
+def no_heartbeat_outlives_its_test():
+    yield
+    heartbeat.records.clear()
+
 
 class RedisServer:
     def __init__(self, folder):

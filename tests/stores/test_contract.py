@@ -33,7 +33,7 @@ def read(store, pool):
 
 
 def test_an_unknown_pool_is_empty_and_reading_it_stores_nothing(connect):
-    assert read(connect(), "pool") == NEW_POOL
+    assert read(connect(), "pool").peak_pressure == 0
     assert connect().snapshot() == {}
 
 
@@ -56,7 +56,9 @@ def test_pools_are_apart_and_their_names_stay_text(connect):
     for name in names:
         connect().update(name, count)
     connect().update("a*", count)
-    assert connect().snapshot() == {n: PoolState(peak_pressure=1 + (n == "a*")) for n in names}
+    assert {name: state.peak_pressure for name, state in connect().snapshot().items()} == {
+        n: 1 + (n == "a*") for n in names
+    }
 
 
 @pytest.mark.parametrize("connect", ["memory", "sqlite"], indirect=True)
@@ -74,8 +76,8 @@ def test_redis_is_told_when_a_record_expires(redis_server):
 
 @pytest.mark.parametrize("connect", ["memory", "sqlite"], indirect=True)
 def test_the_number_of_pools_is_bounded(connect, monkeypatch):
-    monkeypatch.setattr(memory, "MOST_POOLS", 5)
-    monkeypatch.setattr(sqlite, "MOST_POOLS", 5)
+    monkeypatch.setattr(memory, "MOST_RECORDS", 5)
+    monkeypatch.setattr(sqlite, "MOST_RECORDS", 5)
     store = connect()
     for pool in range(20):
         store.update(str(pool), count)

@@ -32,6 +32,7 @@ class Holdings:
         with self._lock:
             if self._closed:
                 return None
+            self.waiter.party = target.party
             reply = admit(ask, target.line(ask), self.waiter)
             if isinstance(reply, Grant):
                 self._grants[reply] = target, None

@@ -11,6 +11,7 @@ from gemini_quota._call.options import DEFAULT_MAX_WAIT, Options
 from gemini_quota._call.steps import Fail, Listen, Send, Step, Wait
 from gemini_quota._ledger.permit import Hold, Urgency
 from gemini_quota._ledger.remedy import HOUR, MINUTE, RETRY_TIME, STOCK_TRIES, remedy_for
+from gemini_quota._values.cases import Case
 
 _MOST_TIMEOUTS = 2
 """One timeout may be a request that hung. After two, the request itself is the likely cause."""
@@ -180,7 +181,10 @@ class _Moment(Struct, frozen=True):
         if min(patience - needed, left if renewed else left - needed) <= _SHORTEST_SLEEP:
             return None
         seconds = max(min(_until_recheck(hold), left, patience), _SHORTEST_SLEEP)
-        return Wait(index, hold, seconds, in_line=backoff <= 0)
+        # Our own caution about a budget fails no call, unless its user has asked for short waits.
+        hurried = max_wait < DEFAULT_MAX_WAIT or self.options.fallback_after is not None
+        counts = hurried or hold.reason is not Case.BUDGET_RESERVED
+        return Wait(index, hold, seconds, in_line=backoff <= 0, counts=counts)
 
     def _wait_for_reset(self, candidates: dict[int, Candidate]) -> Wait | None:
         holds = {index: c.hold for index, c in candidates.items() if c.hold}

@@ -14,6 +14,7 @@ from gemini_quota._call.options import Options
 from gemini_quota._pool.pool import Pool, pool_named
 from gemini_quota._report.log import log_event, logger
 from gemini_quota._runtime.clock import Clock
+from gemini_quota._stores import default_store
 from gemini_quota._stores.store import Store
 from gemini_quota._values.events import Event, EventType
 from gemini_quota._values.options import Budget
@@ -32,13 +33,17 @@ _MOST_POOLS = 64
 @dataclass(frozen=True, slots=True, eq=False)
 class Policy:
     own_options: Options
-    store: Store
+    named_store: Store | None
     pool_name: str | None
     hooks: Sequence[Hook]
     clock: Clock
     tenant_budget: TenantBudget = None
     _recent_pools: OrderedDict[str, None] = field(default_factory=OrderedDict)
     _failed_hooks: set[int] = field(default_factory=set)
+
+    @property
+    def store(self) -> Store:
+        return self.named_store or default_store()
 
     @property
     def options(self) -> Options:

@@ -52,7 +52,8 @@ class Recorder(Struct, frozen=True):
         names = (target.route.name, reading.version) if reading.version else None
         self.holdings.hand_in(flight.grant)
         if target.model.answered(flight.grant, tokens, dollars, names):
-            yield UseStore(target.model.report)
+            for budget in (yield UseStore(lambda: target.model.report(flight.grant))):
+                self.reporter.nearly_spent(target, budget.diagnosis)
 
     def failed(self, history: History, flight: Flight, error: Exception) -> Steps[History]:
         """Record a failure. Raises `error` itself if it has no remedy and we did not cause it."""

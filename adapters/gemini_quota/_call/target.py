@@ -1,5 +1,7 @@
 """One model of a call's chain, with everything that the call needs to deal with it."""
 
+import math
+from functools import cached_property
 from typing import Any
 
 from gemini_quota._call.exchange import Exchange
@@ -8,12 +10,20 @@ from gemini_quota._call.options import Options
 from gemini_quota._call.policy import Policy
 from gemini_quota._call.sizes import Estimate
 from gemini_quota._ledger import prices
-from gemini_quota._ledger.limit import budget_limits, model_limits
+from gemini_quota._ledger.account import Cost
+from gemini_quota._ledger.limit import Scope, budget_limits, model_limits
 from gemini_quota._ledger.permit import Ask, Urgency
 from gemini_quota._ledger.window import Load
+from gemini_quota._pool.purse import Party, Purse
 from gemini_quota._pool.wait_queue import LineName
 from gemini_quota._report.log import warn_once
 from gemini_quota._values.price import Usage
+from gemini_quota._values.route import Route
+
+_SAMPLE = Usage(1_000, 1_000)
+"""A request by which to compare the prices of two models."""
+_SURPRISES = 3
+"""By the rule of three, fewer than 3 in n further answers differ from the first n, at 95%."""
 
 
 class Target:
@@ -25,8 +35,19 @@ class Target:
         self.pool = policy.pool(policy.pool_of(route.account, exchange.first_account))
         self.model = self.pool.model(route.variant or route.name)
         self.notes = notes_on(route.account.credential, route.name)
-        self._options, self._exchange, self._clock = options, exchange, policy.clock
+        self._options, self._exchange, self._policy = options, exchange, policy
         self._line: LineName | None = None
+        self._answered_before = self.model.answers, self.model.dollars
+
+    @cached_property
+    def party(self) -> Party:
+        """A tenant has one purse for the whole chain, in the pool of the chain's first model."""
+        options, policy, first = self._options, self._policy, self._exchange.first_account
+        if not (options.tenant or options.tenant_budget):
+            return Party("", options.purses)
+        ledger = policy.pool(policy.pool_of(first, first)).tenant(options.tenant or "")
+        own = Purse(ledger, tuple(budget_limits(options.tenant_budget, Scope.TENANT)))
+        return Party(options.tenant or "", (*options.purses, own))
 
     @property
     def load(self) -> Load:
@@ -43,35 +64,75 @@ class Target:
         route, options, sizes = self.route, self._options, self.notes.sizes
         limits = options.limits.get(route.entry) or options.limits.get(route.name)
         usage = sizes.expected(self.estimate, route, self._exchange)
+        cost, batch = self._cost_of_request(usage), route.tier == "batch"
         return Ask(
-            route.name,
-            Load(self._exchange.requests, usage.input_tokens, round(self.cost(usage) or 0, 9)),
-            limits=(*model_limits(limits), *budget_limits(options.budget)),
+            route.entry if batch else route.name,
+            Load(self._exchange.requests, usage.input_tokens, cost.expected),
+            limits=(*model_limits(None if batch else limits), *budget_limits(options.budget)),
+            cost=cost,
+            has_budget=bool(options.budget or options.tenant_budget),
             margin=limits.margin if limits else 1.0,
             guessed_tokens=sizes.guessed(self.estimate),
             background=options.priority == "background",
+            tenant=options.tenant or "",
+            batch=batch,
+            spend_limited=not route.account.vertex,
+            rank_by_price=self.index if self._cheaper_follows else None,
             variant=route.variant,
             urgency=urgency,
             was_refused=was_refused,
         )
 
+    def _cost_of_request(self, usage: Usage) -> Cost:
+        expected, sizes = round(self.cost(usage) or 0.0, 9), self.notes.sizes
+        if not self._is_capped:
+            return Cost(1, expected, expected, expected, expected)
+        certain = usage.input_tokens - sizes.guessed(self.estimate)
+        least = self.cost(Usage(certain, 0, usage.cached_tokens)) or 0.0
+        most = self.cost(sizes.largest(self.estimate, self.route, self._exchange)) or 0.0
+        if self.route.tier != "batch":
+            # Before the model's first answer, the estimate has nothing to rest on.
+            return Cost(1, least, expected, expected if self.model.answers else most, most)
+        # A job takes minutes or hours, so rows cannot go a few at a time. Those that have been
+        # answered while this one waited are a sample of its dataset, and narrow its worst case.
+        answers = self.model.answers - self._answered_before[0]
+        usual = max(expected, (self.model.dollars - self._answered_before[1]) / max(1, answers))
+        most = min(most, usual + most * _SURPRISES / (answers + _SURPRISES))
+        return Cost(1, least, expected, expected, most)
+
+    @property
+    def _is_capped(self) -> bool:
+        return bool(self._options.budget or any(purse.limits for purse in self.party.purses))
+
+    @cached_property
+    def _cheaper_follows(self) -> bool:
+        later = self._exchange.routes[self.index + 1 :]
+        others = (self._price(route, _SAMPLE) or math.inf for route in later)
+        return any(price < (self.cost(_SAMPLE) or 0.0) for price in others)
+
     def cost(
         self, usage: Usage, version: str | None = None, tier: str | None = None
     ) -> float | None:
         """Dollars, or `None` without a price. An alias costs what its latest model does."""
-        name = self.route.name
+        return self._price(self.route, usage, version, tier)
+
+    def _price(
+        self, route: Route, usage: Usage, version: str | None = None, tier: str | None = None
+    ) -> float | None:
         return prices.cost(
             usage,
-            model=name,
-            version=version or self.pool.ledger.seen.versions.get(name),
-            tier=tier or self.route.tier,
+            model=route.name,
+            version=version or self.pool.ledger.seen.versions.get(route.name),
+            tier=tier or route.tier,
             overrides=self._options.prices,
-            at=self._clock.now(),
+            at=self._policy.clock.now(),
         )
 
     def check_price(self) -> None:
-        if self._options.budget and self.cost(Usage(0, 0)) is None:
-            raise ValueError(f"A Budget needs the price of {self.route.name}. {self._add_a_price}")
+        if self._is_capped and self.cost(Usage(0, 0)) is None:
+            raise ValueError(
+                f"A Budget or max_cost needs the price of {self.route.name}. {self._add_a_price}"
+            )
 
     def warn_of_no_price(self) -> None:
         name = self.route.name

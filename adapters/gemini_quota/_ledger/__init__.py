@@ -16,6 +16,11 @@ A *limit* allows an amount of one *measure*, over a *period*, for a *scope*:
     model    requests                 a day             `Limits`                  calls stop
     pool     dollars                  ten minutes       `Budget`, or a refusal    calls wait
     pool     dollars                  a day, a month    `Budget`                  calls stop
+    tenant   dollars                  as for the pool   `tenant_budget`           as for the pool
+    job      dollars                  all time          `max_cost`                calls stop
+
+Dollars are kept in an *account*. A tenant and a job each have a record of their own, which holds
+only an account, and a request is reserved there before it is put to the pool.
 
 A declared limit travels with each request, so guards with different limits can share one ledger.
 A learned limit is kept in the state as an *estimate*. Now and then one request goes beyond an
@@ -28,9 +33,9 @@ One request's way through
 -------------------------
 1. The call presents an `Ask` to `admission.admit`, which puts it to every rule:
    `breaker`  Is the model or the pool closed?
-   `caps`     Is a day's requests or a budget used up?
+   `caps`     Could it break a budget, or a limit on the day's requests?
    `pacing`   Does the load fit each rolling limit, or when will it?
-   `reserve`  Would it take room that is kept for more urgent calls?
+   `reserve`  Would it take room that is kept for calls that go first?
    `queues`   Would it delay a call, in any process, whose turn comes first?
 2. If a rule objects, the reply is a `Hold` with the reason and the wait. The call leaves a *claim*
    so that it keeps its turn, and asks again later. Otherwise the reply is a `Permit`, and the
@@ -42,9 +47,11 @@ One request's way through
 Invariants
 ----------
 - A request counts from the moment that it is permitted. Two callers never get the same room.
-- Every permit is settled once at most. The reservations and claims of a killed process lapse.
+- Every permit is settled once at most. The claims of a killed process lapse, and its requests
+  count as spent.
+- Money that was spent is never forgotten while a living process knows of it (`outage`).
 - A hold always says when to ask again, and no closure lasts an hour without a probe.
-- Nothing is paced until a limit is declared or a refusal has shown one.
-- The size of the state does not depend on the rate of requests.
+- No normal call is paced until a limit is declared or a refusal has shown one.
+- The size of the state does not depend on the rate of requests, or the number of tenants.
 - The state holds no key, prompt or message from the server.
 """

@@ -1,46 +1,157 @@
-"""What has been spent, and each model's requests of the day."""
+"""What has been spent, and what the requests in flight may yet cost."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gemini_quota._ledger.limit import Limit
+from gemini_quota._ledger.remedy import HOUR
 from gemini_quota._ledger.window import Load, Period, Window, add, after, total
 
+HEARTBEAT = 2.0
+"""Where there is a budget, each process shows this often that it is alive."""
+_SILENCE = 3 * HEARTBEAT
+"""After this long, a process is taken for dead, and nobody waits for its requests any more."""
 
-class Account(Struct, frozen=True):
+
+class Cost(NamedTuple):
+    """What some requests may cost, in dollars, before their answers tell."""
+
+    requests: int = 0
+    least: float = 0.0
+    """The price of their prompts alone."""
+    expected: float = 0.0
+    if_lost: float = 0.0
+    """What they count for if their process dies."""
+    most: float = 0.0
+    """The price of the longest answers that they allow."""
+
+    def plus(self, other: "Cost", times: int = 1) -> "Cost":
+        requests, *dollars = (a + times * b for a, b in zip(self, other, strict=True))
+        return Cost(int(requests), *dollars) if requests else NO_COST
+
+
+NO_COST = Cost()
+
+
+class Worker(Struct, frozen=True, omit_defaults=True):
+    """One process's part in an account. Only that process changes it."""
+
+    heard_at: float
+    in_flight: Cost = NO_COST
+    enqueued: Cost = NO_COST
+    """Its rows on the batch tier, which no rolling limit counts."""
+    has_budget: bool = False
+
+
+class Book(Struct, frozen=True, omit_defaults=True):
+    """Settled spending. Of two copies of one book, that with the higher serial is the later."""
+
+    serial: int = 0
     spent: Mapping[Period, Window] = {}
-    """The dollars of settled requests, in each period that a budget can have."""
-    reserved: Window = ()
-    """The estimated dollars of requests in flight."""
+    ever: float = 0.0
     today: Mapping[str, Window] = {}
     """Each model's requests and dollars of the day."""
 
+    @property
+    def expires(self) -> float:
+        windows = (*self.spent.values(), *self.today.values())
+        return max((window[-1].until for window in windows if window), default=0.0)
+
+
+class Outage(Struct, frozen=True):
+    """A time in which processes spend without telling each other. See `outage.py`."""
+
+    since: float
+    members: int
+    """How many processes share what was left. It is 0 if this one knows too little to spend."""
+    spent_before: Mapping[Period, Window]
+    ends: float | None = None
+    """When processes that are still missing are given up. `None` while the store is down."""
+
+
+class Watch(Struct, frozen=True):
+    """A budget that some guard has declared in its current period."""
+
+    limit: Limit
+    until: float
+    warned: bool = False
+    stopped: bool = False
+
+
+class Account(Struct, frozen=True, omit_defaults=True):
+    books: Mapping[str, Book] = {}
+    """All spending is the sum of these. There is more than one only after an outage."""
+    open_book: str = ""
+    workers: Mapping[str, Worker] = {}
+    outage: Outage | None = None
+    watches: tuple[Watch, ...] = ()
+
     def window(self, period: Period, now: float) -> Window:
-        return after(self.spent.get(period, ()), now)
+        """The dollars spent in a period, with those of the requests of dead processes."""
+        windows = [after(book.spent.get(period, ()), now) for book in self.books.values()]
+        window = windows[0] if len(windows) == 1 else tuple(sorted(sum(windows, ())))
+        for worker in self.workers.values():
+            if now - worker.heard_at > _SILENCE and (lost := _held(worker, period).if_lost):
+                window = after(add(window, period, worker.heard_at, Load(dollars=lost)), now)
+        return window
 
     def dollars(self, period: Period, now: float) -> float:
+        if period is Period.EVER:
+            return sum(book.ever for book in self.books.values())
         return total(self.window(period, now), "dollars")
 
-    def in_flight(self, now: float) -> float:
-        return total(after(self.reserved, now), "dollars")
+    def in_flight(self, period: Period, now: float) -> Cost:
+        """The requests of living processes that will count in this period."""
+        cost = NO_COST
+        for worker in self.workers.values():
+            if now - worker.heard_at <= _SILENCE:
+                cost = cost.plus(_held(worker, period))
+        return cost
 
     def day_of(self, model: str, now: float) -> Window:
-        return after(self.today.get(model, ()), now)
+        return sum((after(book.today.get(model, ()), now) for book in self.books.values()), ())
 
-    def reserving(self, dollars: float, booked: float) -> "Account":
-        """A negative amount ends the reservation that was made for the same time."""
-        reserved = add(
-            after(self.reserved, booked), Period.TEN_MINUTES, booked, Load(0, 0, dollars)
-        )
-        return replace(self, reserved=reserved)
+    def heard_from(self, process: str, now: float) -> "Account":
+        if (worker := self.workers.get(process)) is None or worker.heard_at == now:
+            return self
+        return replace(self, workers={**self.workers, process: replace(worker, heard_at=now)})
 
-    def spending(self, dollars: float, at: float) -> "Account":
-        periods, load = (Period.TEN_MINUTES, Period.DAY, Period.MONTH), Load(dollars=dollars)
-        return replace(self, spent={p: add(self.window(p, at), p, at, load) for p in periods})
+    def holding(self, process: str, worker: Worker | None, now: float) -> "Account":
+        """The account with this process's part replaced. The long dead leave only their cost."""
+        account, workers = self, {process: worker} if worker and worker != Worker(now) else {}
+        for name, other in self.workers.items():
+            if name != process and now - other.heard_at < 24 * HOUR:
+                workers[name] = other
+            elif name != process:
+                lost = Load(dollars=_held(other, Period.MONTH).if_lost)
+                account = account.booking(None, lost, other.heard_at, paced=False)
+        return replace(account, workers=workers)
 
-    def counting(self, model: str, load: Load, at: float) -> "Account":
-        today = {name: day for name, day in self.today.items() if after(day, at)}
-        return replace(
-            self, today=today | {model: add(self.day_of(model, at), Period.DAY, at, load)}
-        )
+    def booking(self, model: str | None, load: Load, at: float, *, paced: bool = True) -> "Account":
+        """The account with these requests and dollars in its open book."""
+        book = self.books.get(self.open_book) or Book()
+        spent, today = dict(book.spent), book.today
+        for period in (*[Period.TEN_MINUTES] * paced, Period.DAY, Period.MONTH) * bool(
+            load.dollars
+        ):
+            spent[period] = add(
+                after(spent.get(period, ()), at), period, at, Load(0, 0, load.dollars)
+            )
+        if model:
+            today = {name: day for name, day in today.items() if after(day, at)}
+            today[model] = add(after(today.get(model, ()), at), Period.DAY, at, load)
+        books = {n: b for n, b in self.books.items() if n != self.open_book and b.expires > at}
+        books[self.open_book] = Book(book.serial + 1, spent, book.ever + load.dollars, today)
+        return replace(self, books=books)
+
+    def with_books(self, **changes: object) -> "Account":
+        """The account with these fields changed in every book."""
+        books = {n: replace(b, serial=b.serial + 1, **changes) for n, b in self.books.items()}
+        return replace(self, books=books)
+
+
+def _held(worker: Worker, period: Period) -> Cost:
+    return worker.in_flight if period.seconds else worker.in_flight.plus(worker.enqueued)

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from gemini_quota._ledger.admission import admit
+from gemini_quota._ledger.caps import nearly_spent
 from gemini_quota._ledger.pacing import gauges_for
 from gemini_quota._ledger.permit import Ask, Permit
 from gemini_quota._ledger.state import PoolState
@@ -19,11 +20,11 @@ def lease(state: PoolState, ask: Ask, calls: int, now: float) -> tuple[PoolState
     for limit in (*ask.limits, *(gauge.limit for gauge in gauges)):
         if size := ask.load.of(limit.measure):
             calls = min(calls, int(_LARGEST_SHARE * limit.amount / size))
-    while calls > 1:
-        new, permit = admit(state, replace(ask, load=ask.load.times(calls)), now, valid_for=LIFE)
-        if isinstance(permit, Permit) and not (
-            permit.probing or permit.tests or permit.nearly_spent
-        ):
+    # Tenants who compete for a limit take turns request by request, as do the last of a budget.
+    contested = any(gauge.meter.is_shared(now) and gauge.meter.claims for gauge in gauges)
+    while calls > 1 and not (contested or nearly_spent(state.account, ask, now)):
+        new, permit = admit(state, ask.plus(ask, calls - 1), now, valid_for=LIFE)
+        if isinstance(permit, Permit) and not (permit.probing or permit.tests):
             return new, permit
         calls //= 2
     return state, None
@@ -31,8 +32,8 @@ def lease(state: PoolState, ask: Ask, calls: int, now: float) -> tuple[PoolState
 
 def draw(leased: Permit, ask: Ask, now: float) -> tuple[Permit, Permit] | None:
     """A permit for one request, and what is then left of the lease."""
-    left = leased.ask.load.plus(ask.load.times(-1))
-    if min(left) < 0 or not 0 <= now - leased.sent <= LIFE:
+    left = leased.ask.plus(ask, -1)
+    if min(*left.load, left.cost.most + 1e-9) < 0 or not 0 <= now - leased.sent <= LIFE:
         return None
     one = replace(leased, ask=replace(ask, model=leased.ask.model), sent=now)
-    return one, replace(leased, ask=replace(leased.ask, load=left))
+    return one, replace(leased, ask=left)

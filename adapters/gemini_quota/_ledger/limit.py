@@ -15,6 +15,8 @@ class Scope(StrEnum):
 
     MODEL = "model"
     POOL = "pool"
+    TENANT = "tenant"
+    JOB = "job"
 
 
 _DECLARED = {
@@ -23,6 +25,10 @@ _DECLARED = {
     (Scope.POOL, Period.TEN_MINUTES): Case.BUDGET_TEN_MINUTES,
     (Scope.POOL, Period.DAY): Case.BUDGET_DAY,
     (Scope.POOL, Period.MONTH): Case.BUDGET_MONTH,
+    (Scope.TENANT, Period.TEN_MINUTES): Case.TENANT_TEN_MINUTES,
+    (Scope.TENANT, Period.DAY): Case.TENANT_DAY,
+    (Scope.TENANT, Period.MONTH): Case.TENANT_MONTH,
+    (Scope.JOB, Period.EVER): Case.JOB_COST,
 }
 
 

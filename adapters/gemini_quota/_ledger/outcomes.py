@@ -7,8 +7,9 @@ from functools import reduce
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gemini_quota._ledger import caps
 from gemini_quota._ledger.breaker import is_ended_by_answer, reopen, unprobed
-from gemini_quota._ledger.permit import Permit
+from gemini_quota._ledger.permit import Ask, Permit
 from gemini_quota._ledger.state import POOL, PoolState
 from gemini_quota._ledger.window import Load, Period, add
 
@@ -47,7 +48,7 @@ def merged(answers: Iterable[Answer]) -> list[Answer]:
 
 
 def _sum(one: Answer, other: Answer) -> Answer:
-    ask = replace(other.permit.ask, load=one.permit.ask.load.plus(other.permit.ask.load))
+    ask = other.permit.ask.plus(one.permit.ask)
     permit = replace(other.permit, ask=ask, sent=max(one.permit.sent, other.permit.sent))
     return replace(other, permit=permit, used=one.used.plus(other.used), count=one.count + 1)
 
@@ -55,8 +56,8 @@ def _sum(one: Answer, other: Answer) -> Answer:
 def answered(state: PoolState, answer: Answer, now: float) -> PoolState:
     permit, ask, used = answer.permit, answer.permit.ask, answer.used
     state = reopen(state, ask.meters, now, lambda closure: is_ended_by_answer(closure, permit))
-    state = _unreserved(_paid(state, permit, used.dollars, answer.at), permit, used, now)
-    traffic = used._replace(dollars=0.0)
+    state = paid(state, ask, Charged.ESTIMATE, used.dollars, answer.at, now)
+    state, traffic = _unreserved(state, permit, used, now), used.traffic
     for name, load in (POOL, Load(dollars=used.dollars)), (ask.model, traffic):
         meter = state.meter(name, now)
         passed = {measure: before + used.of(measure) for measure, before in permit.tests.items()}
@@ -66,39 +67,44 @@ def answered(state: PoolState, answer: Answer, now: float) -> PoolState:
         }
         normal = (
             meter.normal
-            if ask.background
+            if ask.background or ask.batch
             else add(meter.normal, Period.TEN_MINUTES, answer.at, load)
         )
         state = state.changed(name, now, estimates=estimates, normal=normal)
     counted_at = min(answer.at, permit.sent + _USUAL_TRANSIT)
-    minute = add(state.meter(ask.model, now).answered, Period.MINUTE, counted_at, traffic)
+    meter, cost = state.meter(ask.model, now), used.dollars / answer.count
+    usual_cost = round(((meter.usual_cost or cost) + cost) / 2, 9)
+    minute = add(meter.answered, Period.MINUTE, counted_at, traffic)
     if answer.names and answer.names not in state.versions.items():
         state = replace(state, versions={**state.versions, **dict([answer.names])})
-    return state.changed(ask.model, now, answered=minute)
+    return state.changed(ask.model, now, answered=minute, usual_cost=usual_cost)
 
 
 def abandoned(
     state: PoolState, permit: Permit, now: float, charged: Charged, dollars: float = 0.0
 ) -> PoolState:
     """Settle a request that brought no answer."""
-    ask, state = permit.ask, _paid(unprobed(state, permit, now), permit, dollars, now)
-    if charged is Charged.NOTHING:
-        account = state.account.counting(ask.model, Load(-ask.load.requests), permit.sent)
-        state = replace(state, account=account)
+    ask = permit.ask
+    state = paid(unprobed(state, permit, now), ask, charged, dollars, now, now)
     # Against a learned limit, tests and refusals find out whether failures count.
     declared = any(limit.period is Period.MINUTE for limit in ask.limits)
     counts = charged >= (Charged.QUOTA if declared else Charged.ESTIMATE)
     return state if counts else _unreserved(state, permit, Load(), now)
 
 
-def _paid(state: PoolState, permit: Permit, dollars: float, at: float) -> PoolState:
-    account = state.account.reserving(-permit.ask.load.dollars, permit.booked).spending(dollars, at)
-    return replace(state, account=account.counting(permit.ask.model, Load(dollars=dollars), at))
+def paid(
+    state: PoolState, ask: Ask, charged: Charged, dollars: float, at: float, now: float
+) -> PoolState:
+    """Settle a request in the account alone, which is all that a tenant's or a job's record has."""
+    account = caps.settled(state.account, ask, dollars, at, now)
+    if charged is Charged.NOTHING:
+        account = account.booking(ask.model, Load(-ask.load.requests), at)
+    return replace(state, account=account)
 
 
 def _unreserved(state: PoolState, permit: Permit, used: Load, now: float) -> PoolState:
     """The state without the permit's reservation in its model's minute."""
-    meter, booked = state.meter(permit.ask.model, now), permit.ask.load._replace(dollars=0.0)
+    meter, booked = state.meter(permit.ask.model, now), permit.ask.load.traffic
     estimates = {
         measure: estimate.recounted(permit.sent, used.of(measure) - booked.of(measure))
         for measure, estimate in meter.estimates.items()

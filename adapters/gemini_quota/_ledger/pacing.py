@@ -38,6 +38,9 @@ class Gauge(NamedTuple):
         """Seconds until `size` fits within `most`, or else within the limit."""
         return wait_for_room(self.window, self.limit.measure, size, most or self.limit.amount, now)
 
+    def fits(self, ask: Ask) -> bool:
+        return self.used + ask.load.of(self.limit.measure) <= self.limit.amount
+
     def as_counted(self, now: float) -> "Gauge":
         if not (self.estimate and self.limit.scope is Scope.MODEL):
             return self
@@ -50,6 +53,8 @@ def meter_name(limit: Limit, ask: Ask) -> str:
 
 def gauges_for(state: PoolState, ask: Ask, now: float) -> list[Gauge]:
     """Every rolling limit that applies to a request, declared or learned."""
+    if ask.batch:
+        return []
     model, pool = state.meter(ask.model, now), state.meter(POOL, now)
     estimates = {**model.estimates, **pool.estimates}
     limits = [limit for limit in ask.limits if limit.period.seconds]
@@ -61,7 +66,9 @@ def gauges_for(state: PoolState, ask: Ask, now: float) -> list[Gauge]:
             gauges.append(Gauge(limit, model, model.minute, estimate))
         else:
             # Requests in flight may cost less than was reserved, so they hold others only briefly.
-            pending = Bucket(now + TRANSIT, Load(dollars=state.account.in_flight(now)))
+            pending = Bucket(
+                now + TRANSIT, Load(dollars=state.account.in_flight(limit.period, now).expected)
+            )
             window = (*state.account.window(limit.period, now), *[pending] * any(pending.load))
             gauges.append(Gauge(limit, pool, tuple(sorted(window)), estimate))
     return gauges
@@ -111,18 +118,15 @@ def hold_by(gauge: Gauge, ask: Ask, now: float) -> Hold | None:
     return None
 
 
-def after_early_probe(gauge: Gauge, ask: Ask, now: float) -> Estimate | None:
-    """The estimate, if this probe goes long before our own count would allow it.
-
-    The server named this moment, so it must have begun a new window.
-    """
-    limit, estimate = gauge.limit, gauge.estimate
-    if not estimate or estimate.crowded or estimate.window_start >= estimate.refused_at:
-        return None
-    if gauge.wait(ask.load.of(limit.measure), now) <= _BLUR * MINUTE:
-        return None
-    start = max(estimate.window_start + MINUTE, estimate.refused_at + TRANSIT)
-    return replace(estimate, window_start=start)
+def after_probe(state: PoolState, gauge: Gauge, ask: Ask, now: float) -> PoolState:
+    """If the server's delay has ended long before our own count would, its window is a new one."""
+    measure, old = gauge.limit.measure, gauge.estimate
+    early = gauge.wait(ask.load.of(measure), now) > _BLUR * MINUTE
+    if not (early and old and not old.crowded and old.window_start < old.refused_at):
+        return state
+    new = replace(old, window_start=max(old.window_start + MINUTE, old.refused_at + TRANSIT))
+    estimates = {**state.meter(ask.model, now).estimates, measure: new}
+    return state.changed(ask.model, now, estimates=estimates)
 
 
 def with_outlook(hold: Hold, gauges: list[Gauge], now: float) -> Hold:

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from enum import IntEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from gemini_quota._ledger.account import NO_COST, Cost
 from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.state import POOL, Claim, Closure, LineId
 from gemini_quota._ledger.window import Load, Measure
@@ -30,11 +32,21 @@ class Ask(Struct, frozen=True):
     """Our estimate of what it will use."""
     limits: tuple[Limit, ...] = ()
     """The limits that the user has declared for it."""
+    cost: Cost = NO_COST
+    has_budget: bool = False
+    """The pool or the tenant has a budget, of which this process takes a share in an outage."""
     margin: float = 1.0
     """The share of the model's real limits that `limits` allow."""
     guessed_tokens: int = 0
     """The part of `load` that is for media of unknown size."""
     background: bool = False
+    tenant: str = ""
+    batch: bool = False
+    """It is a row for the batch tier, where only budgets for a day or longer apply."""
+    spend_limited: bool = False
+    """Its endpoint documents a spend limit."""
+    rank_by_price: int | None = None
+    """Its model's place in the call's chain, if a cheaper model follows."""
     variant: str | None = None
     """The model with its tier or built-in tools, which may be refused while plain requests pass."""
     urgency: Urgency = Urgency.NORMAL
@@ -49,7 +61,19 @@ class Ask(Struct, frozen=True):
     @property
     def meters(self) -> tuple[str, ...]:
         """The names of the meters whose closures stop it."""
+        if self.batch:
+            return ()
         return (POOL, self.model, self.variant) if self.variant else (POOL, self.model)
+
+    @property
+    def budgets(self) -> list[Limit]:
+        dollars = (limit for limit in self.limits if limit.measure == "dollars")
+        return [limit for limit in dollars if not (self.batch and limit.period.seconds)]
+
+    def plus(self, other: "Ask", times: int = 1) -> "Ask":
+        """One ask for this request and so many of the other, as in a lease."""
+        load, cost = self.load.plus(other.load.times(times)), self.cost.plus(other.cost, times)
+        return replace(self, load=load, cost=cost)
 
 
 class Permit(Struct, frozen=True):
@@ -64,8 +88,6 @@ class Permit(Struct, frozen=True):
     probing: Closure | None = None
     tests: Mapping[Measure, float] = {}
     """For each learned limit that the request goes beyond, what the window held before it."""
-    nearly_spent: Diagnosis | None = None
-    """A budget of which little is left."""
 
 
 Reason = Diagnosis | Limit | Case
@@ -92,6 +114,8 @@ class Hold(Struct, frozen=True):
     """Another client may be using the rest of the limit, and would have to share it."""
     queued: bool = False
     """Other calls of this process are ahead, and will wake this one."""
+    by_purse: bool = False
+    """It comes from the purse of the call's tenant or job, and concerns nobody else."""
 
     @property
     def cause(self) -> Diagnosis:

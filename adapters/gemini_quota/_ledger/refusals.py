@@ -23,7 +23,6 @@ _LEAST_SPEND_LIMIT = 5.0
 """Half the lowest documented tier. Below it, our own spending does not explain a refusal."""
 _STRIKES_IN_A_MINUTE = 5
 """A model that is down has been probed this often after about a minute."""
-_NEARLY_FULL = 0.9
 
 
 class Refusal(Struct, frozen=True):
@@ -76,6 +75,8 @@ def refused(state: PoolState, refusal: Refusal, now: float) -> tuple[PoolState, 
             return state, Ruling(cause, too_large=True)
     if remedy.raises_pressure:
         state = _with_spend_limit(state, refusal, now)
+    if remedy.ends == "at reset" and cause.dimension == "requests" and not refusal.about:
+        state = state.changed(model, now, daily_limit=cause.limit)
     if refusal.about in state.versions:
         # The name no longer leads to the model that it shared its quota with.
         versions = {name: v for name, v in state.versions.items() if name != refusal.about}
@@ -148,10 +149,10 @@ def _is_spend_limit(state: PoolState, refusal: Refusal, now: float) -> bool:
     window, permit = state.account.window(Period.TEN_MINUTES, now), refusal.permit
     if _spend_limited(state, now) and permit.probing:
         return True
-    spent, known = total(window, "dollars"), state.meter(POOL, now).estimates.get("dollars")
+    spent = total(window, "dollars")
     if state.free_tier or not refusal.may_be_spending or spent < _LEAST_SPEND_LIMIT:
         return False
-    if _spend_limited(state, now) or (known and spent >= _NEARLY_FULL * known.amount):
+    if _spend_limited(state, now) or state.near_spend_limit(now):
         return True
     closure = [permit.probing, *state.closures(permit.ask.meters, now).values()][-1]
     lasted = refusal.lasted >= MINUTE or (closure and closure.strikes >= _STRIKES_IN_A_MINUTE)

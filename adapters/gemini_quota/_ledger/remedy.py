@@ -151,6 +151,7 @@ _BY_CASE: dict[str | None, Remedy] = {
     Case.LEARNED_SPEND: _DOLLAR_PACE,
     Case.BUDGET_TEN_MINUTES: _DOLLAR_PACE,
     Case.TENANT_TEN_MINUTES: _DOLLAR_PACE,
+    Case.BUDGET_RESERVED: _DOLLAR_PACE,
     Case.LEDGER_UNREACHABLE: Remedy(Action.WAIT, "pool", ends="soon"),
     Case.JOB_COST: Remedy(Action.NEXT_MODEL, "pool"),
 }

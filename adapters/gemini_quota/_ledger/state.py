@@ -7,16 +7,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gemini_quota._ledger.account import Account
-from gemini_quota._ledger.estimator import Estimate
+from gemini_quota._ledger.estimator import SOON, Estimate
 from gemini_quota._ledger.limit import Limit
-from gemini_quota._ledger.remedy import HOUR, MINUTE
-from gemini_quota._ledger.window import Bucket, Load, Measure, Period, Window, after
+from gemini_quota._ledger.remedy import HOUR, MINUTE, Action, remedy_for
+from gemini_quota._ledger.window import Load, Measure, Period, Window, after
 from gemini_quota._values.diagnosis import Diagnosis
 
 POOL = ""
 """The name of the pool's own meter, beside those of its models."""
 TRANSIT = 1.0
 """The server is taken to have counted a request within this many seconds of its sending."""
+NEARLY_FULL = 0.9
 
 
 class Closure(Struct, frozen=True):
@@ -46,6 +47,7 @@ class Claim(Struct, frozen=True):
     load: Load
     line: LineId = LineId()
     background: bool = False
+    tenant: str = ""
     limits: tuple[Limit, ...] = ()
     """The declared limits that pace these calls."""
     expires: float = 0.0
@@ -66,6 +68,21 @@ class Meter(Struct, frozen=True, omit_defaults=True):
     due: float = 0.0
     """When the next request would go, if all requests were evenly spaced at the limit."""
     claims: tuple[Claim, ...] = ()
+    leads: Mapping[str, float] = {}
+    """How much more than the others each tenant has had. See `queues.py`."""
+    served_at: float = 0.0
+    last_tenant: str | None = None
+    shared_at: float = 0.0
+    """When one tenant's request last followed another's."""
+    full_at: float = 0.0
+    """When a normal call last had to wait for the pool's dollars."""
+    usual_cost: float = 0.0
+    """A moving average of the dollars that a model's answers have cost."""
+    daily_limit: int | None = None
+    """The requests a day that Google has stated in a refusal."""
+
+    def is_shared(self, now: float) -> bool:
+        return now - self.shared_at < Period.TEN_MINUTES.seconds
 
     @property
     def minute(self) -> Window:
@@ -83,7 +100,9 @@ class Meter(Struct, frozen=True, omit_defaults=True):
         return max(self.used_at, self.closure.ends if self.closure else 0.0, *learned) + HOUR
 
 
-class PoolState(Struct, frozen=True):
+class PoolState(Struct, frozen=True, omit_defaults=True):
+    """The record of a pool. That of a tenant or a job has only its account."""
+
     meters: Mapping[str, Meter] = {}
     account: Account = Account()
     versions: Mapping[str, str] = {}
@@ -93,20 +112,21 @@ class PoolState(Struct, frozen=True):
     normal_at: float = 0.0
     """When a normal call last asked, to the minute."""
     free_tier: bool = False
+    changed_at: float = 0.0
 
     def meter(self, name: str, now: float) -> Meter:
         """A meter without what has expired."""
         if (old := self.meters.get(name)) is None or old.used_at == now:
             return old or Meter(now)
-        return Meter(
-            now,
-            self.closures([name], now).get(name),
-            {m: estimate for m, estimate in old.estimates.items() if now < estimate.expires(m)},
-            after(old.answered, now),
-            after(old.reserved, now),
-            after(old.normal, now),
-            old.due,
-            tuple(claim for claim in old.claims if claim.expires > now),
+        return replace(
+            old,
+            used_at=now,
+            closure=old.closure if old.closure and now < old.closure.ends + HOUR else None,
+            estimates={m: each for m, each in old.estimates.items() if now < each.expires(m)},
+            answered=after(old.answered, now),
+            reserved=after(old.reserved, now),
+            normal=after(old.normal, now),
+            claims=tuple(claim for claim in old.claims if claim.expires > now),
         )
 
     def changed(self, name: str, now: float, **changes: Any) -> "PoolState":
@@ -126,35 +146,40 @@ class PoolState(Struct, frozen=True):
         version = self.versions.get(model, model)
         return next((name for name, behind in self.versions.items() if behind == version), model)
 
+    def near_spend_limit(self, now: float) -> bool:
+        known = self.meter(POOL, now).estimates.get("dollars")
+        spent = self.account.dollars(Period.TEN_MINUTES, now)
+        return known is not None and spent >= NEARLY_FULL * known.amount
+
     def pressure(self, now: float) -> int:
         """How many steps requests are made smaller by, because of the spend limit."""
-        quiet_windows = int(max(0.0, now - self.pressed_at) // Period.TEN_MINUTES.seconds)
-        return max(0, self.peak_pressure - quiet_windows)
-
-    @property
-    def changed_at(self) -> float:
-        return max((meter.used_at for meter in self.meters.values()), default=0.0)
+        lasts = self.peak_pressure and (now - self.pressed_at < SOON or self.near_spend_limit(now))
+        return self.peak_pressure if lasts else 0
 
     @property
     def lifetime(self) -> float:
         """Seconds from its last change until a store may drop it."""
         ends = [meter.expires for meter in self.meters.values()]
-        windows = (*self.account.spent.values(), *self.account.today.values())
-        ends += [window[-1].until for window in windows if window]
-        return max(ends, default=0.0) - self.changed_at + HOUR
+        ends += [book.expires for book in self.account.books.values()]
+        if self.account.workers:
+            ends.append(Period.MONTH.end(self.changed_at))
+        return max([self.changed_at, *ends]) - self.changed_at + HOUR
 
     def after_clock_step(self, now: float) -> "PoolState":
         """If the clock has been set back, all but the account has to be learned again."""
-        if self.changed_at - now < 5 * TRANSIT:  # Hosts' clocks may differ by less.
-            return self
-        period = Period.TEN_MINUTES
-        spent = (
-            Bucket(min(until, period.end(now)), load)
-            for until, load in self.account.window(period, now)
-        )
-        return PoolState(
-            account=replace(self.account, spent={**self.account.spent, period: tuple(spent)})
-        )
+        stepped = self.changed_at - now > 5 * TRANSIT  # Hosts' clocks may differ by less.
+        return PoolState(account=self.account) if stepped else self
+
+    def doubted(self, now: float) -> "PoolState":
+        """The state for a program that has just started, perhaps because its quota was raised."""
+        state = self
+        for name, closure in self.closures(self.meters, now).items():
+            if remedy_for(closure.cause).action is not Action.WAIT:
+                state = state.changed(name, now, closure=replace(closure, probe_due=now))
+        for name, meter in self.meters.items():
+            if name != POOL and meter.estimates:
+                state = state.changed(name, now, estimates={})
+        return replace(state, free_tier=False) if state.free_tier else state
 
 
 NEW_POOL = PoolState()

@@ -1,11 +1,12 @@
 """Amounts over a period. Every limit in the ledger is counted in one of these windows."""
 
+import functools
 import math
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
 from gemini_quota._ledger.midnight import next_midnight, next_month, pacific
-from gemini_quota._ledger.remedy import MINUTE
+from gemini_quota._ledger.remedy import HOUR, MINUTE
 
 Measure = Literal["requests", "input_tokens", "dollars"]
 
@@ -25,18 +26,24 @@ class Load(NamedTuple):
         dollars = round(self.dollars + other.dollars, 9)
         return Load(self.requests + other.requests, self.input_tokens + other.input_tokens, dollars)
 
+    @property
+    def traffic(self) -> "Load":
+        """The load without its dollars, as a model's minute counts it."""
+        return Load(self.requests, self.input_tokens)
+
     def times(self, factor: float) -> "Load":
         requests, tokens, dollars = (amount * factor for amount in self)
         return Load(math.ceil(requests), math.ceil(tokens), dollars)
 
 
 class Period(StrEnum):
-    """How long a load counts. The first two roll, and the others follow the Pacific calendar."""
+    """How long a load counts. The first two roll, and days and months are Pacific ones."""
 
     MINUTE = "minute"
     TEN_MINUTES = "ten minutes"
     DAY = "day"
     MONTH = "month"
+    EVER = "ever"
 
     @property
     def seconds(self) -> float:
@@ -47,7 +54,12 @@ class Period(StrEnum):
         """When a load that was used at this time stops counting."""
         if self in _ROLLING:
             return used_at + self.seconds
-        return (next_midnight if self is Period.DAY else next_month)(used_at, pacific())
+        return math.inf if self is Period.EVER else _calendar_end(self, used_at // HOUR)
+
+
+@functools.lru_cache(maxsize=16)
+def _calendar_end(period: Period, hour: float) -> float:
+    return (next_midnight if period is Period.DAY else next_month)(hour * HOUR, pacific())
 
 
 # Each length, and the width of its buckets. A load may count for one width too long.

@@ -1,17 +1,21 @@
 """Applying the ledger's functions to one record in a store."""
 
-import atexit
 import threading
 from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
-from weakref import WeakSet
 
+from msgspec.structs import replace
+
+from gemini_quota._ledger import caps
+from gemini_quota._ledger.limit import Limit
+from gemini_quota._ledger.outage import is_cut_off
 from gemini_quota._ledger.outcomes import Answer, answered, merged
+from gemini_quota._ledger.permit import Ask
 from gemini_quota._ledger.state import NEW_POOL, PoolState
+from gemini_quota._pool import heartbeat
 from gemini_quota._runtime.clock import Clock
-from gemini_quota._runtime.fork import on_fork
-from gemini_quota._stores.store import Store
+from gemini_quota._stores.store import Store, is_tenant
 
 T = TypeVar("T")
 Entry = Callable[[PoolState, float], PoolState]
@@ -29,8 +33,6 @@ class LedgerClient:
         self._clock, self._name = clock, name
         self._lock = threading.Lock()
         self._unsent: deque[Answer | Entry] = deque()
-        if store.shared:
-            _clients.add(self)
 
     def now(self) -> float:
         return self._clock.now() + self.store.skew
@@ -42,39 +44,63 @@ class LedgerClient:
     def read(self) -> PoolState:
         return self.update(lambda state, _: (state, state))
 
+    def report(self, ask: Ask) -> list[Limit]:
+        """Write what was deferred. Returns the request's budgets that have just passed 80%."""
+
+        def warned(state: PoolState, now: float) -> tuple[PoolState, list[Limit]]:
+            account, news = caps.newly_warned(state.account, ask, now)
+            return replace(state, account=account) if news else state, news
+
+        return self.update(warned)
+
     def update(self, change: Callable[[PoolState, float], tuple[PoolState, T]]) -> T:
         with self._lock:
             unsent = [self._unsent.popleft() for _ in range(len(self._unsent))]
             answers = merged(entry for entry in unsent if isinstance(entry, Answer))
             entries = [entry for entry in unsent if not isinstance(entry, Answer)]
 
-            def apply(state: PoolState) -> tuple[PoolState, tuple[PoolState, T]]:
+            def apply(old: PoolState) -> tuple[PoolState, tuple[PoolState, T]]:
                 now = self.now()
-                state = state.after_clock_step(now)
+                state = old.after_clock_step(now)
+                if (
+                    account := state.account.heard_from(self.store.process, now)
+                ) is not state.account:
+                    state = replace(state, account=account)
                 for answer in answers:
                     state = answered(state, answer, now)
                 for entry in entries:
                     state = entry(state, now)
                 state, result = change(state, now)
+                state = old if state is old else replace(state, changed_at=now)
                 return state, (state, result)
 
             began = self._clock.monotonic()
-            self.seen, result = self.store.update(self._name, apply)
+            self.seen, result = self.store.update(self._name, apply, self.now)
             self.update_time += (self._clock.monotonic() - began - self.update_time) / 4
+            if self.store.shared:
+                heartbeat.keep(self, needed=self._has_to_be_heard())
             return result
 
     def close(self) -> None:
+        """Write what is left, and give up this process's share of any budget."""
         for give_back in self.before_exit:
             give_back()
-        if self._unsent and not self.store.cut_off:
-            self.read()
 
+        def left(state: PoolState, now: float) -> tuple[PoolState, None]:
+            process, account = self.store.process, state.account
+            if worker := account.workers.get(process):
+                account = account.holding(process, replace(worker, has_budget=False), now)
+            return replace(state, account=account), None
 
-_clients: WeakSet[LedgerClient] = WeakSet()
-on_fork(child=_clients.clear)
+        self.update(left)
 
-
-@atexit.register
-def _report_last_answers() -> None:
-    for client in list(_clients):
-        client.close()
+    def _has_to_be_heard(self) -> bool:
+        """Whether others depend on this process: for its spending, or to know that it is alive."""
+        account = self.seen.account
+        if is_cut_off(account):
+            return True
+        if (worker := account.workers.get(self.store.process)) is None:
+            return False
+        # An idle process keeps its share of a pool's budget, and can restore the pool's record.
+        member = worker.has_budget and not is_tenant(self._name)
+        return member or bool(worker.in_flight.requests or worker.enqueued.requests)

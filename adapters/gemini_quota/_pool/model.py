@@ -3,13 +3,14 @@
 import functools
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gemini_quota._ledger import breaker, outcomes
 from gemini_quota._ledger.admission import admit
+from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.outcomes import Answer, Charged
 from gemini_quota._ledger.pacing import gauges_for, too_large
 from gemini_quota._ledger.permit import Admission, Ask, Hold, Permit, TooLarge, Urgency
@@ -20,6 +21,7 @@ from gemini_quota._ledger.window import Load
 from gemini_quota._pool.client import LedgerClient
 from gemini_quota._pool.leases import Leases
 from gemini_quota._pool.local_closure import LocalClosure
+from gemini_quota._pool.purse import Party, Purse
 from gemini_quota._pool.silences import Silences
 from gemini_quota._pool.traffic import Slot, Traffic
 from gemini_quota._pool.wait_queue import LineName, Waiter, WaitQueue
@@ -37,15 +39,18 @@ class Grant(Struct, frozen=True, eq=False):
 
     permit: Permit
     slot: Slot
+    party: Party
 
 
 class Model:
     """Methods that say so block on the store. The others never do."""
 
-    def __init__(self, ledger: LedgerClient, queue: WaitQueue, clock: Clock, process: str) -> None:
+    def __init__(self, ledger: LedgerClient, queue: WaitQueue, clock: Clock) -> None:
         self.traffic = Traffic()
         self.silences = Silences()
-        self._ledger, self._queue, self._clock, self._process = ledger, queue, clock, process
+        self.answers, self.dollars = 0, 0.0
+        """How many answers it has given this process, and what they cost."""
+        self._ledger, self._queue, self._clock = ledger, queue, clock
         self._local = LocalClosure()
         self._leases = Leases(ledger)
         self._asking = threading.Lock()
@@ -53,7 +58,7 @@ class Model:
 
     def admit_by_lease(self, ask: Ask, line: LineName, waiter: Waiter) -> Grant | None:
         """A grant without the store, so that a busy process's calls need not leave their loop."""
-        if not self._leases.any_held:
+        if not self._leases.any_held or any(p.ledger.store.shared for p in waiter.party.purses):
             return None
         reply = self._admit(ask, line, waiter, self._leases.draw)
         return reply if isinstance(reply, Grant) else None
@@ -66,15 +71,20 @@ class Model:
         self, ask: Ask, line: LineName, waiter: Waiter, ledger: Callable[[Ask], Admission | None]
     ) -> Grant | Hold | TooLarge | None:
         now, ask = self._clock.monotonic(), self._informed(ask)
+        purses = waiter.party.purses
         if ask.urgency < Urgency.INSISTENT and (hold := self._queue.hold_for(line, waiter, now)):
-            return too_large(gauges_for(self._ledger.seen, ask, self._ledger.now()), ask) or hold
-        if isinstance(
-            slot := self.traffic.take(waiter.order, now, background=ask.background), Diagnosis
-        ):
+            stops = (purse.known_stop(ask) for purse in purses if not hold.by_purse)
+            never_fits = too_large(gauges_for(self._ledger.seen, ask, self._ledger.now()), ask)
+            return never_fits or next(filter(None, stops), hold)
+        slot: Slot | Diagnosis = Slot(now, 0, waiter.order)
+        if not ask.batch:  # A row in a batch job takes no connection, and no seat at the server.
+            slot = self.traffic.take(waiter.order, now, background=ask.background)
+        if isinstance(slot, Diagnosis):
             return Hold(slot, 0.0, 1.0)
 
         local = self._local.admit(ask, now)
-        reply = local if isinstance(local, Hold) else ledger(self._placed(ask, line, waiter))
+        ask = self._placed(ask, line, waiter)
+        reply = local if isinstance(local, Hold) else _reserve(purses, ask, ledger)
         closed = reply.probing if isinstance(reply, Permit) else reply
         if closed and remedy_for(closed.cause).raises_pressure:
             # Spending shows only as answers end, so one success says little about the room left.
@@ -82,12 +92,12 @@ class Model:
         if not isinstance(reply, Permit):
             self.traffic.give_back(slot)
             self._local.release(local)
-            self._passed_over += isinstance(reply, Hold) and reply.skip
+            self._passed_over += isinstance(reply, Hold) and reply.skip and not reply.by_purse
             return reply
         permit = replace(reply, probing=local) if isinstance(local, Closure) else reply
         if permit.probing:
             self._passed_over = 0
-        return Grant(permit, slot)
+        return Grant(permit, slot, waiter.party)
 
     def would_admit(self, ask: Ask) -> Admission:
         """Blocks. What the ledger would say, with nothing taken."""
@@ -98,7 +108,8 @@ class Model:
         ends = functools.partial(breaker.is_ended_by_answer, permit=grant.permit)
         self._local.answered(grant.slot.taken)
         self._ledger.defer(lambda s, now: breaker.reopen(s, grant.permit.ask.meters, now, ends))
-        self.report()
+        self._ledger.read()
+        self._queue.wake()
 
     def answered(
         self, grant: Grant, input_tokens: int, dollars: float, names: tuple[str, str] | None
@@ -110,14 +121,20 @@ class Model:
         )
         self.traffic.answered(grant.slot, self._clock.monotonic())
         self._local.answered(grant.slot.taken)
+        self.answers, self.dollars = self.answers + 1, self.dollars + dollars
         ledger.defer(answer)
+        for purse in grant.party.purses:
+            purse.settle(permit.ask, Charged.ESTIMATE, dollars)
         self._queue.wake()
-        return not self._leases.any_held
+        return bool(grant.party.purses) or not self._leases.any_held
 
-    def report(self) -> None:
-        """Blocks."""
-        self._ledger.read()
-        self._queue.wake()
+    def report(self, grant: Grant) -> list[Limit]:
+        """Blocks. Write a request's outcome. Returns the budgets that it has taken past 80%."""
+        ask = grant.permit.ask
+        warnings = [] if self._leases.any_held else self._ledger.report(ask)
+        warnings += [budget for purse in grant.party.purses for budget in purse.report(ask)]
+        self._queue.wake(grant.party)
+        return warnings
 
     def refused(self, grant: Grant, refusal: Refusal) -> tuple[Ruling, Hold | None]:
         """Blocks. Also returns what the closure, if there is one now, tells the next caller."""
@@ -139,7 +156,8 @@ class Model:
             now = self._ledger.now()
         if ruling.closure:
             self._leases.give_back()
-        self._queue.wake()
+        _pay(grant.party.purses, permit.ask, refusal.charged, refusal.dollars)
+        self._queue.wake(grant.party)
         ask = Ask(permit.ask.model, permit.ask.load)
         return ruling, breaker.hold_by(ruling.closure, ask, now) if ruling.closure else None
 
@@ -150,7 +168,9 @@ class Model:
         self._ledger.defer(
             lambda state, now: outcomes.abandoned(state, grant.permit, now, charged, dollars)
         )
-        self.report()
+        self._ledger.read()
+        _pay(grant.party.purses, grant.permit.ask, charged, dollars)
+        self._queue.wake(grant.party)
 
     def forget(self) -> None:
         self._local.answered(math.inf)
@@ -185,10 +205,33 @@ class Model:
         if behind := self._queue.behind(line, waiter):
             first, last = behind.first_arrival + offset, behind.last_arrival + offset
             behind = replace(behind, first_arrival=first, last_arrival=last)
-        name = LineId(self._process, hash(line))
+        name = LineId(self._ledger.store.process, hash(line))
         return replace(ask, line=name, arrived=waiter.arrived + offset, behind=behind)
 
     def _in_present(self, permit: Permit) -> Permit:
         """The permit, corrected if the wall clock has been set back since it was issued."""
         now = self._ledger.now()
         return permit if permit.sent <= now + 1 else replace(permit, sent=now)
+
+
+def _reserve(
+    purses: Sequence[Purse], ask: Ask, ledger: Callable[[Ask], Admission | None]
+) -> Admission | None:
+    """Reserve in every purse and in the pool, or else in none of them."""
+    if not purses:
+        return ledger(ask)
+    first, rest = purses[0], purses[1:]
+    if first.limits and (verdict := first.reserve(ask)):
+        return verdict
+    permitted = isinstance(reply := _reserve(rest, ask, ledger), Permit)
+    if first.limits and not permitted:
+        _pay([first], ask, Charged.NOTHING, 0.0)
+    elif permitted and not first.limits:
+        first.reserve(ask)
+    return reply
+
+
+def _pay(purses: Sequence[Purse], ask: Ask, charged: Charged, dollars: float) -> None:
+    for purse in purses:
+        purse.settle(ask, charged, dollars)
+        purse.ledger.read()

@@ -1,66 +1,132 @@
 """The ledger, as people read it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
+from gemini_quota._ledger.account import Account
+from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.state import POOL, PoolState
 from gemini_quota._ledger.window import Period, total
 from gemini_quota._values.diagnosis import Kind
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class BudgetStatus:
+    """How much of one budget is used, in estimated dollars."""
+
+    scope: str
+    """`"pool"` or `"tenant"`."""
+    period: str
+    """`"ten minutes"`, `"day"` or `"month"`."""
+    limit: float
+    """The budget, with its margin applied."""
+    spent: float
+    left: float
+    renews_at: datetime | None
+    """`None` for ten minutes, which roll."""
+    stopped: bool
+    """It has stopped a call in its current period."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ModelStatus:
-    """What is known about one model of one pool."""
+    """What is known about one model of one pool. Every cost is in estimated dollars."""
 
     pool: str
     model: str
     state: Literal["open", "paced", "closed", "probing"]
-    """`probing`: its closure is over, and the next request will show whether it is back."""
+    """`probing` means that its closure is over, and the next request will show if it is back."""
     kind: Kind | None
     """Why it is closed."""
     reopens_at: datetime | None
     rpm: int | None
     tpm: int | None
     pressure: int
-    """The pool's spend pressure, in steps."""
+    """How many steps the pool's requests are made smaller by, because of the spend limit."""
+    rpd: int | None = None
+    """The requests a day that Google has stated in a refusal."""
     requests_today: int = 0
-    """Since midnight Pacific, by everybody on the store."""
+    """Since midnight Pacific, by the tenant that was asked about, or else by everybody."""
     cost_today: float = 0.0
-    """Estimated dollars, as are the pool's figures below."""
     pool_cost_ten_minutes: float = 0.0
     pool_cost_today: float = 0.0
     pool_cost_month: float = 0.0
     spend_limit: float | None = None
-    """Dollars in ten minutes, where it has been learned."""
+    """The pool's dollars in ten minutes, where that limit has been learned."""
+    tenant_cost_today: float | None = None
+    tenant_cost_month: float | None = None
+    budgets: tuple[BudgetStatus, ...] = ()
 
 
-def describe(pool: str, state: PoolState, now: float) -> list[ModelStatus]:
-    used_today = (name for name in state.account.today if state.account.day_of(name, now))
-    recent = (name for name, meter in state.meters.items() if meter.expires > now)
-    return [_describe(pool, state, name, now) for name in sorted({*recent, *used_today} - {POOL})]
-
-
-def _describe(pool: str, state: PoolState, model: str, now: float) -> ModelStatus:
-    account, today = state.account, state.account.day_of(model, now)
-    paces = {measure: round(e.amount) for measure, e in state.meter(model, now).estimates.items()}
-    spend_limit = state.meter(POOL, now).estimates.get("dollars")
-    closures = state.closures((POOL, model), now).values()
-    closure = max(closures, key=lambda closure: closure.ends, default=None)
-    closed = closure is not None and closure.ends > now
-    return ModelStatus(
-        pool=pool,
-        model=model,
-        state="closed" if closed else "probing" if closure else "paced" if paces else "open",
-        kind=closure.cause.kind if closure else None,
-        reopens_at=datetime.fromtimestamp(closure.ends, UTC) if closure and closed else None,
-        rpm=paces.get("requests") or None,
-        tpm=paces.get("input_tokens") or None,
-        pressure=state.pressure(now),
-        requests_today=round(total(today, "requests")),
-        cost_today=round(total(today, "dollars"), 6),
-        pool_cost_ten_minutes=round(account.dollars(Period.TEN_MINUTES, now), 6),
-        pool_cost_today=round(account.dollars(Period.DAY, now), 6),
-        pool_cost_month=round(account.dollars(Period.MONTH, now), 6),
-        spend_limit=round(spend_limit.amount, 2) if spend_limit else None,
+def describe(
+    pool: str,
+    state: PoolState,
+    now: float,
+    budgets: Sequence[Limit] = (),
+    tenant: tuple[Account, Sequence[Limit]] | None = None,
+) -> list[ModelStatus]:
+    """A status for each model in use. `tenant` is a tenant's account and its budgets."""
+    account, spend_limit = state.account, state.meter(POOL, now).estimates.get("dollars")
+    whose, tenant_budgets = tenant or (account, ())
+    left = _budgets(account, budgets, now) + (
+        _budgets(whose, tenant_budgets, now) if tenant else []
     )
+
+    def status(model: str) -> ModelStatus:
+        meter, today = state.meter(model, now), whose.day_of(model, now)
+        paces = {measure: round(each.amount) for measure, each in meter.estimates.items()}
+        closures = state.closures((POOL, model), now).values()
+        closure = max(closures, key=lambda closure: closure.ends, default=None)
+        closed = closure is not None and closure.ends > now
+        return ModelStatus(
+            pool=pool,
+            model=model,
+            state="closed" if closed else "probing" if closure else "paced" if paces else "open",
+            kind=closure.cause.kind if closure else None,
+            reopens_at=datetime.fromtimestamp(closure.ends, UTC) if closure and closed else None,
+            rpm=paces.get("requests") or None,
+            tpm=paces.get("input_tokens") or None,
+            rpd=meter.daily_limit,
+            pressure=state.pressure(now),
+            requests_today=round(total(today, "requests")),
+            cost_today=round(total(today, "dollars"), 6),
+            pool_cost_ten_minutes=_cost(account, Period.TEN_MINUTES, now),
+            pool_cost_today=_cost(account, Period.DAY, now),
+            pool_cost_month=_cost(account, Period.MONTH, now),
+            spend_limit=round(spend_limit.amount, 2) if spend_limit else None,
+            tenant_cost_today=_cost(whose, Period.DAY, now) if tenant else None,
+            tenant_cost_month=_cost(whose, Period.MONTH, now) if tenant else None,
+            budgets=tuple(left),
+        )
+
+    known = {*state.meters, *(name for book in account.books.values() for name in book.today)}
+    in_use = {name for name, meter in state.meters.items() if meter.expires > now}
+    in_use |= {name for name in known if account.day_of(name, now)}
+    # A pool that is idle today still has a month's spending to show.
+    idle = known if _cost(account, Period.MONTH, now) else set()
+    return [status(name) for name in sorted(in_use - {POOL} or idle - {POOL})]
+
+
+def _budgets(account: Account, own: Sequence[Limit], now: float) -> list[BudgetStatus]:
+    """Those of the guard that asks. If it has none, those that other guards have lately used."""
+    watches = {watch.limit: watch for watch in account.watches if watch.until > now}
+    return [
+        BudgetStatus(
+            scope=limit.scope.value,
+            period=limit.period.value,
+            limit=round(limit.amount, 6),
+            spent=(spent := _cost(account, limit.period, now)),
+            left=round(max(0.0, limit.amount - spent), 6),
+            renews_at=None
+            if limit.period.seconds
+            else datetime.fromtimestamp(limit.period.end(now), UTC),
+            stopped=limit in watches and watches[limit].stopped,
+        )
+        for limit in own or watches
+    ]
+
+
+def _cost(account: Account, period: Period, now: float) -> float:
+    return round(account.dollars(period, now), 6)

@@ -195,6 +195,10 @@ _CASES: dict[str | None, tuple[str, str]] = {
         "too little is left of the job's max_cost",
         "Pass a higher max_cost to guard.job().",
     ),
+    Case.BUDGET_RESERVED: (
+        "the requests in flight could use up the rest of a budget",
+        "Set max_output_tokens, so that more calls can go at once, or raise the budget.",
+    ),
     Case.LEDGER_UNREACHABLE: (
         "the store cannot be reached, so the guard cannot tell how much of the budget is left",
         "Check the server or file that store= names.",

@@ -4,19 +4,22 @@ import functools
 import os
 from pathlib import Path
 
-from gemini_quota._runtime.clock import Clock
+from gemini_quota._report.log import logger
+from gemini_quota._runtime.clock import WALL_CLOCK, Clock
+from gemini_quota._stores.home import state_directory
 from gemini_quota._stores.memory import MemoryStore
 from gemini_quota._stores.store import Store
 
 ENVIRONMENT_VARIABLE = "GEMINI_QUOTA_STORE"
 
 
-def open_store(store: str | MemoryStore | None, clock: Clock) -> Store:
-    """Guards that name the same store get the same object. Nothing connects yet."""
+def open_store(store: str | MemoryStore | None, clock: Clock) -> Store | None:
+    """The store that the user has named, or `None` for the default. Nothing connects yet."""
     if isinstance(store, MemoryStore):
         return store
-    if store is None:
-        store = os.environ.get(ENVIRONMENT_VARIABLE, "").strip() or "memory://"
+    if store is None and not (store := os.environ.get(ENVIRONMENT_VARIABLE, "").strip()):
+        # The times of a test's clock must not reach the file.
+        return None if clock is WALL_CLOCK else _process_memory(clock)
     if store == "memory://":
         return _process_memory(clock)
     scheme, _, rest = store.partition("://") if isinstance(store, str) else ("", "", "")
@@ -27,8 +30,35 @@ def open_store(store: str | MemoryStore | None, clock: Clock) -> Store:
     # The value is not echoed: it may hold a password.
     raise ValueError(
         f"The store (store= or ${ENVIRONMENT_VARIABLE}) must be 'sqlite:///relative/path.db', "
-        "'sqlite:////absolute/path.db', 'redis://host:port/0' or a MemoryStore()."
+        "'sqlite:////absolute/path.db', 'redis://host:port/0', 'memory://' or a MemoryStore()."
     )
+
+
+def default_store(*, required: bool = False) -> Store:
+    """The file in the user's state directory, or memory if that cannot be written.
+
+    It is looked up for each call, because the simulator points the directory elsewhere.
+    """
+    store, fault = _default_file(state_directory())
+    if fault and required:
+        raise OSError(
+            f"A budget needs a ledger that outlives this process, but {fault}. Name a place that "
+            'can be written, as in store="sqlite:////var/lib/app/quota.db", or a Redis server.'
+        )
+    return store
+
+
+@functools.cache
+def _default_file(directory: Path) -> tuple[Store, str | None]:
+    from gemini_quota._stores.sqlite import SqliteStore
+
+    store = SqliteStore(directory / "ledger.db")
+    store.is_default = True
+    if error := store.fault():
+        fault = f"{store.path} cannot be written ({error})"
+        logger.warning("Limits are kept in this process's memory only, because %s.", fault)
+        return _process_memory(WALL_CLOCK), fault
+    return store, None
 
 
 @functools.lru_cache(maxsize=64)

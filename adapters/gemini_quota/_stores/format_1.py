@@ -34,7 +34,8 @@ def migrated(stored_state: bytes, stored_counts: bytes) -> PoolState:
     spent = {p: [[money[f"{p}_ends"], [0, 0, money[p]]]] for p in ("day", "month") if money}
     spent[Period.TEN_MINUTES] = _charges(money, "normal", "background", "reserved")
     today = {name: [[d["day_ends"], [d["requests"], 0, d["dollars"]]]] for name, d in days.items()}
-    state |= {"meters": meters, "account": {"spent": spent, "today": today}}
+    state |= {"meters": meters, "account": {"books": {"0.1": {"spent": spent, "today": today}}}}
+    state["changed_at"] = max(meter.get("used_at", 1.0) for meter in meters.values())
     state |= {"versions": counts.get("versions", {}), "normal_at": money.get("normal_at", 0)}
     return msgspec.convert(state, PoolState)
 

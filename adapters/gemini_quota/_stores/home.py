@@ -1,5 +1,6 @@
 """Where the package keeps the files that the user has not named."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -10,6 +11,11 @@ HOME_VARIABLE = "GEMINI_QUOTA_HOME"
 
 def state_directory() -> Path:
     """The folder that `$GEMINI_QUOTA_HOME` names, or else one in the user's state directory."""
-    if named := os.environ.get(HOME_VARIABLE):
+    return _directory(os.environ.get(HOME_VARIABLE), os.environ.get("XDG_STATE_HOME"))
+
+
+@functools.cache
+def _directory(named: str | None, _xdg_state_home: str | None) -> Path:
+    if named:
         return Path(named).expanduser().absolute()
     return user_state_path("gemini-quota", appauthor=False)

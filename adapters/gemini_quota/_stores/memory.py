@@ -1,14 +1,15 @@
-"""The default store."""
+"""A store in this process's memory."""
 
 import threading
 import time
 from collections import OrderedDict
-from itertools import islice
+from collections.abc import Callable
+from itertools import filterfalse, islice
 from typing import Any, Self
 
 from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._runtime.fork import on_fork
-from gemini_quota._stores.store import MOST_POOLS, Change, Store, T
+from gemini_quota._stores.store import MOST_RECORDS, Change, Store, T, is_tenant
 
 _lock = threading.Lock()
 
@@ -27,7 +28,7 @@ class MemoryStore(Store):
     def __init__(self) -> None:
         self._pools: OrderedDict[str, tuple[PoolState, float]] = OrderedDict()
 
-    def update(self, pool: str, change: Change[T]) -> T:
+    def update(self, pool: str, change: Change[T], now: Callable[[], float] = time.time) -> T:
         with _lock:
             old, _ = self._pools.get(pool, (NEW_POOL, 0.0))
             new, result = change(old)
@@ -41,17 +42,17 @@ class MemoryStore(Store):
         while len(self._pools) > 1:
             state, written = next(iter(self._pools.values()))
             expired = time.monotonic() > written + state.lifetime
-            if not (expired or len(self._pools) > MOST_POOLS):
+            if not (expired or len(self._pools) > MOST_RECORDS):
                 return
             self._pools.popitem(last=False)
 
     def recent(self) -> list[str]:
         with _lock:
-            return list(islice(reversed(self._pools), 8))
+            return list(islice(filterfalse(is_tenant, reversed(self._pools)), 8))
 
     def snapshot(self) -> dict[str, PoolState]:
         with _lock:
-            return {pool: state for pool, (state, _) in self._pools.items()}
+            return {pool: state for pool, (state, _) in self._pools.items() if not is_tenant(pool)}
 
     def clear(self, pool: str | None = None) -> None:
         with _lock:

@@ -3,18 +3,19 @@
 import random
 import time
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from gemini_quota._ledger import outage
+from gemini_quota._ledger.outage import RECONNECT_AFTER
 from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._report.log import logger
 from gemini_quota._stores.codec import decode, encode
 from gemini_quota._stores.memory import MemoryStore
-from gemini_quota._stores.store import Change, Store, StoreError, T
+from gemini_quota._stores.store import Change, Store, StoreError, T, is_tenant
 
 TIMEOUT = 1.0
 """A store that takes longer than this for one operation is treated as down."""
-RECONNECT_AFTER = 5.0
 _MOST_CONFLICTS = 100
 _CONFLICT_PAUSE = 0.005
 
@@ -31,6 +32,8 @@ class SharedStore(Store):
         self.name = name
         self._seen = MemoryStore()
         self._down_until: float | None = None
+        self._peers = 0
+        """How many processes share budgets. A tenant's own record shows only some of them."""
 
     @abstractmethod
     def _swap(self, name: str, expected: bytes, new: bytes, lifetime: float) -> bytes:
@@ -43,39 +46,39 @@ class SharedStore(Store):
     @abstractmethod
     def _names(self) -> set[str]: ...
 
-    @property
-    def cut_off(self) -> bool:
-        return self._down_until is not None
-
-    def update(self, pool: str, change: Change[T]) -> T:
+    def update(self, pool: str, change: Change[T], now: Callable[[], float] = time.time) -> T:
         if time.monotonic() >= (self._down_until or 0.0):
             try:
                 with self._naming_errors():
-                    return self._update(pool, change)
+                    return self._update(pool, change, now)
             except StoreError as error:
                 was_down, self._down_until = self._down_until, time.monotonic() + RECONNECT_AFTER
                 if not was_down:
                     logger.warning(
                         "%s Going on from this process's memory until it is back.", error
                     )
-        return self._seen.update(pool, change)
+        return self._seen.update(
+            pool, lambda own: change(outage.cut_off(own, self.process, self._peers, now()))
+        )
 
     def recent(self) -> list[str]:
         return self._seen.recent()
 
     def snapshot(self) -> dict[str, PoolState]:
         with self._naming_errors():
-            return {name: self._read(name)[0] for name in self._names()}
+            return {name: self._read(name)[0] for name in self._names() if not is_tenant(name)}
 
     def _read(self, name: str) -> tuple[PoolState, bytes]:
         stored = self._swap(name, b"", b"", 0.0)
         return decode(name, stored, self._counts), stored
 
-    def _update(self, pool: str, change: Change[T]) -> T:
-        state = self._seen.update(pool, lambda state: (state, state))
-        state, stored = self._read(pool) if state is NEW_POOL else (state, encode(state))
+    def _update(self, pool: str, change: Change[T], now: Callable[[], float]) -> T:
+        own = self._seen.update(pool, lambda state: (state, state))
+        state, stored = self._read(pool) if own is NEW_POOL else (own, encode(own))
         for conflicts in range(_MOST_CONFLICTS):
-            new, result = change(state)
+            opened = outage.opened(state)
+            new, result = change(opened)
+            new = state if new is opened else new
             wanted = encode(new)
             if (conflicts and wanted == stored) or (
                 found := self._swap(pool, stored, wanted, new.lifetime)
@@ -83,12 +86,16 @@ class SharedStore(Store):
                 self._remember(pool, new)
                 return result
             state, stored = decode(pool, found, self._counts), found
+            if own is not NEW_POOL:
+                state = outage.merged(state, own, self.process, now())
             if conflicts > 2:
                 time.sleep(random.SystemRandom().uniform(0, _CONFLICT_PAUSE))
         raise StoreError("other processes kept changing it")
 
     def _remember(self, pool: str, state: PoolState) -> None:
         self._seen.update(pool, lambda _: (state, None))
+        if not is_tenant(pool):
+            self._peers = len(outage.members(state.account, state.changed_at)) or self._peers
         if self._down_until is not None:
             self._down_until = None
             logger.info("The store %s is back.", self.name)

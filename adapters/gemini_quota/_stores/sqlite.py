@@ -11,7 +11,7 @@ from pathlib import Path
 from gemini_quota._runtime.fork import on_fork
 from gemini_quota._runtime.private_files import create_private
 from gemini_quota._stores.shared import TIMEOUT, SharedStore
-from gemini_quota._stores.store import MOST_POOLS
+from gemini_quota._stores.store import MOST_RECORDS
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS {} (pool TEXT PRIMARY KEY, state BLOB NOT NULL, expires REAL NOT NULL)
@@ -32,9 +32,19 @@ class SqliteStore(SharedStore):
     def __init__(self, path: Path) -> None:
         self.path = path
         self._db: sqlite3.Connection | None = None
+        self._inode = 0
         self._lock = threading.Lock()
         super().__init__(f"sqlite:///{path}")
         on_fork(before=self._before_fork, parent=self._lock.release, child=self._lock.release)
+
+    def fault(self) -> Exception | None:
+        """Why the file cannot be written, if it cannot. One that is only busy can be."""
+        try:
+            with self._transaction("IMMEDIATE") as db:
+                db.execute(f"DELETE FROM {_TABLE} WHERE pool IS NULL")
+        except (OSError, sqlite3.Error) as error:
+            return None if getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY" else error
+        return None
 
     def _swap(self, name: str, expected: bytes, new: bytes, lifetime: float) -> bytes:
         with self._transaction("DEFERRED" if new == expected else "IMMEDIATE") as db:
@@ -44,9 +54,9 @@ class SqliteStore(SharedStore):
                 )
                 if (
                     not found
-                    and random.SystemRandom().random() * MOST_POOLS < _SWEEPS_WHILE_FILLING
+                    and random.SystemRandom().random() * MOST_RECORDS < _SWEEPS_WHILE_FILLING
                 ):
-                    db.execute(_SWEEP, (time.time(), MOST_POOLS))
+                    db.execute(_SWEEP, (time.time(), MOST_RECORDS))
         return found
 
     def _counts(self, name: str) -> bytes:
@@ -70,11 +80,14 @@ class SqliteStore(SharedStore):
                 raise
 
     def _connect(self) -> sqlite3.Connection:
+        if self._db and not (self.path.exists() and self.path.stat().st_ino == self._inode):
+            self._disconnect()  # The file has been deleted or replaced, and others use the new one.
         if self._db is None:
             create_private(self.path)
             self._db = sqlite3.connect(
                 self.path, timeout=TIMEOUT, isolation_level=None, check_same_thread=False
             )
+            self._inode = self.path.stat().st_ino
             # This fails at once if another process is doing the same, which is as good.
             with suppress(sqlite3.OperationalError):
                 self._db.execute("PRAGMA journal_mode = WAL")

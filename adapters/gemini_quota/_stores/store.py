@@ -1,15 +1,37 @@
 """What the ledger needs of a store."""
 
+import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TypeVar
 
 from gemini_quota._ledger.state import PoolState
+from gemini_quota._runtime.fork import on_fork
 
 T = TypeVar("T")
 Change = Callable[[PoolState], tuple[PoolState, T]]
 
-MOST_POOLS = 10_000
+MOST_RECORDS = 100_000
+"""Beyond this many pools and tenants, memory and SQLite drop those that were used longest ago."""
+_TENANT = "@tenant "
+_process = os.urandom(4).hex()
+
+
+def tenant_record(pool: str, digest: str) -> str:
+    return f"{_TENANT}{digest} {pool}"
+
+
+def is_tenant(record: str) -> bool:
+    return record.startswith(_TENANT)
+
+
+def _rename_process() -> None:
+    global _process
+    _process = os.urandom(4).hex()
+
+
+on_fork(child=_rename_process)
 
 
 class StoreError(ConnectionError):
@@ -19,19 +41,21 @@ class StoreError(ConnectionError):
 class Store(ABC):
     shared = False
     """Other processes use it too, and its operations block."""
+    is_default = False
+    """Nobody has named it, so its user does not expect what it holds to outlive a restart."""
+
+    @property
+    def process(self) -> str:
+        """The name under which this process's requests and claims are recorded."""
+        return f"{_process}{id(self) % 0xFFFFFB:x}"
 
     @property
     def skew(self) -> float:
         """How far the store's clock is ahead of ours."""
         return 0.0
 
-    @property
-    def cut_off(self) -> bool:
-        """Whether this process has lost a shared store, and is going on from its own copy."""
-        return False
-
     @abstractmethod
-    def update(self, pool: str, change: Change[T]) -> T:
+    def update(self, pool: str, change: Change[T], now: Callable[[], float] = time.time) -> T:
         """Apply `change` atomically. It may run more than once, and this never fails."""
 
     @abstractmethod

@@ -22,6 +22,8 @@ class Case(StrEnum):
     TENANT_DAY = "tenant-budget-day"
     TENANT_MONTH = "tenant-budget-month"
     JOB_COST = "job-max-cost"
+    BUDGET_RESERVED = "budget-reserved"
+    """The requests in flight could use up a budget, so the call waits to see what they cost."""
     LEDGER_UNREACHABLE = "ledger-unreachable"
     """The store is down, and this process has no share of the budget that it may spend."""
     NOT_READY = "not-ready"
@@ -46,6 +48,7 @@ _KINDS = {
     Case.TENANT_DAY: Kind.BUDGET,
     Case.TENANT_MONTH: Kind.BUDGET,
     Case.JOB_COST: Kind.BUDGET,
+    Case.BUDGET_RESERVED: Kind.BUDGET,
     Case.LEDGER_UNREACHABLE: Kind.BUDGET,
     Case.NOT_READY: Kind.OVERLOADED,
 }

@@ -1,0 +1,53 @@
+"""The thread that keeps this process's records fresh in a shared store, between its calls."""
+
+import atexit
+import threading
+from contextlib import suppress
+from typing import Protocol
+
+from gemini_quota._ledger.account import HEARTBEAT
+from gemini_quota._runtime.fork import on_fork
+
+
+class _Record(Protocol):
+    def read(self) -> object: ...
+    def close(self) -> None: ...
+
+
+records: set[_Record] = set()
+_running = threading.Lock()
+
+
+def keep(record: _Record, *, needed: bool) -> None:
+    if not needed:
+        records.discard(record)
+        return
+    records.add(record)
+    if _running.acquire(blocking=False):
+        with suppress(RuntimeError):  # The interpreter is shutting down.
+            threading.Thread(target=_beat, name="gemini-quota-heartbeat", daemon=True).start()
+
+
+def _beat() -> None:
+    while True:
+        threading.Event().wait(HEARTBEAT)
+        for record in records.copy():
+            record.read()
+        _running.release()
+        if not (records and _running.acquire(blocking=False)):
+            return
+
+
+@atexit.register
+def _close() -> None:
+    for record in records.copy():
+        record.close()
+
+
+def _start_afresh() -> None:
+    global _running
+    records.clear()
+    _running = threading.Lock()
+
+
+on_fork(child=_start_afresh)

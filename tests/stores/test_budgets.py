@@ -1,0 +1,177 @@
+"""Budgets and fair shares among processes, through restarts, kills and outages."""
+
+import asyncio
+import random
+import sqlite3
+
+import pytest
+
+from gemini_quota import Budget, Kind, Limits, QuotaGuard
+from gemini_quota._guard import policy_of
+from gemini_quota._ledger.account import HEARTBEAT
+from gemini_quota._pool import heartbeat
+from gemini_quota._stores.sqlite import SqliteStore
+from gemini_quota.testing import Conditions
+from tests import traffic
+from tests.guard.test_budgets import assert_holds
+from tests.names import FLASH, PRO
+from tests.stores.processes import as_another_process
+from tests.traffic import lost, slowest
+
+pytestmark = pytest.mark.parametrize("url", ["sqlite"], indirect=True)  # Redis keeps real time.
+
+
+class Fleet:
+    """Workers on one SQLite file. They use it from the test's loop, so that a run is repeatable."""
+
+    def __init__(self, project, url, monkeypatch):
+        self.project, self._url, self._dead, self.down = project, url, set(), False
+        connect = SqliteStore._connect
+
+        def connect_if_up(store):
+            if self.down or store in self._dead:
+                raise sqlite3.OperationalError("unable to open database file")
+            return connect(store)
+
+        monkeypatch.setattr(SqliteStore, "_connect", connect_if_up)
+        monkeypatch.setattr(heartbeat, "_beat", lambda: None)
+        monkeypatch.setattr("gemini_quota._call.drive.off_loop", self._inline)
+
+    @staticmethod
+    async def _inline(_, work):
+        return work()
+
+    def worker(self, models=(PRO,), **options):
+        guard = QuotaGuard(store=as_another_process(self._url), **options)
+        return self.project.client(models, make=lambda **_: guard), policy_of(guard).store
+
+    def kill(self, store):
+        """Nothing that this worker writes from now on reaches the file."""
+        self._dead.add(store)
+
+    def empty(self):
+        with sqlite3.connect(self._url.removeprefix("sqlite:///")) as db:
+            db.execute("DELETE FROM gemini_quota")
+        db.close()
+
+    def run(self, *coroutines):
+        async def with_heartbeats():
+            work = asyncio.gather(*coroutines)
+            while not (await asyncio.wait([work], timeout=HEARTBEAT))[0]:
+                for record in heartbeat.records.copy():
+                    record.read()
+            return work.result()
+
+        return self.project.run(with_heartbeats())
+
+    def spent(self):
+        return self.project.status(store=as_another_process(self._url))[0].pool_cost_today
+
+
+@pytest.fixture
+def fleet(clean_environment, url, monkeypatch):
+    with traffic.project() as project:
+        project.gemini.conditions = {"*": Conditions(spread=0, thinking_tokens=4_000)}
+        yield Fleet(project, url, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_bill_ends_near_the_cap_through_kills_restarts_and_outages(fleet, seed):
+    dice, project, budget = random.Random(seed), fleet.project, Budget(day=6)
+    lengths = {"thinking_tokens": dice.choice([4_000, 12_000]), "spread": 0.2}
+    project.gemini.conditions = {"*": Conditions(tokens_per_second=1_500, **lengths)}
+    workers = [fleet.worker(budget=budget) for _ in range(3)]
+    fleet.run(*(project.call(client) for client, _ in workers))
+
+    async def round_of_work(mishap):
+        jobs = [asyncio.ensure_future(project.job(c, dice.choice([2, 6]), 6)) for c, _ in workers]
+        await asyncio.sleep(dice.uniform(0.5, 6))
+        if mishap == "kill":
+            fleet.kill(workers[victim := dice.randrange(3)][1])
+            jobs[victim].cancel()
+            workers[victim] = fleet.worker(budget=budget)
+        elif mishap:
+            fleet.down = mishap != "emptied"
+            await asyncio.sleep(dice.uniform(3, 20) * fleet.down)
+            fleet.down = False
+            if "emptied" in mishap:
+                fleet.empty()
+        await asyncio.gather(*jobs, asyncio.sleep(15), return_exceptions=True)
+
+    for _ in range(6):
+        fleet.run(round_of_work(dice.choice([None, "kill", "down", "emptied", "down and emptied"])))
+    fleet.run(*(project.job(client, calls=40, callers=6) for client, _ in workers))
+    assert_holds(project.gemini, 6)
+
+
+def test_in_an_outage_each_worker_spends_its_share_and_writes_it_back(fleet):
+    project, clients = fleet.project, [fleet.worker(budget=Budget(day=4))[0] for _ in range(4)]
+    fleet.run(*(project.call(client) for client in clients), asyncio.sleep(40))
+    before, fleet.down = project.gemini.bill, True
+    [calls] = fleet.run(project.job(clients[0], calls=30, callers=2))
+    assert project.gemini.bill - before == pytest.approx((4 - before) / 4, rel=0.1)
+    assert "store cannot be reached" in str(lost(calls)[-1].error)
+    fleet.run(*(project.job(client, calls=30, callers=2) for client in clients[1:]))
+    fleet.down = False
+    fleet.run(asyncio.sleep(10))
+    assert fleet.spent() == pytest.approx(project.gemini.bill, abs=1e-5)
+    assert_holds(project.gemini, 4)
+
+
+def test_a_worker_that_never_saw_the_ledger_sends_only_calls_without_a_budget(fleet):
+    fleet.down, project = True, fleet.project
+    for option in "budget", "tenant_budget":
+        [call] = fleet.run(project.call(fleet.worker(**{option: Budget(day=4)})[0]))
+        assert (call.error.diagnosis.kind, project.gemini.requests) == (Kind.BUDGET, [])
+        assert call.seconds < 15
+    assert fleet.run(project.call(fleet.worker()[0]))[0].model == PRO
+
+
+def test_an_idle_worker_restores_a_store_that_was_emptied(fleet):
+    fleet.run(fleet.project.job(fleet.worker(budget=Budget(day=4))[0], calls=5, callers=5))
+    fleet.empty()
+    fleet.run(fleet.project.call(fleet.worker(budget=Budget(day=4))[0]))
+    assert fleet.spent() == pytest.approx(fleet.project.gemini.bill, abs=1e-5)
+
+
+def test_nobody_waits_long_for_the_requests_of_a_killed_worker(fleet):
+    project, budget = fleet.project, Budget(day=1)
+    killed, store = fleet.worker(budget=budget)
+
+    async def after_the_kill():
+        job = asyncio.ensure_future(project.job(killed, calls=5, callers=5))
+        await asyncio.sleep(1)
+        fleet.kill(store)
+        job.cancel()
+        return await project.call(fleet.worker(budget=budget)[0])
+
+    [call] = fleet.run(after_the_kill())
+    assert call.error.diagnosis.kind is Kind.BUDGET and call.seconds < 8
+
+
+def test_a_worker_without_a_budget_reports_before_it_idles(fleet):
+    fleet.run(fleet.project.job(fleet.worker()[0], calls=10, callers=10))
+    assert fleet.spent() == pytest.approx(fleet.project.gemini.bill, abs=1e-5)
+
+
+def test_a_tenants_budget_holds_across_workers(fleet):
+    clients = [fleet.worker(tenant_budget=Budget(day=1))[0] for _ in range(3)]
+    fleet.run(*(fleet.project.job(client, 15, callers=5, tenant="acme") for client in clients))
+    assert_holds(fleet.project.gemini, 1)
+
+
+def test_a_tenant_gains_nothing_by_using_more_workers(fleet):
+    project, options = fleet.project, {"limits": {FLASH: Limits(rpm=30)}, "max_wait": 3_600}
+    project.gemini.conditions = {"*": Conditions(spread=0)}
+    one, two, three = (fleet.worker([FLASH], **options)[0] for _ in range(3))
+    *_, single, quiet = fleet.run(
+        *(
+            project.job(client, calls=25, callers=10, tenant="spread")
+            for client in (one, two, three)
+        ),
+        project.job(one, calls=60, callers=10, tenant="single"),
+        project.chat(two, calls=12, every=15, after=65, tenant="quiet"),
+    )
+    served = sum(130 <= call.began + call.seconds < 250 for call in single)
+    assert served == pytest.approx((58 - 8) / 2, abs=4)
+    assert slowest(quiet) < 6.4 + 5
