@@ -5,8 +5,8 @@ import sys
 import pytest
 
 PUBLIC = {
-    "gemini_quota": "Budget Diagnosis Event Forecast Job Kind Limits MemoryStore ModelStatus "
-    "Price QuotaError QuotaGuard Shrink classify",
+    "gemini_quota": "Budget BudgetStatus Diagnosis Event Forecast Job Kind Limits MemoryStore "
+    "ModelStatus Price QuotaError QuotaGuard Shrink classify",
     "gemini_quota.genai": "quota_aware report_of",
     "gemini_quota.hooks": "JsonLines OpenTelemetry",
     "gemini_quota.retry": "retry_if_transient wait_server_delay",

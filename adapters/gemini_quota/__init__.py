@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from gemini_quota._guard import QuotaGuard
     from gemini_quota._job.forecast import Forecast
     from gemini_quota._job.job import Job
-    from gemini_quota._pool.status import ModelStatus
+    from gemini_quota._pool.status import BudgetStatus, ModelStatus
     from gemini_quota._stores.memory import MemoryStore
     from gemini_quota._values.diagnosis import Diagnosis, Kind
     from gemini_quota._values.error import QuotaError
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Budget",
+    "BudgetStatus",
     "Diagnosis",
     "Event",
     "Forecast",
@@ -36,6 +37,7 @@ __all__ = [
 # Loaded on first use, so that a user of `classify` or of the simulator does not pay for the guard.
 _MODULES = {
     "Budget": "_values.options",
+    "BudgetStatus": "_pool.status",
     "Diagnosis": "_values.diagnosis",
     "Event": "_values.events",
     "Forecast": "_job.forecast",

@@ -153,6 +153,7 @@ class QuotaGuard:
     def job(
         self,
         *,
+        max_cost: float | None = None,
         timeout: float | None = None,
         resume: str | os.PathLike[str] | None = None,
         calls: int | None = None,
@@ -172,7 +173,7 @@ class QuotaGuard:
 
         return opened(
             self._policy.clock,
-            max_cost=None,
+            max_cost=max_cost,
             timeout=timeout,
             resume=resume,
             calls=calls,

@@ -19,6 +19,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
+from gemini_quota._pool.purse import Purse
 from gemini_quota._report.log import warn_once
 from gemini_quota._runtime.clock import Clock
 from gemini_quota._runtime.threads import inherited
@@ -45,6 +46,8 @@ class Block:
     listener: Callable[[Event], object] | None = None
     job: object = None
     """A job's `Onlooker`."""
+    purse: Purse | None = None
+    """Holds a job's `max_cost`."""
     timer: tuple[Clock, float] | None = None
     """A job's clock, and the monotonic time at which its timeout passes."""
     is_open: bool = False

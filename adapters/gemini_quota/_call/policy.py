@@ -56,6 +56,7 @@ class Policy:
         timers = filter(None, (block.timer for block in blocks))
         time_left = min((ends - clock.monotonic() for clock, ends in timers), default=math.inf)
         changes: dict[str, Any] = self._changes(blocks) | {
+            "purses": tuple(block.purse for block in blocks if block.purse),
             "job_ends": self.clock.monotonic() + time_left,
         }
         return replace(self.own_options, **changes, tenant=_digest(blocks), tenant_budget=budget)

@@ -13,8 +13,10 @@ from datetime import UTC, datetime
 
 from gemini_quota._call.reporter import Ending
 from gemini_quota._call.target import Target
+from gemini_quota._ledger.limit import budget_limits
 from gemini_quota._ledger.midnight import next_midnight, next_month, pacific
 from gemini_quota._ledger.remedy import MINUTE
+from gemini_quota._ledger.window import Period
 from gemini_quota._pool.status import ModelStatus, describe
 from gemini_quota._values.price import Usage
 
@@ -128,11 +130,9 @@ class _Rest:
     now: float
 
     def cost_and_end(self) -> tuple[float, float]:
-        targets = self.sample.latest.targets
-        models, status = list(map(self._model, targets)), self._status(targets[0])
-        day, month = self._budget("day"), self._budget("month")
-        day_left = day - self.share * (status.pool_cost_today if status else 0.0)
-        month_left = month - self.share * (status.pool_cost_month if status else 0.0)
+        models = list(map(self._model, self.sample.latest.targets))
+        day, day_left = self._budget(Period.DAY)
+        month, month_left = self._budget(Period.MONTH)
         left, now, cost, month_ends = self.calls, self.now, 0.0, next_month(self.now, pacific())
         for _ in range(_MOST_DAYS):
             midnight = next_midnight(now, pacific())
@@ -167,7 +167,7 @@ class _Rest:
         is_usual = target.index == 0 and daily == math.inf
         price = sample.dollars / sample.calls if is_usual else sample.price(target)
         price *= sample.correction(self.under_way)
-        dollars = min(limit("spend_limit") * self.share, self._budget("ten_minutes"))
+        dollars = min(limit("spend_limit") * self.share, self._budget(Period.TEN_MINUTES)[0])
         windows = (
             (limit("rpm"), MINUTE),
             (limit("tpm") * sample.calls / max(1, sample.input_tokens), MINUTE),
@@ -178,11 +178,17 @@ class _Rest:
         used = max(0, status.requests_today - self.under_way) if status else 0
         return _Model(price, min([sample.pace(self.under_way), *paces]), daily, daily - used)
 
-    def _budget(self, period: str) -> float:
-        options = self.sample.latest.options
-        budgets = filter(None, (options.budget, options.tenant_budget))
-        caps = ((getattr(budget, period) or math.inf) * budget.margin for budget in budgets)
-        return self.share * min(caps, default=math.inf)
+    def _budget(self, period: Period) -> tuple[float, float]:
+        """Return this chain's dollars in a period, and what is left of them in the current one."""
+        options, first = self.sample.latest.options, self.sample.latest.targets[0]
+        budgets = [(tuple(budget_limits(options.budget)), first.pool.ledger)]
+        budgets += [(purse.limits, purse.ledger) for purse in first.party.purses]
+        whole = left = math.inf
+        for limits, ledger in budgets:
+            for amount in (limit.amount for limit in limits if limit.period is period):
+                spent = ledger.seen.account.dollars(period, self.now)
+                whole, left = min(whole, amount), min(left, amount - spent)
+        return self.share * whole, self.share * left
 
     def _status(self, target: Target) -> ModelStatus | None:
         """Read the ledger as this process last saw it, which takes no request to the store."""

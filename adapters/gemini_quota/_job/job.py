@@ -13,6 +13,7 @@ from gemini_quota._job.forecast import Forecast
 from gemini_quota._job.progress import showing_progress
 from gemini_quota._job.stopping import stopping_cleanly
 from gemini_quota._job.tally import Tally
+from gemini_quota._pool.purse import Purse
 from gemini_quota._runtime.clock import Clock
 from gemini_quota._runtime.interrupt import Scope, interrupting
 from gemini_quota._runtime.threads import passed_to_new_threads, running_loop
@@ -63,6 +64,7 @@ def opened(
         block = Block(
             listener=tally.hear,
             job=tally,
+            purse=None if max_cost is None else Purse.of_job(max_cost, tally.cost),
             timer=None if timeout is None else (clock, clock.monotonic() + timeout),
         )
         stack.enter_context(inside(block))
@@ -86,7 +88,7 @@ def _is_whole_program() -> bool:
 
 def _check(max_cost: object, timeout: object, resume: object, calls: object) -> None:
     if max_cost is not None:
-        require_number("max_cost", max_cost, least=0, example=0.5)
+        require_number("max_cost", max_cost, least=0.000001, example=0.5)
     if timeout is not None:
         require_number("timeout", timeout, least=0.001, example=60)
     if calls is not None and (type(calls) is not int or calls < 0):
