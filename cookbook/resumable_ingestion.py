@@ -1,14 +1,9 @@
 """Extract keywords from 30 pages and embed them, at 20 requests a day, buying nothing twice.
 
 LlamaIndex's IngestionCache keeps a step only when all of its nodes are done, so a job longer than
-a day's quota would keep nothing. These caches keep each answer and vector, and are saved on the
-way out, also after an error or Ctrl-C. To survive a kill, use a store that writes at once, such as
-RedisKVStore.
-
-There is one model, because an IngestionCache would keep a fallback's answers as the first model's.
+a day's quota would keep nothing. `guard.job(resume=…)` keeps each answer and each vector as it
+arrives, also if the run is stopped or killed.
 """
-
-from pathlib import Path
 
 from _samples import manual
 from _simulator import simulator_or_live
@@ -16,7 +11,6 @@ from llama_index.core import Document
 from llama_index.core.extractors import KeywordExtractor
 from llama_index.core.ingestion import IngestionPipeline
 from llama_index.core.node_parser import TokenTextSplitter
-from llama_index.core.storage.kvstore import SimpleKVStore
 from llama_index.embeddings.gemini_quota import QuotaAwareEmbedding
 from llama_index.llms.gemini_quota import QuotaAwareLLM
 
@@ -24,20 +18,15 @@ from gemini_quota import QuotaGuard
 from gemini_quota.testing import Quota
 
 MODEL = "gemini-flash-latest"
-CACHE = "./ingestion-cache.json"
 
 
 def ingest(pages: list[str], guard: QuotaGuard) -> None:
-    cache = SimpleKVStore.from_persist_path(CACHE) if Path(CACHE).exists() else SimpleKVStore()
-    llm = QuotaAwareLLM(MODEL, guard=guard, cache=cache)
-    embedding = QuotaAwareEmbedding("gemini-embedding-2", guard=guard, embeddings_cache=cache)
+    llm = QuotaAwareLLM(MODEL, guard=guard)
+    embedding = QuotaAwareEmbedding("gemini-embedding-2", guard=guard)
     keywords = KeywordExtractor(llm=llm, show_progress=False)
     pipeline = IngestionPipeline(transformations=[TokenTextSplitter(), keywords, embedding])
-    try:
-        with guard.track() as events:
-            nodes = pipeline.run(documents=[Document(text=page) for page in pages])
-    finally:
-        cache.persist(CACHE)
+    with guard.job(resume="ingestion.db"), guard.track() as events:
+        nodes = pipeline.run(documents=[Document(text=page) for page in pages])
     bought = sum(event.type == "answer" and event.model == MODEL for event in events)
     print(f"{len(nodes)} pages ingested, {bought} answers bought.")
 
