@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequen
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
-from langchain_core.runnables import RunnableConfig, get_config_list
+from langchain_core.runnables import RunnableConfig, ensure_config, get_config_list
 
 from gemini_quota._integration import (
     as_completed,
@@ -41,7 +41,7 @@ class InterruptibleBatches:
         async def abatch(self, inputs: list[Any], config: Any = None, **kwargs: Any) -> list[Any]:
             if not (inputs and self._is_batch_tier()):
                 return await super().abatch(inputs, config, **kwargs)
-            configs = get_config_list(config, len(inputs))
+            configs = _configs(config, len(inputs))
             return await together(*_rows(self, inputs, configs, **kwargs), _earlier(configs[0]))
 
         def batch_as_completed(
@@ -56,8 +56,14 @@ class InterruptibleBatches:
         ) -> AsyncIterator[Any]:
             if not (inputs and self._is_batch_tier()):
                 return super().abatch_as_completed(inputs, config, **kwargs)
-            configs = get_config_list(config, len(inputs))
+            configs = _configs(config, len(inputs))
             return as_completed(*_rows(self, inputs, configs, **kwargs))
+
+
+def _configs(config: Any, count: int) -> list[RunnableConfig]:
+    """A sequence passes a config for each row already, and 100,000 copies take 100 MB."""
+    is_whole = isinstance(config, list) and len(config) == count
+    return config if is_whole else get_config_list(config, count)
 
 
 def _rows(
@@ -77,7 +83,7 @@ def _rows(
                 return error
             raise
 
-    return row, len(inputs), configs[0].get("max_concurrency")
+    return row, len(inputs), ensure_config(configs[0]).get("max_concurrency")
 
 
 def _earlier(config: RunnableConfig) -> list[Any] | None:

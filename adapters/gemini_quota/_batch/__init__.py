@@ -4,7 +4,7 @@ A call to a `@batch` model is an ordinary call. The ledger admits it, the framew
 request, and its answer is read, billed and reported as usual. Only the sending differs.
 
 1. `client.py` takes the place of the SDK's HTTP layer. It turns the request into rows (one, or
-   one for each text to embed), hands them to a gatherer, and sleeps until they are answered.
+   one for each text to embed), and sleeps in a gatherer's `lobby.py` until they are answered.
 2. `gatherer.py` serves one model of one account. When rows stop arriving, it first looks for them
    in `record.py`, in case an interrupted run has submitted them already. The others join the
    `backlog.py`, which decides how many of them Gemini's queue will take, and when.
@@ -15,4 +15,7 @@ request, and its answer is read, billed and reported as usual. Only the sending 
 
 A gatherer has no thread or task of its own. One of the waiting callers does its work, so it runs
 on the callers' clock and event loop, and nothing is left running when the last caller has gone.
+
+`together.py` starts many calls at once for the integrations, and with `receipts.py` makes the
+answers of an interrupted batch collectable again.
 """

@@ -93,7 +93,7 @@ def _wait(gatherer: Gatherer, caller: Caller) -> Generator[Compute | Sleep, None
     """Yields what the caller must do until its rows are answered, and raises a row's error."""
     ticket, record, answered = caller.ticket, gatherer.record, False
     record.waiting.add(caller)
-    gatherer.join(caller)
+    gatherer.lobby.join(caller)
     try:
         while True:
             # A new bell before we look, so that no ring between looking and sleeping is lost.
@@ -104,7 +104,7 @@ def _wait(gatherer: Gatherer, caller: Caller) -> Generator[Compute | Sleep, None
                 break
             if now >= ticket.until:
                 raise _error(faults.TOO_LATE, ticket)
-            due = gatherer.due if gatherer.leads(caller) else ticket.until
+            due = gatherer.due if gatherer.lobby.leads(caller) else ticket.until
             if now >= due:
                 yield Compute(functools.partial(gatherer.work, caller.api))
             else:
@@ -122,7 +122,7 @@ def _wait(gatherer: Gatherer, caller: Caller) -> Generator[Compute | Sleep, None
             unserved = (row for row in caller.rows if row.entry or caller.was_interrupted)
             record.abandoned.update(row.digest for row in unserved)
         record.waiting.discard(caller)
-        gatherer.leave(caller, answered=answered)
+        gatherer.lobby.leave(caller, answered=answered)
 
 
 def _error(fault: Fault, ticket: Ticket) -> Exception:

@@ -3,7 +3,7 @@
 import math
 import secrets
 import threading
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -11,20 +11,16 @@ from gemini_quota._batch import faults
 from gemini_quota._batch.api import BatchApi, Operation
 from gemini_quota._batch.backlog import Backlog, is_passing
 from gemini_quota._batch.faults import Fault
+from gemini_quota._batch.lobby import Lobby
 from gemini_quota._batch.record import Entry, Record, Submission
-from gemini_quota._batch.rows import Caller, Job, Row, count_rows
+from gemini_quota._batch.rows import Job, Row, count_rows
 from gemini_quota._call import ticket
 from gemini_quota._classify import classify
 from gemini_quota._ledger.remedy import HOUR, MINUTE
 from gemini_quota._report.advice import cause as in_words
 from gemini_quota._report.log import warn_once
-from gemini_quota._runtime.clock import Clock, ring
+from gemini_quota._runtime.clock import Clock
 
-DISPLAY_PREFIX = "gemini-quota-"
-
-_QUIET, _LONGEST_GATHERING = 2.0, MINUTE
-"""Rows are submitted when none has arrived for two seconds, or the first has waited a minute.
-Both are short beside the minutes that any job takes."""
 _LARGEST_INLINE = 2_000_000
 """Bytes. Gemini takes 20 MB, but repeats an inline job's results in every listing of the jobs."""
 _MOST_VECTORS = 5_000
@@ -39,16 +35,12 @@ _OUTAGE, _REFUSAL = 24 * HOUR, 5 * MINUTE
 
 
 class Gatherer:
-    """Callers `join` and `leave` from any thread. The leading ones call `work` when it is `due`."""
+    """Callers wait in its `lobby`, and the leading ones call `work` when it is `due`."""
 
     def __init__(self, model: str, clock: Clock, record: Record, *, embeds: bool) -> None:
         self._route = f"{model}:{'asyncBatchEmbedContent' if embeds else 'batchGenerateContent'}"
         self._clock, self._now, self.record, self._embeds = clock, clock.monotonic, record, embeds
-        self._door = threading.Lock()
-        self._callers: dict[object, OrderedDict[Caller, None]] = {}
-        self._arrivals: list[Row] = []
-        self._first_arrival = self._last_arrival = math.inf
-        self._left: deque[Caller] = deque()
+        self.lobby = Lobby(clock)
         self._unused: deque[Entry] = deque()
         # Only `work` touches the rest, under this lock.
         self._working = threading.Lock()
@@ -57,34 +49,6 @@ class Gatherer:
         self._gathered: deque[int] = deque(maxlen=3)
         self._next_work = math.inf
 
-    # The callers' side
-
-    def join(self, caller: Caller) -> None:
-        with self._door:
-            self._callers.setdefault(caller.loop, OrderedDict())[caller] = None
-            self._last_arrival = self._now()
-            if not self._arrivals:
-                self._first_arrival = self._last_arrival
-                self._wake_leaders()
-            self._arrivals += caller.rows
-
-    def leads(self, caller: Caller) -> bool:
-        """Each event loop has a leader, as have the threads, since any loop may be blocked."""
-        with self._door:
-            return next(iter(self._callers[caller.loop])) is caller
-
-    def leave(self, caller: Caller, *, answered: bool) -> None:
-        with self._door:
-            was_leading = next(iter(self._callers[caller.loop])) is caller
-            caller.has_left = True
-            if not answered:
-                self._left.append(caller)
-            del self._callers[caller.loop][caller]
-            if not self._callers[caller.loop]:
-                del self._callers[caller.loop]
-            elif was_leading:
-                self._wake_leaders()
-
     def give_back(self, entry: Entry) -> None:
         """Let a later call collect an answer that never reached the user."""
         self.record.abandoned.add(entry.digest)
@@ -92,17 +56,7 @@ class Gatherer:
 
     @property
     def due(self) -> float:
-        return min(self._next_work, self._gathering_ends)
-
-    @property
-    def _gathering_ends(self) -> float:
-        return min(self._last_arrival + _QUIET, self._first_arrival + _LONGEST_GATHERING)
-
-    def _wake_leaders(self) -> None:
-        for callers in self._callers.values():
-            ring(next(iter(callers)).bell)
-
-    # The work
+        return min(self._next_work, self.lobby.gathering_ends)
 
     def work(self, api: BatchApi) -> None:
         """Blocks. It does whatever is due, so a second leader finds nothing left to do."""
@@ -110,22 +64,14 @@ class Gatherer:
             try:
                 self._work(api)
             except Exception as error:
-                with self._door:
-                    for caller in (c for callers in self._callers.values() for c in callers):
-                        caller.breakdown = error
+                self.lobby.break_down(error)
             submits = self._backlog.not_before if self._backlog.rows else math.inf
             self._next_work = min([submits, *(job.due for job in self._jobs.values())])
-        with self._door:
-            # The answered callers lead next, so each wakes the following one as it leaves. Waking
-            # thousands at once would stall everything else on their event loop.
-            for callers in self._callers.values():
-                for caller in reversed([each for each in callers if not each.missing]):
-                    callers.move_to_end(caller, last=False)
-            self._wake_leaders()
+        self.lobby.wake()
 
     def _work(self, api: BatchApi) -> None:
         self._free_unused_rows()
-        if self._now() >= self._gathering_ends:
+        if self._now() >= self.lobby.gathering_ends:
             self._take_arrivals()
         for job in list(self._jobs.values()):
             if job.rows and self._now() >= job.due:
@@ -138,8 +84,8 @@ class Gatherer:
             row.finish(faults.TOO_LATE)
 
     def _free_unused_rows(self) -> None:
-        while self._left:
-            caller = self._left.popleft()
+        while self.lobby.unanswered:
+            caller = self.lobby.unanswered.popleft()
             for row in caller.rows:
                 if entry := row.entry:
                     if job := self._jobs.get(entry.job):
@@ -151,13 +97,11 @@ class Gatherer:
             self.record.free([self._unused.popleft() for _ in range(len(self._unused))])
 
     def _take_arrivals(self) -> None:
-        with self._door:
-            rows, self._arrivals = self._arrivals, []
-            self._first_arrival = self._last_arrival = math.inf
+        rows = self.lobby.take_arrivals()
         self._warn_if_held_back(len(rows))
         adopted: dict[Job, None] = {}
         with self.record.claims(self._clock.now()) as claim:
-            for row in (row for row in rows if not row.caller.has_left):
+            for row in rows:
                 if not (found := claim(row.digest, row.caller.ticket.ledger_is_shared)):
                     self._backlog.rows.append(row)
                     continue
@@ -170,7 +114,7 @@ class Gatherer:
     def _warn_if_held_back(self, count: int) -> None:
         """Three small gatherings of the same size in a row are the mark of a pool of workers."""
         self._gathered.append(count)
-        if count < _FEW_ROWS and self._gathered.count(count) == self._gathered.maxlen:
+        if 0 < count < _FEW_ROWS and self._gathered.count(count) == self._gathered.maxlen:
             warn_once(
                 self._route,
                 f"Batch jobs hold only {count} of your calls each, and every job takes minutes. "
@@ -179,7 +123,7 @@ class Gatherer:
             )
 
     def _submit(self, api: BatchApi, rows: list[Row]) -> None:
-        label = DISPLAY_PREFIX + secrets.token_hex(10)
+        label = f"gemini-quota-{secrets.token_hex(10)}"
         bodies = {str(key): row.body for key, row in enumerate(rows)}
         file = None
         # Inline embeddings come back without their keys.

@@ -15,8 +15,8 @@ from gemini_quota._runtime.threads import running_loop, wait_for
 
 R = TypeVar("R")
 
-MOST_AT_ONCE = 20_000
-"""A waiting call holds about 40 kB, mostly the framework's. More rows go in further rounds."""
+MOST_AT_ONCE = 10_000
+"""A waiting call holds about 80 kB with its framework's state. More rows go in further rounds."""
 _TO_CANCEL = 3.0
 """Seconds that Ctrl-C waits for the calls to tell their callbacks and the ledger."""
 

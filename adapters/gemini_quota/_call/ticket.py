@@ -71,8 +71,6 @@ class Ticket:
     ledger_is_shared: bool
     announce: Callable[[str], object]
     """Emits a `wait` event with this sentence."""
-    was_replayed: Callable[[str], bool] = lambda _: False
-    """Whether the resume file of the call's job holds the answer of this `origin`."""
 
     submitted: bool = False
     """Whether this attempt has put a row into a job, so that Gemini may bill it."""
