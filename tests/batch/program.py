@@ -6,7 +6,7 @@ import json
 
 from google import genai
 
-from gemini_quota import QuotaGuard
+from gemini_quota import Budget, QuotaGuard
 from gemini_quota.genai import quota_aware
 from gemini_quota.testing import VirtualClock
 
@@ -15,7 +15,7 @@ parser.add_argument("--resume")
 parser.add_argument("--crash", action="store_true")
 options = parser.parse_args()
 
-guard = QuotaGuard(clock=VirtualClock())
+guard = QuotaGuard(clock=VirtualClock(), budget=Budget(day=1))
 client = quota_aware(genai.Client(), guard=guard)
 
 

@@ -153,6 +153,18 @@ def test_neither_a_timeout_nor_the_standard_limits_apply_to_rows(gemini, guard, 
     assert (texts(llm.batch(ROWS)), sizes(gemini)) == (ANSWERS, [12])
 
 
+def test_the_standard_tiers_spend_limit_does_not_reshape_a_row(gemini, guard, llm):
+    gemini.batch.seconds = 0
+    llm.invoke("Hello")
+    gemini.script(Failure("spend_rate"))
+    standard = QuotaAwareChatModel(model=FLASH, guard=guard).invoke("Hello")
+    llm.invoke("Hello")
+
+    before, _, after = gemini.answered
+    assert standard.response_metadata["gemini_quota"]["shrunk"]
+    assert after.body == before.body
+
+
 @pytest.mark.parametrize("action", ["created", "create"])
 @pytest.mark.parametrize("kind", ["network", "overloaded"])
 def test_a_creation_without_a_reply_ends_in_exactly_one_job(gemini, llm, either_way, action, kind):

@@ -16,6 +16,7 @@ import pytest
 from click.testing import CliRunner
 from langchain_core.runnables import RunnableLambda
 
+from gemini_quota import QuotaGuard
 from gemini_quota._batch import together
 from gemini_quota._cli import main
 from gemini_quota._stores.home import state_directory
@@ -81,6 +82,18 @@ def test_a_stopped_program_collects_both_its_finished_and_its_running_job(gemini
     answers = output(start())
     assert len(set(answers)) == SAMPLES
     assert sizes(gemini) == [SAMPLES] * 2
+
+
+def test_a_killed_programs_rows_are_booked_once(gemini, start, clock, monkeypatch, tmp_path):
+    monkeypatch.setenv("GEMINI_QUOTA_STORE", f"sqlite:///{tmp_path}/ledger.db")
+    hold_later_jobs(gemini)
+    stop(start(jobs=2))
+    gemini.batch.jobs[1].finish()
+    output(start())
+
+    clock.advance(3_600)  # By then the ledger counts what the dead process had reserved.
+    statuses = QuotaGuard(clock=clock).status()
+    assert statuses[0].budgets[0].spent == pytest.approx(gemini.bill, rel=0.001)
 
 
 def test_a_program_killed_before_it_heard_of_its_job_finds_the_job(gemini, start):

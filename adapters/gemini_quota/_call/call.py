@@ -213,7 +213,9 @@ class Call(Generic[T]):
             return
         if self._now() >= self._history.deadline:
             return
-        steps, history = self._options.steps(grant.permit.pressure), self._history
+        history, is_batch = self._history, target.route.tier == "batch"
+        # The spend limit is the standard tier's, so a batch row is never reshaped for it.
+        steps = 0 if is_batch else self._options.steps(grant.permit.pressure)
 
         def check_deadline() -> None:
             if self._now() >= history.deadline:
@@ -224,7 +226,7 @@ class Call(Generic[T]):
                 return self._planner.plan(target, steps, after_timeout=history.timeouts > 0)
 
         plan = (yield Compute(make_plan)) if steps else make_plan()
-        if target.route.tier == "batch":
+        if is_batch:
             plan = batch_row.with_ticket(plan, self.policy, history, target, grant, self._reporter)
         if self.exchange.record:
             plan = replace(plan, attempt=self.exchange.record(plan.attempt))
