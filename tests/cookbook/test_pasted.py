@@ -61,10 +61,8 @@ def test_built_engine_ignores_settings_but_lends_its_retriever(recipe, gemini, c
     assert gemini.answered[-1].model == FLASH
 
 
-@pytest.mark.parametrize(("engine", "whole"), [("chat", True), ("query", False)])
-def test_default_guard_cuts_a_query_engines_context_and_not_a_chat_engines(
-    recipe, gemini, clock, engine, whole
-):
+@pytest.mark.parametrize("engine", ["chat", "query"])
+def test_default_guard_sends_an_engines_context_whole(recipe, gemini, clock, engine):
     rag, pages = recipe("rag_llamaindex"), recipe("_samples").manual(30)
     guard = QuotaGuard(clock=clock)
     index = rag.build_index(pages, guard)
@@ -76,7 +74,7 @@ def test_default_guard_cuts_a_query_engines_context_and_not_a_chat_engines(
         llm = QuotaAwareLLM(model=FLASH, guard=guard)
         index.as_query_engine(llm=llm, similarity_top_k=30).query(QUESTION)
 
-    assert all(page in gemini.answered[-1].text for page in pages) is whole
+    assert all(page in gemini.answered[-1].text for page in pages)
 
 
 def test_graph_does_not_rerun_a_node_whose_remedies_are_spent(recipe, gemini, clock):

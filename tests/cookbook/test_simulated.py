@@ -67,7 +67,7 @@ def test_graph_finishes_every_branch_and_streams_its_waits(run):
     output = run("langgraph_fan_out")
 
     assert output.count("\nsummary: ") == 8
-    assert output.count("\nwaiting: the rate limit (5 requests a minute)") == 3
+    assert output.count("\nwaiting: the model cannot take the request yet") == 3
 
 
 def test_chat_keeps_its_room_beside_a_batch(run):
@@ -77,7 +77,8 @@ def test_chat_keeps_its_room_beside_a_batch(run):
     assert len(waits) == 10
     assert max(waits) <= 10
     assert "Batch: 50 summaries" in output
-    assert "60 answered, 0 refused" in output
+    # Chat has a deadline, so an unusually slow request may get a second one beside it.
+    assert re.search("6[01] answered, 0 refused", output)
 
 
 def test_budget_stops_calls_unsent_and_outlives_the_process(run, tmp_path):

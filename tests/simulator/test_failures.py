@@ -102,9 +102,9 @@ def test_malformed_body_is_a_400(gemini, http, route, content):
 
 
 def test_unknown_route_is_named(gemini, http):
-    response = http.get(gemini.url + "/v1beta/files")
+    response = http.get(gemini.url + "/v1beta/tunedModels")
     assert response.status_code == 404
-    assert "does not serve /v1beta/files" in response.text
+    assert "does not serve /v1beta/tunedModels" in response.text
 
 
 def test_key_is_required_and_may_be_in_the_query(gemini):
