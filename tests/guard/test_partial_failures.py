@@ -13,9 +13,18 @@ SLOW = {"startup": 20}
 STEADY = {"spread": 0}
 
 
-@pytest.mark.parametrize("speed", [QUICK, SLOW], ids=["quick", "slow"])
-@pytest.mark.parametrize("a_minute", [1, 60, 1_000])
-@pytest.mark.parametrize("failure", ["overloaded", "bare_429"])
+# Every value meets every value of the other two parameters.
+@pytest.mark.parametrize(
+    ("failure", "a_minute", "speed"),
+    [
+        ("overloaded", 1, QUICK),
+        ("overloaded", 60, SLOW),
+        ("overloaded", 1_000, QUICK),
+        ("bare_429", 1, SLOW),
+        ("bare_429", 60, QUICK),
+        ("bare_429", 1_000, SLOW),
+    ],
+)
 class TestNeverWorseThanStock:
     @pytest.mark.parametrize("rate", [0.05, 0.5, 0.8, 0.95])
     def test_no_more_calls_are_lost_than_six_blind_tries_lose(

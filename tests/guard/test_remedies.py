@@ -8,6 +8,7 @@ import pytest
 from gemini_quota import Kind, QuotaError, QuotaGuard, Shrink, classify
 from gemini_quota._ledger.remedy import REMEDIES
 from gemini_quota.testing import Failure, FakeGemini, Quota, Reply, Spend, VirtualClock
+from tests.frameworks import LangChain
 from tests.names import FLASH, LITE, PRO, long_prompt, wire
 
 HOUR = 3600
@@ -280,6 +281,15 @@ class TestOutages:
         gemini.outage(PRO, seconds=100, kind=kind)
         assert app([PRO]).ask()["waited"] < 117
         assert len(gemini.refused) <= 14
+
+
+@pytest.mark.parametrize("kind", ["overloaded", "capacity", "network", "unknown_429"])
+class TestLongOutages:
+    """`TestOutages` shows that every framework reports these kinds, so one is enough here."""
+
+    @pytest.fixture
+    def app(self, clock):
+        return lambda: LangChain(QuotaGuard(clock=clock), [PRO, FLASH])
 
     def test_several_calls_failing_close_the_model_and_all_move_on(self, app, gemini, clock, kind):
         gemini.outage(PRO, kind=kind)

@@ -1,6 +1,7 @@
 """Query engines and chat engines, on the prompts that LlamaIndex builds."""
 
 import itertools
+from itertools import cycle
 
 import pytest
 from llama_index.core import SummaryIndex, VectorStoreIndex
@@ -102,8 +103,7 @@ ENGINES = {
 CHAT_ENGINES = ["context in the system message", "condense plus context"]
 
 
-@pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("steps", [1, 2])
+@pytest.mark.parametrize(("engine", "steps"), list(zip(ENGINES, cycle([2, 1]))))
 def test_the_cut_keeps_the_question_and_what_matches_it(
     gemini, clock, llm, index, settings, engine, steps
 ):

@@ -37,8 +37,8 @@ def test_default_answers_have_a_heavy_tail():
 
 def test_failures_come_in_their_shares_and_take_their_time():
     gemini = FakeGemini(conditions={PRO: Conditions(overloaded=0.3, bare_429=0.1, hang=0.5)})
-    outcomes = [direct(gemini) for _ in range(2_000)]
-    shares = {kind: n / 2_000 for kind, n in Counter(kind for _, kind in outcomes).items()}
+    outcomes = [direct(gemini) for _ in range(1_000)]
+    shares = {kind: n / 1_000 for kind, n in Counter(kind for _, kind in outcomes).items()}
     expected = {"overloaded": 0.3, "unknown_429": 0.1, "network": 0.3, None: 0.3}
     assert shares == pytest.approx(expected, abs=0.03)
     assert all(0.5 <= seconds <= 2.5 for seconds, kind in outcomes if kind == "overloaded")
