@@ -3,7 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from gemini_quota import Price, QuotaGuard
+from gemini_quota import Budget, Price, QuotaError, QuotaGuard
 from gemini_quota._cli import main
 from gemini_quota.testing import Failure, FakeGemini, Quota
 from langchain_gemini_quota import QuotaAwareChatModel
@@ -79,12 +79,46 @@ def test_status_estimates_the_cost_and_reset_keeps_it(tmp_path):
 def test_a_store_that_cannot_be_used_is_an_error_that_names_the_cause(command, tmp_path):
     (tmp_path / "notes.txt").write_text("Not a database. " * 100)
     for arguments, message in [
-        ((), "Name a store"),
+        (("--store", "memory://"), "one process"),
         (("--store", "quota.db"), "sqlite:///"),
         (("--store", f"sqlite:///{tmp_path}/typo.db"), "There is no file"),
         (("--store", f"sqlite:///{tmp_path}/notes.txt"), "not a database"),
     ]:
-        result = run(command, *arguments, env={"GEMINI_QUOTA_STORE": None})
+        result = run(command, *arguments)
         assert result.exit_code != 0
         assert message in result.output
     assert not (tmp_path / "typo.db").exists()
+
+
+def text_of(*arguments):
+    return " ".join(run(*arguments).output.split())
+
+
+def test_status_finds_the_default_ledger_and_says_which_budget_has_stopped_calls(monkeypatch):
+    with FakeGemini() as gemini:
+        monkeypatch.delenv("GEMINI_QUOTA_STORE", raising=False)
+        assert "no model" in text_of("status")
+        guard = QuotaGuard(budget=Budget(month=50), tenant_budget=Budget(day=0.03))
+        llm = QuotaAwareChatModel(models=[FLASH], guard=guard)
+        with guard.options(tenant="acme"), pytest.raises(QuotaError):
+            for _ in range(20):
+                llm.invoke("Hello")
+        acmes_bill = gemini.bill
+        with guard.options(tenant="globex"):
+            llm.invoke("Hello")
+
+        assert f"${50 - gemini.bill:.2f} left of $50.00 for the month" in text_of("status")
+        acme, globex = (text_of("status", "--tenant", name) for name in ("acme", "globex"))
+        assert f"Tenant's cost ${acmes_bill:.4f} today" in acme
+        assert "It has stopped calls." in acme and "stopped" not in globex
+        (model,) = json.loads(run("status", "--json", "--tenant", "acme").output)["models"]
+    budgets = [(each["scope"], each["stopped"]) for each in model["budgets"]]
+    assert budgets == [("pool", False), ("tenant", True)]
+    assert model["tenant_cost_today"] == pytest.approx(acmes_bill, abs=1e-6)
+
+
+def test_a_default_ledger_that_cannot_be_opened_is_an_error(tmp_path):
+    (tmp_path / "file").touch()
+    home = {"GEMINI_QUOTA_STORE": None, "GEMINI_QUOTA_HOME": str(tmp_path / "file")}
+    result = run("status", env=home)
+    assert result.exit_code == 1 and "ledger.db" in result.output

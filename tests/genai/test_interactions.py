@@ -279,3 +279,10 @@ def test_a_tool_loop_crosses_to_another_endpoint_and_back(gemini, guard, clock):
         create(client, history, store=False)
     assert wire(gemini) == [(PRO, None), (PRO, "daily_quota"), (PRO, None)]
     assert wire(elsewhere) == [(FLASH, None)]
+
+
+def test_a_jobs_cap_stops_interactions(client, gemini, guard):
+    with guard.job(max_cost=0.2) as job, pytest.raises(QuotaError):
+        for _ in range(100):
+            create(client)
+    assert job.cost == pytest.approx(gemini.bill) and 0.1 < gemini.bill <= 0.22

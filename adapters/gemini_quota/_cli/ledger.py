@@ -1,4 +1,4 @@
-"""`gemini-quota status` and `gemini-quota reset`: a shared store's ledger."""
+"""`gemini-quota status` and `gemini-quota reset`: show and clear what the ledger knows."""
 
 import time
 from collections.abc import Iterator
@@ -6,15 +6,16 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
 from itertools import groupby
+from typing import Any
 
 import click
 
 from gemini_quota._cli.terminal import counted, dollars, echo_json, heading, json_option, labelled
 from gemini_quota._guard import QuotaGuard, policy_of
 from gemini_quota._ledger import prices
-from gemini_quota._pool.status import ModelStatus
+from gemini_quota._pool.status import BudgetStatus, ModelStatus
 from gemini_quota._report.advice import duration
-from gemini_quota._stores import ENVIRONMENT_VARIABLE
+from gemini_quota._stores import ENVIRONMENT_VARIABLE, default_store
 from gemini_quota._stores.sqlite import SqliteStore
 from gemini_quota._stores.store import StoreError
 from gemini_quota._values.price import Usage
@@ -24,7 +25,7 @@ _store_option = click.option(
     envvar=ENVIRONMENT_VARIABLE,
     show_envvar=True,
     metavar="URL",
-    help="sqlite:///path or redis://host, as given to the guard.",
+    help="sqlite:///path or redis://host, as given to the guard. By default, the guard's own file.",
 )
 _pool_option = click.option("--pool", metavar="NAME", help="One pool, instead of all.")
 
@@ -32,18 +33,19 @@ _pool_option = click.option("--pool", metavar="NAME", help="One pool, instead of
 @click.command()
 @_store_option
 @_pool_option
+@click.option("--tenant", metavar="NAME", help="Show this tenant's spending and budgets.")
 @json_option
-def status(store: str | None, pool: str | None, as_json: bool) -> None:
-    """Show which models are closed, until when, the limits learned and the estimated cost."""
+def status(store: str | None, pool: str | None, tenant: str | None, as_json: bool) -> None:
+    """Show which models are closed, the limits learned, the cost and what is left of budgets."""
     with _guard(store) as guard:
-        statuses = guard.status(pool)
+        statuses = guard.status(pool, tenant=tenant)
     if as_json:
         echo_json({"models": [_as_data(status) for status in statuses]})
     elif statuses:
         pools = groupby(statuses, key=lambda status: status.pool)
-        click.echo("\n\n".join(_as_text(list(models)) for _, models in pools))
+        click.echo("\n\n".join(_as_text(list(models), tenant) for _, models in pools))
     else:
-        click.echo("The store has heard of no model lately.")
+        click.echo("The ledger shows no model in use. If your guard names a store, pass --store.")
 
 
 @click.command()
@@ -66,36 +68,54 @@ def reset(store: str | None, pool: str | None, as_json: bool) -> None:
 
 @contextmanager
 def _guard(store: str | None) -> Iterator[QuotaGuard]:
-    if not store:
+    if store == "memory://":
         raise click.UsageError(
-            f"Name a store with --store or ${ENVIRONMENT_VARIABLE}. The default store is an "
-            "application's own memory, which only its guard.status() and guard.reset() can reach."
+            "A store in memory belongs to one process. Call guard.status() or guard.reset() there."
         )
     try:
+        if not store:
+            default_store(required=True)  # Otherwise an empty store in memory would stand in.
         guard = QuotaGuard(store=store)
         opened = policy_of(guard).store
         if isinstance(opened, SqliteStore) and not opened.path.exists():
             raise StoreError(f"There is no file {opened.path}. An absolute path has four slashes.")
         yield guard
-    except (StoreError, ValueError, ModuleNotFoundError) as error:
+    except (OSError, ValueError, ModuleNotFoundError) as error:
         raise click.ClickException(str(error)) from error
 
 
 def _as_data(status: ModelStatus) -> dict[str, object]:
-    reopens_at = status.reopens_at and status.reopens_at.isoformat(timespec="seconds")
-    return asdict(status) | {"reopens_at": reopens_at, "cost_today": _cost_today(status)}
+    def with_times_as_text(fields: list[tuple[str, Any]]) -> dict[str, object]:
+        return {
+            name: value.isoformat(timespec="seconds") if isinstance(value, datetime) else value
+            for name, value in fields
+        }
+
+    return asdict(status, dict_factory=with_times_as_text) | {"cost_today": _cost_today(status)}
 
 
-def _as_text(models: list[ModelStatus]) -> str:
+def _as_text(models: list[ModelStatus], tenant: str | None) -> str:
     first = models[0]
+    whose = "" if tenant is None else f", calls of the tenant {tenant}"
     pressure = f", under spend pressure (step {first.pressure})" if first.pressure else ""
     limit = first.spend_limit and f"{dollars(first.spend_limit)} in ten minutes, as learned"
+    today, month = dollars(first.tenant_cost_today or 0), dollars(first.tenant_cost_month or 0)
     rows = [
         *((status.model, _state(status)) for status in models),
-        ("Estimated cost", _pool_cost(models)),
+        ("Tenant's cost", None if tenant is None else f"{today} today, {month} this month"),
+        ("Estimated cost" if tenant is None else "Pool's cost", _pool_cost(models)),
         ("Spend limit", limit or None),
+        *((f"{each.scope.title()}'s budget", _budget(each)) for each in first.budgets),
     ]
-    return f"{heading(f'Pool {first.pool}{pressure}')}\n{labelled(rows)}"
+    return f"{heading(f'Pool {first.pool}{whose}{pressure}')}\n{labelled(rows)}"
+
+
+def _budget(budget: BudgetStatus) -> str:
+    period = budget.period if budget.renews_at is None else f"the {budget.period}"
+    text = f"{dollars(budget.left)} left of {dollars(budget.limit)} for {period}"
+    if budget.renews_at:
+        text += f", until {budget.renews_at.astimezone():%a %d %b %H:%M %Z}"
+    return f"{text}. It has stopped calls." if budget.stopped else text
 
 
 def _pool_cost(models: list[ModelStatus]) -> str | None:
@@ -115,8 +135,12 @@ def _state(status: ModelStatus) -> str:
     if back := status.reopens_at:
         left = duration((back - datetime.now(UTC)).total_seconds())
         state += f" until {back.astimezone():%a %H:%M %Z}, in {left}"
-    learned = ((status.rpm, "requests"), (status.tpm, "input tokens"))
-    parts = [state, *(f"{limit:,} {unit} a minute" for limit, unit in learned if limit)]
+    learned = {
+        "requests a minute": status.rpm,
+        "input tokens a minute": status.tpm,
+        "requests a day": status.rpd,
+    }
+    parts = [state, *(f"{limit:,} {unit}" for unit, limit in learned.items() if limit)]
     if status.requests_today or status.cost_today:
         cost = "no price" if _cost_today(status) is None else dollars(status.cost_today)
         parts.append(f"today {counted(status.requests_today, 'request')}, {cost}")
@@ -124,7 +148,7 @@ def _state(status: ModelStatus) -> str:
 
 
 def _cost_today(status: ModelStatus) -> float | None:
-    """`None` for a model without a price, which the store counts as nothing."""
+    """Return `None` for a model without a price, whose calls the ledger counts as free."""
     if status.cost_today or not status.requests_today:
         return status.cost_today
     return prices.cost(
