@@ -15,6 +15,8 @@ from benchmarks.workload import Workload
 
 _FOLDER = ROOT / ".bench_cache"
 _HARNESS = ("callers", "player", "race", "result", "trial", "worker")
+_BATCH_API = ("_batch", "_files")
+"""The simulator's files with these prefixes serve routes that no workload uses."""
 
 
 def load(contender: Contender, workload: Workload, seed: int) -> Result | None:
@@ -41,10 +43,11 @@ def _path(contender: Contender, workload: Workload, seed: int) -> Path:
 def _code(contender: Contender) -> list[str]:
     """The versions in the contender's environment, and the project's code that its runs use."""
     installed = (ROOT / contender.venv).glob("lib/*/site-packages/*.dist-info")
+    simulator = sorted(ROOT.glob("adapters/gemini_quota/testing/*.py"))
     sources = [
         ROOT / f"benchmarks/contenders/{contender.module}.py",
         *(ROOT / f"benchmarks/{name}.py" for name in _HARNESS),
-        *sorted(ROOT.glob("adapters/gemini_quota/testing/*.py")),
+        *(path for path in simulator if not path.name.startswith(_BATCH_API)),
     ]
     if contender in (*OURS, BARE_GUARD):
         sources += sorted([*ROOT.glob("adapters/**/*.py"), *ROOT.glob("integrations/**/*.py")])
