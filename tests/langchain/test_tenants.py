@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import ModelFallbackMiddleware
 from langchain_classic.retrievers import ContextualCompressionRetriever
 from langchain_core.caches import InMemoryCache
 from langchain_core.documents import Document
@@ -11,12 +12,17 @@ from langchain_core.runnables import RunnableLambda, RunnableParallel
 from langchain_core.vectorstores import InMemoryVectorStore
 from langchain_google_genai import GoogleGenerativeAI
 
-from gemini_quota import QuotaGuard
+from gemini_quota import Budget, QuotaError, QuotaGuard
 from gemini_quota._values.tenant import tenant_digest
-from gemini_quota.testing import Quota
-from langchain_gemini_quota import QuotaAwareCompressor, QuotaAwareEmbeddings, QuotaMiddleware, quota_aware
+from gemini_quota.testing import Quota, Reply
+from langchain_gemini_quota import (
+    QuotaAwareCompressor,
+    QuotaAwareEmbeddings,
+    QuotaMiddleware,
+    quota_aware,
+)
 from tests.langchain.parts import City, ask, other_vendor, press, spend_the_day, stock
-from tests.names import EMBEDDING, PRO
+from tests.names import EMBEDDING, FLASH, PRO
 from tests.shrink.corpus import passage
 
 NOBODY = (None, None)
@@ -132,6 +138,18 @@ def test_budget_function_is_asked_only_about_the_runs_tenant(chat, clock):
     guard = QuotaGuard(clock=clock, deadline=30, tenant_budget=asked.append)
     chat(guard=guard).with_fallbacks([other_vendor()]).invoke("Hello", config("a"))
     assert set(asked) == {"a@example.com"}
+
+
+def test_agent_of_a_tenant_past_its_budget_stops_and_its_neighbours_goes_on(gemini, clock):
+    guard = QuotaGuard(clock=clock, tenant_budget=Budget(day=0.10))
+    middleware = [QuotaMiddleware(guard=guard), ModelFallbackMiddleware(stock(FLASH))]
+    agent, question = create_agent(stock(), middleware=middleware), {"messages": ["Hello"]}
+    gemini.script(Reply("Dear.", thinking_tokens=10_000))
+    agent.invoke(question, config("a"))
+    with pytest.raises(QuotaError, match="tenant's budget"):
+        agent.invoke(question, config("a"))
+    agent.invoke(question, config("b"))
+    assert len(gemini.requests) == 2
 
 
 def test_tenant_that_is_not_text_is_refused_before_any_request(gemini, chat):
