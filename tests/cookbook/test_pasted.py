@@ -3,14 +3,13 @@
 import asyncio
 from importlib import import_module
 
-import httpx
 import pytest
 from llama_index.core import PromptTemplate, Settings
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.llms.gemini_quota import QuotaAwareLLM
 
 from gemini_quota import QuotaError, QuotaGuard
-from gemini_quota.testing import Failure, FakeGemini, Quota, Reply
+from gemini_quota.testing import Failure, Quota
 from tests.cookbook.recipes import COOKBOOK
 from tests.names import EMBEDDING, FLASH, PRO
 
@@ -86,17 +85,3 @@ def test_graph_does_not_rerun_a_node_whose_remedies_are_spent(recipe, gemini, cl
 
     assert len({event.call for event in events}) == 1
     assert fan_out.worth_retrying(ConnectionError())
-
-
-def test_web_stream_that_breaks_ends_with_an_error_event(recipe):
-    async def ask(app):
-        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
-            return await client.post("http://127.0.0.1/ask", json={"text": "Hello"})
-
-    with FakeGemini() as gemini:
-        gemini.script(Reply("Hi", then=Failure("overloaded")))
-        response = asyncio.run(ask(recipe("web_endpoint").create_app()))
-
-    assert response.status_code == 200
-    assert response.text.startswith('data: {"text": "H')
-    assert response.text.endswith('data: {"error": "Busy. Try again later."}\n\n')

@@ -142,7 +142,8 @@ def test_free_tier_uses_up_flash_then_lite_and_never_pro(run):
 def test_web_client_hears_of_a_wait_and_is_never_kept_past_the_deadline(run):
     output = run("web_endpoint")
 
-    waited, moved, refused = output.split("squared? ")[1:]
+    _, over_budget, waited, moved, refused = output.split("squared? ")[1:]
+    assert re.match(r"429 Retry-After: \d+\n.*budget is used up", over_budget)
     assert re.match(r'200 \n.*data: {"waiting": \d}\n.*data: {"text"', waited)
     assert "".join(re.findall(r'"text": "(.*)"', waited)) == "Four."
     # A guard with no deadline would have sat out these 50 s.
