@@ -65,9 +65,10 @@ def test_nothing_is_held_back_before_a_first_refusal(one, gemini, clock):
 
 
 @pytest.mark.parametrize("sliding", [False, True])
-def test_half_an_hour_of_saturation_uses_the_quota_with_few_refusals(one, gemini, sliding):
+def test_half_an_hour_of_saturation_uses_the_quota_with_few_refusals(project, sliding):
+    gemini = project.gemini
     gemini.quotas[FLASH] = Quota(rpm=20, sliding=sliding)
-    one().ask_all(prompts(604), 4)
+    project.run(project.job(project.client(), calls=604, callers=4))
     assert sum(per_minute(gemini)[:30]) >= 0.97 * 600
     assert len(gemini.refused) <= len(gemini.answered) / 50
 
@@ -79,12 +80,12 @@ def test_a_fixed_window_is_used_as_soon_as_it_opens(one, gemini, clock):
     assert clock.elapsed < 62
 
 
-def test_a_raised_tier_is_found(one, gemini):
+def test_a_raised_tier_is_found(project):
+    gemini, client = project.gemini, project.client()
     gemini.quotas[FLASH] = Quota(rpm=20)
-    llm = one()
-    llm.ask_all(prompts(60), 4)
+    project.run(project.job(client, calls=60, callers=4))
     gemini.quotas[FLASH] = Quota(rpm=120)
-    llm.ask_all(prompts(340), 4)
+    project.run(project.job(client, calls=340, callers=4))
     assert max(per_minute(gemini)[:9]) >= 115
 
 

@@ -1,8 +1,6 @@
 """Real processes on one store."""
 
 import multiprocessing
-import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +20,7 @@ from gemini_quota._stores.redis import RedisStore
 from gemini_quota.testing import Failure, FakeGemini, Quota, Reply
 from tests.frameworks import LangChain
 from tests.names import FLASH, PRO, wire
+from tests.programs import Program
 from tests.stores.processes import as_another_process
 
 ASK = """
@@ -34,15 +33,14 @@ def admit(pool, ask, arrived=0):
     return pool.model(ask.model).admit(ask, LineName.of(ask), Waiter(arrived, ask.load))
 
 
-def test_a_process_started_later_sends_nothing_to_a_spent_model(url, monkeypatch):
+def test_a_process_started_later_sends_nothing_to_a_spent_model(url, monkeypatch, tmp_path):
+    (tmp_path / "ask.py").write_text(ASK)
     monkeypatch.setenv("GEMINI_QUOTA_STORE", url)
     with FakeGemini() as gemini:
         gemini.script(Failure("daily_quota", retry_after=7_200))
         LangChain(QuotaGuard()).ask()
-        later = subprocess.run(
-            [sys.executable, "-c", ASK], capture_output=True, text=True, check=True
-        )
-    assert later.stdout.strip() == FLASH
+        with Program("ask.py", cwd=tmp_path) as later:
+            assert later.communicate()[0].strip() == FLASH
     assert wire(gemini) == [(PRO, "daily_quota"), (FLASH, None), (FLASH, None)]
 
 
