@@ -59,6 +59,12 @@ def test_threads_that_a_script_starts_in_a_job_are_capped(app, gemini, guard):
             older.submit(app.ask).result()
 
 
+def test_a_job_reaches_an_event_loop_that_was_set_up_before_it(app, guard):
+    with asyncio.Runner() as runner, guard.job() as job:
+        runner.run(app.ainvoke("Hello"))
+    assert job.done == 1
+
+
 async def test_a_servers_job_leaves_other_requests_threads_alone(app, guard):
     with guard.job() as job:
         (other := threading.Thread(target=app.ask)).start()

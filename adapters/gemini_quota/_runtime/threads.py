@@ -82,13 +82,23 @@ def wait_for(future: Future[Any], seconds: float) -> None:
             raise sys.modules["asyncio"].CancelledError
 
 
-_passed_on: list[tuple[frozenset[threading.Thread], Sequence[object]]] = []
+_passed_on: list[tuple[Callable[[], bool], Sequence[object]]] = []
 
 
 @contextmanager
 def passed_to_new_threads(values: Sequence[object]) -> Iterator[None]:
-    """Let the threads that start during this block inherit values, as they inherit no context."""
-    _passed_on.append(entry := (frozenset(threading.enumerate()), values))
+    """Let the threads that start during this block inherit values, as they inherit no context.
+
+    So does an event loop that the block runs, since an `asyncio.Runner` has a context of its own.
+    """
+    older = frozenset(threading.enumerate())
+    own = None if running_loop() else threading.current_thread()
+
+    def is_heir() -> bool:
+        thread = threading.current_thread()
+        return thread not in older or (thread is own and bool(running_loop()))
+
+    _passed_on.append(entry := (is_heir, values))
     try:
         yield
     finally:
@@ -97,10 +107,5 @@ def passed_to_new_threads(values: Sequence[object]) -> Iterator[None]:
 
 def inherited(kind: type[R]) -> list[R]:
     """Return the values of this type that have been passed to the current thread."""
-    return [
-        value
-        for older, values in _passed_on.copy()
-        if threading.current_thread() not in older
-        for value in values
-        if isinstance(value, kind)
-    ]
+    values = (value for is_heir, values in _passed_on.copy() if is_heir() for value in values)
+    return [value for value in values if isinstance(value, kind)]
