@@ -7,7 +7,17 @@ import shutil
 
 import click
 
-from benchmarks import comparison, forecast, machine, overhead, saturation, scale, sharing, store
+from benchmarks import (
+    comparison,
+    datasets,
+    forecast,
+    machine,
+    overhead,
+    saturation,
+    scale,
+    sharing,
+    store,
+)
 from benchmarks.contenders import OURS, PEERS
 from benchmarks.page import publish
 from benchmarks.process import ENVIRONMENT, python
@@ -20,6 +30,7 @@ SECTIONS = {
     "scale": scale,
     "saturation": saturation,
     "forecast": forecast,
+    "datasets": datasets,
 }
 
 

@@ -229,3 +229,17 @@ def test_openai_client_waits_once_and_gives_up_on_the_day(run):
     assert output.count("Waiting ") == 1
     assert "Gave up: daily_quota" in output
     assert "3 answered, 2 refused" in output
+
+
+def test_csv_file_as_a_spreadsheet_saves_it_is_labelled_once(run, tmp_path):
+    table = 'Reviews\r\nid;Text\r\n1;"It broke; twice."\r\n;\r\n2;=1+1 works\r\n3\r\n'
+    (tmp_path / "reviews.csv").write_bytes(table.encode("utf-8-sig"))
+
+    assert "2 answered" in run("csv_to_csv", "--dir", tmp_path, quiet=False)
+    assert (tmp_path / "labelled.csv").read_text("utf-8-sig").splitlines() == [
+        "id,Text,label,error",
+        "1,It broke; twice.,negative,",
+        "2,'=1+1 works,positive,",
+        "3,,,The row has no text.",
+    ]
+    assert "0 answered" in run("csv_to_csv", "--dir", tmp_path, quiet=False)
