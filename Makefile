@@ -13,9 +13,11 @@ PEERS := .venv-pydantic-ai/.ready .venv-litellm/.ready
 .venv-litellm/.ready: PACKAGES := 'litellm==1.114.*' redis
 
 # The tests whose outcome depends on the version of the SDK or of langchain-google-genai.
-SDK_TESTS := tests/langchain tests/genai tests/classify/test_exceptions.py tests/classify/test_stock_models.py \
-	tests/simulator --ignore tests/simulator/test_trials.py \
-	tests/guard/test_call_paths.py tests/guard/test_remedies.py -k 'Genai or not (test_call_paths.py or test_remedies.py)'
+SDK_TESTS := tests/batch tests/genai tests/langchain \
+	tests/classify/test_exceptions.py tests/classify/test_stock_models.py \
+	tests/simulator $(patsubst %,--ignore tests/simulator/test_%.py,command conditions trials) \
+	tests/guard/test_call_paths.py tests/guard/test_remedies.py \
+	-k 'Genai or not (test_call_paths.py or test_remedies.py)'
 
 # Without cached bytecode, every process of the tests would compile the package and the tests again.
 unexport PYTHONDONTWRITEBYTECODE
