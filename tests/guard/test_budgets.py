@@ -1,15 +1,26 @@
 """The promise of a budget, against the simulator's bill."""
 
+import itertools
 import random
 from datetime import UTC, datetime
 
 import pytest
 
 from gemini_quota import Budget, Kind, QuotaGuard
+from gemini_quota._ledger.account import Cost
+from gemini_quota._ledger.admission import admit
+from gemini_quota._ledger.lease import draw, lease
+from gemini_quota._ledger.limit import budget_limits
+from gemini_quota._ledger.outcomes import Charged, abandoned
+from gemini_quota._ledger.permit import Ask
+from gemini_quota._ledger.state import NEW_POOL
+from gemini_quota._ledger.window import Load, Period
 from gemini_quota.testing import Conditions, Reply
 from tests import traffic
 from tests.names import FLASH, PRO
 from tests.traffic import lost, slowest
+
+NOW = 1_767_614_400.0
 
 
 def assert_holds(gemini, cap, *, used=0.9):
@@ -53,12 +64,13 @@ def test_a_budget_far_from_its_cap_slows_nothing(project):
     assert slowest(calls) == pytest.approx(6.4, abs=0.01)
 
 
-def test_a_batch_near_the_cap_leaves_room_for_a_normal_call(project):
+@pytest.mark.parametrize(("model", "cap"), [(FLASH, 10), (PRO, 5), (PRO, 4.75)])
+def test_a_batch_near_the_cap_leaves_room_for_a_normal_call(project, model, cap):
     project.gemini.conditions = {"*": Conditions(spread=0, startup=100)}
-    budget = {"budget": Budget(day=10)}
+    budget = {"budget": Budget(day=cap)}
     _, chat = project.run(
-        project.job(project.client(make=QuotaGuard.batch, **budget), calls=60, callers=60),
-        project.call(project.client(**budget), after=1),
+        project.job(project.client([model], QuotaGuard.batch, **budget), calls=60, callers=60),
+        project.call(project.client([model], **budget), after=1),
     )
     assert chat.seconds < 107
 
@@ -103,3 +115,32 @@ def test_calls_that_wait_for_the_next_day_sleep_until_their_turn(project, monkey
     days = project.now // 86_400 + 1
     # Only the first in line wakes meanwhile, every ten minutes, to log its progress.
     assert days > 7 and len(sleeps) < 4 * 300 + days * 24 * 6
+
+
+def test_a_ctrl_c_at_the_store_loses_no_spending(project, monkeypatch):
+    client, update, updates = project.client([PRO]), project.store.update, itertools.count()
+
+    def interrupted_at_the_answer(*arguments):
+        if next(updates) == 1:
+            raise KeyboardInterrupt
+        return update(*arguments)
+
+    monkeypatch.setattr(project.store, "update", interrupted_at_the_answer)
+    with pytest.raises(KeyboardInterrupt):
+        client.call("Hello")
+    client.call("Hello")
+    [status] = QuotaGuard(store=project.store).status()
+    assert status.pool_cost_today == pytest.approx(project.gemini.bill)
+
+
+def test_what_a_lease_leaves_unused_is_returned():
+    def ask(most):
+        budget = tuple(budget_limits(Budget(day=1_000)))
+        return Ask(PRO, Load(1, 10, 0.01), budget, Cost(1, 0, 0.01, 0.01, most))
+
+    state, left = lease(admit(NEW_POOL, ask(0.8), NOW)[0], ask(0.8), 10, NOW)
+    for _ in range(10):
+        permit, left = draw(left, ask(0.1), NOW)
+        state = abandoned(state, permit, NOW, Charged.NOTHING)
+    state = abandoned(state, left, NOW, Charged.NOTHING)
+    assert state.account.in_flight(Period.DAY, NOW).most == pytest.approx(0.8)

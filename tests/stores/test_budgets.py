@@ -118,6 +118,38 @@ def test_in_an_outage_each_worker_spends_its_share_and_writes_it_back(fleet):
     assert_holds(project.gemini, 4)
 
 
+def test_workers_in_an_outage_do_not_each_take_the_tolerance(fleet):
+    project, clients = fleet.project, [fleet.worker(budget=Budget(day=20))[0] for _ in range(4)]
+    project.gemini.conditions = {
+        "*": Conditions(spread=0, thinking_tokens=60_000, tokens_per_second=1e5)
+    }
+    fleet.run(*(project.job(client, calls=4, callers=1) for client in clients), asyncio.sleep(10))
+    fleet.down = True
+    fleet.run(*(project.job(client, calls=10, callers=10) for client in clients))
+    assert project.gemini.bill <= 22
+
+
+def test_an_old_copy_of_a_tenants_record_earns_no_share(fleet):
+    project, clients = fleet.project, [fleet.worker(tenant_budget=Budget(day=1))[0] for _ in "abc"]
+    fleet.run(*(project.call(client, tenant="acme") for client in clients))
+    fleet.run(project.job(clients[0], calls=25, callers=1, tenant="acme"))
+    fleet.down = True
+    fleet.run(*(project.job(client, calls=5, callers=1, tenant="acme") for client in clients))
+    assert_holds(project.gemini, 1)
+
+
+def test_many_short_outages_do_not_make_the_record_grow(fleet):
+    client, store = fleet.worker(budget=Budget(day=50))
+    for _ in range(8):
+        for fleet.down in False, True:
+            fleet.run(fleet.project.call(client))
+    fleet.down = False
+    fleet.run(asyncio.sleep(10))
+    [state] = store._seen.snapshot().values()
+    assert len(state.account.books) == 2
+    assert fleet.spent() == pytest.approx(fleet.project.gemini.bill, abs=1e-5)
+
+
 def test_a_worker_that_never_saw_the_ledger_sends_only_calls_without_a_budget(fleet):
     fleet.down, project = True, fleet.project
     for option in "budget", "tenant_budget":

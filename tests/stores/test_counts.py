@@ -91,7 +91,8 @@ class TestLeases:
         with pytest.raises(QuotaError):
             for turn in range(501):
                 clients[turn % 2].call("Hello")
-        assert 490 <= len(gemini.requests) <= 500
+        # Each process may hold a lease of 1%, and another that it has yet to give back.
+        assert 480 <= len(gemini.requests) <= 500
         for guard in guards:
             policy_of(guard).pool("p").ledger.close()
         assert guards[0].status()[0].requests_today == len(gemini.requests)

@@ -23,7 +23,7 @@ from gemini_quota._values.route import Route
 _SAMPLE = Usage(1_000, 1_000)
 """A request by which to compare the prices of two models."""
 _SURPRISES = 3
-"""By the rule of three, fewer than 3 in n further answers differ from the first n, at 95%."""
+"""After n answers with no outlier, at most 3/n of the rest are outliers, with 95% confidence."""
 
 
 class Target:
@@ -77,7 +77,7 @@ class Target:
             tenant=options.tenant or "",
             batch=batch,
             spend_limited=not route.account.vertex,
-            rank_by_price=self.index if self._cheaper_follows else None,
+            place_in_chain=self.index if self._cheaper_follows else None,
             variant=route.variant,
             urgency=urgency,
             was_refused=was_refused,

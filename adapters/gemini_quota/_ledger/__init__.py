@@ -7,7 +7,8 @@ one process and a fleet on Redis.
 Terms
 -----
 A *pool* is one Google project. A request has a *load*: so many requests, input tokens and dollars.
-A *window* holds recent loads, each with the time at which it stops counting.
+A *window* holds recent loads, each with the time at which it stops counting. A *meter* holds the
+windows and all else that is known about one model, or about the pool as a whole.
 
 A *limit* allows an amount of one *measure*, over a *period*, for a *scope*:
 
@@ -19,8 +20,8 @@ A *limit* allows an amount of one *measure*, over a *period*, for a *scope*:
     tenant   dollars                  as for the pool   `tenant_budget`           as for the pool
     job      dollars                  all time          `max_cost`                calls stop
 
-Dollars are kept in an *account*. A tenant and a job each have a record of their own, which holds
-only an account, and a request is reserved there before it is put to the pool.
+Dollars are kept in an *account*. A tenant and a job each have an account of their own, called a
+*purse*, and a request is reserved there before it is put to the pool.
 
 A declared limit travels with each request, so guards with different limits can share one ledger.
 A learned limit is kept in the state as an *estimate*. Now and then one request goes beyond an
@@ -28,6 +29,10 @@ estimate, as a *test* of whether Google has raised the limit.
 
 A *closure* stops all requests to a model or a pool after a refusal, like an open circuit breaker.
 When it is due to end, one request goes as the *probe*. If that is not refused, the rest follow.
+
+Calls that wait in one process for about the same room form a *line*, and only the first of them
+asks the ledger. *Background* calls yield to *normal* ones, which somebody is waiting for. After the
+spend limit has refused normal calls, the pool is under *pressure*, and requests are made cheaper.
 
 One request's way through
 -------------------------
@@ -39,7 +44,7 @@ One request's way through
    `queues`   Would it delay a call, in any process, whose turn comes first?
 2. If a rule objects, the reply is a `Hold` with the reason and the wait. The call leaves a *claim*
    so that it keeps its turn, and asks again later. Otherwise the reply is a `Permit`, and the
-   request's estimated load is *reserved*.
+   request's estimated load is *reserved*. A request that no wait would help is `TooLarge`.
 3. The request is sent. `outcomes` then *settles* the permit, which replaces the reservation with
    what the request used. For a refusal, `refusals` also records a closure or an estimate, as the
    table in `remedy` directs.

@@ -12,7 +12,7 @@ from gemini_quota._ledger.window import Load, Period, Window, add, after, total
 
 HEARTBEAT = 2.0
 """Where there is a budget, each process shows this often that it is alive."""
-_SILENCE = 3 * HEARTBEAT
+SILENCE = 3 * HEARTBEAT
 """After this long, a process is taken for dead, and nobody waits for its requests any more."""
 
 
@@ -51,7 +51,7 @@ class Book(Struct, frozen=True, omit_defaults=True):
 
     serial: int = 0
     spent: Mapping[Period, Window] = {}
-    ever: float = 0.0
+    total: float = 0.0
     today: Mapping[str, Window] = {}
     """Each model's requests and dollars of the day."""
 
@@ -72,8 +72,8 @@ class Outage(Struct, frozen=True):
     """When processes that are still missing are given up. `None` while the store is down."""
 
 
-class Watch(Struct, frozen=True):
-    """A budget that some guard has declared in its current period."""
+class DeclaredBudget(Struct, frozen=True):
+    """A budget that some guard has used in its period, kept for the status and the 80% event."""
 
     limit: Limit
     until: float
@@ -87,27 +87,27 @@ class Account(Struct, frozen=True, omit_defaults=True):
     open_book: str = ""
     workers: Mapping[str, Worker] = {}
     outage: Outage | None = None
-    watches: tuple[Watch, ...] = ()
+    budgets: tuple[DeclaredBudget, ...] = ()
 
     def window(self, period: Period, now: float) -> Window:
         """The dollars spent in a period, with those of the requests of dead processes."""
         windows = [after(book.spent.get(period, ()), now) for book in self.books.values()]
         window = windows[0] if len(windows) == 1 else tuple(sorted(sum(windows, ())))
         for worker in self.workers.values():
-            if now - worker.heard_at > _SILENCE and (lost := _held(worker, period).if_lost):
+            if now - worker.heard_at > SILENCE and (lost := _held(worker, period).if_lost):
                 window = after(add(window, period, worker.heard_at, Load(dollars=lost)), now)
         return window
 
     def dollars(self, period: Period, now: float) -> float:
         if period is Period.EVER:
-            return sum(book.ever for book in self.books.values())
+            return sum(book.total for book in self.books.values())
         return total(self.window(period, now), "dollars")
 
     def in_flight(self, period: Period, now: float) -> Cost:
         """The requests of living processes that will count in this period."""
         cost = NO_COST
         for worker in self.workers.values():
-            if now - worker.heard_at <= _SILENCE:
+            if now - worker.heard_at <= SILENCE:
                 cost = cost.plus(_held(worker, period))
         return cost
 
@@ -120,7 +120,10 @@ class Account(Struct, frozen=True, omit_defaults=True):
         return replace(self, workers={**self.workers, process: replace(worker, heard_at=now)})
 
     def holding(self, process: str, worker: Worker | None, now: float) -> "Account":
-        """The account with this process's part replaced. The long dead leave only their cost."""
+        """The account with this process's part replaced.
+
+        A process that has been silent for a day is removed, and its requests are booked as spent.
+        """
         account, workers = self, {process: worker} if worker and worker != Worker(now) else {}
         for name, other in self.workers.items():
             if name != process and now - other.heard_at < 24 * HOUR:
@@ -134,17 +137,15 @@ class Account(Struct, frozen=True, omit_defaults=True):
         """The account with these requests and dollars in its open book."""
         book = self.books.get(self.open_book) or Book()
         spent, today = dict(book.spent), book.today
-        for period in (*[Period.TEN_MINUTES] * paced, Period.DAY, Period.MONTH) * bool(
-            load.dollars
-        ):
-            spent[period] = add(
-                after(spent.get(period, ()), at), period, at, Load(0, 0, load.dollars)
-            )
+        for period in Period.TEN_MINUTES, Period.DAY, Period.MONTH:
+            if load.dollars and (paced or not period.seconds):
+                window = after(spent.get(period, ()), at)
+                spent[period] = add(window, period, at, Load(dollars=load.dollars))
         if model:
             today = {name: day for name, day in today.items() if after(day, at)}
             today[model] = add(after(today.get(model, ()), at), Period.DAY, at, load)
         books = {n: b for n, b in self.books.items() if n != self.open_book and b.expires > at}
-        books[self.open_book] = Book(book.serial + 1, spent, book.ever + load.dollars, today)
+        books[self.open_book] = Book(book.serial + 1, spent, book.total + load.dollars, today)
         return replace(self, books=books)
 
     def with_books(self, **changes: object) -> "Account":

@@ -8,7 +8,7 @@ the cap only by the last request, or by `_TOLERANCE`.
 
 from msgspec.structs import replace
 
-from gemini_quota._ledger.account import Account, Watch, Worker
+from gemini_quota._ledger.account import Account, DeclaredBudget, Worker
 from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.outage import GRACE, left_to_others
 from gemini_quota._ledger.permit import Ask, Hold, TooLarge
@@ -21,7 +21,9 @@ _TOLERANCE = 0.1
 """The manual's promise: the bill ends within this share of the cap, on either side."""
 _WARNING_SHARE = 0.8
 _LONG_OUTAGE = 3 * MINUTE
-"""What is expected of a store that stays down. It is longer than a call waits by default."""
+"""The wait reported once an outage outlasts `GRACE`. It exceeds the default `max_wait`."""
+_MOST_DECLARED = 16
+"""Only the newest budgets are remembered, since a tenant's may be different for each call."""
 
 
 def verdict(account: Account, ask: Ask, now: float) -> Hold | TooLarge | None:
@@ -36,7 +38,7 @@ def verdict(account: Account, ask: Ask, now: float) -> Hold | TooLarge | None:
 
 def reserved(account: Account, ask: Ask, now: float) -> Account:
     """The account with the request in flight."""
-    account = _holding(_watching(account, ask, now), ask, +1, now)
+    account = _holding(_declaring(account, ask, now), ask, +1, now)
     return account.booking(ask.model, Load(ask.load.requests), now)
 
 
@@ -50,9 +52,9 @@ def stopped_by(account: Account, ask: Ask, hold: Hold, now: float) -> Account:
     """The account with a note, for the status, if a budget has stopped this request."""
     if not (hold.skip and hold.reason in ask.budgets):
         return account
-    account = _watching(account, ask, now)
-    watches = (replace(w, stopped=True) if w.limit == hold.reason else w for w in account.watches)
-    return replace(account, watches=tuple(watches))
+    account = _declaring(account, ask, now)
+    declared = (replace(w, stopped=True) if w.limit == hold.reason else w for w in account.budgets)
+    return replace(account, budgets=tuple(declared))
 
 
 def nearly_spent(account: Account, ask: Ask, now: float) -> list[Limit]:
@@ -64,10 +66,10 @@ def nearly_spent(account: Account, ask: Ask, now: float) -> list[Limit]:
 def newly_warned(account: Account, ask: Ask, now: float) -> tuple[Account, list[Limit]]:
     """The nearly spent budgets that nobody has been told of, and the account once they have."""
     low = nearly_spent(account, ask, now)
-    if not (news := [w.limit for w in account.watches if w.limit in low and not w.warned]):
+    if not (news := [w.limit for w in account.budgets if w.limit in low and not w.warned]):
         return account, []
-    watches = (replace(w, warned=True) if w.limit in news else w for w in account.watches)
-    return replace(account, watches=tuple(watches)), news
+    declared = (replace(w, warned=True) if w.limit in news else w for w in account.budgets)
+    return replace(account, budgets=tuple(declared)), news
 
 
 def _by_budget(limit: Limit, account: Account, ask: Ask, now: float) -> Hold | TooLarge | None:
@@ -93,15 +95,16 @@ def _by_budget(limit: Limit, account: Account, ask: Ask, now: float) -> Hold | T
         return Hold(Case.LEDGER_UNREACHABLE, GRACE if brief else _LONG_OUTAGE, TRANSIT)
 
     others = account.in_flight(period, now)
-    if not others.requests or spent + others.most + cost.expected <= cap:
+    if not others.requests:
         return None
-    # Background work leaves the tolerance to normal calls, so it can never keep them all waiting.
-    within_tolerance = spent + others.most + cost.most <= (1 + _TOLERANCE) * cap
-    return (
-        None
-        if within_tolerance and not ask.background
-        else Hold(Case.BUDGET_RESERVED, 0.0, TRANSIT)
-    )
+    if ask.background and not period.seconds:
+        # A batch job can hold its room for hours, so a part of what is left stays free.
+        fits = others.most + cost.most <= (1 - _TOLERANCE) * (cap - spent)
+    else:
+        # The tolerance exists once, so processes that cannot hear each other do not use it.
+        tolerance = 0.0 if ask.background or cap < limit.amount else _TOLERANCE * cap
+        fits = spent + others.most + min(cost.expected, cost.most - tolerance) <= cap
+    return None if fits else Hold(Case.BUDGET_RESERVED, 0.0, TRANSIT)
 
 
 def _is_daily(limit: Limit) -> bool:
@@ -131,12 +134,14 @@ def _holding(account: Account, ask: Ask, sign: int, now: float) -> Account:
     return account.holding(ask.line.process, worker, now)
 
 
-def _watching(account: Account, ask: Ask, now: float) -> Account:
+def _declaring(account: Account, ask: Ask, now: float) -> Account:
     if not ask.budgets:
         return account
-    watches = [watch for watch in account.watches if watch.until > now]
-    known = [watch.limit for watch in watches]
-    watches += [
-        Watch(b, max(b.period.end(now), Period.DAY.end(now))) for b in ask.budgets if b not in known
+    declared = [each for each in account.budgets if each.until > now]
+    known = [each.limit for each in declared]
+    declared += [
+        DeclaredBudget(b, max(b.period.end(now), Period.DAY.end(now)))
+        for b in ask.budgets
+        if b not in known
     ]
-    return replace(account, watches=tuple(watches))
+    return replace(account, budgets=tuple(declared[-_MOST_DECLARED:]))

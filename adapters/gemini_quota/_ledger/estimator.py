@@ -24,7 +24,7 @@ class Estimate(Struct, frozen=True):
     stated: float | None
     """The figure in the server's error, if it gave one."""
     assumed: float
-    """The amount that we use even though we have seen less of it pass."""
+    """The least that we allow ourselves, even if less was seen to pass."""
     seen: float
     """The amount that passed in the window of the last refusal, or in a test since."""
     window_start: float

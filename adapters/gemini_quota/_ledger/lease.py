@@ -23,7 +23,10 @@ def lease(state: PoolState, ask: Ask, calls: int, now: float) -> tuple[PoolState
     # Tenants who compete for a limit take turns request by request, as do the last of a budget.
     contested = any(gauge.meter.is_shared(now) and gauge.meter.claims for gauge in gauges)
     while calls > 1 and not (contested or nearly_spent(state.account, ask, now)):
-        new, permit = admit(state, ask.plus(ask, calls - 1), now, valid_for=LIFE)
+        many = ask.plus(ask, calls - 1)
+        # The lease counts as one more request, so that its unused dollars can always be returned.
+        many = replace(many, cost=many.cost._replace(requests=calls + 1))
+        new, permit = admit(state, many, now, valid_for=LIFE)
         if isinstance(permit, Permit) and not (permit.probing or permit.tests):
             return new, permit
         calls //= 2

@@ -20,7 +20,7 @@ RECONNECT_AFTER = 5.0
 GRACE = 2 * RECONNECT_AFTER
 """Every living process has tried the store again after this long."""
 _MEMBERSHIP = 10 * MINUTE
-"""A process that has been silent for this long has no share. Nor has one with so old a copy."""
+"""A process that has been silent for this long gets no share."""
 
 
 def members(account: Account, now: float) -> set[str]:
@@ -34,12 +34,17 @@ def is_cut_off(account: Account) -> bool:
 
 
 def cut_off(own: PoolState, process: str, peers: int, now: float) -> PoolState:
-    """This process's copy, as it goes on without the store. It has at least so many `peers`."""
-    if is_cut_off(own.account):
+    """This process's copy, as it goes on without the store.
+
+    The budget is shared between `peers` processes at least. With 0, this one gets no share.
+    """
+    if is_cut_off(own.account) and own.account.open_book == process:
         return own
-    count = max(len(members(own.account, now) | {process}), peers)
-    outage = _begun(own.account, count if now - own.changed_at < _MEMBERSHIP else 0, now)
-    return replace(own, account=replace(own.account, outage=outage, open_book=_new_name()))
+    known = members(own.account, now)
+    # The others have left no share for a process that they have not heard of, such as a new fork.
+    count = max(len(known), peers) if peers and process in known else 0
+    outage = _begun(own.account, count, now)
+    return replace(own, account=replace(own.account, outage=outage, open_book=process))
 
 
 def merged(stored: PoolState, own: PoolState, process: str, now: float) -> PoolState:
@@ -61,14 +66,15 @@ def merged(stored: PoolState, own: PoolState, process: str, now: float) -> PoolS
     account = replace(
         theirs,
         books={**theirs.books, **books},
-        open_book=_new_name(),
+        # If the store has lost entries, its book must not overtake a better copy elsewhere.
+        open_book=_new_name() if books.keys() - {process} else theirs.open_book,
         workers=workers if stored.changed_at else {**ours.workers, **workers},
         outage=replace(outage, ends=now + GRACE) if outage and outage.members else None,
     )
     return replace(stored if stored.changed_at else own, account=account)
 
 
-def opened(state: PoolState) -> PoolState:
+def with_named_book(state: PoolState) -> PoolState:
     """A record whose book has a name of its own, so that no merge takes it for an earlier one."""
     if state.account.open_book:
         return state

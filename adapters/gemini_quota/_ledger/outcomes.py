@@ -14,7 +14,7 @@ from gemini_quota._ledger.state import POOL, PoolState
 from gemini_quota._ledger.window import Load, Period, add
 
 _USUAL_TRANSIT = 0.2
-"""Seconds until the server counts a request. Each minute of a paced queue is this much longer."""
+"""The server is taken to have counted an answered request this long after it was sent."""
 
 
 class Charged(IntEnum):

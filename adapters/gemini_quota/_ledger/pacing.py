@@ -16,7 +16,7 @@ _BLUR = 1 / 30
 _NEGLIGIBLE = 1 / 20
 """The share of a limit that may be in doubt while a test still proves something."""
 _LEAST_OF_ESTIMATE = 0.8
-"""A prompt may have this share of the tokens that we estimate, so it is not turned away sooner."""
+"""Our estimate may be a quarter too high, so a prompt is too large only if this share of it is."""
 _BACKGROUND_BATCH = 0.1
 """The largest share of a limit for one batch of texts. A larger one could not be spread out."""
 
@@ -28,7 +28,7 @@ class Gauge(NamedTuple):
     meter: Meter
     window: Window
     estimate: Estimate | None
-    """Where the limit is learned."""
+    """The estimate behind a learned limit, or `None` for a declared one."""
 
     @property
     def used(self) -> float:
@@ -136,6 +136,6 @@ def with_outlook(hold: Hold, gauges: list[Gauge], now: float) -> Hold:
     return replace(
         hold,
         limits=tuple(gauge.limit for gauge in lowest if gauge.limit.scope is Scope.MODEL),
-        settled=not any(each.unsure or each.test_is_due(now) for each in learned),
+        certain=not any(each.unsure or each.test_is_due(now) for each in learned),
         contested=any(each.unsure for each in learned),
     )

@@ -45,7 +45,7 @@ class Ask(Struct, frozen=True):
     """It is a row for the batch tier, where only budgets for a day or longer apply."""
     spend_limited: bool = False
     """Its endpoint documents a spend limit."""
-    rank_by_price: int | None = None
+    place_in_chain: int | None = None
     """Its model's place in the call's chain, if a cheaper model follows."""
     variant: str | None = None
     """The model with its tier or built-in tools, which may be refused while plain requests pass."""
@@ -108,7 +108,7 @@ class Hold(Struct, frozen=True):
     """The limits that pace the request, from which the calls behind it forecast their waits."""
     uncertain: float = 0.0
     """The part of `wait` that would go if a test showed a learned limit to have risen."""
-    settled: bool = True
+    certain: bool = True
     """No test of `limits` is due."""
     contested: bool = False
     """Another client may be using the rest of the limit, and would have to share it."""

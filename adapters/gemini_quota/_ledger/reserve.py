@@ -1,8 +1,8 @@
 """Keeping room for the calls that go first, by spacing out the others.
 
 A window that one burst has filled is shut for a whole period. A window that was filled evenly frees
-a little room all the time. So three kinds of request keep to an even pace, and every other request
-goes at once and sets that pace back:
+a little room all the time. So three kinds of request keep to an even pace. Any other request goes
+at once, and delays the next paced one.
 
 - Background work, which also leaves free what normal calls have needed in their busiest period.
 - The requests of a tenant who has had more than the others, once a shared window is half full.
@@ -36,7 +36,7 @@ _LOWEST_SPEND_LIMIT = 10.0
 def assumed_gauges(state: PoolState, ask: Ask, now: float) -> list[Gauge]:
     """A spend limit for background work beside normal calls, until a refusal shows the real one.
 
-    It rises once the window begins to free room, since only then is a refusal soon over.
+    It rises only once old spending is expiring, because a refusal then costs only a short wait.
     """
     pool, period = state.meter(POOL, now), Period.TEN_MINUTES
     if not (ask.background and ask.spend_limited and _beside_normal(state, now)):
@@ -63,9 +63,9 @@ def hold_by(gauge: Gauge, state: PoolState, ask: Ask, now: float) -> Hold | None
             most = max(limit.amount - max(used) + used[0], min(used[0] + size, limit.amount))
             wait = max(wait, gauge.wait(size, now, most))
         return Hold(Case.BACKGROUND, wait, wait) if wait > _INSTANT else None
-    if ask.rank_by_price is not None and _is_outrun(gauge, now):
-        # Each cheaper model is given up later than the one before it.
-        dear = max(wait - ask.rank_by_price * burst, gauge.wait(size, now))
+    if ask.place_in_chain is not None and _is_outrun(gauge, now):
+        # The further down the chain a model is, the more it may run ahead of the even pace.
+        dear = max(wait - ask.place_in_chain * burst, gauge.wait(size, now))
         if dear > _INSTANT:
             return Hold(limit, dear, dear, skip=True)
     if queues.is_ahead(gauge, ask, now) and gauge.used > limit.amount / 2:

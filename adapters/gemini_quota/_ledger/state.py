@@ -170,7 +170,7 @@ class PoolState(Struct, frozen=True, omit_defaults=True):
         stepped = self.changed_at - now > 5 * TRANSIT  # Hosts' clocks may differ by less.
         return PoolState(account=self.account) if stepped else self
 
-    def doubted(self, now: float) -> "PoolState":
+    def after_restart(self, now: float) -> "PoolState":
         """The state for a program that has just started, perhaps because its quota was raised."""
         state = self
         for name, closure in self.closures(self.meters, now).items():

@@ -75,10 +75,14 @@ class LedgerClient:
                 return state, (state, result)
 
             began = self._clock.monotonic()
-            self.seen, result = self.store.update(self._name, apply, self.now)
+            try:
+                self.seen, result = self.store.update(self._name, apply, self.now)
+            except KeyboardInterrupt:
+                self._unsent.extendleft(reversed(unsent))  # They may be other threads' answers.
+                raise
             self.update_time += (self._clock.monotonic() - began - self.update_time) / 4
             if self.store.shared:
-                heartbeat.keep(self, needed=self._has_to_be_heard())
+                heartbeat.keep(self, needed=self._needs_heartbeat())
             return result
 
     def close(self) -> None:
@@ -92,9 +96,10 @@ class LedgerClient:
                 account = account.holding(process, replace(worker, has_budget=False), now)
             return replace(state, account=account), None
 
+        self.store.reconnect()
         self.update(left)
 
-    def _has_to_be_heard(self) -> bool:
+    def _needs_heartbeat(self) -> bool:
         """Whether others depend on this process: for its spending, or to know that it is alive."""
         account = self.seen.account
         if is_cut_off(account):

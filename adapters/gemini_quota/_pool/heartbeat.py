@@ -2,10 +2,10 @@
 
 import atexit
 import threading
-from contextlib import suppress
 from typing import Protocol
 
 from gemini_quota._ledger.account import HEARTBEAT
+from gemini_quota._report.log import logger
 from gemini_quota._runtime.fork import on_fork
 
 
@@ -24,15 +24,21 @@ def keep(record: _Record, *, needed: bool) -> None:
         return
     records.add(record)
     if _running.acquire(blocking=False):
-        with suppress(RuntimeError):  # The interpreter is shutting down.
+        try:
             threading.Thread(target=_beat, name="gemini-quota-heartbeat", daemon=True).start()
+        except RuntimeError:  # The interpreter is shutting down, or has too many threads.
+            _running.release()
 
 
 def _beat() -> None:
     while True:
         threading.Event().wait(HEARTBEAT)
         for record in records.copy():
-            record.read()
+            try:
+                record.read()
+            except Exception:
+                logger.exception("A record of the ledger could not be refreshed.")
+                records.discard(record)
         _running.release()
         if not (records and _running.acquire(blocking=False)):
             return

@@ -29,7 +29,7 @@ from gemini_quota._runtime.clock import Clock
 from gemini_quota._values.diagnosis import Diagnosis
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.2, 5.0
-"""Another process cannot wake our calls, so the first in a line asks ten times during its wait."""
+"""Another process cannot wake our calls, so they poll at a tenth of their wait, within these."""
 _CALLS_FOR_A_PROBE = 4
 """Once this many calls have passed over a model that is down, the next probes it early."""
 
@@ -40,6 +40,8 @@ class Grant(Struct, frozen=True, eq=False):
     permit: Permit
     slot: Slot
     party: Party
+    ask: Ask
+    """As the purses reserved it. The pool may count it under another name."""
 
 
 class Model:
@@ -97,7 +99,7 @@ class Model:
         permit = replace(reply, probing=local) if isinstance(local, Closure) else reply
         if permit.probing:
             self._passed_over = 0
-        return Grant(permit, slot, waiter.party)
+        return Grant(permit, slot, waiter.party, ask)
 
     def would_admit(self, ask: Ask) -> Admission:
         """Blocks. What the ledger would say, with nothing taken."""
@@ -124,7 +126,7 @@ class Model:
         self.answers, self.dollars = self.answers + 1, self.dollars + dollars
         ledger.defer(answer)
         for purse in grant.party.purses:
-            purse.settle(permit.ask, Charged.ESTIMATE, dollars)
+            purse.settle(grant.ask, Charged.ESTIMATE, dollars)
         self._queue.wake()
         return bool(grant.party.purses) or not self._leases.any_held
 
@@ -156,7 +158,7 @@ class Model:
             now = self._ledger.now()
         if ruling.closure:
             self._leases.give_back()
-        _pay(grant.party.purses, permit.ask, refusal.charged, refusal.dollars)
+        _pay(grant.party.purses, grant.ask, refusal.charged, refusal.dollars)
         self._queue.wake(grant.party)
         ask = Ask(permit.ask.model, permit.ask.load)
         return ruling, breaker.hold_by(ruling.closure, ask, now) if ruling.closure else None
@@ -169,7 +171,7 @@ class Model:
             lambda state, now: outcomes.abandoned(state, grant.permit, now, charged, dollars)
         )
         self._ledger.read()
-        _pay(grant.party.purses, grant.permit.ask, charged, dollars)
+        _pay(grant.party.purses, grant.ask, charged, dollars)
         self._queue.wake(grant.party)
 
     def forget(self) -> None:

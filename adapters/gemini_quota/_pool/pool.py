@@ -27,7 +27,7 @@ class Pool:
         self._models: dict[str, Model] = {}
         self._tenants: WeakValueDictionary[str, LedgerClient] = WeakValueDictionary()
         if store.is_default:
-            self.ledger.defer(PoolState.doubted)
+            self.ledger.defer(PoolState.after_restart)
 
     def model(self, name: str) -> Model:
         return self._models.get(name) or self._models.setdefault(

@@ -111,7 +111,7 @@ def describe(
 
 def _budgets(account: Account, own: Sequence[Limit], now: float) -> list[BudgetStatus]:
     """Those of the guard that asks. If it has none, those that other guards have lately used."""
-    watches = {watch.limit: watch for watch in account.watches if watch.until > now}
+    declared = {each.limit: each for each in account.budgets if each.until > now}
     return [
         BudgetStatus(
             scope=limit.scope.value,
@@ -122,9 +122,9 @@ def _budgets(account: Account, own: Sequence[Limit], now: float) -> list[BudgetS
             renews_at=None
             if limit.period.seconds
             else datetime.fromtimestamp(limit.period.end(now), UTC),
-            stopped=limit in watches and watches[limit].stopped,
+            stopped=limit in declared and declared[limit].stopped,
         )
-        for limit in own or watches
+        for limit in own or declared
     ]
 
 

@@ -24,7 +24,7 @@ from gemini_quota._values.diagnosis import Diagnosis, Kind
 _SAMPLE = 200
 """How many ended requests are kept, which gives a failure rate to within a few percent."""
 _SHORTEST_ROUND = 10
-"""A capacity is tested after a round of answers. This keeps the tests under one in ten."""
+"""The limit is tested at most once in this many answers, which bounds the refusals."""
 _STEP = 0.03
 """The share of a capacity by which the limit dips and then tests. It is the throughput given up."""
 _FIRST_BURST = 500

@@ -111,7 +111,7 @@ class _Line:
         group.waiters.pop(position := group.position(waiter))
         group.load, self.length = group.load.plus(waiter.load.times(-1)), self.length - 1
         if position:
-            ring(group.waiters[-1].bell)  # It has found the wait too long, and so may the last.
+            ring(group.waiters[-1].bell)  # If one gives up, the last should check its wait too.
             return
         del self.groups[waiter.party]
         self.aside.pop(waiter.party, None)
@@ -196,7 +196,7 @@ class WaitQueue:
                     self._wake_first(name)
 
     def wake(self, party: Party | None = None) -> None:
-        """Something has changed, for the pool and for this party's purses. The first ask again."""
+        """Wake the first call of each line, and of this party if its own purse holds it."""
         with self._lock:
             self._wake(party)
 
@@ -254,5 +254,5 @@ def _forecast(line: _Line, waiter: Waiter, now: float) -> Hold:
     # A waiter with no limit on its wait allows as long again for each call ahead of it.
     unhurried = waiter.patient or hold.skip or hold.reason is Case.BUDGET_RESERVED
     recheck = (wait + OVERSLEPT) * (ahead if unhurried else 1)
-    uncertain = hold.uncertain + (0.0 if hold.settled else backlog)
+    uncertain = hold.uncertain + (0.0 if hold.certain else backlog)
     return replace(hold, wait=wait, queued=True, recheck=recheck, uncertain=uncertain)

@@ -10,7 +10,7 @@ from gemini_quota._ledger.window import Period
 
 
 def migrated(stored_state: bytes, stored_counts: bytes) -> PoolState:
-    """Everything carries over but the claims of waiting calls, whose processes have ended."""
+    """Closures, limits, counts and money carry over. Waiting calls ended with their processes."""
     state = json.loads(stored_state)
     counts = json.loads(stored_counts)["state"] if stored_counts else {}
     money, days = counts.get("money", {}), counts.get("models", {})

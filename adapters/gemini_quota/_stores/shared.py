@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from gemini_quota._ledger import outage
+from gemini_quota._ledger.account import SILENCE
 from gemini_quota._ledger.outage import RECONNECT_AFTER
 from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._report.log import logger
@@ -32,7 +33,8 @@ class SharedStore(Store):
         self.name = name
         self._seen = MemoryStore()
         self._down_until: float | None = None
-        self._peers = 0
+        self._down_since = 0.0
+        self._peers = 1
         """How many processes share budgets. A tenant's own record shows only some of them."""
 
     @abstractmethod
@@ -54,12 +56,20 @@ class SharedStore(Store):
             except StoreError as error:
                 was_down, self._down_until = self._down_until, time.monotonic() + RECONNECT_AFTER
                 if not was_down:
+                    self._down_since = now()
                     logger.warning(
                         "%s Going on from this process's memory until it is back.", error
                     )
-        return self._seen.update(
-            pool, lambda own: change(outage.cut_off(own, self.process, self._peers, now()))
-        )
+
+        def alone(own: PoolState) -> tuple[PoolState, T]:
+            # No heartbeat keeps a tenant's record fresh, so what it shows as left may be gone.
+            stale = is_tenant(pool) and self._down_since - own.changed_at > SILENCE
+            return change(outage.cut_off(own, self.process, 0 if stale else self._peers, now()))
+
+        return self._seen.update(pool, alone)
+
+    def reconnect(self) -> None:
+        self._down_until = self._down_until and time.monotonic()
 
     def recent(self) -> list[str]:
         return self._seen.recent()
@@ -76,7 +86,7 @@ class SharedStore(Store):
         own = self._seen.update(pool, lambda state: (state, state))
         state, stored = self._read(pool) if own is NEW_POOL else (own, encode(own))
         for conflicts in range(_MOST_CONFLICTS):
-            opened = outage.opened(state)
+            opened = outage.with_named_book(state)
             new, result = change(opened)
             new = state if new is opened else new
             wanted = encode(new)

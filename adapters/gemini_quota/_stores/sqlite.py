@@ -21,7 +21,7 @@ _READ = "SELECT CAST(state AS BLOB) FROM {} WHERE pool = ? AND expires > ?"
 _NAMES = "SELECT pool FROM {} WHERE expires > ?"
 _SWEEP = f"""
 DELETE FROM {_TABLE} WHERE expires <= ? OR pool IN (
-    SELECT pool FROM {_TABLE} ORDER BY expires DESC LIMIT -1 OFFSET ?
+    SELECT pool FROM {_TABLE} ORDER BY rowid DESC LIMIT -1 OFFSET ?
 )
 """
 _SWEEPS_WHILE_FILLING = 10

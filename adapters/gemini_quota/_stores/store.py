@@ -54,6 +54,9 @@ class Store(ABC):
         """How far the store's clock is ahead of ours."""
         return 0.0
 
+    def reconnect(self) -> None:  # noqa: B027 (only a shared store can be down)
+        """Try the store with the next update, even if it has only just failed."""
+
     @abstractmethod
     def update(self, pool: str, change: Change[T], now: Callable[[], float] = time.time) -> T:
         """Apply `change` atomically. It may run more than once, and this never fails."""
