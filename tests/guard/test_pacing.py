@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from gemini_quota import Limits, QuotaError, QuotaGuard
+from gemini_quota import Limits, QuotaError, QuotaGuard, Shrink
 from gemini_quota._shrink.tokens import estimate
 from gemini_quota.testing import Failure, Quota, Spend
 from tests.frameworks import LangChain
@@ -54,7 +54,7 @@ def test_an_early_test_finds_that_the_day_is_spent(app, gemini, clock):
 
 def test_shrinking_gets_through_a_spend_window_sooner(app, gemini, clock):
     gemini.spend = Spend(tokens=10 * (40_000 + 6 * 2_400), window=60)
-    app().ask_all([f"{n} {long_prompt(810)}" for n in range(40)], 2)
+    app(shrink=Shrink(documents="auto")).ask_all([f"{n} {long_prompt(810)}" for n in range(40)], 2)
     assert len(gemini.refused) <= 20
     assert clock.elapsed <= 160
 

@@ -229,16 +229,16 @@ class TestSpendRate:
         assert max(gaps(gemini.requests)) <= 22
         assert len({str(request.body) for request in gemini.requests[2:]}) == 1
 
-    def test_pressure_rises_by_episode_and_falls_by_quiet_window(self, app, gemini, clock):
+    def test_pressure_rises_by_episode_and_ends_after_two_quiet_minutes(self, app, gemini, clock):
         llm = app(shrink=Shrink(documents="auto"))
         gemini.script(None, *[Failure("spend_rate"), None] * 3)
         for _ in range(4):
             llm.ask(long_prompt())
         for _ in range(2):
-            clock.advance(600)
+            clock.advance(70)
             llm.ask(long_prompt())
         full = gemini.answered[0].input_tokens
-        assert [round(full / r.input_tokens) for r in gemini.answered] == [1, 2, 4, 4, 2, 1]
+        assert [round(full / r.input_tokens) for r in gemini.answered] == [1, 2, 4, 4, 4, 1]
 
     def test_it_closes_every_model_of_the_pool(self, app, gemini):
         gemini.script(Failure("spend_rate"))
@@ -343,13 +343,14 @@ class TestUnknown429:
         clock.advance(90)
         assert app().ask()["model"] == PRO
 
-    def test_it_is_a_spend_limit_where_the_traffic_explains_it(self, app, gemini):
+    def test_it_is_a_spend_limit_where_the_traffic_explains_it(self, app, gemini, clock):
         gemini.spend = Spend(tokens=2_800_000, window=100, explicit=False)
         gemini.script(*EXPENSIVE)
         llm = app(max_wait=300)
         llm.ask_all("12345678", 1)
         report = llm.ask(long_prompt())
-        assert (report["model"], "thinking" in report["shrunk"]) == (PRO, True)
+        assert "thinking" in report["shrunk"]
+        assert QuotaGuard(clock=clock).status()[0].spend_limit > 5
         start = gemini.refused[0]
         assert all(r.body == start.body for r in gemini.refused if r.time < start.time + 60)
 

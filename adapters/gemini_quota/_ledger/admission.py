@@ -41,7 +41,7 @@ def admit(
     ]
     if objections := [(name, hold) for name, hold in (*holds, (POOL, capped)) if hold]:
         name, hold = max(objections, key=lambda pair: (pair[1].skip, pair[1].wait))
-        return _held(state, ask, name, hold, now), _for_caller(hold, binding, now)
+        return _held(state, ask, name, hold, now), _for_caller(hold, gauges, now)
 
     permit = Permit(
         ask,
