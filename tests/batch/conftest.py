@@ -8,6 +8,7 @@ from tests.batch.rows import BATCH, FLASH
 def gemini(gemini, tmp_path):
     """Each answer is its prompt in capitals, so that a test sees whose answer it got."""
     gemini.reply = lambda request: request.text.upper()
+    gemini.batch.seconds = 20
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GEMINI_QUOTA_HOME", str(tmp_path / "home"))
         yield gemini

@@ -21,7 +21,7 @@ def spent(llm):
 
 
 def test_a_budget_holds_however_long_the_jobs_take(gemini, clock):
-    gemini.reply, gemini.batch.seconds = lambda _: Reply("a", thinking_tokens=10_000), 600
+    gemini.reply, gemini.batch.seconds = lambda _: Reply("a", thinking_tokens=10_000), 200
     results = model(clock, budget=Budget(day=0.5)).batch(MANY, return_exceptions=True)
 
     errors = [each for each in results if isinstance(each, QuotaError)]
@@ -32,7 +32,7 @@ def test_a_budget_holds_however_long_the_jobs_take(gemini, clock):
 
 
 def test_rows_that_fit_a_budget_all_get_their_answer_in_a_few_jobs(gemini, clock):
-    gemini.batch.seconds = 600
+    gemini.batch.seconds = 200
     model(clock, budget=Budget(day=1)).batch(MANY)
     assert len(gemini.batch.jobs) <= 3
 

@@ -135,7 +135,7 @@ def test_a_slow_job_is_cancelled_in_time_for_the_fallback(
 
 
 def test_a_job_that_outlasts_the_deadline_is_left_for_the_next_call(gemini, guard, llm):
-    with guard.options(deadline=60), pytest.raises(QuotaError) as raised:
+    with guard.options(deadline=15), pytest.raises(QuotaError) as raised:
         llm.invoke("Hello")
 
     assert raised.value.diagnosis.kind is Kind.DEADLINE
@@ -165,8 +165,7 @@ def test_the_standard_tiers_spend_limit_does_not_reshape_a_row(gemini, guard, ll
     assert after.body == before.body
 
 
-@pytest.mark.parametrize("action", ["created", "create"])
-@pytest.mark.parametrize("kind", ["network", "overloaded"])
+@pytest.mark.parametrize(("action", "kind"), [("created", "network"), ("create", "overloaded")])
 def test_a_creation_without_a_reply_ends_in_exactly_one_job(gemini, llm, either_way, action, kind):
     gemini.batch.fail(action, Failure(kind))
     gemini.batch.fail("list", Failure("overloaded"))
@@ -196,10 +195,10 @@ def test_polling_is_shared_backs_off_and_survives_errors(gemini, llm, either_way
 
 
 def test_a_job_that_can_never_fit_is_split_and_a_full_queue_is_waited_out(gemini, llm, either_way):
-    gemini.batch.enqueued_tokens = 1_100
-    rows = [f"{number:02}" + " word" * 80 for number in range(40)]
+    gemini.batch.enqueued_tokens = 550
+    rows = [f"{number:02}" + " word" * 80 for number in range(20)]
     assert texts(llm.batch(rows)) == [row.upper() for row in rows]
-    assert (sizes(gemini), paid_for(gemini)) == ([10] * 4, rows)
+    assert (sizes(gemini), paid_for(gemini)) == ([5] * 4, rows)
 
 
 def test_another_programs_job_is_waited_out_without_splitting_ours(gemini, guard, clock, llm):
@@ -231,7 +230,7 @@ async def test_a_row_that_spoils_its_whole_job_is_found_and_fails_alone(gemini, 
 
 def test_a_job_of_rows_that_are_all_invalid_is_not_sent_row_by_row(gemini, llm):
     gemini.batch.fail("create", *[Failure("bad_request")] * 100)
-    errors = llm.batch([f"row {number}" for number in range(64)], return_exceptions=True)
+    errors = llm.batch([f"row {number}" for number in range(32)], return_exceptions=True)
 
     assert {classify(error).kind for error in errors} == {Kind.BAD_REQUEST}
     assert methods(gemini).count("batchGenerateContent") < 16

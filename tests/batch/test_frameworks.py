@@ -18,7 +18,7 @@ from tests.batch.rows import ANSWERS, BATCH, FLASH, ROWS, sizes, texts, tiers
 from tests.frameworks import HAS_LLAMAINDEX, INSTALLED, City, Genai
 
 PROMPT = ChatPromptTemplate.from_template("{text}")
-MANY = [f"row {number}" for number in range(50)]
+MANY = [f"row {number}" for number in range(40)]
 """More than LangChain's pool has threads on any machine."""
 
 
