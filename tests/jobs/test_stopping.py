@@ -113,3 +113,15 @@ def test_an_interrupt_that_the_block_swallows_still_ends_it(guard):
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, before)
+
+
+def test_jobs_that_end_out_of_turn_restore_the_signal_handler(guard):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with ExitStack() as first, ExitStack() as second:
+            first.enter_context(guard.job(calls=1))
+            second.enter_context(guard.job(calls=1))
+            first.close()
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)

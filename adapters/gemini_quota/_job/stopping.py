@@ -8,20 +8,26 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
 from types import FrameType
+from typing import Any
 
 from gemini_quota._job.tally import Tally
 from gemini_quota._runtime.interrupt import Scope
 
 _POLL = 0.02
 
+_Handler = Callable[[int, FrameType | None], Any]
+
+_replaced: dict[_Handler, _Handler] = {}
+"""For the signal handler of each open job, the handler to which it passes Ctrl-C on."""
+
 
 @contextmanager
 def stopping_cleanly(tally: Tally, scope: Scope) -> Iterator[None]:
-    previous = signal.getsignal(signal.SIGINT)
+    previous: Any = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(previous):
         yield
         return
@@ -30,7 +36,7 @@ def stopping_cleanly(tally: Tally, scope: Scope) -> Iterator[None]:
 
     def take_effect(frame: FrameType | None = None) -> None:
         try:
-            previous(signal.SIGINT, frame)
+            _replaced.get(handle, previous)(signal.SIGINT, frame)
         except BaseException:
             scope.interrupted = True
             pressed.put(False)
@@ -54,13 +60,19 @@ def stopping_cleanly(tally: Tally, scope: Scope) -> Iterator[None]:
             scope.interrupt()
 
     threading.Thread(target=watch, name="gemini-quota", daemon=True).start()
+    _replaced[handle] = previous
     signal.signal(signal.SIGINT, handle)
     try:
         yield
     finally:
         is_open = False
         pressed.put(False)
-        # A generator's block may end on another thread, and jobs in tasks may end out of turn.
+        # Jobs in tasks may end out of turn, so a later job takes over this one's predecessor.
+        previous = _replaced.pop(handle)
+        _replaced.update(
+            {later: previous for later, to in _replaced.copy().items() if to is handle}
+        )
+        # A generator's block may end on another thread, which cannot set a handler.
         on_main_thread = threading.current_thread() is threading.main_thread()
         if on_main_thread and signal.getsignal(signal.SIGINT) is handle:
             signal.signal(signal.SIGINT, previous)
