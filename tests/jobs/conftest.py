@@ -1,8 +1,14 @@
 import pytest
 
 from gemini_quota import QuotaGuard
+from gemini_quota._report import log
 from tests.frameworks import INSTALLED, Genai
 from tests.names import FLASH
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_warnings(monkeypatch):
+    monkeypatch.setattr(log, "_warned", {})
 
 
 @pytest.fixture(params=[*INSTALLED, Genai])

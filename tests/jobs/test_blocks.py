@@ -7,16 +7,10 @@ import pytest
 
 from gemini_quota import Budget, QuotaGuard
 from gemini_quota._guard import policy_of
-from gemini_quota._report import log
 from gemini_quota._values.tenant import tenant_digest
 from tests.names import FLASH
 
 ACME, BOLT = tenant_digest("acme"), tenant_digest("bolt")
-
-
-@pytest.fixture(autouse=True)
-def no_earlier_warnings(monkeypatch):
-    monkeypatch.setattr(log, "_warned", {})
 
 
 def chunks(app):
@@ -142,6 +136,22 @@ def test_a_block_that_its_calls_may_have_missed_is_reported(guard, caplog):
 
     read_as_starlette_does(body())
     assert "@guard.isolated" in caplog.text
+
+
+@pytest.mark.parametrize("block", [{"tenant": "acme"}, {"max_cost": 1}])
+async def test_a_call_that_misses_its_block_is_reported_before_the_block_ends(
+    app, guard, caplog, block
+):
+    async def body():
+        with (guard.options if "tenant" in block else guard.job)(**block):
+            yield
+            yield await app.ainvoke("Hello")
+
+    await asyncio.ensure_future(anext(generator := body()))
+    assert not caplog.records
+    await anext(generator)
+    assert "@guard.isolated" in caplog.text
+    await generator.aclose()
 
 
 @pytest.mark.parametrize("fresh_contexts", [False, True])

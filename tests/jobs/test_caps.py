@@ -1,4 +1,5 @@
 import asyncio
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -71,6 +72,20 @@ async def test_a_servers_job_leaves_other_requests_threads_alone(app, guard):
         await asyncio.to_thread(other.join)
         await asyncio.to_thread(app.ask)
     assert job.done == 1
+
+
+async def test_jobs_side_by_side_in_a_notebook_count_only_their_own_calls(app, guard, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ipykernel", sys)
+    both_open = asyncio.Barrier(2)
+
+    async def run():
+        with guard.job() as job:
+            await both_open.wait()
+            await asyncio.to_thread(app.ask)
+            await both_open.wait()
+        return job.done
+
+    assert await asyncio.gather(run(), run()) == [1, 1]
 
 
 def test_calls_past_the_timeout_raise_without_a_request(framework, gemini, guard, clock):

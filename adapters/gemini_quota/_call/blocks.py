@@ -4,11 +4,14 @@ The open blocks are a context variable, so they reach the tasks that a block sta
 need more, because Python gives them no context of their own. A generator may be resumed in a
 context that lacks its blocks, and while it is suspended its blocks stay in its reader's context.
 
-- `isolated` gives a generator its own blocks, which is right however the generator is run.
-- Without that, a guarded stream still keeps the blocks that it began in, and brings them along to
-  wherever it is resumed (`carrying`). This covers a generator that passes a stream on.
+`isolated` gives a generator blocks of its own, which is right however the generator is run.
+Without it, these rules cover the usual ways:
+
+- A block that is left open on Starlette's worker thread passes to the request's task, so every
+  later step of a sync generator has it.
+- A guarded stream keeps the blocks that it began in, and brings them to wherever it is resumed.
 - A block that ends in another context is revoked, so that it does not linger in the first one.
-  If it ends where its own calls could not have seen it, or out of turn, a warning says so.
+- A warning is logged when a call may have missed its block, or run in another generator's.
 """
 
 import functools
@@ -21,8 +24,9 @@ from typing import Any, TypeVar, cast
 
 from gemini_quota._pool.purse import Purse
 from gemini_quota._report.log import warn_once
+from gemini_quota._runtime.anyio_worker import when_back_in_task
 from gemini_quota._runtime.clock import Clock
-from gemini_quota._runtime.threads import inherited
+from gemini_quota._runtime.threads import inherited, running_task
 from gemini_quota._values.events import Event
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -50,9 +54,12 @@ class Block:
     """Holds a job's `max_cost`."""
     timer: tuple[Clock, float] | None = None
     """A job's clock, and the monotonic time at which its timeout passes."""
+    reaches_threads: bool = False
+    """Whether threads that start during the block inherit it, as they do a script's job."""
     is_open: bool = False
     travelled: bool = False
-    """It is in a context from which leaving the block cannot remove it."""
+    """Whether it has been in a context other than the one that ends it. If so, it lapses in all
+    contexts when it ends."""
 
     def __post_init__(self) -> None:
         for name, example in ("tenant", "acme"), ("label", "ticket-17"):
@@ -67,11 +74,25 @@ Blocks = tuple[Block, ...]
 
 _blocks: ContextVar[Blocks] = ContextVar("gemini_quota_blocks", default=())
 
+_stranded: set[Block] = set()
+"""The blocks of suspended generators that have outlived the task which opened them."""
+
 
 def current() -> Blocks:
     """The blocks of a call that starts here, including a job that this thread was started in."""
-    own = _in_context()
-    return (*(block for block in inherited(Block) if block not in own), *own)
+    blocks = _in_context()
+    # A thread that was handed its job's context must not inherit the jobs that run beside it.
+    if not any(block.reaches_threads and block.is_open for block in blocks):
+        blocks = (*inherited(Block), *blocks)
+    return blocks
+
+
+def warn_if_missed(blocks: Blocks) -> None:
+    """Warn of a call that has no tenant or no job while a stranded block has one."""
+    for stranded in tuple(_stranded):
+        lacks_tenant = stranded.tenant and all(block.tenant is None for block in blocks)
+        if lacks_tenant or (stranded.job and not any(block.job for block in blocks)):
+            warn_once(_STRAYED, _STRAYED)
 
 
 def _in_context() -> Blocks:
@@ -91,6 +112,14 @@ def inside(block: Block) -> Iterator[None]:
     """Open a block. A task that is started in it keeps it, even after the block has ended."""
     block.is_open = True
     token = _blocks.set((*_in_context(), block))
+    when_back_in_task(lambda: _bring((block,)))
+
+    def strand(_: object) -> None:
+        if block.is_open:
+            _stranded.add(block)
+
+    if task := running_task():
+        task.add_done_callback(strand)
     abandoned = False
     try:
         yield
@@ -99,6 +128,9 @@ def inside(block: Block) -> Iterator[None]:
         raise
     finally:
         here, block.is_open = _in_context(), False
+        _stranded.discard(block)
+        if task:
+            task.remove_done_callback(strand)
         if here[-1:] != (block,):
             block.travelled = True
             if not abandoned:
@@ -108,6 +140,15 @@ def inside(block: Block) -> Iterator[None]:
         except ValueError:
             block.travelled = True
         _blocks.set(tuple(other for other in here if other is not block))
+
+
+def _bring(blocks: Blocks) -> None:
+    """Add those of the blocks that are open to this context, as its innermost ones."""
+    here = _in_context()
+    if missing := [block for block in blocks if block.is_open and block not in here]:
+        for block in missing:
+            block.travelled = True
+        _blocks.set((*here, *missing))
 
 
 class _Own:
@@ -133,11 +174,8 @@ class _Own:
         here, own = _in_context(), tuple(block for block in self._blocks if block.is_open)
         if tenant_of(own) and tenant_of(here) not in ("", tenant_of(own)):
             warn_once(_STRAYED, _STRAYED)  # Another tenant's generator has run in between.
-            here = tuple(block for block in here if block not in own)
-        if lost := [block for block in own if block not in here]:
-            for block in lost:
-                block.travelled = True
-            _blocks.set((*here, *lost))
+            _blocks.set(tuple(block for block in here if block not in own))
+        _bring(own)
 
 
 def _steps(generator: Generator[Any, Any, Any], own: _Own) -> Generator[Any, Any, Any]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from gemini_quota._call.blocks import Blocks, current, label_of, tenant_of
+from gemini_quota._call.blocks import Blocks, current, label_of, tenant_of, warn_if_missed
 from gemini_quota._call.options import Options
 from gemini_quota._pool.pool import Pool, pool_named
 from gemini_quota._report.log import log_event, logger
@@ -72,7 +72,7 @@ class Policy:
 
     @property
     def start(self) -> float:
-        """When what the user sees as one call began, on the monotonic clock."""
+        """The monotonic time from which a call that starts now counts its deadline."""
         return _shared_start.get({}).get(self.clock, self.clock.monotonic())
 
     @contextmanager
@@ -102,7 +102,7 @@ class Policy:
         return list(self._recent_pools)
 
     def adopt(self, first: Account) -> None:
-        """Note a chain's pool, so that a retrieval step can ask how pressed it is."""
+        """Note a chain's pool, so that a retrieval step can look up its spend pressure."""
         name = self.pool_of(first, first)
         # Each step is atomic, so a reader on another thread never misses this pool.
         self._recent_pools[name] = None
@@ -118,6 +118,7 @@ class Policy:
             type=type, time=time, label=label_of(blocks), tenant=_digest(blocks), **details
         )
         log_event(event)
+        warn_if_missed(blocks)
         for block in blocks:
             if block.listener:
                 block.listener(event)

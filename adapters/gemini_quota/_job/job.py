@@ -66,6 +66,7 @@ def opened(
             job=tally,
             purse=None if max_cost is None else Purse.of_job(max_cost, tally.cost),
             timer=None if timeout is None else (clock, clock.monotonic() + timeout),
+            reaches_threads=_is_whole_program(),
         )
         stack.enter_context(inside(block))
         if progress:
@@ -75,7 +76,7 @@ def opened(
             shared.append(scope := Scope())
             stack.enter_context(interrupting(scope))
             stack.enter_context(stopping_cleanly(tally, scope))
-        if _is_whole_program():
+        if block.reaches_threads:
             stack.enter_context(passed_to_new_threads(shared))
         yield Job(tally)
 

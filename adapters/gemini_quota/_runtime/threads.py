@@ -32,6 +32,10 @@ def running_loop() -> Any:
     return asyncio and asyncio._get_running_loop()
 
 
+def running_task() -> Any:
+    return running_loop() and sys.modules["asyncio"].current_task()
+
+
 async def off_loop(blocks: bool, function: Callable[[], R]) -> R:
     if not blocks:
         return function()
@@ -71,8 +75,7 @@ def in_thread(
 
 def wait_for(future: Future[Any], seconds: float) -> None:
     """Block until a future is done, or until Ctrl-C cancels the task that is blocked here."""
-    task = running_loop() and sys.modules["asyncio"].current_task()
-    if not task:
+    if not (task := running_task()):
         wait([future], timeout=seconds)
         return
     before = task.cancelling()
@@ -87,9 +90,9 @@ _passed_on: list[tuple[Callable[[], bool], Sequence[object]]] = []
 
 @contextmanager
 def passed_to_new_threads(values: Sequence[object]) -> Iterator[None]:
-    """Let the threads that start during this block inherit values, as they inherit no context.
+    """Pass values to the threads that start during this block, which inherit no context.
 
-    So does an event loop that the block runs, since an `asyncio.Runner` has a context of its own.
+    An event loop that the block runs gets them too, since an `asyncio.Runner` has its own context.
     """
     older = frozenset(threading.enumerate())
     own = None if running_loop() else threading.current_thread()
