@@ -10,6 +10,7 @@ from gemini_quota import Budget, Kind, Limits, QuotaGuard
 from gemini_quota._guard import policy_of
 from gemini_quota._ledger.account import HEARTBEAT
 from gemini_quota._pool import heartbeat
+from gemini_quota._stores import shared
 from gemini_quota._stores.sqlite import SqliteStore
 from gemini_quota.testing import Conditions
 from tests import traffic
@@ -34,6 +35,7 @@ class Fleet:
             return connect(store)
 
         monkeypatch.setattr(SqliteStore, "_connect", connect_if_up)
+        monkeypatch.setattr(shared, "in_background", lambda _, work, now: work(now))
         monkeypatch.setattr(heartbeat, "_beat", lambda: None)
         monkeypatch.setattr("gemini_quota._call.drive.off_loop", self._inline)
 
@@ -127,6 +129,27 @@ def test_workers_in_an_outage_do_not_each_take_the_tolerance(fleet):
     fleet.down = True
     fleet.run(*(project.job(client, calls=10, callers=10) for client in clients))
     assert project.gemini.bill <= 22
+
+
+def test_workers_that_have_only_just_joined_get_no_share(fleet):
+    project, clients = fleet.project, [fleet.worker(budget=Budget(day=2))[0] for _ in range(4)]
+    project.gemini.conditions = {}
+    fleet.run(*(project.call(client, after=0.3 * n) for n, client in enumerate(clients)))
+    fleet.down = True
+    fleet.run(*(project.job(client, calls=80, callers=80) for client in clients))
+    assert_holds(project.gemini, 2)
+
+
+def test_an_idle_worker_restores_its_tenants_too(fleet):
+    project, (one, other) = (
+        fleet.project,
+        (fleet.worker(tenant_budget=Budget(day=0.5))[0] for _ in "ab"),
+    )
+    fleet.run(project.job(one, calls=12, callers=1, tenant="acme"))
+    fleet.empty()
+    fleet.run(asyncio.sleep(3))
+    fleet.run(project.job(other, calls=12, callers=1, tenant="acme"))
+    assert_holds(project.gemini, 0.5)
 
 
 def test_an_old_copy_of_a_tenants_record_earns_no_share(fleet):

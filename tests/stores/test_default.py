@@ -46,11 +46,16 @@ def test_a_restart_cures_what_was_learned_before_the_quota_was_raised(gemini, qu
     assert restarted(gemini, [PRO, FLASH]).call(prompt)["modelVersion"] == PRO
 
 
-def test_a_file_that_is_deleted_is_restored(gemini, tmp_path):
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_file_that_is_deleted_or_damaged_is_restored(gemini, tmp_path, damaged):
     client = restarted(gemini, budget=Budget(day=5))
     client.call("Hello")
     for file in (tmp_path / "gemini-quota").iterdir():
         file.unlink()
+    if damaged:
+        (tmp_path / "gemini-quota/ledger.db").write_text("Not a database. " * 100)
+        client.call("Hello")
+        _stores.default_store().reconnect()
     client.call("Hello")
     restarted(gemini)
     assert QuotaGuard().status()[0].pool_cost_today == pytest.approx(gemini.bill)

@@ -9,11 +9,15 @@ import threading
 
 import pytest
 
+from benchmarks.contenders import bare_guard
 from gemini_quota import Limits, QuotaGuard
-from gemini_quota._stores import shared
+from gemini_quota._ledger.state import PoolState
+from gemini_quota._runtime.clock import WALL_CLOCK
+from gemini_quota._stores import open_store, shared
 from gemini_quota.testing import Failure, Quota
 from tests.frameworks import LangChain
 from tests.names import FLASH, PRO, wire
+from tests.stores.processes import as_another_process
 
 
 def store_warnings(caplog):
@@ -77,7 +81,7 @@ def test_a_record_of_a_newer_format_is_left_alone(redis_server, gemini, clock, c
 def test_killing_redis_in_mid_run_loses_no_answer_and_it_is_used_again_when_back(
     redis_server, gemini, clock, caplog, monkeypatch
 ):
-    monkeypatch.setattr(shared, "RECONNECT_AFTER", 0)
+    monkeypatch.setattr(shared, "_PAUSE_FACTOR", 0)
     gemini.quotas[FLASH] = Quota(rpm=10)
     gemini.reply = lambda _: redis_server.kill() if len(gemini.answered) == 14 else None
     app = LangChain(QuotaGuard(store=redis_server.url, clock=clock), [FLASH])
@@ -114,3 +118,27 @@ def test_status_says_that_the_store_is_down(redis_server):
     redis_server.kill()
     with pytest.raises(ConnectionError, match="cannot be used"):
         QuotaGuard(store=redis_server.url).status()
+
+
+def test_spending_that_an_old_snapshot_lacks_is_restored(redis_server, gemini, clock):
+    def worker():
+        url = as_another_process(redis_server.url)
+        guard = QuotaGuard(store=url, pool="prod", clock=clock)
+        return guard, bare_guard.build([PRO], guard, gemini)
+
+    guard, old = worker()
+    old.call("Hello")
+    snapshot = redis_server.client.get("gemini-quota:prod")
+    old.call("Hello")
+    redis_server.client.set("gemini-quota:prod", snapshot)
+    _, new = worker()
+    for _ in range(3):
+        new.call("Hello")
+    assert guard.status()[0].pool_cost_today == pytest.approx(gemini.bill)
+
+
+def test_a_name_that_is_a_subclass_of_str_is_stored(url, caplog):
+    name = type("UnrecognizedStr", (str,), {})("gemini-next")
+    store = open_store(url, WALL_CLOCK)
+    store.update("pool", lambda _: (PoolState(versions={name: name}), None))
+    assert (store.snapshot()["pool"].versions, store_warnings(caplog)) == ({name: name}, [])

@@ -7,13 +7,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gemini_quota._ledger.limit import Limit
-from gemini_quota._ledger.remedy import HOUR
+from gemini_quota._ledger.remedy import HOUR, MINUTE
 from gemini_quota._ledger.window import Load, Period, Window, add, after, total
 
 HEARTBEAT = 2.0
 """Where there is a budget, each process shows this often that it is alive."""
 SILENCE = 3 * HEARTBEAT
 """After this long, a process is taken for dead, and nobody waits for its requests any more."""
+MEMBERSHIP = 10 * MINUTE
+"""A process that has been silent for this long gets no share of a budget in an outage."""
 
 
 class Cost(NamedTuple):
@@ -43,7 +45,8 @@ class Worker(Struct, frozen=True, omit_defaults=True):
     in_flight: Cost = NO_COST
     enqueued: Cost = NO_COST
     """Its rows on the batch tier, which no rolling limit counts."""
-    has_budget: bool = False
+    joined_at: float | None = None
+    """When it first spent under a budget, of which it has a share in an outage."""
 
 
 class Book(Struct, frozen=True, omit_defaults=True):
@@ -122,14 +125,14 @@ class Account(Struct, frozen=True, omit_defaults=True):
     def holding(self, process: str, worker: Worker | None, now: float) -> "Account":
         """The account with this process's part replaced.
 
-        A process that has been silent for a day is removed, and its requests are booked as spent.
+        Processes that have long been silent are removed, and their requests are booked as spent.
         """
         account, workers = self, {process: worker} if worker and worker != Worker(now) else {}
         for name, other in self.workers.items():
-            if name != process and now - other.heard_at < 24 * HOUR:
+            lost = Load(dollars=_held(other, Period.MONTH).if_lost)
+            if name != process and now - other.heard_at < (24 * HOUR if any(lost) else MEMBERSHIP):
                 workers[name] = other
             elif name != process:
-                lost = Load(dollars=_held(other, Period.MONTH).if_lost)
                 account = account.booking(None, lost, other.heard_at, paced=False)
         return replace(account, workers=workers)
 

@@ -129,8 +129,8 @@ def _holding(account: Account, ask: Ask, sign: int, now: float) -> Account:
     field = "enqueued" if ask.batch else "in_flight"
     held = getattr(worker, field).plus(cost, sign)
     changes = {field: held} if held.requests >= 0 else {}  # The store may have lost the record.
-    has_budget = worker.has_budget or ask.has_budget
-    worker = replace(worker, heard_at=now, has_budget=has_budget, **changes)
+    joined_at = now if ask.has_budget and worker.joined_at is None else worker.joined_at
+    worker = replace(worker, heard_at=now, joined_at=joined_at, **changes)
     return account.holding(ask.line.process, worker, now)
 
 

@@ -10,40 +10,42 @@ import os
 
 from msgspec.structs import replace
 
-from gemini_quota._ledger.account import Account, Outage
+from gemini_quota._ledger.account import HEARTBEAT, MEMBERSHIP, Account, Outage
 from gemini_quota._ledger.limit import Limit
-from gemini_quota._ledger.remedy import MINUTE
 from gemini_quota._ledger.state import PoolState
 from gemini_quota._ledger.window import Period, after, total
 
-RECONNECT_AFTER = 5.0
-GRACE = 2 * RECONNECT_AFTER
+GRACE = 5 * HEARTBEAT
 """Every living process has tried the store again after this long."""
-_MEMBERSHIP = 10 * MINUTE
-"""A process that has been silent for this long gets no share."""
 
 
-def members(account: Account, now: float) -> set[str]:
-    """The processes that spend under a budget."""
-    workers = account.workers.items()
-    return {name for name, w in workers if w.has_budget and now - w.heard_at < _MEMBERSHIP}
+def members(account: Account, now: float) -> dict[str, float]:
+    """The processes that spend under a budget, and since when."""
+    recent = ((name, w) for name, w in account.workers.items() if now - w.heard_at < MEMBERSHIP)
+    return {name: worker.joined_at for name, worker in recent if worker.joined_at is not None}
+
+
+def sharers(own: PoolState, process: str) -> int:
+    """How many processes share the pool's budgets, or 0 if this one may count on no share.
+
+    The others know of a process only a heartbeat after it has joined, unless it was the first.
+    """
+    joined = members(own.account, own.changed_at)
+    if process not in joined:
+        return 0
+    first = min(sorted(joined), key=joined.__getitem__)
+    return len(joined) if process == first or own.changed_at - joined[process] >= HEARTBEAT else 0
 
 
 def is_cut_off(account: Account) -> bool:
     return account.outage is not None and account.outage.ends is None
 
 
-def cut_off(own: PoolState, process: str, peers: int, now: float) -> PoolState:
-    """This process's copy, as it goes on without the store.
-
-    The budget is shared between `peers` processes at least. With 0, this one gets no share.
-    """
+def cut_off(own: PoolState, process: str, sharers: int, now: float) -> PoolState:
+    """This process's copy, as it goes on without the store."""
     if is_cut_off(own.account) and own.account.open_book == process:
         return own
-    known = members(own.account, now)
-    # The others have left no share for a process that they have not heard of, such as a new fork.
-    count = max(len(known), peers) if peers and process in known else 0
-    outage = _begun(own.account, count, now)
+    outage = _begun(own.account, sharers, now)
     return replace(own, account=replace(own.account, outage=outage, open_book=process))
 
 

@@ -93,7 +93,7 @@ class LedgerClient:
         def left(state: PoolState, now: float) -> tuple[PoolState, None]:
             process, account = self.store.process, state.account
             if worker := account.workers.get(process):
-                account = account.holding(process, replace(worker, has_budget=False), now)
+                account = account.holding(process, replace(worker, joined_at=None), now)
             return replace(state, account=account), None
 
         self.store.reconnect()
@@ -107,5 +107,5 @@ class LedgerClient:
         if (worker := account.workers.get(self.store.process)) is None:
             return False
         # An idle process keeps its share of a pool's budget, and can restore the pool's record.
-        member = worker.has_budget and not is_tenant(self._name)
+        member = worker.joined_at is not None and not is_tenant(self._name)
         return member or bool(worker.in_flight.requests or worker.enqueued.requests)

@@ -54,7 +54,7 @@ def _default_file(directory: Path) -> tuple[Store, str | None]:
 
     store = SqliteStore(directory / "ledger.db")
     store.is_default = True
-    if error := store.fault():
+    if error := store.fault() and store.fault():  # The first try sets a damaged file aside.
         fault = f"{store.path} cannot be written ({error})"
         logger.warning("Limits are kept in this process's memory only, because %s.", fault)
         return _process_memory(WALL_CLOCK), fault

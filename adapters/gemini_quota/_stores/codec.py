@@ -18,7 +18,10 @@ class _Document(msgspec.Struct):
 
 
 def encode(state: PoolState) -> bytes:
-    return b"" if state is NEW_POOL else msgspec.json.encode({"format": FORMAT, "state": state})
+    if state is NEW_POOL:
+        return b""
+    # The SDK gives some names as subclasses of str, which msgspec does not take for text.
+    return msgspec.json.encode({"format": FORMAT, "state": state}, enc_hook=str)
 
 
 def decode(name: str, stored: bytes, counts_of: Callable[[str], bytes]) -> PoolState:

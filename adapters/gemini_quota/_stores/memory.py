@@ -50,6 +50,10 @@ class MemoryStore(Store):
         with _lock:
             return list(islice(filterfalse(is_tenant, reversed(self._pools)), 8))
 
+    def names(self) -> list[str]:
+        with _lock:
+            return list(self._pools)
+
     def snapshot(self) -> dict[str, PoolState]:
         with _lock:
             return {pool: state for pool, (state, _) in self._pools.items() if not is_tenant(pool)}

@@ -2,9 +2,11 @@
 
 import math
 import time
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
+from gemini_quota._ledger.outage import GRACE
 from gemini_quota._runtime.extras import needs_extra
 from gemini_quota._stores.shared import TIMEOUT, SharedStore
 
@@ -12,6 +14,7 @@ with needs_extra("redis", "A Redis store"):
     from redis import Redis
     from redis.backoff import NoBackoff
     from redis.exceptions import ConnectionError as Disconnected
+    from redis.exceptions import ResponseError
     from redis.retry import Retry
 
 _PREFIX, _COUNTS_PREFIX = "gemini-quota:", "gemini-quota-counts:"
@@ -54,6 +57,11 @@ class RedisStore(SharedStore):
 
     def _counts(self, name: str) -> bytes:
         return self._redis.get(_COUNTS_PREFIX + name) or b""
+
+    def _has_just_restarted(self) -> bool:
+        with suppress(ResponseError):  # Some hosted servers do not allow INFO.
+            return bool(self._redis.info("server")["uptime_in_seconds"] < GRACE)
+        return False
 
     def _names(self) -> set[str]:
         return {

@@ -6,17 +6,21 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from msgspec.structs import replace
+
 from gemini_quota._ledger import outage
 from gemini_quota._ledger.account import SILENCE
-from gemini_quota._ledger.outage import RECONNECT_AFTER
 from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._report.log import logger
+from gemini_quota._runtime.threads import in_background
 from gemini_quota._stores.codec import decode, encode
 from gemini_quota._stores.memory import MemoryStore
 from gemini_quota._stores.store import Change, Store, StoreError, T, is_tenant
 
 TIMEOUT = 1.0
 """A store that takes longer than this for one operation is treated as down."""
+_PAUSE_FACTOR, _QUICK_FAILURE = 5, 0.1
+"""After a failure the store is left alone five times as long as that took, or half a second."""
 _MOST_CONFLICTS = 100
 _CONFLICT_PAUSE = 0.005
 
@@ -34,7 +38,7 @@ class SharedStore(Store):
         self._seen = MemoryStore()
         self._down_until: float | None = None
         self._down_since = 0.0
-        self._peers = 1
+        self._sharers = 0
         """How many processes share budgets. A tenant's own record shows only some of them."""
 
     @abstractmethod
@@ -45,16 +49,20 @@ class SharedStore(Store):
     def _counts(self, name: str) -> bytes:
         """The second record that format 1 kept for a pool."""
 
+    def _has_just_restarted(self) -> bool:
+        return False
+
     @abstractmethod
     def _names(self) -> set[str]: ...
 
     def update(self, pool: str, change: Change[T], now: Callable[[], float] = time.time) -> T:
-        if time.monotonic() >= (self._down_until or 0.0):
+        if (began := time.monotonic()) >= (self._down_until or 0.0):
             try:
                 with self._naming_errors():
                     return self._update(pool, change, now)
             except StoreError as error:
-                was_down, self._down_until = self._down_until, time.monotonic() + RECONNECT_AFTER
+                pause = _PAUSE_FACTOR * max(time.monotonic() - began, _QUICK_FAILURE)
+                was_down, self._down_until = self._down_until, time.monotonic() + pause
                 if not was_down:
                     self._down_since = now()
                     logger.warning(
@@ -62,9 +70,11 @@ class SharedStore(Store):
                     )
 
         def alone(own: PoolState) -> tuple[PoolState, T]:
-            # No heartbeat keeps a tenant's record fresh, so what it shows as left may be gone.
-            stale = is_tenant(pool) and self._down_since - own.changed_at > SILENCE
-            return change(outage.cut_off(own, self.process, 0 if stale else self._peers, now()))
+            sharers = outage.sharers(own, self.process)
+            if is_tenant(pool):
+                # No heartbeat keeps a tenant's record fresh, so what it shows as left may be gone.
+                sharers = self._sharers if self._down_since - own.changed_at <= SILENCE else 0
+            return change(outage.cut_off(own, self.process, sharers, now()))
 
         return self._seen.update(pool, alone)
 
@@ -85,15 +95,20 @@ class SharedStore(Store):
     def _update(self, pool: str, change: Change[T], now: Callable[[], float]) -> T:
         own = self._seen.update(pool, lambda state: (state, state))
         state, stored = self._read(pool) if own is NEW_POOL else (own, encode(own))
+        if own is NEW_POOL and stored and not is_tenant(pool) and self._has_just_restarted():
+            # It may have loaded an old snapshot, whose book others are about to bring up to date.
+            state = replace(state, account=replace(state.account, open_book=""))
         for conflicts in range(_MOST_CONFLICTS):
             opened = outage.with_named_book(state)
             new, result = change(opened)
-            new = state if new is opened else new
+            new = state if new is opened and state is NEW_POOL else new
             wanted = encode(new)
             if (conflicts and wanted == stored) or (
                 found := self._swap(pool, stored, wanted, new.lifetime)
             ) == stored:
                 self._remember(pool, new)
+                if own.account.open_book not in ("", new.account.open_book) and not is_tenant(pool):
+                    in_background(True, self._restore_tenants, now)
                 return result
             state, stored = decode(pool, found, self._counts), found
             if own is not NEW_POOL:
@@ -102,10 +117,15 @@ class SharedStore(Store):
                 time.sleep(random.SystemRandom().uniform(0, _CONFLICT_PAUSE))
         raise StoreError("other processes kept changing it")
 
+    def _restore_tenants(self, now: Callable[[], float]) -> None:
+        """Merge every tenant's copy into the store, which has been down or has lost data."""
+        for name in filter(is_tenant, self._seen.names()):
+            self.update(name, lambda state: (state, None), now)
+
     def _remember(self, pool: str, state: PoolState) -> None:
         self._seen.update(pool, lambda _: (state, None))
         if not is_tenant(pool):
-            self._peers = len(outage.members(state.account, state.changed_at)) or self._peers
+            self._sharers = outage.sharers(state, self.process)
         if self._down_until is not None:
             self._down_until = None
             logger.info("The store %s is back.", self.name)

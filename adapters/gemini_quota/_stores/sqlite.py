@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from gemini_quota._report.log import logger
 from gemini_quota._runtime.fork import on_fork
 from gemini_quota._runtime.private_files import create_private
 from gemini_quota._stores.shared import TIMEOUT, SharedStore
@@ -43,7 +44,7 @@ class SqliteStore(SharedStore):
             with self._transaction("IMMEDIATE") as db:
                 db.execute(f"DELETE FROM {_TABLE} WHERE pool IS NULL")
         except (OSError, sqlite3.Error) as error:
-            return None if getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY" else error
+            return None if _code(error) == "SQLITE_BUSY" else error
         return None
 
     def _swap(self, name: str, expected: bytes, new: bytes, lifetime: float) -> bytes:
@@ -75,9 +76,20 @@ class SqliteStore(SharedStore):
                 with self._connect() as db:
                     db.execute(f"BEGIN {mode}")
                     yield db
-            except Exception:
+            except Exception as error:
                 self._disconnect()
+                if self.is_default and _code(error) in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
+                    self._set_aside()
                 raise
+
+    def _set_aside(self) -> None:
+        """Make way for a new file, which running processes then restore. A user's file stays."""
+        with suppress(OSError):
+            if self.path.stat().st_ino == self._inode:  # Otherwise another process has done it.
+                self.path.replace(damaged := self.path.with_suffix(".damaged"))
+                logger.warning("The ledger was damaged, and has been moved to %s.", damaged)
+                for suffix in "-wal", "-shm":
+                    Path(f"{self.path}{suffix}").unlink(missing_ok=True)
 
     def _connect(self) -> sqlite3.Connection:
         if self._db and not (self.path.exists() and self.path.stat().st_ino == self._inode):
@@ -105,6 +117,10 @@ class SqliteStore(SharedStore):
         """No connection may cross a fork, least of all in the middle of an operation."""
         self._lock.acquire()
         self._disconnect()
+
+
+def _code(error: Exception) -> str:
+    return getattr(error, "sqlite_errorname", "")
 
 
 def _read(db: sqlite3.Connection, table: str, name: str) -> bytes:
