@@ -8,6 +8,7 @@ import pytest
 
 from gemini_quota import QuotaError, QuotaGuard
 from gemini_quota.testing import Conditions, Failure, FakeGemini, Quota, Reply
+from tests import traffic
 from tests.names import FLASH, PRO, wire
 from tests.traffic import lost, share, slowest
 
@@ -90,6 +91,27 @@ def test_a_model_that_hangs_from_the_start_costs_no_call(project):
     project.gemini.conditions = {PRO: HANGS, FLASH: STEADY}
     client = project.client([PRO, FLASH], deadline=30)
     assert share(project.run(project.chat(client, calls=50, every=1)), FLASH) == 1
+
+
+@pytest.mark.parametrize(
+    ("fallback", "every", "most"),
+    [
+        (Conditions(thinking_tokens=0), 1, 0.05),
+        (Conditions(thinking_tokens=0), 0, 0.05),
+        # Some of these answers take longer than the time that is kept for them.
+        (Conditions(), 1, 0.2),
+        # A burst waits until the first model cannot be merely slow, which leaves the median's time.
+        (Conditions(), 0, 0.55),
+    ],
+)
+def test_calls_lost_to_a_hang_from_the_start_when_the_fallback_varies(fallback, every, most):
+    outcomes = []
+    for seed in range(1, 7):
+        with traffic.project(seed) as project:
+            project.gemini.conditions = {PRO: HANGS, FLASH: fallback}
+            client = project.client([PRO, FLASH], deadline=30)
+            outcomes += project.run(project.chat(client, calls=40, every=every))
+    assert len(lost(outcomes)) <= most * len(outcomes)
 
 
 @pytest.mark.parametrize("every", [0, 1, 40])

@@ -14,7 +14,7 @@ from gemini_quota._call.failure import cut_too_slow, not_repeated
 from gemini_quota._call.flight import Flight
 from gemini_quota._call.history import Candidate, History
 from gemini_quota._call.holdings import Holdings
-from gemini_quota._call.next_step import next_step
+from gemini_quota._call.next_step import UNKNOWN_MODELS_SHARE, next_step
 from gemini_quota._call.options import FOREVER
 from gemini_quota._call.plan import DEFAULT_TIMEOUT, Plan, Planner
 from gemini_quota._call.policy import Policy
@@ -38,7 +38,7 @@ from gemini_quota._values.cases import Case
 from gemini_quota._values.price import Usage
 
 _SURELY_LATE = 20.0
-"""Seconds of silence that count against a model with no answer yet. Most answers take under 15."""
+"""The least silence that counts as a hang before a model's first answer. Most take under 15 s."""
 _LONGEST_SLEEP = 30 * 24 * HOUR
 """A thread's timeout cannot be infinite, and on Windows it is at most 49 days."""
 _SLOW_STORE = 0.25
@@ -325,12 +325,15 @@ class Call(Generic[T]):
 
     def _judge_silence(self, flight: Flight) -> None:
         """Hold a request that was given up against its model, if it had had long enough."""
-        silences, deadline = flight.target.model.silences, self._options.deadline or math.inf
+        silences, deadline = flight.target.model.silences, self._options.deadline or 0.0
         speed = silences.speed(self._kind)
-        if flight.age >= (speed.slow if speed else _SURELY_LATE):
+        late = speed.slow if speed else UNKNOWN_MODELS_SHARE * deadline
+        hung = flight.age >= (late if speed else max(late, _SURELY_LATE))
+        if self._now() >= self._history.deadline:
+            late = min(late, deadline / 2)
+        if hung:
             self.holdings.hung(flight.grant)
-            silences.note_miss(self._kind)
-        elif flight.age >= deadline / 2 and (not speed or self._now() >= self._history.deadline):
+        if hung or (deadline and flight.age >= late):
             silences.note_miss(self._kind)
 
     # History

@@ -19,6 +19,12 @@ _LONGEST_FOR_RESET = 49 * HOUR
 """The longest wait for Google's daily reset: two days, one of which may have 25 hours."""
 _LONGEST_SLEEP = 10 * MINUTE
 """The first call in a queue wakes this often, to log progress and notice a change of the clock."""
+UNKNOWN_MODELS_SHARE = 0.8
+"""The share of a call's time for which a model that has never answered may be merely slow.
+
+A larger share loses more calls when a model hangs from the start. A smaller one sends a new
+process's first calls twice when the model is healthy but slow.
+"""
 _SHORTEST_SLEEP = 0.001
 _LOOK_AGAIN = 0.5
 """Seconds between asks for an extra request, which is short beside the time of an answer."""
@@ -74,14 +80,10 @@ class _Moment(Struct, frozen=True):
         candidate, speed = history.candidates[index], history.candidates[index].speed
         later = {at: other for at, other in self._usable() if at > index and not other.exhausted}
 
-        # A model whose turn came late still gets half of the time that was left.
-        handover = max(self._handover(index), (candidate.first_sent + history.deadline) / 2)
-        if speed and not candidate.unreliable:
-            handover = max(handover, candidate.first_sent + speed.slow)
+        handover, unrationed = self._handover_from_silent(index)
         for at, other in later.items() if self.now >= handover else ():
             if self._may_ask(other):
-                # Of a model that has neither answered nor missed, a few calls find out for all.
-                return Send(at, extra=not (speed or candidate.unreliable))
+                return Send(at, extra=self.now < unrationed)
 
         if speed:
             # Each further request goes sooner, since it too needs time to answer.
@@ -124,6 +126,24 @@ class _Moment(Struct, frozen=True):
         if deadline is None or (following := next(later, None)) is None:
             return ends
         return ends - min(following.speed.slow if following.speed else deadline / 3, deadline / 2)
+
+    def _handover_from_silent(self, index: int) -> tuple[float, float]:
+        """When a call may leave a silent model, and from when that is not an extra request.
+
+        In a new process, a model that hangs looks the same as one that is slow. So only the few
+        calls that the allowance covers leave it early, until its silence has gone on too long.
+        """
+        candidate, ends = self.history.candidates[index], self.history.deadline
+        began, speed = candidate.first_sent, candidate.speed
+        # A model whose turn came late still gets half of the time that was left.
+        half_way = (began + ends) / 2
+        handover = max(self._handover(index), half_way)
+        if speed:
+            return handover if candidate.unreliable else max(handover, began + speed.slow), began
+        if candidate.unreliable:  # It has only ever missed, so the next model is the better hope.
+            return half_way, began
+        late = began + (ends - began) * UNKNOWN_MODELS_SHARE
+        return min(handover, late), late
 
     def _last_resort(self, candidates: dict[int, Candidate]) -> Step:
         """Decide when every model has been passed over.
