@@ -39,7 +39,12 @@ def cost_of(flight: Flight, reading: Reading) -> float | None:
     """The dollars that a request counts for, or `None` if its model has no price."""
     if (ticket := flight.ticket) and not ticket.origin:  # A batch row that has no answer.
         return ticket.reserved if ticket.submitted else 0.0
-    return flight.target.cost(_usage_of(flight, reading), reading.version, reading.tier)
+    dollars = flight.target.cost(_usage_of(flight, reading), reading.version, reading.tier)
+    is_stated = reading.finished and flight.reported(reading).input_tokens
+    if dollars is None or is_stated or flight.exchange.repeatable:
+        return dollars
+    # Background work goes on unseen, so it keeps the worst case that a budget reserved for it.
+    return max(dollars, flight.grant.ask.cost.most)
 
 
 def cost_so_far(flight: Flight) -> float:

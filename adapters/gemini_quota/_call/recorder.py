@@ -16,6 +16,7 @@ from gemini_quota._call.options import Options
 from gemini_quota._call.plan import Planner
 from gemini_quota._call.reporter import Reporter
 from gemini_quota._classify import classify
+from gemini_quota._classify.rejections import may_have_been_accepted
 from gemini_quota._ledger.outcomes import Charged
 from gemini_quota._ledger.permit import Urgency
 from gemini_quota._ledger.refusals import Refusal
@@ -66,7 +67,7 @@ class Recorder(Struct, frozen=True):
             return (yield from self.refused(history, flight, error, cause))
         if cause.kind is not Kind.OTHER:
             self.reporter.refused(flight, cause)
-        charged, dollars = self._book_failure(flight, cause, self.exchange.usage_before(error))
+        charged, dollars = self._book_failure(flight, error, cause)
         yield UseStore(lambda: self.holdings.give_back(flight.grant, charged, dollars))
         rejections.learn_batch(self.exchange, target, cause, error, clock.monotonic())
         if self.planner.withdraws(target, flight.plan, cause):
@@ -89,8 +90,7 @@ class Recorder(Struct, frozen=True):
         target, now, jitter = flight.target, self.clock.monotonic(), _jitter()
         shrink, traffic = self.options.shrink, target.model.traffic
         self.reporter.refused(flight, cause)
-        reported = begun or self.exchange.usage_before(error)
-        charged, dollars = self._book_failure(flight, cause, reported)
+        charged, dollars = self._book_failure(flight, error, cause, begun)
         candidate = history.candidates[target.index].refused(error, cause, jitter, now)
         if flight.timed_out and flight.plan.default_timeout and not begun:
             if traffic.answered_at <= flight.sent:
@@ -124,10 +124,12 @@ class Recorder(Struct, frozen=True):
         return history.with_candidate(target.index, candidate)
 
     def _book_failure(
-        self, flight: Flight, cause: Diagnosis, reported: Reading | None
+        self, flight: Flight, error: Exception, cause: Diagnosis, begun: Reading | None = None
     ) -> tuple[Charged, float]:
-        """Google may bill a stream that had begun, and a request that timed out."""
-        charged = Charged.ESTIMATE if reported else flight.charged_for(cause)
+        """Google may bill a stream that had begun, a timed-out request, and background work."""
+        reported = begun or self.exchange.usage_before(error)
+        may_run = not self.exchange.repeatable and may_have_been_accepted(cause, error)
+        charged = Charged.ESTIMATE if reported or may_run else flight.charged_for(cause)
         if charged is Charged.ESTIMATE:
             return charged, self.reporter.bill.add(flight, reported or Reading())
         flight.dollars = 0.0
