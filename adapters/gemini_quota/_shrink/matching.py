@@ -3,8 +3,10 @@
 import math
 import re
 import unicodedata
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from statistics import fmean
 
@@ -28,28 +30,33 @@ _LENGTH_PENALTY = 0.75
 _Term = str | tuple[str, str]
 """A run of letters, or the stems of two adjacent words."""
 
+# The numbers in a list lie all over the memory, which makes a large text slower for each word.
+_numbers = partial(array, "I")
+
 
 class Matcher:
     """Scores texts for queries. Rarity is judged among the texts, so it needs no stop words."""
 
     def __init__(self, texts: Sequence[str]) -> None:
         usual_length = fmean(map(len, texts)) if any(texts) else 1
-        self._damping = [
-            _SATURATION * (1 - _LENGTH_PENALTY + _LENGTH_PENALTY * len(text) / usual_length)
-            for text in texts
-        ]
-        self._text_of: list[int] = []
+        penalties = (_LENGTH_PENALTY * len(text) / usual_length for text in texts)
+        self._damping = array("d", (_SATURATION * (1 - _LENGTH_PENALTY + p) for p in penalties))
+        self._text_of = _numbers()
         """The position of the text that each sentence is in."""
-        self._holders: defaultdict[_Term, list[int]] = defaultdict(list)
+        self._spans: list[slice] = []
+        """The numbers of each text's sentences."""
+        self._holders: defaultdict[_Term, array[int]] = defaultdict(_numbers)
         """The sentences that hold each term."""
-        by_word = defaultdict(list)
+        self._found: dict[_Term, tuple[array[int], array[int], array[int]]] = {}
+        by_word: defaultdict[str, array[int]] = defaultdict(_numbers)
         for at, text in enumerate(texts):
-            for number, sentence in enumerate(sentences(text), len(self._text_of)):
+            for number, sentence in enumerate(sentences(text), first := len(self._text_of)):
                 self._text_of.append(at)
                 for word in (words := _words(sentence)):
                     by_word[word].append(number)
                 for pair in _pairs(words):
                     self._holders[pair].append(number)
+            self._spans.append(slice(first, len(self._text_of)))
         for word, numbers in by_word.items():
             checkpoint()
             for gram in _grams(word):
@@ -61,24 +68,28 @@ class Matcher:
         Half is BM25 on the whole text. Half is its best sentence, since words that stand together
         say more than scattered ones.
         """
-        whole = [0.0] * len(self._damping)
-        by_sentence: defaultdict[int, float] = defaultdict(float)
+        whole = array("d", [0]) * len(self._damping)
+        by_sentence = array("d", [0]) * len(self._text_of)
         # One rare word is added to the query's total, so that a lone "Answer:" is no full match.
         possible = self._rarity(0)
         for term, share in _terms(query).items():
             checkpoint()
-            holders = set(self._holders.get(term, ()))
-            counts = Counter(map(self._text_of.__getitem__, holders))
+            holders, texts, counts = self._find(term)
             possible += (weight := share * self._rarity(len(counts)))
-            for at, count in counts.items():
+            for at, count in zip(texts, counts, strict=True):
                 whole[at] += weight * count * (_SATURATION + 1) / (count + self._damping[at])
             for number in holders:
                 by_sentence[number] += weight
-        best = [0.0] * len(whole)
-        for number, score in by_sentence.items():
-            if score > best[at := self._text_of[number]]:
-                best[at] = score
+        best = (max(by_sentence[span], default=0.0) for span in self._spans)
         return [(a + b) / 2 / possible for a, b in zip(whole, best, strict=True)]
+
+    def _find(self, term: _Term) -> "tuple[array[int], array[int], array[int]]":
+        """The sentences that hold a term, the texts that they are in, and how many each has."""
+        if term not in self._found:
+            holders = _numbers(dict.fromkeys(self._holders.get(term, ())))
+            counts = Counter(map(self._text_of.__getitem__, holders))
+            self._found[term] = holders, _numbers(counts), _numbers(counts.values())
+        return self._found[term]
 
     def _rarity(self, texts_holding: int) -> float:
         return math.log((len(self._damping) + 1) / (texts_holding + 1))
