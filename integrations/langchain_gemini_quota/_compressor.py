@@ -1,6 +1,7 @@
 """`QuotaAwareCompressor`."""
 
 from collections.abc import Sequence
+from numbers import Real
 
 from langchain_core.callbacks import Callbacks
 from langchain_core.documents import BaseDocumentCompressor, Document
@@ -15,7 +16,8 @@ class QuotaAwareCompressor(BaseDocumentCompressor):
     """Under spend pressure, drops the lowest-ranked documents whole. Otherwise does nothing.
 
     Documents rank by the `relevance_score` that rerankers put in their metadata, and all stay if
-    those are equal. Without scores they rank by their order, as a retriever gives its best first.
+    those are equal. One without a score stays too. If none has a score, they rank by their order,
+    as a retriever gives its best first.
 
     Args:
         guard: The guard of the model that will read the documents.
@@ -31,8 +33,9 @@ class QuotaAwareCompressor(BaseDocumentCompressor):
         self, documents: Sequence[Document], query: str, callbacks: Callbacks | None = None
     ) -> list[Document]:
         texts = [document.page_content for document in documents]
-        scores = [document.metadata.get("relevance_score") for document in documents]
-        if None in scores:
+        stated = [document.metadata.get("relevance_score") for document in documents]
+        scores = [float(score) if isinstance(score, Real) else None for score in stated]
+        if all(score is None for score in stated):
             scores = [-position for position in range(len(documents))]
         asked = query if self.match_query else None
         with attributed_to(callbacks):

@@ -77,6 +77,16 @@ def test_rerankers_scores_outrank_the_order(gemini, chat, rag, documents):
     assert shown == documents[-len(shown) :] != documents
 
 
+@pytest.mark.parametrize("score", [None, "high"])
+def test_a_document_without_a_score_stays_among_scored_ones(gemini, chat, rag, documents, score):
+    for position, document in enumerate(documents):
+        document.metadata["relevance_score"] = position
+    documents[-1].metadata["relevance_score"] = documents[0].metadata["relevance_score"] = score
+    press(gemini, chat())
+    shown = rag.invoke(QUESTION)["context"]
+    assert shown == [documents[0], *documents[1 - len(shown) :]] != documents
+
+
 def test_documents_with_equal_scores_all_stay(gemini, chat, rag, documents):
     for document in documents:
         document.metadata["relevance_score"] = 1.0

@@ -147,7 +147,9 @@ class TestOurCap:
 
 
 class TestRepeats:
-    @pytest.mark.parametrize("shrink", [Shrink(), Shrink(history=True, documents=True)])
+    @pytest.mark.parametrize(
+        "shrink", [Shrink(), Shrink(documents=False), Shrink(history=True, documents=True)]
+    )
     def test_a_repeated_message_becomes_a_reference(self, pressed, gemini, shrink):
         conversation = [user(DOCUMENT), model("Read.")] * 3 + [user("Which?")]
         contents = sent(gemini, pressed(shrink=shrink), conversation)
@@ -169,8 +171,8 @@ class TestRepeats:
         conversation = [user("Again."), model(DOCUMENT)] * 2 + [user("Again.")]
         assert sent(gemini, pressed(), conversation).count(DOCUMENT) == 2
 
-    def test_they_stay_where_neither_history_nor_documents_may_change(self, pressed, gemini):
-        app = pressed(shrink=Shrink(documents=False))
+    def test_they_stay_in_a_prompt_below_the_least_size(self, pressed, gemini):
+        app = pressed(shrink=Shrink(min_input_tokens=10**7))
         conversation = [user(DOCUMENT), model("Read."), user(DOCUMENT)]
         assert sent(gemini, app, conversation).count(DOCUMENT) == 2
 

@@ -51,7 +51,7 @@ def plan_cut(
     text_output: bool = True,
 ) -> Cut | None:
     """How to bring a prompt of `tokens` near its target size, or None to send it as it is."""
-    if tokens <= shrink.min_input_tokens or not (shrink.history or shrink.documents):
+    if tokens <= shrink.min_input_tokens:
         return None
     target = target_size(tokens, steps, shrink)
     reach = _reach(shrink, has_schema=has_schema, text_output=text_output)
