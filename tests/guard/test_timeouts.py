@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from gemini_quota import QuotaError, QuotaGuard
+from gemini_quota._call.notes import notes_on
 from gemini_quota.testing import Conditions, FakeGemini, Reply, VirtualLoop
 from tests.names import FLASH, LITE, PRO
 from tests.traffic import share, slowest
@@ -60,6 +61,14 @@ def test_gemini_4_has_twenty_minutes_also_behind_an_alias(app, gemini):
     for model in ("gemini-4-argon", PRO, PRO):
         app([model]).ask()
     assert [seconds for _, seconds in timeouts(gemini)] == ["1200", "300", "1200"]
+
+
+def test_a_new_process_knows_from_the_ledger_that_an_alias_is_gemini_4(app, gemini, tmp_path):
+    gemini.aliases[PRO] = "gemini-4-argon"
+    for _ in range(2):
+        app([PRO], store=f"sqlite:///{tmp_path}/quota.db").ask()
+        notes_on.cache_clear()
+    assert [seconds for _, seconds in timeouts(gemini)] == ["300", "1200"]
 
 
 def test_a_streams_deadline_is_the_thirty_minutes_that_vertex_allows(app, gemini):

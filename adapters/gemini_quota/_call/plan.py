@@ -173,7 +173,9 @@ def flaw_of(reading: Reading, exchange: Exchange[Any]) -> str | None:
 def _default_timeout(target: Target, after_timeout: bool) -> float:
     traffic = target.model.traffic
     may_need_longer = target.notes.slow or traffic.timed_out_at > traffic.answered_at
-    slow = target.route.tier == "flex" or thinks_long(target.route.name)
+    # The ledger keeps what is behind an alias, also for a process that has had no answer yet.
+    model = target.pool.ledger.seen.versions.get(target.route.name, target.route.name)
+    slow = target.route.tier == "flex" or thinks_long(model) or thinks_long(target.route.name)
     return LONG_TIMEOUT if after_timeout or may_need_longer or slow else DEFAULT_TIMEOUT
 
 
