@@ -215,3 +215,13 @@ def test_an_exception_that_cannot_be_hashed_reaches_the_caller(gemini, guard):
     options = {"client_args": {"event_hooks": {"request": [forbid]}}}
     with pytest.raises(ForbiddenError):
         ask(quota_aware(genai.Client(http_options=options), guard=guard))
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_stream_is_the_tenants_that_created_it_wherever_it_is_read(client, guard, is_async):
+    with guard.options(tenant="acme"), guard.track() as events:
+        models = client.aio.models if is_async else client.models
+        chunks = models.generate_content_stream(model=PRO, contents="Hello")
+        chunks = await chunks if is_async else chunks
+    assert [chunk async for chunk in chunks] if is_async else list(chunks)
+    assert [(event.type, bool(event.tenant)) for event in events] == [("answer", True)]

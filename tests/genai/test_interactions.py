@@ -7,6 +7,7 @@ import threading
 import pytest
 from google import genai
 from google.genai._gaos.lib import compat_errors as sdk
+from google.genai.errors import ContinuationInterruptedError
 
 from gemini_quota import Budget, Kind, QuotaError, QuotaGuard, Shrink
 from gemini_quota.genai import quota_aware, report_of
@@ -92,6 +93,17 @@ def test_a_stream_is_opened_by_create_and_ends_its_call_when_closed(client, gemi
     assert [(event.type, bool(event.tenant)) for event in events] == [("answer", True)]
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_every_part_of_a_stream_is_the_tenants_that_created_it(
+    client, gemini, guard, is_async
+):
+    gemini.script(Reply("One, ", finish_reason="CONTINUATION"), "two.")
+    with guard.options(tenant="acme"), guard.track() as events:
+        stream = await create(client.aio, stream=True) if is_async else create(client, stream=True)
+    assert [event async for event in stream] if is_async else list(stream)
+    assert [(event.type, bool(event.tenant)) for event in events] == [("answer", True)] * 2
+
+
 @each_way
 async def test_each_part_of_a_long_answer_is_a_call_to_the_model_that_began_it(client, gemini, way):
     first_part = Reply("One, ", finish_reason="CONTINUATION")
@@ -100,6 +112,27 @@ async def test_each_part_of_a_long_answer_is_a_call_to_the_model_that_began_it(c
     assert (text, report["attempts"]) == ("One, two.", 4)
     assert wire(gemini)[1:] == [(FLASH, None), (FLASH, "overloaded"), (FLASH, None)]
     assert report["cost"] == pytest.approx(gemini.bill)
+
+
+@each_way
+async def test_a_later_part_that_fails_raises_with_all_the_text_and_the_token(client, gemini, way):
+    parts = [Reply(text, finish_reason="CONTINUATION") for text in ("One, ", "two, ")]
+    gemini.script(*parts, Failure("daily_quota"))
+    with pytest.raises(QuotaError) as raised:
+        await ask(client, way)
+    assert isinstance(raised.value.__cause__, sdk.RateLimitError)
+    for error in (raised.value, pickle.loads(pickle.dumps(raised.value))):
+        assert isinstance(error, ContinuationInterruptedError)
+        assert (error.diagnosis.kind, error.partial) == (Kind.DAILY_QUOTA, "One, two, ")
+        assert error.continuation_token == gemini.requests[-1].body["continuation_token"]
+
+
+@pytest.mark.parametrize("way", ["stream", "async stream"])
+async def test_a_later_part_that_breaks_raises_with_all_the_text(client, gemini, way):
+    gemini.script(Reply("One, ", finish_reason="CONTINUATION"), Reply("tw", finish_reason=None))
+    with pytest.raises(QuotaError) as raised:
+        await ask(client, way)
+    assert raised.value.partial == "One, tw"
 
 
 @pytest.mark.parametrize("way", ["stream", "async stream"])
@@ -121,6 +154,29 @@ def test_a_budget_stops_interactions(gemini, clock):
             create(client)
     assert raised.value.diagnosis.kind is Kind.BUDGET
     assert 0.1 < gemini.bill <= 0.22
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_budget_holds_for_background_work_whose_usage_is_never_seen(gemini, clock, stream):
+    client = quota_aware(genai.Client(), guard=QuotaGuard(clock=clock, budget=Budget(day=2)))
+    gemini.reply = lambda _: Reply("Done.", thinking_tokens=30_000)
+    with pytest.raises(QuotaError) as raised:
+        for _ in range(20):
+            started = create(client, background=True, stream=stream)
+            if stream:
+                started.close()
+    assert raised.value.diagnosis.kind is Kind.BUDGET
+    assert 0 < gemini.bill <= 2
+
+
+@pytest.mark.parametrize("failure", [Failure("network"), Failure(status=500)])
+def test_work_that_may_have_started_counts_against_a_cap(client, gemini, guard, failure):
+    gemini.script(failure)
+    with guard.job(max_cost=0.5):
+        for reason in ("may have been accepted", "max_cost"):
+            with pytest.raises(QuotaError, match=reason):
+                create(client, background=True)
+    assert len(gemini.requests) == 1
 
 
 def test_a_wait_past_the_deadline_falls_back(client, gemini, guard, clock):
@@ -150,6 +206,19 @@ def test_a_conversation_that_fell_back_goes_on_in_that_project(two_projects, gem
     clock.advance(2 * 86_400)
     create(two_projects, previous_interaction_id=first.id)
     assert [(r.model, r.key) for r in gemini.requests[1:]] == [(FLASH, "another-project")] * 2
+
+
+@each_way
+async def test_a_fallback_goes_on_without_the_setting_that_it_rejected(two_projects, gemini, way):
+    vague = {"code": "invalid_request", "message": "Request contains an invalid argument."}
+    rejection = Failure(status=400, body={"error": vague})
+    gemini.script(Failure("daily_quota"), rejection, Reply("One, ", finish_reason="CONTINUATION"))
+    config = {"generation_config": {"thinking_level": "high", "max_output_tokens": 9_000}}
+    await ask(two_projects, way, **config)
+    first = create(two_projects, **config)
+    await ask(two_projects, way, previous_interaction_id=first.id, **config)
+    later = [(r.model, r.body["generation_config"]) for r in gemini.requests[2:]]
+    assert later == [(FLASH, {"max_output_tokens": 9_000})] * 4
 
 
 def test_a_background_interaction_is_fetched_from_its_project(two_projects, gemini):
@@ -237,10 +306,13 @@ def test_a_spend_limit_lowers_thinking_and_cuts_history_only_if_asked(client, ge
 
 
 @each_way
-async def test_a_structured_answer_that_was_cut_raises(client, gemini, way):
-    gemini.script(Reply('["a", "b', finish_reason="MAX_TOKENS"))
-    with pytest.raises(Exception, match="max_output_tokens"):
+@pytest.mark.parametrize("earlier", [[], ["[1, "]])
+async def test_a_structured_answer_that_was_cut_raises(client, gemini, way, earlier):
+    parts = [Reply(text, finish_reason="CONTINUATION") for text in earlier]
+    gemini.script(*parts, Reply('["a", "b', finish_reason="MAX_TOKENS"))
+    with pytest.raises(ValueError, match="max_output_tokens") as raised:
         await ask(client, way, response_format={"type": "text", "schema": {"type": "array"}})
+    assert raised.value.partial == "".join(earlier) + '["a", "b'
 
 
 @each_way

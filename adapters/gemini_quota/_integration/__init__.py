@@ -2,6 +2,7 @@
 
 from gemini_quota._batch.client import batching
 from gemini_quota._batch.together import as_completed, blocking, blocking_items, together
+from gemini_quota._call.blocks import carrying
 from gemini_quota._call.exchange import (
     PLACEHOLDER_SIGNATURE,
     REPORT_KEY,
@@ -42,6 +43,7 @@ from gemini_quota._integration.embedding import (
     aembed,
     embed,
 )
+from gemini_quota._integration.hearing import CutShortError
 from gemini_quota._integration.retrieval import documents_to_keep
 from gemini_quota._integration.tap import tap_of, tapped
 from gemini_quota._runtime.extras import needs_extra

@@ -1,8 +1,9 @@
 """A client whose requests go through a guard."""
 
 import warnings
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import AsyncGenerator, Generator, Sequence
+from contextlib import aclosing
+from functools import partial, wraps
 from typing import Any, cast
 
 from google.genai import Client
@@ -14,6 +15,7 @@ from gemini_quota._integration import (
     adopt,
     arun,
     astream,
+    carrying,
     check_model,
     chosen_guard,
     original_of,
@@ -55,11 +57,39 @@ def quota_aware(
     # The guard sits below automatic function calling, so a retry never runs a tool again.
     senders = Senders(*(partial(call, way) for way in (run, arun, stream, astream)))
     guarded = stand_in(client, senders, whole_answers=True)
+    _keep_blocks_of_streams(guarded)
     guarded.models.embed_content = partial(embed_content, client, guard)
     guarded.aio.models.embed_content = partial(aembed_content, client, guard)
     guarded._interactions = Interactions(client, others, guard)
     guarded.aio._interactions = AsyncInteractions(client, others, guard)
     return cast(Client, guarded)
+
+
+def _keep_blocks_of_streams(client: Any) -> None:
+    """The SDK starts a stream when it is read, which may be after its tenant's block has ended."""
+    begin, abegin = client.models.generate_content_stream, client.aio.models.generate_content_stream
+
+    @wraps(begin)
+    def begun(**request: Any) -> Any:
+        return _carried(begin(**request))
+
+    @wraps(abegin)
+    async def abegun(**request: Any) -> Any:
+        return _acarried(await abegin(**request))
+
+    client.models.generate_content_stream, client.aio.models.generate_content_stream = begun, abegun
+
+
+@carrying
+def _carried(chunks: Any) -> Generator[Any, None, None]:
+    yield from chunks
+
+
+@carrying
+async def _acarried(chunks: Any) -> AsyncGenerator[Any, None]:
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            yield chunk
 
 
 def _warn_if_patched(client: Client) -> None:

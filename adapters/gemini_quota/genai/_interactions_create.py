@@ -1,16 +1,32 @@
 """One `interactions.create`, in which each request that the SDK makes is a guarded call."""
 
-from collections.abc import AsyncGenerator, Generator, Sequence
-from contextlib import aclosing, closing
+from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
+from contextlib import aclosing, closing, contextmanager
 from typing import Any
 
 from google.genai import Client
 
-from gemini_quota import QuotaGuard
-from gemini_quota._integration import REPORT_KEY, arun, astream, joined, one_deadline, run, stream
+from gemini_quota import QuotaError, QuotaGuard
+from gemini_quota._integration import (
+    REPORT_KEY,
+    CutShortError,
+    arun,
+    astream,
+    carrying,
+    joined,
+    one_deadline,
+    run,
+    stream,
+)
 from gemini_quota.genai._exchange import Model
 from gemini_quota.genai._interactions_exchange import InteractionRequest
-from gemini_quota.genai._interactions_sdk import AsyncStream, Stream, create_through
+from gemini_quota.genai._interactions_sdk import (
+    AsyncStream,
+    Interrupted,
+    InterruptedQuotaError,
+    Stream,
+    create_through,
+)
 
 
 class Creation:
@@ -23,21 +39,57 @@ class Creation:
         timeout = self._arguments.pop("timeout", None)
         self._timeout: float | None = getattr(timeout, "read", timeout)
         self._report: dict[str, Any] | None = None
+        self._texts: list[str] = []
 
     def create(self) -> Any:
-        with one_deadline(self._guard):
-            return create_through(self._client.interactions, self._send, **self._arguments)
+        with one_deadline(self._guard), self._own_errors():
+            reply = create_through(self._client.interactions, self._send, **self._arguments)
+        if isinstance(reply, Stream):
+            reply.generator = self._all_events(reply.generator)
+        return reply
 
     async def acreate(self) -> Any:
-        with one_deadline(self._guard):
-            return await create_through(
-                self._client.aio.interactions, self._asend, **self._arguments
-            )
+        resource = self._client.aio.interactions
+        with one_deadline(self._guard), self._own_errors():
+            reply = await create_through(resource, self._asend, **self._arguments)
+        if isinstance(reply, AsyncStream):
+            reply.generator = self._all_aevents(reply.generator)
+        return reply
+
+    # The SDK asks for a stream's later parts as it is read, perhaps outside the caller's blocks.
+
+    @carrying
+    def _all_events(self, events: Any) -> Generator[Any, None, None]:
+        with self._own_errors(streamed=True):
+            yield from events
+
+    @carrying
+    async def _all_aevents(self, events: Any) -> AsyncGenerator[Any, None]:
+        with self._own_errors(streamed=True):
+            async with aclosing(events):
+                async for event in events:
+                    yield event
+
+    @contextmanager
+    def _own_errors(self, *, streamed: bool = False) -> Iterator[None]:
+        """Raise the guard's errors as they are for a first part, with the text of all parts."""
+        try:
+            yield
+        except Exception as raised:
+            error = raised.__cause__ if isinstance(raised, Interrupted) else raised
+            if not isinstance(error, QuotaError | CutShortError):
+                raise
+            if error is not raised and isinstance(error, QuotaError):
+                error = InterruptedQuotaError.of(error, raised)
+            if text := "".join(self._texts):
+                # A stream has already delivered the text of the part that failed.
+                error.partial = text if streamed else text + (error.partial or "")
+            raise error from error.__cause__
 
     def _send(self, **request: Any) -> Any:
         exchange = InteractionRequest(self._client, self._fallbacks, self._timeout, request)
         if not exchange.streamed:
-            return self._reported(run(self._guard, exchange))
+            return self._noted(run(self._guard, exchange), exchange)
         events = self._events(exchange)
         next(events)
         return _Stream(events, exchange.response)
@@ -45,7 +97,7 @@ class Creation:
     async def _asend(self, **request: Any) -> Any:
         exchange = InteractionRequest(self._client, self._fallbacks, self._timeout, request)
         if not exchange.streamed:
-            return self._reported(await arun(self._guard, exchange))
+            return self._noted(await arun(self._guard, exchange), exchange)
         events = self._aevents(exchange)
         await anext(events)
         return _AsyncStream(events, exchange.response)
@@ -58,7 +110,7 @@ class Creation:
             for position, event in enumerate(events):
                 if not position:
                     yield None
-                yield self._reported(event)
+                yield self._noted(event, exchange)
 
     async def _aevents(self, exchange: InteractionRequest) -> AsyncGenerator[Any, None]:
         begun = False
@@ -67,10 +119,11 @@ class Creation:
                 if not begun:
                     begun = True
                     yield None
-                yield self._reported(event)
+                yield self._noted(event, exchange)
 
-    def _reported(self, reply: Any) -> Any:
-        """Make the report of a long answer's latest part cover the earlier parts too."""
+    def _noted(self, reply: Any, exchange: InteractionRequest) -> Any:
+        """Keep a reply's text, and make its report cover the earlier parts of the answer too."""
+        self._texts.append(exchange.read(reply).text)
         if report := getattr(reply, REPORT_KEY, None):
             self._report = joined(self._report, report) if self._report else report
             for holder in (reply, getattr(reply, "interaction", reply)):

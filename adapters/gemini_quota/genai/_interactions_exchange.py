@@ -46,7 +46,7 @@ class InteractionRequest(Unary[Any], Streaming[Any]):
         """The HTTP response of the latest stream."""
 
         token, previous = body.get("continuation_token"), body.get("previous_interaction_id")
-        origin = origin_of(token) or origin_of(previous)
+        self._origin = origin = origin_of(token) or origin_of(previous)
         self.repeatable = not (body.get("background") or "agent" in body)
         self.shrinkable = self.repeatable and not token
         self.continues = bool(token or (previous and not origin))
@@ -125,11 +125,29 @@ class InteractionRequest(Unary[Any], Streaming[Any]):
             request["service_tier"] = route.tier
         if "model" in request:
             request["model"] = route.model
-            request["generation_config"] = _settings(request.get("generation_config", {}), attempt)
+            request["generation_config"] = self._settings(attempt) or None
         if not request.get("api_version"):
             options = with_api_version(client, route.model, {})["http_options"]
             request["api_version"] = options.get("api_version")
         return request
+
+    def _settings(self, attempt: Attempt) -> Json:
+        """The user's `generation_config`, with the changes that this attempt makes."""
+        given, origin = self._body.get("generation_config", {}), self._origin
+        changes: Json = dict.fromkeys(attempt.left_out)
+        if origin and not attempt.index and self.routes[0].entry == origin.model:
+            # The fallback that began the work now heads the chain, so nothing would be withdrawn.
+            changes |= {name: None for name, value in origin.rejected if given.get(name) == value}
+        if thinking := attempt.thinking:
+            # This API has no thinking budget, and the guard sets one only to lower thinking.
+            changes["thinking_level"] = thinking.level or (
+                None if thinking.budget is None else "low"
+            )
+        if attempt.max_output is not None:
+            changes["max_output_tokens"] = attempt.max_output
+        if attempt.hide_thoughts:
+            changes["thinking_summaries"] = None
+        return {name: value for name, value in (given | changes).items() if value is not None}
 
     def _received(self, reply: Any, attempt: Attempt) -> Any:
         """Raise the error that an interaction or event reports, or else note where it is from."""
@@ -141,7 +159,10 @@ class InteractionRequest(Unary[Any], Streaming[Any]):
             if classify({"error": dict(error)}).kind not in (Kind.OTHER, Kind.BAD_REQUEST):
                 raise error_from(error)
         usage = self.read(reply).usage
-        origin = Origin(route.account, route.entry, usage.input_tokens + usage.output_tokens)
+        given, sent = self._body.get("generation_config", {}), self._settings(attempt)
+        rejected = tuple(each for each in given.items() if each[0] not in sent)
+        tokens = usage.input_tokens + usage.output_tokens
+        origin = Origin(route.account, route.entry, tokens, rejected)
         for name in ("id", "continuation_token"):
             remember(getattr(interaction, name, None), origin)
         if route.account.endpoint != self.first_account.endpoint:
@@ -189,16 +210,3 @@ def _as_config(body: Json) -> Json:
         "response_mime_type": next(mime_types, body.get("response_mime_type")),
         "response_json_schema": None if plain else formats,
     }
-
-
-def _settings(given: Json, attempt: Attempt) -> Json | None:
-    """The user's `generation_config`, with the changes that this attempt makes."""
-    changes: Json = dict.fromkeys(attempt.left_out)
-    if thinking := attempt.thinking:
-        # This API has no thinking budget, and the guard sets one only to lower thinking.
-        changes["thinking_level"] = thinking.level or (None if thinking.budget is None else "low")
-    if attempt.max_output is not None:
-        changes["max_output_tokens"] = attempt.max_output
-    if attempt.hide_thoughts:
-        changes["thinking_summaries"] = None
-    return {name: value for name, value in (given | changes).items() if value is not None} or None

@@ -15,6 +15,8 @@ class Origin(NamedTuple):
     model: str
     tokens: int
     """The size of the conversation so far, which a follow-up is billed for again."""
+    rejected: tuple[tuple[str, object], ...] = ()
+    """The user's settings that this model, a fallback, had to be asked without."""
 
 
 _origins: OrderedDict[int, Origin] = OrderedDict()

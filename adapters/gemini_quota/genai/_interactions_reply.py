@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from gemini_quota._integration import Reading, Usage, ending, interaction_usage
 
 _FINISH_REASONS = {"completed": "STOP", "requires_action": "STOP", "incomplete": "MAX_TOKENS"}
@@ -24,7 +26,7 @@ def read_interaction(interaction: Any) -> Reading:
 def read_event(event: Any) -> Reading:
     interaction, delta = getattr(event, "interaction", None), getattr(event, "delta", None)
     if event.event_type == "interaction.completed":
-        return read_interaction(interaction)
+        return replace(read_interaction(interaction), text="")  # The deltas have brought the text.
     kind = getattr(delta, "type", "")
     return Reading(
         text=getattr(delta, "text", "") if kind == "text" else "",

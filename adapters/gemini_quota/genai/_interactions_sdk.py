@@ -11,10 +11,11 @@ from collections.abc import Callable
 from typing import Any
 
 import httpx
+from google.genai import errors
 from google.genai._gaos.lib import compat_errors
 from google.genai._gaos.utils.eventstreaming import AsyncStream, Stream
 
-from gemini_quota import Diagnosis, classify
+from gemini_quota import Diagnosis, QuotaError, classify
 from gemini_quota.genai._error import (
     ClientQuotaError,
     GenaiQuotaError,
@@ -23,6 +24,9 @@ from gemini_quota.genai._error import (
 )
 
 __all__ = ["AsyncStream", "Stream"]
+
+Interrupted: Any = getattr(errors, "ContinuationInterruptedError", InterruptedError)
+"""The SDK wraps the failure of a later part in this. A release that lacks it wraps nothing."""
 
 
 def create_through(resource: Any, send: Callable[..., Any], **arguments: Any) -> Any:
@@ -81,3 +85,18 @@ class NoModelError(InteractionQuotaError, ClientQuotaError, compat_errors.NotFou
 
 class NoAnswerError(InteractionQuotaError, ServerQuotaError, compat_errors.InternalServerError):  # type: ignore[misc]
     pass
+
+
+class InterruptedQuotaError(InteractionQuotaError, Interrupted):  # type: ignore[misc]
+    """A `QuotaError` for a later part of a long answer, with the SDK's token to resume from."""
+
+    @staticmethod
+    def class_for(diagnosis: Diagnosis) -> type[GenaiQuotaError]:
+        return InterruptedQuotaError
+
+    @classmethod
+    def of(cls, error: QuotaError, wrapper: Exception) -> QuotaError:
+        both = cls(str(error), diagnosis=error.diagnosis)
+        both.__dict__ = vars(error) | vars(wrapper)
+        both.__cause__ = error.__cause__
+        return both
