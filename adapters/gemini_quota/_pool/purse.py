@@ -25,14 +25,16 @@ class Purse(Struct, frozen=True):
     @classmethod
     def of_job(cls, max_cost: float | None, spent: float = 0.0) -> "Purse":
         """A purse in this process's memory. `spent` is the cost of the job's earlier runs."""
-        ledger = LedgerClient(MemoryStore(), WALL_CLOCK, "job")
-        ledger.defer(
-            lambda s, now: replace(s, account=s.account.booking(None, Load(0, 0, spent), now))
-        )
-        ledger.read()
-        return cls(
-            ledger, (Limit(Scope.JOB, "dollars", Period.EVER, max_cost),) if max_cost else ()
-        )
+        limits = (Limit(Scope.JOB, "dollars", Period.EVER, max_cost),) if max_cost else ()
+        purse = cls(LedgerClient(MemoryStore(), WALL_CLOCK, "job"), limits)
+        purse.book(spent)
+        return purse
+
+    def book(self, dollars: float) -> None:
+        """Blocks. Count dollars for which this purse holds no reservation."""
+        load = Load(0, 0, dollars)
+        self.ledger.defer(lambda s, now: replace(s, account=s.account.booking(None, load, now)))
+        self.ledger.read()
 
     @property
     def spent(self) -> float:
