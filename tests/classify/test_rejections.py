@@ -4,7 +4,12 @@ from google.genai import types
 from google.oauth2.credentials import Credentials
 
 from gemini_quota import classify
-from gemini_quota._classify.rejections import BatchLimit, batch_limit, unsupported_feature
+from gemini_quota._classify.rejections import (
+    BatchLimit,
+    batch_limit,
+    named_setting,
+    unsupported_feature,
+)
 from gemini_quota.testing import FakeGemini
 from tests.classify.payloads import MINUTE, MODEL, quota, rpc
 
@@ -102,4 +107,5 @@ def test_the_sdks_own_refusal_of_several_texts_is_a_limit_of_one():
     ("feature", "message"), [(name, each) for name in FEATURES for each in FEATURES[name]]
 )
 def test_a_feature_that_the_model_lacks_is_told_from_a_malformed_request(feature, message):
-    assert unsupported_feature(classify(rpc(400, message))) == feature
+    cause = classify(rpc(400, message))
+    assert ((named_setting(cause) or "other") if unsupported_feature(cause) else None) == feature

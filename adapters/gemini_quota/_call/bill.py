@@ -43,7 +43,7 @@ def cost_of(flight: Flight, reading: Reading) -> float | None:
     is_stated = reading.finished and flight.reported(reading).input_tokens
     if dollars is None or is_stated or flight.exchange.repeatable:
         return dollars
-    # Background work goes on unseen, so it keeps the worst case that a budget reserved for it.
+    # A background interaction goes on unseen, so it keeps the worst case that was reserved for it.
     return max(dollars, flight.grant.ask.cost.most)
 
 
@@ -53,7 +53,7 @@ def cost_so_far(flight: Flight) -> float:
 
 
 def _usage_of(flight: Flight, reading: Reading) -> Usage:
-    """What the reply reported, with estimates for whatever it did not live to report."""
+    """The usage that the reply reported. If it broke off or never came, the rest is estimated."""
     reported, expected = flight.reported(reading), flight.expected
     if reading.finished and reported.input_tokens:
         return reported

@@ -187,8 +187,6 @@ class Call(Generic[T]):
         if not isinstance(error, rejections.Divide):
             self._reporter.failed(self._history, error)
 
-    # Steps
-
     def _send(self, step: Send) -> Steps[None]:
         if self._reporter.job_is_stopping:
             yield from self._sleep(1.0)  # The interrupt follows, once the job's answers are in.
@@ -279,8 +277,6 @@ class Call(Generic[T]):
             history = history.out_of_time(Case.DEADLINE)
         return self._reporter.nothing_left(history)
 
-    # Outcomes
-
     def _land(self, flight: Flight) -> Steps[bool]:
         """Record a request's outcome. Returns whether the call ends with it."""
         target, error = flight.target, flight.outcome.exception()
@@ -335,8 +331,6 @@ class Call(Generic[T]):
             self.holdings.hung(flight.grant)
         if hung or (deadline and flight.age >= late):
             silences.note_miss(self._kind)
-
-    # History
 
     def _up_to_date(self) -> History:
         """The history with the requests in flight and, under a deadline, each model's speed."""

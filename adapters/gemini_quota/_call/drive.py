@@ -40,7 +40,7 @@ def opened(call: Call[T], *, in_task: bool) -> Iterator[Call[T]]:
     if in_task:
         waiter.is_stranded = lambda: not loop.is_running()
     elif loop:
-        waiter.order *= -1  # It blocks the loop, so the tasks ahead of it could never move.
+        waiter.order *= -1  # A sync call blocks the loop's tasks, so it must go ahead of them.
     try:
         yield call
     except BaseException as error:

@@ -35,7 +35,7 @@ class Tape(Protocol):
         """Return a client like this one, whose requests pass through the tape."""
 
     def keep(self, report: dict[str, Any]) -> None:
-        """The attempt's replies are the call's answer."""
+        """Store the attempt's replies, which have become the call's answer."""
 
 
 class Attempt(Struct, frozen=True):
@@ -91,7 +91,7 @@ class Reading(Struct, frozen=True):
         return {name: getattr(self, name) for name in ("finished", "reason", "cut_short", "fault")}
 
     def as_whole(self) -> "Reading":
-        """A whole reply with no content and no reason is as empty as one that says `STOP`."""
+        """Read this as a whole reply, which is empty if it has no content and no finish reason."""
         if self.finished or self.has_content:
             return self
         return replace(self, finished=True, fault="empty")

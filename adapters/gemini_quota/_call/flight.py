@@ -18,6 +18,7 @@ from gemini_quota._runtime.clock import Clock
 from gemini_quota._values.diagnosis import Diagnosis
 from gemini_quota._values.price import Usage
 
+# An error with one of these words is about a built-in tool or a tier, and not the whole model.
 _NAMES_A_VARIANT = re.compile(r"search|grounding|maps|url.?context|flex|priority", re.IGNORECASE)
 
 

@@ -23,7 +23,7 @@ class Candidate(Struct, frozen=True):
     hold: Hold | None = None
     """Why the ledger turned the call away. It is cleared whenever time has passed."""
     urgency: Urgency = Urgency.NORMAL
-    """The urgency of the ask that got `hold`."""
+    """How urgently the call had asked when it got `hold`."""
     cause: Diagnosis = Diagnosis(Kind.OTHER)
     """The latest reason why the model has not answered."""
     error: Exception | None = None
@@ -41,7 +41,6 @@ class Candidate(Struct, frozen=True):
     unreliable: bool = False
     """Other calls have lately had to give up its requests."""
     is_batch: bool = False
-    """It is on the batch tier."""
 
     @property
     def exhausted(self) -> bool:
@@ -54,7 +53,7 @@ class Candidate(Struct, frozen=True):
         return remedy.action is Action.BACK_OFF and remedy.scope != "call"
 
     def held(self, hold: Hold, urgency: Urgency) -> Self:
-        # Where the two agree, keep the call's own diagnosis: only it has the server's message.
+        # If the hold is for the call's own error, keep that error: it has the server's message.
         same = hold.cause.kind is self.cause.kind and remedy_for(hold.cause) is remedy_for(
             self.cause
         )
@@ -97,7 +96,7 @@ class History(Struct, frozen=True):
     """The part of `waited` that counts against `max_wait`."""
 
     def as_seen(self, index: int) -> Candidate:
-        """A model's state as messages report it, with a silent request or its pool's hold."""
+        """The candidate for messages, in which a silent request or a pool's hold is the cause."""
         candidate = self.candidates[index]
         if index in dict(self.in_flight):
             return replace(candidate, cause=Case.DEADLINE.diagnosis, hold=None)

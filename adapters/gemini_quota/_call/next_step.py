@@ -27,7 +27,7 @@ process's first calls twice when the model is healthy but slow.
 """
 _SHORTEST_SLEEP = 0.001
 _LOOK_AGAIN = 0.5
-"""Seconds between asks for an extra request, which is short beside the time of an answer."""
+"""Seconds before a call asks again for an extra request that it was denied."""
 
 
 def next_step(options: Options, history: History, now: float) -> Step:
@@ -86,7 +86,7 @@ class _Moment(Struct, frozen=True):
                 return Send(at, extra=self.now < unrationed)
 
         if speed:
-            # Each further request goes sooner, since it too needs time to answer.
+            # A hedge is another request to this model. Each goes sooner, to leave it time.
             half_left = (history.deadline - sent) / 2
             hedge = sent + min(speed.slow, max(speed.slow / len(history.in_flight), half_left))
         else:
@@ -99,7 +99,7 @@ class _Moment(Struct, frozen=True):
         return Listen(max(min(*moments, left), _SHORTEST_SLEEP))
 
     def _usable(self) -> Iterator[tuple[int, Candidate]]:
-        """The models to consider: not excused, and not barred by an earlier model's trouble."""
+        """The models that have no excuse, and that an earlier model's error does not rule out."""
         closed_pools = set()
         for index, candidate in enumerate(self.history.candidates):
             if candidate.excuse or candidate.pool in closed_pools:
@@ -201,7 +201,7 @@ class _Moment(Struct, frozen=True):
         if min(patience - needed, left if renewed else left - needed) <= _SHORTEST_SLEEP:
             return None
         seconds = max(min(_until_recheck(hold), left, patience), _SHORTEST_SLEEP)
-        # Our own caution about a budget fails no call, unless its user has asked for short waits.
+        # Waiting to see what requests in flight cost uses up `max_wait` only in a hurried call.
         hurried = max_wait < DEFAULT_MAX_WAIT or self.options.fallback_after is not None
         counts = hurried or hold.reason is not Case.BUDGET_RESERVED
         return Wait(index, hold, seconds, in_line=backoff <= 0, counts=counts)

@@ -18,7 +18,7 @@ class Notes:
     """The most texts that one request for embeddings may hold."""
     most_tokens: float = float("inf")
     slow: bool = False
-    """It has needed more silence than the default timeout allows, or has answered as Gemini 4."""
+    """The model needs the longer timeout: it has outlasted the default one, or is Gemini 4."""
 
 
 @functools.lru_cache(maxsize=4096)

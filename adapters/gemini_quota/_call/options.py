@@ -36,7 +36,7 @@ class Options:
     tenant_budget: Budget | None = None
     """The budget that this tenant has to itself."""
     purses: tuple[Purse, ...] = ()
-    """Those of the jobs that the call is a part of."""
+    """The spending accounts of the jobs that the call is a part of."""
     job_ends: float = math.inf
     """When the first timeout of the call's jobs passes, on the guard's monotonic clock."""
 

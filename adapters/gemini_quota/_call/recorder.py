@@ -119,14 +119,14 @@ class Recorder(Struct, frozen=True):
         elif hold and hold.skip:
             candidate = candidate.held(hold, Urgency.NORMAL)
         elif cause.status == 500 and candidate.failures >= _MOST_INTERNAL_ERRORS:
-            # The model is not down, so it is this request that fails, and a batch must end.
+            # The model is not down, so this request is at fault. A patient call would never end.
             candidate = replace(candidate, excuse=excuse_from(cause))
         return history.with_candidate(target.index, candidate)
 
     def _book_failure(
         self, flight: Flight, error: Exception, cause: Diagnosis, begun: Reading | None = None
     ) -> tuple[Charged, float]:
-        """Google may bill a stream that had begun, a timed-out request, and background work."""
+        """Google may bill a stream that had begun, a timeout, and a background interaction."""
         reported = begun or self.exchange.usage_before(error)
         may_run = not self.exchange.repeatable and may_have_been_accepted(cause, error)
         charged = Charged.ESTIMATE if reported or may_run else flight.charged_for(cause)

@@ -53,13 +53,13 @@ def known_excuse(exchange: Exchange[Any], target: Target, now: float) -> advice.
 def excuse_for(
     exchange: Exchange[Any], target: Target, cause: Diagnosis, error: Exception, now: float
 ) -> advice.Excuse | None:
-    """Why to go on after a fallback's 400, which the switch of model may have caused."""
+    """The excuse for a fallback's 400 that the change of model may have caused, or `None`."""
     if not target.index:
         return None
     if unsupported_feature(cause) or refused_unsent(cause, error):
         target.notes.rejected_requests[_kind_of_request(exchange, target)] = now
         return advice.REJECTS_REQUEST
-    # Wordings change. The last model's 400 is raised, if the request was wrong for them all.
+    # A 400 in unknown words may be this model's alone. If every model gives one, it is raised.
     worth_another = may_suit_another(cause) and target.index < len(exchange.routes) - 1
     if worth_another or cause.kind is Kind.CONTEXT_OVERFLOW:
         return advice.excuse_from(cause)
@@ -70,7 +70,7 @@ def check_batch(exchange: Exchange[Any], target: Target, now: float) -> None:
     """Raises `Divide` for more texts than this model is known to take at once."""
     texts, notes = exchange.requests, target.notes
     refused, refused_at = notes.sizes.refused_batch
-    # An outage can pass for a limit on size, so that lesson is forgotten again.
+    # An outage can look like a limit on size, so a refused size is remembered for only an hour.
     most_tokens = min(notes.most_tokens, refused / 2 if now - refused_at < HOUR else math.inf)
     fitting = min(notes.most_texts, texts * most_tokens / max(1, _tokens(target)))
     if texts > max(1, fitting):
@@ -89,7 +89,8 @@ def learn_batch(
     if limit.unit == "texts":
         target.notes.most_texts = min(limit.most or exchange.requests // 2, exchange.requests - 1)
     else:
-        # The limit is kept in our own estimate, which may be under the server's count.
+        # Our estimate may be under the server's count, so stay a tenth below the stated limit.
+        # Without a figure that explains the refusal, aim a little above half, for two parts.
         stated = limit.most if limit.unit == "tokens" else None
         size = _tokens(target)
         target.notes.most_tokens = 0.9 * stated if stated and stated < size else 0.6 * size
@@ -128,6 +129,6 @@ def _kind_of_request(exchange: Exchange[Any], target: Target) -> Hashable:
     """A key for similar requests. It is narrow, since a false match would fail a good call."""
     demands = exchange.demands
     features = demands.structured, demands.may_call_tools, demands.modalities
-    roles = frozenset(turn.role for turn in exchange.turns), [t.role for t in exchange.turns[-1:]]
+    roles = [turn.role for turn in exchange.turns]
     media = frozenset(map(type_of, target.estimate.media))
-    return target.route.variant, features, roles[0], *roles[1], media, demands.outline
+    return target.route.variant, features, frozenset(roles), *roles[-1:], media, demands.outline

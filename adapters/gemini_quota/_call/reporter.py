@@ -45,18 +45,16 @@ _REFITTED = Diagnosis(Kind.BAD_REQUEST)
 
 
 class Ending(NamedTuple):
-    """How one call ended."""
-
     event: Event
     calls: int
-    """What it counts for in a job: a call for each embedded text, and none for a continuation."""
+    """How many calls a job counts: one for each embedded text, and none for a continuation."""
     seconds: float
     options: Options
     targets: Sequence[Target]
 
 
 class Onlooker(ABC):
-    """A job, as its calls see it."""
+    """The methods through which calls tell their job what they do."""
 
     is_stopping = False
     """Ctrl-C has been pressed, so its calls send no new requests."""
@@ -148,7 +146,7 @@ class Reporter:
         self._emit("wait", target, None, detail, wait=round(seconds, 3))
 
     def waiting_for_job(self, target: Target, detail: str) -> None:
-        """One call of a batch job emits this for all of them."""
+        """Report the wait for a job of the Batch API. One of its calls does so for all."""
         self._emit("wait", target, None, detail)
 
     def sending(
@@ -212,11 +210,9 @@ class Reporter:
         }
 
     def answered(self, history: History, flight: Flight, reading: Reading) -> None:
-        shrunk = flight.plan.shrunk or None
-        if flaw := flaw_of(reading, self._exchange):
-            self._end("answer", history, flight.target, None, f"{flaw}.", shrunk, code=UNUSABLE)
-        else:
-            self._end("answer", history, flight.target, None, "answered.", shrunk)
+        shrunk, flaw = flight.plan.shrunk or None, flaw_of(reading, self._exchange)
+        detail, code = (f"{flaw}.", UNUSABLE) if flaw else ("answered.", None)
+        self._end("answer", history, flight.target, None, detail, shrunk, code)
 
     def failed(self, history: History, error: BaseException) -> None:
         diagnosis = classify(error) if isinstance(error, Exception) else None

@@ -32,6 +32,7 @@ _NEWEST_WEIGHT = 0.3
 _TELLING_SIZE = 500
 """In a shorter prompt, the request's fixed overhead hides the ratio of tokens to our estimate."""
 _MOST_REMEMBERED = 1_024
+"""How many sizes of media parts and caches are kept, which bounds the memory used."""
 
 
 class Estimate(NamedTuple):
@@ -122,7 +123,7 @@ class Sizes:
         """
         written = written_in(seconds)
         if self._output is None and written > _FIRST_OUTPUT:
-            return _GROWTH * written  # The first guess is disproved, and there is no other.
+            return _GROWTH * written  # It outlasted the first guess, and no answer gives a better.
         return max(written, min(expected, self.output))
 
     def learn_unseen(self, output: float) -> None:

@@ -11,7 +11,7 @@ class Send(Struct, frozen=True):
     index: int
     urgency: Urgency = Urgency.NORMAL
     extra: bool = False
-    """It would go beside a silent request, and only if the allowance for those has one left."""
+    """The request goes beside a silent one, and is sent only if `ExtraRequests` allows it."""
 
 
 class Wait(Struct, frozen=True):

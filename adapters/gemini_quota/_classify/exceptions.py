@@ -95,7 +95,7 @@ def reply_in(error: BaseException) -> Reply | None:
 def client_failure(error: BaseException) -> Diagnosis | None:
     """The diagnosis of a request that got no reply."""
     kinds = (_CLIENT_FAILURES.get(name) for name in _lineage(error))
-    if not (kind := Kind.NETWORK if _passes(error) else next(filter(None, kinds), None)):
+    if not (kind := Kind.NETWORK if _is_temporary(error) else next(filter(None, kinds), None)):
         return None
     message = excerpt(flatten(str(error)))
     return Diagnosis(kind, message=message, evidence=excerpt(flatten(type(error).__name__)))
@@ -106,8 +106,8 @@ def never_connected(error: BaseException) -> bool:
     return any(_NOT_CONNECTED.intersection(_lineage(link)) for link in causes(error))
 
 
-def _passes(error: BaseException) -> bool:
-    """Whether this is a passing fault, although its class is also raised for lasting ones."""
+def _is_temporary(error: BaseException) -> bool:
+    """Whether this is a temporary fault, although its class is also raised for lasting ones."""
     lineage = _lineage(error)
     if "google.RefreshError" in lineage:
         text = flatten(repr(error)).lower()

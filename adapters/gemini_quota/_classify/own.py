@@ -76,7 +76,7 @@ def _is_excuse(diagnosis: Diagnosis) -> bool:
 
 
 def _stands_for(ours: Diagnosis, servers: Diagnosis) -> bool:
-    """The user's own daily limit is not the server's daily quota, though they share a kind."""
+    """Whether both name one problem. A declared limit and Google's quota share only a kind."""
     same_case = ours.quota_id in (None, case_of(servers))
     return ours.kind is servers.kind and same_case and not excuse_in(ours)
 

@@ -10,7 +10,7 @@ from gemini_quota._classify.text import flatten
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 Unit = Literal["texts", "tokens", "bytes"]
-Feature = Literal["include_thoughts", "thinking", "max_output_tokens", "other"]
+Feature = Literal["include_thoughts", "thinking", "max_output_tokens"]
 
 _COUNT = r"\b(?P<limit>\d[\d,]{0,14}+|one|a single)"
 _TEXTS = r"(?:instance|request|input|text|content)(?:\(s\)|s)?"
@@ -83,17 +83,11 @@ def named_setting(diagnosis: Diagnosis) -> Feature | None:
     return next((name for name, pattern in _DROPPABLE if re.search(pattern, message)), None)
 
 
-def unsupported_feature(diagnosis: Diagnosis) -> Feature | None:
-    """What this model refuses and another may accept: a setting that can be dropped, or "other".
-
-    `None` if the request is malformed for any model, or the error does not say.
-    """
-    if not may_suit_another(diagnosis):
-        return None
-    message, setting = _words(diagnosis), named_setting(diagnosis)
-    if re.search(_UNSUPPORTED, message):
-        return setting or "other"
-    return setting if re.search(_OUT_OF_RANGE, message) else None
+def unsupported_feature(diagnosis: Diagnosis) -> bool:
+    """Whether the error says that this model refuses something which another may accept."""
+    message = _words(diagnosis)
+    out_of_range = named_setting(diagnosis) and re.search(_OUT_OF_RANGE, message)
+    return may_suit_another(diagnosis) and bool(out_of_range or re.search(_UNSUPPORTED, message))
 
 
 def may_suit_another(diagnosis: Diagnosis) -> bool:

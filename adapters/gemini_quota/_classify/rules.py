@@ -58,7 +58,7 @@ def violates(decides: Callable[[Violation], bool]) -> Test:
 
 
 def without_limit(test: Test) -> Test:
-    """Drop the figure of a limit for a second or an hour, which would pass for a minute's."""
+    """Drop the figure of a limit by the second or hour, which would be taken for a minute's."""
     return lambda facts: (finding := test(facts)) and replace(finding, limit=None)
 
 

@@ -1,4 +1,4 @@
-"""The phrases that give an error away, as patterns for lower-cased text.
+"""The phrases that identify an error, as patterns for lower-cased text.
 
 Each must be specific enough to stand without a status: "billing", "quota" and "capacity" all
 appear in errors of several kinds. Gaps are bounded, which keeps matching linear, and
@@ -146,7 +146,6 @@ FETCH_PASSES = _any(
     rf".{{0,60}}?\b(?:ur[li]|file|image|video|audio|media)\b.{{0,300}}? (?:{_PASSES})",
     r"(?:timeout|timed out) (?:while )?(?:fetch|download|retriev)ing",
 )
-FETCH_FAILED = r"cannot fetch content from the provided url"
 # What a proxy in front of Gemini sends as plain text.
 GATEWAY = r"upstream connect error|no healthy upstream|upstream request timeout"
 TRY_LATER = _any(
@@ -168,7 +167,7 @@ OVERLOADED = _any(
 BAD_REQUEST = _any(
     r"request contains an invalid argument",
     r"invalid json payload received",
-    FETCH_FAILED,
+    r"cannot fetch content from the provided url",
     r"unable to submit request because",
     r"request payload size exceeds",
     r"(?:missing a|corrupted|invalid) thought[ _]signature|thought signature is not valid",

@@ -20,8 +20,8 @@ _FIELDS = (
     "call", "type", "pool", "model", "label", "tenant", "code", "detail",
     "requests", "input_tokens", "output_tokens", "wait", "cost",
 )  # fmt: skip
-# A call fell back if its answer is not from the first model that it passed over, which under a
-# deadline can still win. Documents are dropped before their call begins, so that cut stands alone.
+# A call fell back if another model than its first answered. A `fallback` event alone does not show
+# that, since under a deadline the first model can still win. Dropped documents belong to no call.
 _SCHEMA = f"""
 CREATE TABLE events (time, shrunk, {", ".join(_FIELDS)});
 CREATE INDEX fallbacks ON events (call, time) WHERE type = 'fallback';

@@ -218,7 +218,6 @@ def waiting(kind: Kind) -> str:
 
 
 def advice(diagnosis: Diagnosis, *, may_fall_back: bool = True) -> str:
-    """What to do, in sentences."""
     wording = _wording(diagnosis)
     if may_fall_back and wording.fallback_helps:
         return f"Add a fallback model. Or {wording.advice[0].lower()}{wording.advice[1:]}"

@@ -13,7 +13,10 @@ logger = logging.getLogger("gemini_quota")
 _EPISODE_GAP = 600.0
 """An episode ends after this many seconds without an event, or when its model has recovered."""
 _MOST_MODELS = 4096
+"""Bounds the memory of each table below."""
 
+# Each time is in a tuple of its own. `setdefault` is atomic, so when threads race, only one gets
+# its own tuple back, and that thread warns.
 _episodes: OrderedDict[tuple[str, str], dict[object, tuple[float]]] = OrderedDict()
 _warned: dict[Hashable, tuple[float]] = {}
 
@@ -23,7 +26,7 @@ def log_event(event: Event) -> None:
         level = logging.DEBUG
     elif event.type in ("refusal", "recovery") and event.kind:
         level = logging.INFO
-        _note_turn(event)
+        _end_episode_if_recovered(event)
     else:
         level = logging.WARNING if _begins_episode(event) else logging.DEBUG
     logger.log(level, "%s: %s", event.model, event.detail)
@@ -47,7 +50,8 @@ def _heard_of(event: Event) -> dict[object, tuple[float]]:
     return _episodes.setdefault((event.pool, event.model), {})
 
 
-def _note_turn(event: Event) -> None:
+def _end_episode_if_recovered(event: Event) -> None:
+    """The first refusal after a recovery begins a new episode."""
     heard = _heard_of(event)
     if event.type == "recovery":
         heard["recovery"] = (event.time.timestamp(),)
@@ -57,7 +61,6 @@ def _note_turn(event: Event) -> None:
 
 def _begins_episode(event: Event) -> bool:
     heard = _heard_of(event)
-    # setdefault is atomic, so when threads race, only one of them gets its own tuple back.
     key, now = (event.type, event.kind), (event.time.timestamp(),)
     last = heard.setdefault(key, now)
     heard[key] = now

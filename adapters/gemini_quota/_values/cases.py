@@ -27,7 +27,7 @@ class Case(StrEnum):
     LEDGER_UNREACHABLE = "ledger-unreachable"
     """The store is down, and this process has no share of the budget that it may spend."""
     NOT_READY = "not-ready"
-    """The server gave a 4xx that passes, such as for a file that is still being processed."""
+    """The server gave a temporary 4xx, such as for a file that is still being processed."""
 
     @property
     def diagnosis(self) -> Diagnosis:

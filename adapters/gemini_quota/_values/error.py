@@ -12,7 +12,7 @@ _UNDIAGNOSED = Diagnosis(Kind.OTHER)
 class QuotaError(Exception):
     """No model could answer the call. The server's error, if there was one, is the `__cause__`."""
 
-    is_retryable = False
+    is_retryable = False  # LangChain's retry middleware reads this.
 
     def __init__(
         self,

@@ -13,7 +13,7 @@ EventType = Literal[
 UNUSABLE = "unusable"
 """The `code` of an answer that was returned although it is empty, blocked or malformed."""
 NEXT_FALLBACK = "the next fallback"
-"""What a `fallback` event is "using" when the call fails so that `with_fallbacks` moves on."""
+"""Stands for the model in a `fallback` event's detail, when the framework picks the next one."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -45,7 +45,7 @@ class Event:
     label: str | None = None
     """From `guard.track(label=…)`."""
     shrunk: dict[str, Any] | None = field(default=None, hash=False)
-    """As in the response's report."""
+    """Each setting that was lowered, with its value before and after."""
     cost: float | None = None
     """Estimated dollars for the whole call, on its last event. `None` without a price."""
     cached_tokens: int = 0

@@ -45,7 +45,7 @@ class Limits:
 class Budget:
     """The most that calls may cost, in dollars, estimated from their tokens and list prices.
 
-    The spending of all who share the store counts towards it.
+    All the pool's spending counts towards it, from every guard that shares the store.
     """
 
     ten_minutes: float | None = None
@@ -98,7 +98,7 @@ class Shrink:
     output: bool = True
     """Lower the cap on output tokens. An answer that reaches it is asked for again without it."""
     min_input_tokens: int = 4_000
-    """A prompt of this size is sent as it is, and no cut aims below it."""
+    """A prompt of at most this size is sent as it is, and no cut aims below it."""
     min_output_tokens: int = 2_048
     """The output cap is never lowered below this."""
     max_steps: int = 2

@@ -53,5 +53,5 @@ class Usage(Struct, frozen=True):
         return Usage(*map(max, astuple(self), astuple(other)))
 
     def updated(self, later: "Usage") -> "Usage":
-        """After a stream's next chunk, which states running totals, though not always all."""
+        """Take a later chunk's running totals, and keep any count that it leaves out."""
         return Usage(*(new or old for old, new in zip(astuple(self), astuple(later), strict=True)))

@@ -38,7 +38,6 @@ class Cut(Struct, frozen=True):
     """How to shorten a prompt. Positions refer to the original turns."""
 
     dropped: frozenset[int]
-    """Turns to leave out."""
     texts: Mapping[Place, str]
     """The texts to replace, and what to send in place of each."""
     tokens_before: int
@@ -57,7 +56,7 @@ def rewritten(
     resigned: Callable[[Message], Message],
     from_user: Callable[[str], Message],
 ) -> list[Message]:
-    """A framework's messages as they are sent, made with that framework's four functions.
+    """Apply a cut and placeholder signatures to messages, using the framework's four functions.
 
     Each message is edited once, however many of its texts change. Where turns are dropped, a
     message from the user says so.

@@ -26,8 +26,8 @@ class Thinking(NamedTuple):
 
     @classmethod
     def of(cls, level: object, budget: int | None) -> "Thinking":
-        """Read a level as the SDK or a framework spells it. As in those, it overrides a budget."""
-        return cls(_name(level)) if level else cls(budget=budget)
+        """Read a level that is a string or an enum. As in the SDK, it overrides a budget."""
+        return cls(str(getattr(level, "value", level)).lower()) if level else cls(budget=budget)
 
 
 class Account(NamedTuple):
@@ -73,7 +73,3 @@ class Route(Struct, frozen=True):
 
 def model_name(model: str) -> str:
     return model.removeprefix("models/")
-
-
-def _name(value: object) -> str:
-    return str(getattr(value, "value", value)).lower()

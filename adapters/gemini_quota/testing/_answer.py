@@ -92,7 +92,7 @@ def compose(
 
     output, seconds, gap = _output_tokens(sent), 0.0, 0.0
     if sent.finish_reason == "MAX_TOKENS" != reply.finish_reason:
-        output = _cap(request, prompt) - thinking  # The half of a tool call is billed too.
+        output = _cap(request, prompt) - thinking  # A tool call that is cut is billed too.
     if draw:
         speed = draw.conditions.tokens_per_second
         seconds = draw.conditions.startup + (thinking + output) / speed

@@ -181,7 +181,7 @@ class BatchApi:
                 yield line.get("metadata", {}).get("key"), line["request"]
 
     def _enqueue(self, request: Request, job: BatchJob) -> None:
-        """A full queue gives the same bare 429 as a job that could never fit."""
+        """Accept the job. If the queue is full or the job can never fit, give a bare 429."""
         running = [each for each in self.jobs if each.project == job.project and not each.done]
         tokens = job.tokens + sum(each.tokens for each in running if each.model == job.model)
         too_many = self.enqueued_tokens is not None and tokens > self.enqueued_tokens

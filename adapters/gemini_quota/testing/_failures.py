@@ -58,7 +58,7 @@ def typical_error(
     if kind is Kind.NETWORK:
         return ApiError(kind, None)
     if kind is Kind.OTHER:
-        # Every error of Gemini's has a kind, so this one comes from something in between.
+        # Every error of Gemini's has a kind, so this one imitates a proxy's.
         return ApiError(kind, 305, "This network requires a proxy.")
     if kind in _VIOLATIONS:
         return quota_error(request, _VIOLATIONS[kind], delay, paid=paid)

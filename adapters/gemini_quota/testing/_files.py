@@ -39,7 +39,7 @@ class Files:
         return Response(200, headers={"x-goog-upload-url": url, "x-goog-upload-status": "active"})
 
     def continue_upload(self, request: Request, session: str, content: bytes) -> Response:
-        """The session's id is all the authority that a chunk needs."""
+        """Accept a chunk. It needs only the session's id, and no key."""
         file = self._uploading[session]
         file.content[int(request.headers["x-goog-upload-offset"]) :] = content
         if "finalize" not in request.headers["x-goog-upload-command"]:

@@ -102,7 +102,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         """Stands in for the loop's sleep until its next timer."""
         if timeout == 0:
             return self._sockets.ready(0)
-        # Asked first, because a thread announces its result on a socket before it counts as done.
+        # Check the threads before the sockets: a thread writes to one before it counts as done.
         busy = not all(job.done() for job in self._jobs) or _anyio_is_busy()
         if events := self._sockets.ready(0):
             return events
