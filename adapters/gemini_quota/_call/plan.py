@@ -82,7 +82,7 @@ class Planner:
         inherited = self._inherited(target)
         home = exchange.first_account.endpoint
         timeout = route.timeout or _default_timeout(target, after_timeout)
-        # The call keeps its own deadline. This only ends a request that it has left behind.
+        # The call enforces its deadline itself. This only ends a request that it has left behind.
         longest = (self._deadline or math.inf) + _AFTER_DEADLINE
         attempt = Attempt(
             index=target.index,
@@ -96,7 +96,7 @@ class Planner:
             ),
             resign=settings.turns_to_resign(exchange.turns, route.account.endpoint, home),
         )
-        # The cap is tried first. It goes with a lowered thinking, which would get its blame.
+        # The cap is withdrawn first. Withdrawing the thinking removes it too, and hides its fault.
         optional = [CAP] if cap else []
         if "thinking" in shrunk or thinking != settings.thinking_choices(route, first)[-1]:
             optional.append(("thinking", thinking))
@@ -175,7 +175,7 @@ def _default_timeout(target: Target, after_timeout: bool) -> float:
     may_need_longer = target.notes.slow or traffic.timed_out_at > traffic.answered_at
     # The ledger keeps what is behind an alias, also for a process that has had no answer yet.
     model = target.pool.ledger.seen.versions.get(target.route.name, target.route.name)
-    slow = target.route.tier == "flex" or thinks_long(model) or thinks_long(target.route.name)
+    slow = target.route.tier == "flex" or thinks_long(model)
     return LONG_TIMEOUT if after_timeout or may_need_longer or slow else DEFAULT_TIMEOUT
 
 

@@ -1,6 +1,5 @@
 """Everything that an integration may import, apart from the package's public names."""
 
-from gemini_quota._batch.client import batching
 from gemini_quota._batch.together import as_completed, blocking, blocking_items, together
 from gemini_quota._call.blocks import carrying
 from gemini_quota._call.exchange import (

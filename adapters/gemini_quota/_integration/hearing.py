@@ -47,7 +47,7 @@ class _Held(NamedTuple):
 
 class Hearing:
     def __init__(self, exchange: Any, attempt: Attempt, earlier: "Hearing | None" = None) -> None:
-        """`earlier` is the run of the answer's previous part, which is replayed unheard."""
+        """`earlier` ran the previous part. The framework repeats its chunks, and we skip them."""
         self.tap: Tap = earlier.tap.resumed() if earlier else Tap()
         self.attempt = replace(attempt, tap=self.tap)
         self.delivered: int = earlier.delivered if earlier else 0
@@ -98,7 +98,7 @@ class Hearing:
         return [*self._release(self._safe()), Heard(NOTHING, reading, paused=self)]
 
     def failure(self) -> list[Heard]:
-        """What is still to be passed on before an error."""
+        """The held chunks and the usage, which are passed on before an error is raised."""
         if self.tap.checkpoint:
             return self.pause()
         self._read(NOTHING)

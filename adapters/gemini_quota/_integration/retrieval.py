@@ -18,7 +18,7 @@ def documents_to_keep(
     if not (policy.options.shrink and (steps := policy.options.steps(pressure))):
         return range(len(texts))
     kept = keep_best(texts, scores, steps=steps, shrink=policy.options.shrink, query=query)
-    if dropped := [texts[position] for position in sorted(set(range(len(texts))) - set(kept))]:
+    if dropped := [texts[position] for position in set(range(len(texts))) - set(kept)]:
         sent = [texts[position] for position in kept]
         REDUCTIONS.remember(sent, dropped, steps)
         policy.emit(

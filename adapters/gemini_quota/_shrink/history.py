@@ -89,7 +89,7 @@ class Past:
         sizes = {number: sum(map(self._scale.turn, own)) for number, own in candidates.items()}
 
         def worth(number: int) -> tuple[float, bool]:
-            """What is still large without a tool call is mostly media, and goes sooner."""
+            """A large exchange with no tool call is mostly media by now, so it goes sooner."""
             own = candidates[number]
             is_record = size(own) < LONG_TOKENS or any(turn.calls_tools for turn in own)
             return self._matches[number], is_record

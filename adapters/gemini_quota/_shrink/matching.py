@@ -30,7 +30,7 @@ _LENGTH_PENALTY = 0.75
 _Term = str | tuple[str, str]
 """A run of letters, or the stems of two adjacent words."""
 
-# The numbers in a list lie all over the memory, which makes a large text slower for each word.
+# An array keeps its numbers together in memory. With lists, a large text is slower for each word.
 _numbers = partial(array, "I")
 
 

@@ -71,7 +71,7 @@ def plan_cut(
 
     cut = completed((), {})
     if cut.tokens_after > target and (reach.history or reach.roles):
-        # Where what cannot be cut fills the target, gutting the rest would save little.
+        # Some text always stays, even if the parts that cannot be cut fill the whole target.
         floor = min(shrink.min_input_tokens, target // 2)
         lossy = completed(*_losses(turns, reach, scale, target, floor))
         cut = lossy if lossy.tokens_after < cut.tokens_after else cut
@@ -93,7 +93,7 @@ def why_left_whole(
     if shrink.documents != "auto" or tokens <= target:
         return None
     system_share = size([turn for turn in turns if turn.role == "system"]) / max(1, size(turns))
-    if not _reach(shrink, has_schema=has_schema, text_output=text_output).roles:
+    if has_schema or not text_output:
         reason = "the call has a schema" if has_schema else "the call's output is not text"
     elif system_share * tokens > target / 2:
         reason = "it is in a system message"

@@ -1,8 +1,7 @@
 """A client whose requests go through a guard."""
 
 import warnings
-from collections.abc import AsyncGenerator, Generator, Sequence
-from contextlib import aclosing
+from collections.abc import Sequence
 from functools import partial, wraps
 from typing import Any, cast
 
@@ -15,7 +14,6 @@ from gemini_quota._integration import (
     adopt,
     arun,
     astream,
-    carrying,
     check_model,
     chosen_guard,
     original_of,
@@ -26,6 +24,7 @@ from gemini_quota._integration import (
 from gemini_quota.genai._embedding import aembed_content, embed_content
 from gemini_quota.genai._exchange import Generation, Model
 from gemini_quota.genai._interactions import AsyncInteractions, Interactions
+from gemini_quota.genai._streams import acarried, carried
 
 
 def quota_aware(
@@ -66,30 +65,17 @@ def quota_aware(
 
 
 def _keep_blocks_of_streams(client: Any) -> None:
-    """The SDK starts a stream when it is read, which may be after its tenant's block has ended."""
     begin, abegin = client.models.generate_content_stream, client.aio.models.generate_content_stream
 
     @wraps(begin)
     def begun(**request: Any) -> Any:
-        return _carried(begin(**request))
+        return carried(begin(**request))
 
     @wraps(abegin)
     async def abegun(**request: Any) -> Any:
-        return _acarried(await abegin(**request))
+        return acarried(await abegin(**request))
 
     client.models.generate_content_stream, client.aio.models.generate_content_stream = begun, abegun
-
-
-@carrying
-def _carried(chunks: Any) -> Generator[Any, None, None]:
-    yield from chunks
-
-
-@carrying
-async def _acarried(chunks: Any) -> AsyncGenerator[Any, None]:
-    async with aclosing(chunks):
-        async for chunk in chunks:
-            yield chunk
 
 
 def _warn_if_patched(client: Client) -> None:

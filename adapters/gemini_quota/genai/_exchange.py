@@ -34,6 +34,18 @@ class Model(NamedTuple):
     name: str
 
 
+Chain = list[tuple[Model, Route]]
+
+
+def chain_of(models: Sequence[Model], config: Any, timeout: float | None = None) -> Chain:
+    """Each model with its route. A model that is named twice is asked only once."""
+    chain: dict[object, tuple[Model, Route]] = {}
+    for model in models:
+        route = route_of(model.client, model.name, config, timeout)
+        chain.setdefault((route.entry, route.account), (model, route))
+    return [*chain.values()]
+
+
 class Generation(Unary[Response], Streaming[Response]):
     error = GenaiQuotaError
     replayable = True
@@ -43,11 +55,7 @@ class Generation(Unary[Response], Streaming[Response]):
         self._config = {name: value for name, value in settings if value is not None}
         if "continuation_token" in self._config:  # Only the model that issued a token can read it.
             models = models[:1]
-        chain: dict[object, tuple[Model, Route]] = {}
-        for model in models:
-            route = route_of(model.client, model.name, self._config)
-            chain.setdefault((route.entry, route.account), (model, route))
-        self._models, self.routes = zip(*chain.values(), strict=True)
+        self._models, self.routes = zip(*chain_of(models, self._config), strict=True)
         self._prompt = _contents.Prompt(self._config.get("system_instruction"), contents)
         self.turns = self._prompt.turns()
         self.demands = Demands(self._config | {"system_instruction": None})

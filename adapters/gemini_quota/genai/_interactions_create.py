@@ -12,7 +12,6 @@ from gemini_quota._integration import (
     CutShortError,
     arun,
     astream,
-    carrying,
     joined,
     one_deadline,
     run,
@@ -27,6 +26,7 @@ from gemini_quota.genai._interactions_sdk import (
     Stream,
     create_through,
 )
+from gemini_quota.genai._streams import acarried, carried
 
 
 class Creation:
@@ -45,7 +45,7 @@ class Creation:
         with one_deadline(self._guard), self._own_errors():
             reply = create_through(self._client.interactions, self._send, **self._arguments)
         if isinstance(reply, Stream):
-            reply.generator = self._all_events(reply.generator)
+            reply.generator = carried(reply.generator, self._own_errors(streamed=True))
         return reply
 
     async def acreate(self) -> Any:
@@ -53,26 +53,12 @@ class Creation:
         with one_deadline(self._guard), self._own_errors():
             reply = await create_through(resource, self._asend, **self._arguments)
         if isinstance(reply, AsyncStream):
-            reply.generator = self._all_aevents(reply.generator)
+            reply.generator = acarried(reply.generator, self._own_errors(streamed=True))
         return reply
-
-    # The SDK asks for a stream's later parts as it is read, perhaps outside the caller's blocks.
-
-    @carrying
-    def _all_events(self, events: Any) -> Generator[Any, None, None]:
-        with self._own_errors(streamed=True):
-            yield from events
-
-    @carrying
-    async def _all_aevents(self, events: Any) -> AsyncGenerator[Any, None]:
-        with self._own_errors(streamed=True):
-            async with aclosing(events):
-                async for event in events:
-                    yield event
 
     @contextmanager
     def _own_errors(self, *, streamed: bool = False) -> Iterator[None]:
-        """Raise the guard's errors as they are for a first part, with the text of all parts."""
+        """Take the guard's error out of the SDK's wrapper, and give it the text of all parts."""
         try:
             yield
         except Exception as raised:

@@ -14,18 +14,16 @@ from gemini_quota._integration import (
     Attempt,
     Demands,
     Reading,
-    Route,
     Streaming,
     Turn,
     Unary,
     account_of,
     estimate,
     refuse_batch,
-    route_of,
     with_api_version,
 )
 from gemini_quota.genai import _interactions_reply as replies
-from gemini_quota.genai._exchange import Model
+from gemini_quota.genai._exchange import Chain, Model, chain_of
 from gemini_quota.genai._interactions_input import PLACEHOLDER, Input, Json
 from gemini_quota.genai._interactions_origins import Origin, origin_of, remember
 from gemini_quota.genai._interactions_sdk import InteractionQuotaError, create_once, error_from
@@ -55,12 +53,11 @@ class InteractionRequest(Unary[Any], Streaming[Any]):
         config = _as_config(body)
         self.demands = Demands(config, all_settings=body | {"input": None})
         first = Model(client, body.get("model") or body["agent"])
-        chain: dict[object, tuple[Client, Route]] = {}
-        for model in [first] if "agent" in body else [first, *fallbacks]:
+        models = [first] if "agent" in body else [first, *fallbacks]
+        for model in models:
             refuse_batch(model.name, "with the Interactions API")
-            route = route_of(model.client, model.name, config, timeout)
-            chain.setdefault((route.entry, route.account), (model.client, route))
-        self._clients, self.routes = zip(*self._able([*chain.values()], origin), strict=True)
+        chain = self._able(chain_of(models, config, timeout))
+        self._clients, self.routes = [m.client for m, _ in chain], [route for _, route in chain]
 
         # The system instruction and the stored conversation count as input, and are never cut.
         stored = origin.tokens if origin else 0
@@ -68,19 +65,14 @@ class InteractionRequest(Unary[Any], Streaming[Any]):
         self._input = Input(body.get("input", []))
         self.turns = [fixed, *self._input.turns()]
 
-    def _able(
-        self, chain: list[tuple[Client, Route]], origin: Origin | None
-    ) -> list[tuple[Client, Route]]:
-        """Only its own project knows a stored interaction, and only its own model a token."""
+    def _able(self, chain: Chain) -> Chain:
+        """The models that can go on from the stored interaction or the token, if there is one."""
+        account, issuer = self._origin[:2] if self._origin else (None, None)
+        in_project = [(model, route) for model, route in chain if route.account == account]
         if "continuation_token" in self._body:
-            issuer = origin and (origin.account, origin.model)
-            return [each for each in chain if (each[1].account, each[1].entry) == issuer] or chain[
-                :1
-            ]
+            return [each for each in in_project if each[1].entry == issuer] or chain[:1]
         if "previous_interaction_id" in self._body:
-            known = origin and any(route.account == origin.account for _, route in chain)
-            project = origin.account if origin and known else self.home
-            return [each for each in chain if each[1].account == project]
+            return in_project or [each for each in chain if each[1].account == self.home]
         return chain
 
     def send(self, attempt: Attempt) -> Any:
@@ -107,7 +99,7 @@ class InteractionRequest(Unary[Any], Streaming[Any]):
 
     def read(self, answer: Any) -> Reading:
         reading = replies.read_event(answer) if self.streamed else replies.read_interaction(answer)
-        # The first event of started work holds its id. A continuation's content came earlier.
+        # Neither is empty: background work has given its id, and a later part follows content.
         if not self.repeatable or (reading.finished and "continuation_token" in self._body):
             return replace(reading, has_content=True, fault=None)
         return reading
