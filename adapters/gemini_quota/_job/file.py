@@ -75,9 +75,10 @@ class JobFile:
             )
 
     def claim(self, requests: Sequence[bytes], fallbacks: Collection[str]) -> list[Answer] | int:
-        """Take an answer for each request, or else none at all.
+        """Take and return a stored answer for each request, if all of them have one.
 
-        In that case, return how many of the leading requests are alike in having an answer or not.
+        Otherwise take none, and return the length of the first run of requests that all have an
+        answer, or that all lack one.
         """
         with self._lock:
             if not self._database or self._is_forked():
@@ -144,7 +145,7 @@ class JobFile:
         return sqlite3.connect(uri, uri=True, timeout=0, check_same_thread=False)
 
     def _open(self) -> sqlite3.Connection:
-        # To close any handle of a file would release this process's lock on it.
+        # Check this before reading the header: closing that handle would drop the other's lock.
         if (other := _latest.get(self._path.resolve())) and other._database:
             raise self._refusal("is in use by another job. Give each job a file of its own")
         create_private(self._path)

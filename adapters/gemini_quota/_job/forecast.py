@@ -21,7 +21,8 @@ from gemini_quota._pool.status import ModelStatus, describe
 from gemini_quota._values.price import Usage
 
 _PAUSE = 15 * MINUTE
-"""Longer than any rolling limit makes calls wait, so a gap of these seconds is not their pace."""
+"""No rolling limit makes calls wait this long, so such a gap between answers is left out of the
+job's pace."""
 _MOST_DAYS = 3660
 """A job that needs more than ten years is given no end."""
 

@@ -33,14 +33,14 @@ from gemini_quota._values.route import Route
 def run(policy: Policy, exchange: Unary[T]) -> T:
     for playback in _playbacks(policy, exchange):
         with playback.tried():
-            return playback.passed_on(_outside_loop(exchange.send, playback.attempt))
+            return playback.with_report(_outside_loop(exchange.send, playback.attempt))
     return drive.run(policy, exchange)
 
 
 async def arun(policy: Policy, exchange: Unary[T]) -> T:
     for playback in _playbacks(policy, exchange):
         with playback.tried():
-            return playback.passed_on(await exchange.asend(playback.attempt))
+            return playback.with_report(await exchange.asend(playback.attempt))
     return await drive.arun(policy, exchange)
 
 
@@ -110,7 +110,7 @@ class _Playback(Generic[T]):
         """The request to the first model, under which any model's answer is stored."""
         self.answers: list[Answer] = []
         self.alike = 0
-        """How many leading texts have no stored vector, or have one while the next has none."""
+        """Where to divide a list of texts, so that the first part is either all stored or all new."""
 
     @property
     def attempt(self) -> Attempt:
@@ -124,12 +124,17 @@ class _Playback(Generic[T]):
 
     def prepare_next(self) -> None:
         """Turn to the fallback whose answer was found, or else look for another answer."""
-        index = self._fallbacks.get(self.answers[0].fallback or "", 0)
+        index = self._answered_by
         if self._was_played or index == self._index:
             index, self.answers = 0, []
         self._index, self._was_played = index, False
 
-    def passed_on(self, answer: T) -> T:
+    @property
+    def _answered_by(self) -> int:
+        """The position in the chain of the model whose answer was found."""
+        return self._fallbacks.get(self.answers[0].fallback or "", 0)
+
+    def with_report(self, answer: T) -> T:
         exchange, stored = self._exchange, self.answers[0]
         report = free_report(self._policy, exchange, self._index)
         report |= {"tier": stored.tier, "shrunk": stored.shrunk}
@@ -140,7 +145,7 @@ class _Playback(Generic[T]):
     def chunks(self, chunks: list[T]) -> Iterator[T]:
         """The last chunk of a stream carries its report."""
         yield from chunks[:-1]
-        yield self.passed_on(chunks[-1])
+        yield self.with_report(chunks[-1])
 
     def _find(self, request: Request) -> list[str]:
         if not self.answers:
@@ -149,9 +154,7 @@ class _Playback(Generic[T]):
                 self.alike = found
                 raise _Stop
             self.answers = found
-        if self._was_played or self._index != self._fallbacks.get(
-            self.answers[0].fallback or "", 0
-        ):
+        if self._was_played or self._index != self._answered_by:
             raise _Stop
         self._was_played = True
         return request.join([answer.replies for answer in self.answers])

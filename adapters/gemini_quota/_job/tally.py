@@ -48,6 +48,7 @@ class Tally(Onlooker):
     def ended(self, ending: Ending) -> None:
         event, chain = ending.event, tuple(target.route.entry for target in ending.targets)
         answered = event.type == "answer"
+        # A batch row without an answer counts in the run that collects it.
         dollars = (event.cost or 0.0) if answered or not event.model.endswith("@batch") else 0.0
         with self._lock:
             self.cost += dollars

@@ -65,7 +65,7 @@ class _Tape(Transport):
 
 
 class Recorder(_Tape):
-    """Notes the replies to one attempt. The call has them kept if they become its answer."""
+    """Collects the replies to one attempt. The call uses `keep` if they become its answer."""
 
     def __init__(self, on_keep: Callable[[list[str], dict[str, Any]], None]) -> None:
         self._on_keep = on_keep

@@ -34,7 +34,7 @@ def interruptible(function: Callable[[], R]) -> R:
 
 
 def interruptible_items(items: Iterator[R]) -> Iterator[R]:
-    """Do the same for an iterator whose threads run between items. Leaving it ends them too."""
+    """Like `interruptible`, for an iterator. Leaving it early also ends its threads' calls."""
     scope = Scope()
     while taken := _within(scope, lambda: list(islice(items, 1))):
         try:
