@@ -13,6 +13,7 @@ from gemini_quota import QuotaError
 from gemini_quota.genai import quota_aware
 from gemini_quota.testing import Failure, Reply
 from langchain_gemini_quota import QuotaAwareChatModel, QuotaAwareEmbeddings
+from tests.batch.rows import when_submitted
 from tests.frameworks import HAS_LLAMAINDEX, Genai, weather
 from tests.names import EMBEDDING, FLASH, LITE, PRO
 
@@ -228,6 +229,20 @@ def test_answers_of_the_batch_tier_are_replayed(gemini, guard, file, numbered):
             runs.append(sorted(answer.text for answer in llm.batch([*"aab"])))
         assert (job.done, job.cost) == (3, pytest.approx(gemini.bill))
     assert (runs[0], len(gemini.batch.jobs)) == (runs[1], 1)
+
+
+async def test_max_cost_counts_the_batch_rows_that_it_collects(gemini, guard, clock, file):
+    gemini.batch.seconds = 20
+    llm = QuotaAwareChatModel(model=f"{FLASH}@batch", guard=guard, max_output_tokens=100)
+    rows, cap = [f"Row {number}" for number in range(30)], 0.0025
+    with guard.job(resume=file, max_cost=cap):
+        stopped = await when_submitted(clock, gemini, llm.abatch(rows[:10]))
+        stopped.cancel()
+        await asyncio.wait([stopped])
+    with guard.job(resume=file, max_cost=cap):
+        await llm.abatch(rows[:10])
+        await llm.abatch(rows[10:], return_exceptions=True)
+    assert cap / 2 < gemini.bill <= cap + gemini.answered[-1].cost
 
 
 def test_interactions_are_asked_afresh_with_a_warning(gemini, guard, file, caplog):

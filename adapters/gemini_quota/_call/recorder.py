@@ -49,7 +49,10 @@ class Recorder(Struct, frozen=True):
         target, tokens = flight.target, flight.reported(reading).input_tokens or flight.tokens
         dollars = self.reporter.bill.add(flight, reading)
         if flight.ticket:
-            dollars = flight.ticket.left_to_book(dollars)
+            whole, dollars = dollars, flight.ticket.left_to_book(dollars)
+            # What an interrupted run booked for this row is in the store, but not in a job's purse.
+            for purse in self.options.purses if whole != dollars else ():
+                purse.book(whole - dollars)
         names = (target.route.name, reading.version) if reading.version else None
         self.holdings.hand_in(flight.grant)
         if target.model.answered(flight.grant, tokens, dollars, names):
