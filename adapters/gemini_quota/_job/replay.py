@@ -110,7 +110,7 @@ class _Playback(Generic[T]):
         """The request to the first model, under which any model's answer is stored."""
         self.answers: list[Answer] = []
         self.alike = 0
-        """Where to divide a list of texts, so that the first part is either all stored or all new."""
+        """Where to divide a list of texts, so that the first part is all stored or all new."""
 
     @property
     def attempt(self) -> Attempt:
