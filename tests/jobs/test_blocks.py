@@ -69,6 +69,18 @@ async def test_a_task_that_outlives_its_block_keeps_the_tenant(app, guard, event
     assert whose(events) == [(ACME, None)]
 
 
+def test_a_request_that_inherits_a_neighbours_context_is_not_in_its_job(app, guard):
+    with guard.options(tenant="acme"), guard.job(max_cost=0.000001), guard.track() as theirs:
+        inherited = contextvars.copy_context()
+
+    def next_request():
+        with guard.track() as own, guard.options(tenant="bolt"):
+            app.ask()
+        return own
+
+    assert (whose(inherited.run(next_request)), theirs) == ([(BOLT, None)], [])
+
+
 def test_a_stream_carries_its_blocks_from_context_to_context(app, guard, events, caplog):
     def body():
         with guard.track("a"), guard.options(tenant="acme"):

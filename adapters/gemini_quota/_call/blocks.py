@@ -110,8 +110,12 @@ def label_of(blocks: Blocks) -> str | None:
 @contextmanager
 def inside(block: Block) -> Iterator[None]:
     """Open a block. A task that is started in it keeps it, even after the block has ended."""
-    block.is_open = True
-    token = _blocks.set((*_in_context(), block))
+    block.is_open, outer = True, _in_context()
+    ended = tuple(other for other in outer if not other.is_open)
+    if block.tenant and tenant_of(ended) not in ("", block.tenant):
+        # uvicorn can start a request in a copy of the context of the one before it on a connection.
+        outer = tuple(other for other in outer if other.is_open)
+    token = _blocks.set((*outer, block))
     when_back_in_task(lambda: _bring((block,)))
 
     def strand(_: object) -> None:
