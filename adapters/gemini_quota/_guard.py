@@ -18,6 +18,7 @@ from gemini_quota._call.options import (
 )
 from gemini_quota._call.policy import Hook, Policy, TenantBudget
 from gemini_quota._ledger.limit import Scope, budget_limits
+from gemini_quota._pool import heartbeat
 from gemini_quota._pool.status import ModelStatus, describe
 from gemini_quota._runtime.clock import WALL_CLOCK, Clock
 from gemini_quota._runtime.passwords import with_password, without_password
@@ -197,6 +198,7 @@ class QuotaGuard:
         Raises `ConnectionError` if a shared store cannot be read.
         """
         policy, budgets = self._policy, budget_limits(self._policy.own_options.budget)
+        heartbeat.refresh()
         for own in policy.recent_pools:
             policy.pool(own).ledger.read()
         states = policy.store.snapshot()

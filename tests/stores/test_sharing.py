@@ -129,14 +129,16 @@ def test_a_network_failure_stays_in_its_process(url, gemini, clock):
     assert [ours.ask()["model"], theirs.ask()["model"]] == [FLASH, PRO]
 
 
-def test_a_call_is_two_round_trips(redis_server, gemini, clock):
+def test_a_call_is_one_round_trip_while_nothing_is_paced(redis_server, gemini, clock):
     app = LangChain(QuotaGuard(store=redis_server.url, clock=clock))
-    app.ask()
+    app.ask_all("abcdefgh", 1)  # These teach it what an answer costs.
     redis_server.client.config_resetstat()
     for _ in range(20):
         clock.advance(0.3)
         app.ask()
-    assert redis_server.client.info("commandstats")["cmdstat_evalsha"]["calls"] == 40
+    assert (
+        redis_server.client.info("commandstats")["cmdstat_evalsha"]["calls"] < 30
+    )  # With heartbeats.
 
 
 def test_a_host_with_a_wrong_clock_keeps_the_servers_time(redis_server, monkeypatch):

@@ -40,8 +40,9 @@ def cost_of(flight: Flight, reading: Reading) -> float | None:
     if (ticket := flight.ticket) and not ticket.origin:  # A batch row that has no answer.
         return ticket.reserved if ticket.submitted else 0.0
     dollars = flight.target.cost(_usage_of(flight, reading), reading.version, reading.tier)
-    is_stated = reading.finished and flight.reported(reading).input_tokens
-    if dollars is None or is_stated or flight.exchange.repeatable:
+    if dollars is None or flight.exchange.repeatable:
+        return dollars
+    if reading.finished and flight.reported(reading).input_tokens:
         return dollars
     # A background interaction goes on unseen, so it keeps the worst case that was reserved for it.
     return max(dollars, flight.grant.ask.cost.most)

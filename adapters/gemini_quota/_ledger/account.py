@@ -10,6 +10,7 @@ from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.remedy import HOUR, MINUTE
 from gemini_quota._ledger.window import Load, Period, Window, add, after, total
 
+BUDGET_PERIODS = Period.TEN_MINUTES, Period.DAY, Period.MONTH
 HEARTBEAT = 2.0
 """Where there is a budget, each process shows this often that it is alive."""
 SILENCE = 3 * HEARTBEAT
@@ -31,8 +32,9 @@ class Cost(NamedTuple):
     """The price of the longest answers that they allow."""
 
     def plus(self, other: "Cost", times: int = 1) -> "Cost":
-        requests, *dollars = (a + times * b for a, b in zip(self, other, strict=True))
-        return Cost(int(requests), *dollars) if requests else NO_COST
+        if not (requests := self.requests + times * other.requests):
+            return NO_COST
+        return Cost(requests, *[a + times * b for a, b in zip(self[1:], other[1:], strict=True)])
 
 
 NO_COST = Cost()
@@ -139,11 +141,10 @@ class Account(Struct, frozen=True, omit_defaults=True):
     def booking(self, model: str | None, load: Load, at: float, *, paced: bool = True) -> "Account":
         """The account with these requests and dollars in its open book."""
         book = self.books.get(self.open_book) or Book()
-        spent, today = dict(book.spent), book.today
-        for period in Period.TEN_MINUTES, Period.DAY, Period.MONTH:
-            if load.dollars and (paced or not period.seconds):
-                window = after(spent.get(period, ()), at)
-                spent[period] = add(window, period, at, Load(dollars=load.dollars))
+        spent, today, dollars = dict(book.spent), book.today, Load(dollars=load.dollars)
+        for period in BUDGET_PERIODS if load.dollars else ():
+            if paced or not period.seconds:
+                spent[period] = add(after(spent.get(period, ()), at), period, at, dollars)
         if model:
             today = {name: day for name, day in today.items() if after(day, at)}
             today[model] = add(after(today.get(model, ()), at), Period.DAY, at, load)

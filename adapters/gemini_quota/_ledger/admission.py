@@ -85,7 +85,7 @@ def _reserved(
     ask = permit.ask
     for name, closure in closures.items():
         state = state.changed(name, now, closure=replace(closure, probed_at=now))
-    for name in (POOL, ask.model):
+    for name in (POOL, ask.model) if gauges or not state.is_calm([POOL]) else (ask.model,):
         meter, own = state.meter(name, now), [g for g in gauges if meter_name(g.limit, ask) == name]
         changes = queues.served(meter, own, ask, now) if own or name != POOL else {}
         if own:

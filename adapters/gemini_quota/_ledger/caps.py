@@ -28,6 +28,8 @@ _MOST_DECLARED = 16
 
 def verdict(account: Account, ask: Ask, now: float) -> Hold | TooLarge | None:
     """The strongest objection that the request's own limits have to it."""
+    if not ask.limits:
+        return None
     verdicts = [_by_budget(limit, account, ask, now) for limit in ask.budgets]
     verdicts += [_by_day(limit, account, ask, now) for limit in ask.limits if _is_daily(limit)]
     if too_large := next((each for each in verdicts if isinstance(each, TooLarge)), None):
@@ -61,6 +63,14 @@ def nearly_spent(account: Account, ask: Ask, now: float) -> list[Limit]:
     """The request's budgets that stop calls, and of which little is left."""
     stops = (limit for limit in ask.budgets if not limit.period.seconds)
     return [b for b in stops if account.dollars(b.period, now) >= _WARNING_SHARE * b.amount]
+
+
+def has_slack(account: Account, ask: Ask, now: float) -> bool:
+    """Whether the budgets would be less than half used even in the worst case."""
+    return all(
+        account.dollars(b.period, now) + account.in_flight(b.period, now).most < b.amount / 2
+        for b in ask.budgets
+    )
 
 
 def newly_warned(account: Account, ask: Ask, now: float) -> tuple[Account, list[Limit]]:

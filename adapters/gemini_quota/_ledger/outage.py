@@ -10,10 +10,10 @@ import os
 
 from msgspec.structs import replace
 
-from gemini_quota._ledger.account import HEARTBEAT, MEMBERSHIP, Account, Outage
+from gemini_quota._ledger.account import BUDGET_PERIODS, HEARTBEAT, MEMBERSHIP, Account, Outage
 from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.state import PoolState
-from gemini_quota._ledger.window import Period, after, total
+from gemini_quota._ledger.window import after, total
 
 GRACE = 5 * HEARTBEAT
 """Every living process has tried the store again after this long."""
@@ -97,8 +97,7 @@ def left_to_others(account: Account, limit: Limit, now: float) -> float:
 
 
 def _begun(account: Account, members: int, now: float) -> Outage:
-    periods = Period.TEN_MINUTES, Period.DAY, Period.MONTH
-    return Outage(now, members, {period: account.window(period, now) for period in periods})
+    return Outage(now, members, {period: account.window(period, now) for period in BUDGET_PERIODS})
 
 
 def _new_name() -> str:

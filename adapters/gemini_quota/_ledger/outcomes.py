@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gemini_quota._ledger import caps
 from gemini_quota._ledger.breaker import is_ended_by_answer, reopen, unprobed
 from gemini_quota._ledger.permit import Ask, Permit
-from gemini_quota._ledger.state import POOL, PoolState
+from gemini_quota._ledger.state import POOL, Meter, PoolState
 from gemini_quota._ledger.window import Load, Period, add
 
 _USUAL_TRANSIT = 0.2
@@ -57,27 +57,28 @@ def answered(state: PoolState, answer: Answer, now: float) -> PoolState:
     permit, ask, used = answer.permit, answer.permit.ask, answer.used
     state = reopen(state, ask.meters, now, lambda closure: is_ended_by_answer(closure, permit))
     state = paid(state, ask, Charged.ESTIMATE, used.dollars, answer.at, now)
-    state, traffic = _unreserved(state, permit, used, now), used.traffic
-    for name, load in (POOL, Load(dollars=used.dollars)), (ask.model, traffic):
-        meter = state.meter(name, now)
-        passed = {measure: before + used.of(measure) for measure, before in permit.tests.items()}
-        estimates = {
-            measure: estimate.confirmed(permit.sent, answer.count, passed.get(measure))
-            for measure, estimate in meter.estimates.items()
-        }
-        normal = (
-            meter.normal
-            if ask.background or ask.batch
-            else add(meter.normal, Period.TEN_MINUTES, answer.at, load)
-        )
-        state = state.changed(name, now, estimates=estimates, normal=normal)
-    counted_at = min(answer.at, permit.sent + _USUAL_TRANSIT)
-    meter, cost = state.meter(ask.model, now), used.dollars / answer.count
-    usual_cost = round(((meter.usual_cost or cost) + cost) / 2, 9)
-    minute = add(meter.answered, Period.MINUTE, counted_at, traffic)
     if answer.names and answer.names not in state.versions.items():
         state = replace(state, versions={**state.versions, **dict([answer.names])})
-    return state.changed(ask.model, now, answered=minute, usual_cost=usual_cost)
+    pool, model = state.meter(POOL, now), _unreserved(state.meter(ask.model, now), permit, used)
+    counted_at, cost = min(answer.at, permit.sent + _USUAL_TRANSIT), used.dollars / answer.count
+    model = replace(
+        _with_answer(model, answer, used.traffic),
+        answered=add(model.answered, Period.MINUTE, counted_at, used.traffic),
+        usual_cost=round(((model.usual_cost or cost) + cost) / 2, 9),
+    )
+    pool = _with_answer(pool, answer, Load(dollars=used.dollars))
+    return replace(state, meters={**state.meters, POOL: pool, ask.model: model})
+
+
+def _with_answer(meter: Meter, answer: Answer, load: Load) -> Meter:
+    permit, normal = answer.permit, meter.normal
+    if not (permit.ask.background or permit.ask.batch):
+        normal = add(normal, Period.TEN_MINUTES, answer.at, load)
+    estimates = {}
+    for measure, estimate in meter.estimates.items():
+        passed = permit.tests[measure] + load.of(measure) if measure in permit.tests else None
+        estimates[measure] = estimate.confirmed(permit.sent, answer.count, passed)
+    return replace(meter, estimates=estimates, normal=normal)
 
 
 def abandoned(
@@ -88,8 +89,10 @@ def abandoned(
     state = paid(unprobed(state, permit, now), ask, charged, dollars, now, now)
     # Against a learned limit, tests and refusals find out whether failures count.
     declared = any(limit.period is Period.MINUTE for limit in ask.limits)
-    counts = charged >= (Charged.QUOTA if declared else Charged.ESTIMATE)
-    return state if counts else _unreserved(state, permit, Load(), now)
+    if charged >= (Charged.QUOTA if declared else Charged.ESTIMATE):
+        return state
+    meter = _unreserved(state.meter(ask.model, now), permit, Load())
+    return replace(state, meters={**state.meters, ask.model: meter})
 
 
 def paid(
@@ -102,12 +105,12 @@ def paid(
     return replace(state, account=account)
 
 
-def _unreserved(state: PoolState, permit: Permit, used: Load, now: float) -> PoolState:
-    """The state without the permit's reservation in its model's minute."""
-    meter, booked = state.meter(permit.ask.model, now), permit.ask.load.traffic
+def _unreserved(meter: Meter, permit: Permit, used: Load) -> Meter:
+    """A model's meter without the permit's reservation in its minute."""
+    booked = permit.ask.load.traffic
     estimates = {
         measure: estimate.recounted(permit.sent, used.of(measure) - booked.of(measure))
         for measure, estimate in meter.estimates.items()
     }
     reserved = add(meter.reserved, Period.MINUTE, permit.booked, booked.times(-1))
-    return state.changed(permit.ask.model, now, reserved=reserved, estimates=estimates)
+    return replace(meter, reserved=reserved, estimates=estimates)

@@ -53,7 +53,7 @@ def meter_name(limit: Limit, ask: Ask) -> str:
 
 def gauges_for(state: PoolState, ask: Ask, now: float) -> list[Gauge]:
     """Every rolling limit that applies to a request, declared or learned."""
-    if ask.batch:
+    if ask.batch or (not ask.limits and state.is_calm(ask.meters)):
         return []
     model, pool = state.meter(ask.model, now), state.meter(POOL, now)
     estimates = {**model.estimates, **pool.estimates}

@@ -38,9 +38,9 @@ def assumed_gauges(state: PoolState, ask: Ask, now: float) -> list[Gauge]:
 
     It rises only once old spending is expiring, because a refusal then costs only a short wait.
     """
-    pool, period = state.meter(POOL, now), Period.TEN_MINUTES
     if not (ask.background and ask.spend_limited and _beside_normal(state, now)):
         return []
+    pool, period = state.meter(POOL, now), Period.TEN_MINUTES
     if pool.estimates or state.free_tier or any(b.period is period for b in ask.budgets):
         return []
     window = state.account.window(period, now)

@@ -122,11 +122,12 @@ class PoolState(Struct, frozen=True, omit_defaults=True):
             old,
             used_at=now,
             closure=old.closure if old.closure and now < old.closure.ends + HOUR else None,
-            estimates={m: each for m, each in old.estimates.items() if now < each.expires(m)},
+            estimates=old.estimates
+            and {m: e for m, e in old.estimates.items() if now < e.expires(m)},
             answered=after(old.answered, now),
             reserved=after(old.reserved, now),
             normal=after(old.normal, now),
-            claims=tuple(claim for claim in old.claims if claim.expires > now),
+            claims=old.claims and tuple(claim for claim in old.claims if claim.expires > now),
         )
 
     def changed(self, name: str, now: float, **changes: Any) -> "PoolState":
@@ -138,13 +139,18 @@ class PoolState(Struct, frozen=True, omit_defaults=True):
         return replace(self, meters={**kept, name: meter})
 
     def closures(self, names: Iterable[str], now: float) -> dict[str, Closure]:
-        found = ((name, self.meters[name].closure) for name in names if name in self.meters)
+        found = [(name, self.meters[name].closure) for name in names if name in self.meters]
         return {name: closure for name, closure in found if closure and now < closure.ends + HOUR}
 
     def shared_name(self, model: str) -> str:
         """Names for one model share its quota, under whichever of them answered first."""
         version = self.versions.get(model, model)
         return next((name for name, behind in self.versions.items() if behind == version), model)
+
+    def is_calm(self, names: Iterable[str]) -> bool:
+        """Whether nothing that these meters have learned holds a call back."""
+        meters = (self.meters[name] for name in names if name in self.meters)
+        return not any(meter.closure or meter.estimates or meter.claims for meter in meters)
 
     def near_spend_limit(self, now: float) -> bool:
         known = self.meter(POOL, now).estimates.get("dollars")

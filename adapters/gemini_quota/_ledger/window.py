@@ -2,6 +2,7 @@
 
 import functools
 import math
+from bisect import bisect_right
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
@@ -23,8 +24,8 @@ class Load(NamedTuple):
         return amount
 
     def plus(self, other: "Load") -> "Load":
-        dollars = round(self.dollars + other.dollars, 9)
-        return Load(self.requests + other.requests, self.input_tokens + other.input_tokens, dollars)
+        dollars = self.dollars + other.dollars
+        return Load(self[0] + other[0], self[1] + other[1], dollars and round(dollars, 9))
 
     @property
     def traffic(self) -> "Load":
@@ -32,8 +33,12 @@ class Load(NamedTuple):
         return Load(self.requests, self.input_tokens)
 
     def times(self, factor: float) -> "Load":
-        requests, tokens, dollars = (amount * factor for amount in self)
-        return Load(math.ceil(requests), math.ceil(tokens), dollars)
+        requests, tokens, dollars = self
+        return Load(math.ceil(requests * factor), math.ceil(tokens * factor), dollars * factor)
+
+
+_ROLLING = {"minute": (MINUTE, 0.5), "ten minutes": (10 * MINUTE, 10.0)}
+"""A load may count for one bucket's width too long, which is about a hundredth of its period."""
 
 
 class Period(StrEnum):
@@ -45,14 +50,13 @@ class Period(StrEnum):
     MONTH = "month"
     EVER = "ever"
 
-    @property
-    def seconds(self) -> float:
-        """The length of a rolling period, and 0 for any other."""
-        return _ROLLING[self][0] if self in _ROLLING else 0.0
+    def __init__(self, value: str) -> None:
+        self.seconds, self.width = _ROLLING.get(value, (0.0, 1.0))
+        """The length of a rolling period (0 for any other), and the width of its buckets."""
 
     def end(self, used_at: float) -> float:
         """When a load that was used at this time stops counting."""
-        if self in _ROLLING:
+        if self.seconds:
             return used_at + self.seconds
         return math.inf if self is Period.EVER else _calendar_end(self, used_at // HOUR)
 
@@ -60,10 +64,6 @@ class Period(StrEnum):
 @functools.lru_cache(maxsize=16)
 def _calendar_end(period: Period, hour: float) -> float:
     return (next_midnight if period is Period.DAY else next_month)(hour * HOUR, pacific())
-
-
-# Each length, and the width of its buckets. A load may count for one width too long.
-_ROLLING = {Period.MINUTE: (MINUTE, 0.5), Period.TEN_MINUTES: (10 * MINUTE, 10.0)}
 
 
 class Bucket(NamedTuple):
@@ -79,7 +79,7 @@ Window = tuple[Bucket, ...]
 
 def add(window: Window, period: Period, used_at: float, load: Load) -> Window:
     """The window with this load in it. A negative load takes back what was added for that time."""
-    until, width = period.end(used_at), _ROLLING[period][1] if period in _ROLLING else 1.0
+    until, width = period.end(used_at), period.width
     end = len(window)
     while end and window[end - 1].until // width > until // width:
         end -= 1
@@ -93,10 +93,9 @@ def add(window: Window, period: Period, used_at: float, load: Load) -> Window:
 
 def after(window: Window, moment: float) -> Window:
     """The buckets that still count after this moment."""
-    for position, bucket in enumerate(window):
-        if bucket.until > moment:
-            return window[position:]
-    return ()
+    if not window or window[0].until > moment:
+        return window
+    return window[bisect_right(window, moment, key=lambda bucket: bucket.until) :]
 
 
 def total(window: Window, measure: Measure) -> float:

@@ -30,15 +30,20 @@ def keep(record: _Record, *, needed: bool) -> None:
             _running.release()
 
 
+def refresh() -> None:
+    """Blocks. Write whatever this process has yet to report."""
+    for record in records.copy():
+        try:
+            record.read()
+        except Exception:
+            logger.exception("A record of the ledger could not be refreshed.")
+            records.discard(record)
+
+
 def _beat() -> None:
     while True:
         threading.Event().wait(HEARTBEAT)
-        for record in records.copy():
-            try:
-                record.read()
-            except Exception:
-                logger.exception("A record of the ledger could not be refreshed.")
-                records.discard(record)
+        refresh()
         _running.release()
         if not (records and _running.acquire(blocking=False)):
             return

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gemini_quota._ledger import breaker, outcomes
+from gemini_quota._ledger import breaker, caps, outcomes
 from gemini_quota._ledger.admission import admit
 from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.outcomes import Answer, Charged
@@ -30,6 +30,8 @@ from gemini_quota._values.diagnosis import Diagnosis
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.2, 5.0
 """Another process cannot wake our calls, so they poll at a tenth of their wait, within these."""
+_COVERED = 1.05
+"""Half of a budget's tolerance may go unreported for a moment."""
 _CALLS_FOR_A_PROBE = 4
 """Once this many calls have passed over a model that is down, the next probes it early."""
 
@@ -116,7 +118,7 @@ class Model:
     def answered(
         self, grant: Grant, input_tokens: int, dollars: float, names: tuple[str, str] | None
     ) -> bool:
-        """Returns whether to `report` it now. Otherwise it goes when the lease is renewed."""
+        """Returns whether to `report` it now. Otherwise the next request or heartbeat does that."""
         ledger, permit = self._ledger, self._in_present(grant.permit)
         answer = Answer(
             permit, ledger.now(), Load(permit.ask.load.requests, input_tokens, dollars), names
@@ -128,7 +130,14 @@ class Model:
         for purse in grant.party.purses:
             purse.settle(grant.ask, Charged.ESTIMATE, dollars)
         self._queue.wake()
-        return bool(grant.party.purses) or not self._leases.any_held
+        if grant.party.purses or not ledger.store.shared:
+            return True
+        # A round trip is saved if the reservation covers the cost, and nobody waits for the news.
+        ask, seen = permit.ask, ledger.seen
+        covered = dollars <= _COVERED * ask.load.dollars and seen.is_calm(ask.meters)
+        return not (
+            self._leases.any_held or (covered and caps.has_slack(seen.account, ask, answer.at))
+        )
 
     def report(self, grant: Grant) -> list[Limit]:
         """Blocks. Write a request's outcome. Returns the budgets that it has taken past 80%."""

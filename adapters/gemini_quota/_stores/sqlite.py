@@ -85,14 +85,14 @@ class SqliteStore(SharedStore):
     def _set_aside(self) -> None:
         """Make way for a new file, which running processes then restore. A user's file stays."""
         with suppress(OSError):
-            if self.path.stat().st_ino == self._inode:  # Otherwise another process has done it.
+            if self._is_same_file():  # Otherwise another process has done it.
                 self.path.replace(damaged := self.path.with_suffix(".damaged"))
                 logger.warning("The ledger was damaged, and has been moved to %s.", damaged)
                 for suffix in "-wal", "-shm":
                     Path(f"{self.path}{suffix}").unlink(missing_ok=True)
 
     def _connect(self) -> sqlite3.Connection:
-        if self._db and not (self.path.exists() and self.path.stat().st_ino == self._inode):
+        if self._db and not self._is_same_file():
             self._disconnect()  # The file has been deleted or replaced, and others use the new one.
         if self._db is None:
             create_private(self.path)
@@ -107,6 +107,12 @@ class SqliteStore(SharedStore):
             for table in (_TABLE, _COUNTS_TABLE):
                 self._db.execute(_SCHEMA.format(table))
         return self._db
+
+    def _is_same_file(self) -> bool:
+        try:
+            return self.path.stat().st_ino == self._inode
+        except FileNotFoundError:
+            return False
 
     def _disconnect(self) -> None:
         if self._db is not None:
