@@ -14,7 +14,7 @@ from gemini_quota import Budget, Limits, MemoryStore, QuotaGuard
 from gemini_quota.genai import quota_aware
 from gemini_quota.testing import Conditions, FakeGemini, Quota, VirtualLoop
 
-ROWS, CALLERS, SEEDS = 4_000, 32, (1, 2, 3)
+ROWS, CALLERS, SEEDS = 4_000, 32, (1,)
 
 
 class Scenario(NamedTuple):

@@ -28,7 +28,7 @@ class Bill:
             flight.target.warn_of_no_price()
         flight.dollars = dollars or 0.0
         self.dollars += flight.dollars
-        _learn(flight, reading)
+        _learn(flight, reading, is_reported=bool(reported.input_tokens))
         return flight.dollars
 
     def total(self, more: float | None = 0.0) -> float | None:
@@ -71,13 +71,13 @@ def _usage_of(flight: Flight, reading: Reading) -> Usage:
     )
 
 
-def _learn(flight: Flight, reading: Reading) -> None:
+def _learn(flight: Flight, reading: Reading, *, is_reported: bool) -> None:
     if flight.exchange.continues:
         return
     target, usage = flight.target, _usage_of(flight, reading)
     if not (reading.finished or _has_begun(reading)):
         target.notes.sizes.learn_unseen(usage.output_tokens / flight.exchange.demands.candidates)
-    elif flight.reported(reading).input_tokens and not flight.plan.attempt.cut:
+    elif is_reported and not flight.plan.attempt.cut:
         target.notes.sizes.learn_input(target.estimate, target.route.cache, usage)
         target.notes.sizes.learn_output(target.route, flight.exchange, usage)
 

@@ -168,7 +168,7 @@ def written_in(seconds: float) -> float:
 
 def is_possible(usage: Usage, route: Route, exchange: Exchange[Any]) -> bool:
     """Whether no count that a reply reported is negative, or beyond the model's window."""
-    most = context_window(route.name) * max(exchange.requests, exchange.demands.candidates)
+    most = context_window(route.model) * max(exchange.requests, exchange.demands.candidates)
     counts: tuple[int, ...] = astuple(usage)
     return min(counts) >= 0 and max(counts) <= most
 

@@ -1,7 +1,7 @@
 """What a wrapper asks of its guard, apart from an answer."""
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NoReturn
 
 from gemini_quota._call import drive
@@ -46,6 +46,8 @@ def attributed(tenant: str | None, label: str | None) -> AbstractContextManager[
 
     For a stream, create the generator in the block and read it outside.
     """
+    if tenant is None and label is None:
+        return nullcontext()
     return inside(Block(tenant=tenant, label=label))
 
 

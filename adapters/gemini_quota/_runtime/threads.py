@@ -110,5 +110,7 @@ def passed_to_new_threads(values: Sequence[object]) -> Iterator[None]:
 
 def inherited(kind: type[R]) -> list[R]:
     """Return the values of this type that have been passed to the current thread."""
+    if not _passed_on:
+        return []
     values = (value for is_heir, values in _passed_on.copy() if is_heir() for value in values)
     return [value for value in values if isinstance(value, kind)]

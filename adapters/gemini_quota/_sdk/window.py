@@ -1,5 +1,6 @@
 """What a model's name says about its limits. Asking the API would cost a request."""
 
+import functools
 import re
 
 _WINDOW = 1_048_576
@@ -13,6 +14,7 @@ def thinks_long(model: str) -> bool:
     return bool(_LONG_THINKERS.search(model))
 
 
+@functools.lru_cache(maxsize=256)
 def context_window(model: str) -> int:
     """The most tokens of input and output together.
 
