@@ -66,5 +66,5 @@ $(NEWEST)/.ready: pyproject.toml | $(UV)
 
 $(PEERS): Makefile | $(UV)
 	$(UV) venv --quiet --allow-existing --python .venv-uv/bin/python $(@D)
-	$(UV) pip install --quiet --compile-bytecode --python $(@D) $(PACKAGES) msgspec tzdata
+	$(UV) pip install --quiet --compile-bytecode --python $(@D) $(PACKAGES) genai-prices msgspec tzdata
 	@touch $@

@@ -9,7 +9,9 @@ from hypothesis import settings
 
 from gemini_quota import QuotaGuard
 from gemini_quota.testing import FakeGemini, VirtualClock
+from tests.child_process import fixed_prices
 
+fixed_prices.use()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-_LOOPBACK_ONLY = Path(__file__).parent / "loopback_only"
+_CHILD_PROCESS = Path(__file__).parent / "child_process"
 
 _server = multiprocessing.get_context("forkserver")
 _server.set_forkserver_preload(
@@ -41,7 +41,7 @@ class Program:
         errors.touch()
         self._other_hosts.touch()
         # The script's own subprocesses find the restriction to loopback through PYTHONPATH.
-        path = os.pathsep.join(filter(None, [str(_LOOPBACK_ONLY), env.get("PYTHONPATH")]))
+        path = os.pathsep.join(filter(None, [str(_CHILD_PROCESS), env.get("PYTHONPATH")]))
         env = {**env, "PYTHONPATH": path, "OTHER_HOSTS_LOG": str(self._other_hosts)}
         argv = list(map(str, (script, *arguments)))
         reader, writer = _server.Pipe(duplex=False)
@@ -97,8 +97,8 @@ def _run(argv, cwd, env, output, errors):
         os.dup2(error_file.fileno(), sys.stderr.fileno())
     multiprocessing.set_start_method(None, force=True)
     sys.argv = argv
-    sys.path.insert(0, str(Path(argv[0]).resolve().parent))
-    runpy.run_path(str(_LOOPBACK_ONLY / "sitecustomize.py"))
+    sys.path[:0] = [str(Path(argv[0]).resolve().parent), str(_CHILD_PROCESS)]
+    runpy.run_path(str(_CHILD_PROCESS / "sitecustomize.py"))
     try:
         runpy.run_path(argv[0], run_name="__main__")
     finally:

@@ -4,10 +4,14 @@ from datetime import UTC, datetime
 
 import genai_prices
 import pytest
-from genai_prices.data import providers
 
-from gemini_quota._ledger.prices import cost
+from gemini_quota import QuotaGuard
+from gemini_quota._ledger.prices import _listed_rates, cost
 from gemini_quota._values.price import Price, Usage
+from gemini_quota.testing import FakeGemini, Reply, VirtualClock
+from gemini_quota.testing._prices import _dollars
+from tests.child_process.fixed_prices import GOOGLE, INSTALLED
+from tests.frameworks import Genai
 
 PRO, FLASH, LITE = "gemini-pro-latest", "gemini-flash-latest", "gemini-flash-lite-latest"
 DECEMBER = datetime(2026, 12, 26, tzinfo=UTC)
@@ -50,17 +54,42 @@ def test_listed_prices(model, usage, expected):
     assert dollars(model, usage) == pytest.approx(expected)
 
 
+@pytest.fixture
+def installed_list(monkeypatch):
+    """The library's own prices, for tests that hold whatever they are."""
+    monkeypatch.setattr(GOOGLE, "models", INSTALLED)
+    _listed_rates.cache_clear(), _dollars.cache_clear()
+    yield
+    _listed_rates.cache_clear(), _dollars.cache_clear()
+
+
 @pytest.mark.parametrize("tokens", [30_000, 300_000])
-def test_every_gemini_model_costs_what_the_library_works_out(tokens):
-    [google] = [provider for provider in providers if provider.id == "google"]
-    names = [model.id for model in google.models if model.id.startswith("gemini")]
+def test_every_gemini_model_costs_what_the_library_works_out(installed_list, tokens):
+    models = [model for model in INSTALLED if model.id.startswith("gemini")]
     theirs = genai_prices.Usage(input_tokens=tokens, output_tokens=900, cache_read_tokens=7_000)
-    assert len(names) > 20
-    for name in names:
-        price = genai_prices.calc_price(
-            theirs, name, provider_id="google", genai_request_timestamp=DECEMBER
-        )
-        assert dollars(name, Usage(tokens, 900, 7_000)) == pytest.approx(float(price.total_price))
+    assert len(models) > 20
+    for model in models:
+        price = float(model.get_prices(DECEMBER).calc_price(theirs)["total_price"])
+        assert dollars(model.id, Usage(tokens, 900, 7_000)) == pytest.approx(price)
+
+
+@pytest.mark.parametrize("day", ["2026-01-05", "2026-12-31", "2027-01-01", "2031-07-01"])
+def test_the_guard_and_the_simulator_agree_on_any_day(installed_list, day):
+    clock = VirtualClock(datetime.fromisoformat(f"{day}T12:00Z"))
+    with FakeGemini(clock=clock) as gemini:
+        for model in PRO, FLASH, LITE, "gemini-2.5-pro", "gemini-4-argon":
+            report = Genai(QuotaGuard(clock=clock), [model]).ask()
+            assert report["cost"] == pytest.approx(gemini.requests[-1].cost), model
+
+
+def test_the_simulators_bill_follows_its_clock():
+    clock = VirtualClock(datetime(2026, 12, 31, 23, 59, tzinfo=UTC))
+    with FakeGemini(clock=clock, reply=lambda _: Reply("Yes.", thinking_tokens=999)) as gemini:
+        app = Genai(QuotaGuard(clock=clock), [FLASH])
+        for _ in range(2):
+            app.ask("word" * 1_000)
+            clock.advance(60)
+    assert [request.cost for request in gemini.requests] == pytest.approx([0.0045, 0.009])
 
 
 @pytest.mark.parametrize("model", [PRO, "gemini-4-argon"], ids=["unlisted", "listed"])

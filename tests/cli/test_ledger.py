@@ -94,9 +94,12 @@ def text_of(*arguments):
     return " ".join(run(*arguments).output.split())
 
 
-def test_status_finds_the_default_ledger_and_says_which_budget_has_stopped_calls(monkeypatch):
-    with FakeGemini() as gemini:
-        monkeypatch.delenv("GEMINI_QUOTA_STORE", raising=False)
+def test_status_finds_the_default_ledger_and_says_which_budget_has_stopped_calls(
+    monkeypatch, tmp_path
+):
+    with FakeGemini() as gemini, monkeypatch.context() as patch:
+        patch.setenv("GEMINI_QUOTA_HOME", str(tmp_path))
+        patch.delenv("GEMINI_QUOTA_STORE")
         assert "no model" in text_of("status")
         guard = QuotaGuard(budget=Budget(month=50), tenant_budget=Budget(day=0.03))
         llm = QuotaAwareChatModel(models=[FLASH], guard=guard)

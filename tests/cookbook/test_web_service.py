@@ -45,7 +45,7 @@ def workers(gemini, workdir, tmp_path):
     paths = [
         COOKBOOK,
         HERE,
-        HERE.parent / "loopback_only",
+        HERE.parent / "child_process",
         *os.environ.get("PYTHONPATH", "").split(os.pathsep),
     ]
     variables = {

@@ -1,8 +1,10 @@
-"""pytest-socket does not reach a subprocess, so this does its job in each one, workers included."""
+"""What pytest-socket and conftest.py do for the tests, for each subprocess and its workers."""
 
 import os
 import signal
 import sys
+
+import fixed_prices
 
 LOOPBACK = {"127.0.0.1", "::1", "localhost"}
 
@@ -21,6 +23,7 @@ def refuse_other_hosts(event, args):
         raise OSError(f"Tests may only reach loopback, not {host}.")
 
 
+fixed_prices.use()
 sys.addaudithook(refuse_other_hosts)
 # A suite that a shell runs in the background would pass on its deafness to Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
