@@ -99,24 +99,25 @@ async def test_the_cap_stops_a_sync_generators_loop(app, guard):
             pass
 
 
-async def test_a_task_that_gave_up_on_a_thread_is_not_in_its_block(app, guard, events):
+@pytest.mark.parametrize("abandon", [False, True])
+async def test_a_task_that_gave_up_on_a_thread_is_not_in_its_block(app, guard, events, abandon):
     opened, release, loop = asyncio.Event(), threading.Event(), asyncio.get_running_loop()
 
-    def work():
+    def body():
         with guard.options(tenant="acme"):
             loop.call_soon_threadsafe(opened.set)
-            release.wait()
+            release.wait(30)
+            yield
 
     async def worker():
         try:
-            await anyio.to_thread.run_sync(work)
+            await anyio.to_thread.run_sync(next, generator, abandon_on_cancel=abandon)
         except asyncio.CancelledError:
             await app.ainvoke("Hello")
-        finally:
-            release.set()
 
-    task = asyncio.create_task(worker())
+    generator, task = body(), asyncio.create_task(worker())
     await opened.wait()
     task.cancel()
+    release.set()  # From 4.17 on, AnyIO lets a cancelled task wait for its thread.
     await task
     assert [event.tenant for event in events] == [None]

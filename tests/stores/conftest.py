@@ -2,6 +2,7 @@ import os
 import shutil
 import socket
 import subprocess
+import threading
 import time
 
 import pytest
@@ -11,9 +12,18 @@ from gemini_quota._pool import heartbeat
 
 
 @pytest.fixture(autouse=True)
-def no_heartbeat_outlives_its_test():
+def no_heartbeat_outlives_its_test(monkeypatch):
+    """A beat that is under way would put its records back, and later warn in another test's log."""
+    beating, refresh = threading.RLock(), heartbeat.refresh
+
+    def beat():
+        with beating:
+            refresh()
+
+    monkeypatch.setattr(heartbeat, "refresh", beat)
     yield
-    heartbeat.records.clear()
+    with beating:
+        heartbeat.records.clear()
 
 
 class RedisServer:

@@ -20,9 +20,11 @@ from tests.names import FLASH, PRO, wire
 from tests.stores.processes import as_another_process
 
 
-def store_warnings(caplog):
+def store_warnings(caplog, url):
+    """A thread that an earlier test has left behind may still warn of that test's store."""
+    address = url.partition("://")[2].rpartition("@")[2].lstrip("/")
     warnings = [r.getMessage() for r in caplog.records if r.levelno >= logging.WARNING]
-    return [warning for warning in warnings if "store" in warning]
+    return [each for each in warnings if address in each or "stored record" in each]
 
 
 @pytest.fixture
@@ -31,7 +33,7 @@ def goes_on_alone(gemini, clock, caplog):
         gemini.script(Failure("daily_quota"))
         LangChain(QuotaGuard(store=url, clock=clock)).ask_all("abc", 1)
         assert wire(gemini) == [(PRO, "daily_quota")] + [(FLASH, None)] * 3
-        (warning,) = store_warnings(caplog)
+        (warning,) = store_warnings(caplog, url)
         return warning
 
     return check
@@ -67,7 +69,7 @@ def test_a_damaged_record_is_written_over(redis_server, gemini, clock, caplog, r
     redis_server.client.set("gemini-quota:prod", record)
     LangChain(QuotaGuard(store=redis_server.url, pool="prod", clock=clock)).ask_all("ab", 1)
     assert json.loads(redis_server.client.get("gemini-quota:prod"))["format"] == 2
-    assert len(store_warnings(caplog)) == 1
+    assert len(store_warnings(caplog, redis_server.url)) == 1
 
 
 def test_a_record_of_a_newer_format_is_left_alone(redis_server, gemini, clock, caplog):
@@ -75,7 +77,7 @@ def test_a_record_of_a_newer_format_is_left_alone(redis_server, gemini, clock, c
     gemini.script(Failure("daily_quota"))
     LangChain(QuotaGuard(store=redis_server.url, pool="prod", clock=clock)).ask()
     assert redis_server.client.get("gemini-quota:prod") == b'{"format": 99}'
-    assert "upgrade" in store_warnings(caplog)[0]
+    assert "upgrade" in store_warnings(caplog, redis_server.url)[0]
 
 
 def test_killing_redis_in_mid_run_loses_no_answer_and_it_is_used_again_when_back(
@@ -88,7 +90,7 @@ def test_killing_redis_in_mid_run_loses_no_answer_and_it_is_used_again_when_back
     app.ask_all(map(str, range(30)), 4)
     assert len(gemini.answered) == 30
     assert len(gemini.refused) <= 7
-    assert len(store_warnings(caplog)) == 1
+    assert len(store_warnings(caplog, redis_server.url)) == 1
     redis_server.start()
     gemini.script(Failure("rate_limit", retry_after=1))
     app.ask()
@@ -141,4 +143,4 @@ def test_a_name_that_is_a_subclass_of_str_is_stored(url, caplog):
     name = type("UnrecognizedStr", (str,), {})("gemini-next")
     store = open_store(url, WALL_CLOCK)
     store.update("pool", lambda _: (PoolState(versions={name: name}), None))
-    assert (store.snapshot()["pool"].versions, store_warnings(caplog)) == ({name: name}, [])
+    assert (store.snapshot()["pool"].versions, store_warnings(caplog, url)) == ({name: name}, [])
