@@ -70,8 +70,11 @@ class LangChain(App):
     async def abatch(self, prompt):
         return (await self.llm.abatch([prompt]))[0].text
 
+    def chunks(self, prompt):
+        return self.llm.stream(prompt)
+
     def stream(self, prompt):
-        return "".join(chunk.text for chunk in self.llm.stream(prompt))
+        return "".join(chunk.text for chunk in self.chunks(prompt))
 
     async def astream(self, prompt):
         return "".join([chunk.text async for chunk in self.llm.astream(prompt)])
@@ -124,8 +127,11 @@ class LlamaIndex(App):
     async def abatch(self, prompt):
         return (await self.llm.acomplete(prompt)).text
 
+    def chunks(self, prompt):
+        return self.llm.stream_complete(prompt)
+
     def stream(self, prompt):
-        return "".join(chunk.delta for chunk in self.llm.stream_complete(prompt))
+        return "".join(chunk.delta for chunk in self.chunks(prompt))
 
     async def astream(self, prompt):
         return "".join([chunk.delta async for chunk in await self.llm.astream_complete(prompt)])
@@ -190,10 +196,12 @@ class Genai(App):
         client, model = self.llm
         return (await client.aio.chats.create(model=model).send_message(prompt)).text
 
-    def stream(self, prompt):
+    def chunks(self, prompt):
         client, model = self.llm
-        chunks = client.models.generate_content_stream(model=model, contents=prompt)
-        return "".join(chunk.text or "" for chunk in chunks)
+        return client.models.generate_content_stream(model=model, contents=prompt)
+
+    def stream(self, prompt):
+        return "".join(chunk.text or "" for chunk in self.chunks(prompt))
 
     async def astream(self, prompt):
         client, model = self.llm

@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
-from gemini_quota._call.blocks import Block, F, inside, isolated
+from gemini_quota._call.blocks import Block, inside
+from gemini_quota._call.isolation import F, isolated
 from gemini_quota._call.options import (
     DEFAULT_MAX_WAIT,
     FOREVER,
@@ -162,6 +163,9 @@ class QuotaGuard:
     ) -> "AbstractContextManager[Job]":
         """Treat the calls in this block as one piece of work, whichever guard they run in.
 
+        In a script or a notebook, the job also covers this guard's calls in other threads, if they
+        have no job or tenant of their own.
+
         Args:
             max_cost: Dollars for all of the calls. Past that, they raise `QuotaError`.
             timeout: Seconds for all of the calls. Past that they raise, even in mid-answer.
@@ -173,7 +177,7 @@ class QuotaGuard:
         from gemini_quota._job.job import opened  # It loads sqlite3, which few programs need.
 
         return opened(
-            self._policy.clock,
+            self._policy,
             max_cost=max_cost,
             timeout=timeout,
             resume=resume,

@@ -11,12 +11,14 @@ from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig, ensure_config, get_config_list
 
+from gemini_quota import QuotaGuard
 from gemini_quota._integration import (
     as_completed,
     blocking,
     blocking_items,
     interruptible,
     interruptible_items,
+    scopes_of,
     together,
 )
 
@@ -24,8 +26,9 @@ from gemini_quota._integration import (
 class InterruptibleBatches:
     """A mixin. List it before the runnable's own class."""
 
-    def _is_batch_tier(self) -> bool:
-        return False
+    def _batch_tier_guard(self) -> QuotaGuard | None:
+        """The guard of its model on the batch tier, if it has one."""
+        return None
 
     # Type checkers go on seeing LangChain's signatures, which are more precise.
     if not TYPE_CHECKING:
@@ -34,12 +37,12 @@ class InterruptibleBatches:
             batch = super().batch
             if len(inputs) < 2:  # LangChain runs it on the caller's thread.
                 return batch(inputs, config, **kwargs)
-            if self._is_batch_tier():
-                return blocking(self.abatch(inputs, config, **kwargs))
+            if guard := self._batch_tier_guard():
+                return blocking(self.abatch(inputs, config, **kwargs), scopes_of(guard))
             return interruptible(lambda: batch(inputs, config, **kwargs))
 
         async def abatch(self, inputs: list[Any], config: Any = None, **kwargs: Any) -> list[Any]:
-            if not (inputs and self._is_batch_tier()):
+            if not (inputs and self._batch_tier_guard()):
                 return await super().abatch(inputs, config, **kwargs)
             configs = _configs(config, len(inputs))
             return await together(*_rows(self, inputs, configs, **kwargs), _earlier(configs[0]))
@@ -47,14 +50,15 @@ class InterruptibleBatches:
         def batch_as_completed(
             self, inputs: Sequence[Any], config: Any = None, **kwargs: Any
         ) -> Iterator[Any]:
-            if self._is_batch_tier():
-                return blocking_items(self.abatch_as_completed(inputs, config, **kwargs))
+            if guard := self._batch_tier_guard():
+                rows = self.abatch_as_completed(inputs, config, **kwargs)
+                return blocking_items(rows, scopes_of(guard))
             return interruptible_items(super().batch_as_completed(inputs, config, **kwargs))
 
         def abatch_as_completed(
             self, inputs: Sequence[Any], config: Any = None, **kwargs: Any
         ) -> AsyncIterator[Any]:
-            if not (inputs and self._is_batch_tier()):
+            if not (inputs and self._batch_tier_guard()):
                 return super().abatch_as_completed(inputs, config, **kwargs)
             configs = _configs(config, len(inputs))
             return as_completed(*_rows(self, inputs, configs, **kwargs))

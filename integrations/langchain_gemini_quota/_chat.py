@@ -1,9 +1,9 @@
 """`QuotaAwareChatModel`, which takes the place of `ChatGoogleGenerativeAI`."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import aclosing, closing
+from contextlib import AbstractContextManager, aclosing, closing, nullcontext
 from copy import copy
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from langchain_core.callbacks import (
     AsyncCallbackManagerForLLMRun,
@@ -23,6 +23,7 @@ from langchain_core.runnables import (
 
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import (
+    OwnBlocks,
     adopt,
     arun,
     astream,
@@ -30,6 +31,7 @@ from gemini_quota._integration import (
     check_spelling,
     chosen_guard,
     chosen_models,
+    keeping_blocks,
     run,
     stream,
 )
@@ -65,6 +67,8 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
 
     _run: BaseRunManager | None = None
     """Set on the copy that serves one call, because LangChain does not give `_stream` its run."""
+    _blocks: AbstractContextManager[None] = nullcontext()
+    """Set on the copy that serves a stream of version 3, which is not a generator to wrap."""
 
     def __init__(
         self,
@@ -95,13 +99,22 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[AIMessageChunk]:
         run, config = planned_run(self, config)
-        return BaseChatModel.stream(self._in_run(run), input, config, **kwargs)
+        return keeping_blocks(BaseChatModel.stream(self._in_run(run), input, config, **kwargs))
 
     def astream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[AIMessageChunk]:
         run, config = planned_run(self, config)
-        return BaseChatModel.astream(self._in_run(run), input, config, **kwargs)
+        return keeping_blocks(BaseChatModel.astream(self._in_run(run), input, config, **kwargs))
+
+    if not TYPE_CHECKING:
+
+        def stream_events(self, *args: Any, **kwargs: Any) -> Any:
+            return BaseChatModel.stream_events(self._in_own_blocks(), *args, **kwargs)
+
+        def astream_events(self, *args: Any, **kwargs: Any) -> Any:
+            model = self._in_own_blocks() if kwargs.get("version") == "v3" else self
+            return PassesGuardOn.astream_events(model, *args, **kwargs)
 
     def _generate(
         self, messages: Messages, stop: Stop = None, run_manager: Run = None, **kwargs: Any
@@ -119,7 +132,7 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
         self, messages: Messages, stop: Stop = None, run_manager: Run = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
         exchange = ChatStream(self, messages, stop, kwargs, run_manager or self._run)
-        with attributed_to(exchange.run):
+        with self._blocks, attributed_to(exchange.run):
             chunks = stream(self.guard, exchange)
         with closing(chunks):
             for chunk in chunks:
@@ -131,7 +144,7 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
         self, messages: Messages, stop: Stop = None, run_manager: AsyncRun = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
         exchange = ChatStream(self, messages, stop, kwargs, run_manager or self._run)
-        with attributed_to(exchange.run):
+        with self._blocks, attributed_to(exchange.run):
             chunks = astream(self.guard, exchange)
         async with aclosing(chunks):
             async for chunk in chunks:
@@ -152,6 +165,11 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
     def _in_run(self, run: BaseRunManager) -> Self:
         model = copy(self)
         model._run = run
+        return model
+
+    def _in_own_blocks(self) -> Self:
+        model = copy(self)
+        model._blocks = OwnBlocks()
         return model
 
     # Composition. `with_fallbacks` passes a method on to the fallbacks only if its return

@@ -10,12 +10,14 @@ from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.retry import RunnableRetry
 from pydantic import BaseModel
 
+from gemini_quota import QuotaGuard
 from gemini_quota._integration import is_batch
 from langchain_gemini_quota._batch import InterruptibleBatches
 from langchain_gemini_quota._chain import ModelChain, guarded_models
 from langchain_gemini_quota._deadline import OneDeadline
 from langchain_gemini_quota._error import UnlessQuota
-from langchain_gemini_quota._tree import rewrite
+from langchain_gemini_quota._streams import StreamsKeepBlocks
+from langchain_gemini_quota._tree import copy_with, rewrite
 
 
 def _deriving(name: str) -> Any:
@@ -27,12 +29,12 @@ def _deriving(name: str) -> Any:
     return method
 
 
-class PassesGuardOn(InterruptibleBatches):
+class PassesGuardOn(StreamsKeepBlocks, InterruptibleBatches):
     """A mixin for a runnable with a guarded model in it. List it before the runnable's class."""
 
-    def _is_batch_tier(self) -> bool:
+    def _batch_tier_guard(self) -> QuotaGuard | None:
         chains = (model for model in guarded_models(self) if isinstance(model, ModelChain))
-        return any(is_batch(chain._names()[0]) for chain in chains)
+        return next((chain.guard for chain in chains if is_batch(chain._names()[0])), None)
 
     # Type checkers go on seeing LangChain's signatures, which are more precise.
     if not TYPE_CHECKING:
@@ -40,6 +42,8 @@ class PassesGuardOn(InterruptibleBatches):
         __ror__ = _deriving("__ror__")
         pipe = _deriving("pipe")
         bind = _deriving("bind")
+        map = _deriving("map")
+        configurable_alternatives = _deriving("configurable_alternatives")
         with_config = _deriving("with_config")
         with_listeners = _deriving("with_listeners")
         with_alisteners = _deriving("with_alisteners")
@@ -62,11 +66,12 @@ class PassesGuardOn(InterruptibleBatches):
 
 
 def derived(runnable: Any) -> Any:
-    """A copy that passes the guard on, if the runnable is one of LangChain's own combinations."""
-    is_core = type(runnable).__module__.startswith("langchain_core.")
-    if not (is_core and isinstance(runnable, BaseModel)) or isinstance(runnable, PassesGuardOn):
+    """A copy that passes the guard on, and whose streams keep their blocks."""
+    if not isinstance(runnable, BaseModel) or isinstance(runnable, PassesGuardOn):
         return runnable
-    return _subclass(type(runnable)).model_construct(runnable.model_fields_set, **dict(runnable))
+    copy = copy_with(runnable)
+    object.__setattr__(copy, "__class__", _subclass(type(runnable)))
+    return copy
 
 
 @functools.cache

@@ -16,6 +16,7 @@ from langchain_google_genai.chat_models import _get_default_model_profile
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import CallType, plain_name
 from langchain_gemini_quota._batch import InterruptibleBatches
+from langchain_gemini_quota._streams import StreamsKeepBlocks
 from langchain_gemini_quota._tree import rewrite_parts
 
 try:
@@ -139,7 +140,7 @@ def may_be_gemini(model: _ConfigurableModel) -> bool:
     )
 
 
-class GuardedInitModel(InterruptibleBatches, _ConfigurableModel):
+class GuardedInitModel(StreamsKeepBlocks, InterruptibleBatches, _ConfigurableModel):
     """Guards the model that `init_chat_model(configurable_fields=…)` builds for each call."""
 
     def __init__(self, source: Any, wrap: Callable[[Any], Any], guard: QuotaGuard) -> None:

@@ -185,6 +185,18 @@ async def test_a_changed_prompt_or_setting_is_asked_afresh(gemini, clock, llm):
     assert sizes(gemini) == [3, 2]
 
 
+async def test_a_row_is_collected_only_by_the_tenant_it_was_bought_for(gemini, clock, guard, llm):
+    def ask(tenant):
+        return llm.ainvoke("a", {"metadata": {"quota_tenant": tenant}})
+
+    await interrupt(await when_submitted(clock, gemini, ask("acme")))
+    assert texts([await ask("bolt"), await ask(None), await ask("acme")]) == ["a/1", "a/2", "a/0"]
+
+    await interrupt(await when_submitted(clock, gemini, ask(None), jobs=4))
+    assert ((await ask("bolt")).text, len(gemini.batch.jobs)) == ("a/3", 4)
+    assert b"acme" not in (state_directory() / "batch-jobs.db").read_bytes()
+
+
 def test_the_record_is_private_and_holds_no_prompt_answer_or_key(gemini, llm):
     llm.invoke("a secret")
     files = [path for path in state_directory().rglob("*") if path.is_file()]

@@ -13,14 +13,6 @@ from tests.names import FLASH
 ACME, BOLT = tenant_digest("acme"), tenant_digest("bolt")
 
 
-def chunks(app):
-    return app.llm[0].models.generate_content_stream(model=FLASH, contents="Hello")
-
-
-async def achunks(app):
-    return await app.llm[0].aio.models.generate_content_stream(model=FLASH, contents="Hello")
-
-
 def whose(events):
     return [(event.tenant, event.label) for event in events]
 
@@ -81,52 +73,31 @@ def test_a_request_that_inherits_a_neighbours_context_is_not_in_its_job(app, gua
     assert (whose(inherited.run(next_request)), theirs) == ([(BOLT, None)], [])
 
 
-def test_a_stream_carries_its_blocks_from_context_to_context(app, guard, events, caplog):
-    def body():
-        with guard.track("a"), guard.options(tenant="acme"):
-            yield from chunks(app)
-            yield app.invoke("And then?")
-
-    def two_streams():
-        with guard.track("a"), guard.options(tenant="acme"):
-            yield from chunks(app)
-            yield from chunks(app)
-
-    read_as_starlette_does(two_streams())
-    assert not caplog.records
-    read_as_starlette_does(body())
-    app.ask()
-    assert whose(events) == [(ACME, "a")] * 4 + [(None, None)]
-
-
-async def test_the_first_chunk_may_be_pulled_in_another_task(app, guard, events, caplog):
+async def test_a_task_outlives_the_block_of_an_isolated_generator(app, guard, events):
+    @guard.isolated
     async def body():
-        with guard.track("a"), guard.options(tenant="acme"):
-            async for chunk in await achunks(app):
-                yield chunk
-            await app.ainvoke("And then?")
-
-    async def read_rest(generator):
-        return [chunk async for chunk in generator]
+        with guard.options(tenant="acme"):
+            yield
+            task = asyncio.create_task(app.ainvoke("Hello"))
+        yield task
 
     await asyncio.ensure_future(anext(generator := body()))
-    await read_rest(generator)
-    await anext(generator := body())
-    await asyncio.create_task(read_rest(generator))
-    await app.ainvoke("Hello")
-    assert whose(events) == [(ACME, "a")] * 4 + [(None, None)]
-    assert not caplog.records
+    await (await anext(generator))
+    await generator.aclose()
+    assert whose(events) == [(ACME, None)]
 
 
-def test_streams_that_are_read_in_turn_keep_their_tenants(app, guard, events):
+def test_generators_that_are_read_in_turn_are_reported_and_leave_nothing(
+    app, guard, events, caplog
+):
     def body(tenant):
-        with guard.track(tenant), guard.options(tenant=tenant):
-            yield from chunks(app)
-            app.ask()
+        with guard.options(tenant=tenant):
+            yield from app.chunks("Hello")
 
     list(zip_longest(body("acme"), body("bolt")))
     app.ask()
-    assert whose(events) == [(ACME, "acme")] * 2 + [(BOLT, "bolt")] * 2 + [(None, None)]
+    assert whose(events) == [(ACME, None), (BOLT, None), (None, None)]
+    assert "@guard.isolated" in caplog.text
 
 
 def test_an_abandoned_generator_leaves_no_tenant_behind(app, guard, events):
@@ -151,19 +122,16 @@ def test_a_block_that_its_calls_may_have_missed_is_reported(guard, caplog):
 
 
 @pytest.mark.parametrize("block", [{"tenant": "acme"}, {"max_cost": 1}])
-async def test_a_call_that_misses_its_block_is_reported_before_the_block_ends(
-    app, guard, caplog, block
-):
+async def test_a_block_that_began_in_a_task_of_its_own_is_reported(app, guard, caplog, block):
     async def body():
         with (guard.options if "tenant" in block else guard.job)(**block):
             yield
-            yield await app.ainvoke("Hello")
+            await app.ainvoke("Hello")
 
     await asyncio.ensure_future(anext(generator := body()))
     assert not caplog.records
-    await anext(generator)
+    await anext(generator, None)
     assert "@guard.isolated" in caplog.text
-    await generator.aclose()
 
 
 @pytest.mark.parametrize("fresh_contexts", [False, True])

@@ -1,7 +1,4 @@
 import asyncio
-import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from google import genai
@@ -49,43 +46,6 @@ def test_a_call_counts_towards_each_job_that_it_is_in(app, guard):
     assert first.cost <= 0.022 < second.cost
     assert first.cost + second.cost == pytest.approx(outer.cost)
     assert outer.cost <= 0.055
-
-
-def test_threads_that_a_script_starts_in_a_job_are_capped(app, gemini, guard):
-    with ThreadPoolExecutor(1) as older:
-        older.submit(int).result()
-        with guard.job(max_cost=0.05) as job:
-            until_refused(lambda: app.ask_all(["Hello"] * 8, callers=8))
-            assert (gemini.bill <= 0.055, job.done) == (True, len(gemini.answered))
-            older.submit(app.ask).result()
-
-
-def test_a_job_reaches_an_event_loop_that_was_set_up_before_it(app, guard):
-    with asyncio.Runner() as runner, guard.job() as job:
-        runner.run(app.ainvoke("Hello"))
-    assert job.done == 1
-
-
-async def test_a_servers_job_leaves_other_requests_threads_alone(app, guard):
-    with guard.job() as job:
-        (other := threading.Thread(target=app.ask)).start()
-        await asyncio.to_thread(other.join)
-        await asyncio.to_thread(app.ask)
-    assert job.done == 1
-
-
-async def test_jobs_side_by_side_in_a_notebook_count_only_their_own_calls(app, guard, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ipykernel", sys)
-    both_open = asyncio.Barrier(2)
-
-    async def run():
-        with guard.job() as job:
-            await both_open.wait()
-            await asyncio.to_thread(app.ask)
-            await both_open.wait()
-        return job.done
-
-    assert await asyncio.gather(run(), run()) == [1, 1]
 
 
 def test_calls_past_the_timeout_raise_without_a_request(framework, gemini, guard, clock):

@@ -9,8 +9,9 @@ import anyio
 import httpx
 import pytest
 
-from gemini_quota import QuotaError
+from gemini_quota import Budget, QuotaError, QuotaGuard
 from gemini_quota._values.tenant import tenant_digest
+from gemini_quota.testing import Reply
 from tests.names import FLASH
 
 fastapi = pytest.importorskip("fastapi")
@@ -86,6 +87,26 @@ async def test_each_request_keeps_its_blocks(framework, gemini, guard, events, c
         assert job.done == 2
     assert events[-1].tenant is None
     assert "isolated" not in caplog.text
+
+
+async def test_a_returned_stream_is_held_to_its_tenants_budget(framework, gemini, clock):
+    guard, api = QuotaGuard(clock=clock, tenant_budget=Budget(day=0.05)), fastapi.FastAPI()
+    app = framework(guard, [FLASH])
+
+    @api.get("/")
+    def ask(tenant: str):
+        with guard.options(tenant=tenant):
+            return StreamingResponse(map(repr, app.chunks("Hello")))
+
+    gemini.script(Reply("Dear.", thinking_tokens=20_000))
+    transport = httpx.ASGITransport(api)
+    async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
+        await client.get("/?tenant=acme")
+        with pytest.raises(QuotaError, match="tenant's budget"):
+            await client.get("/?tenant=acme")
+        await client.get("/?tenant=bolt")
+    spent = [guard.status(tenant=name)[0].tenant_cost_today for name in ("acme", "bolt")]
+    assert spent == pytest.approx([request.cost for request in gemini.requests], abs=1e-6)
 
 
 async def test_the_cap_stops_a_sync_generators_loop(app, guard):

@@ -65,6 +65,36 @@ def test_equal_prompts_are_separate_samples_in_any_order(app, gemini, guard, fil
     assert len(set(first)) == 5
 
 
+@pytest.mark.parametrize("path", ["invoke", "stream"])
+def test_an_answer_goes_only_to_the_tenant_it_was_bought_for(
+    framework, guard, file, numbered, path
+):
+    app = framework(guard, [FLASH])
+
+    def run(*tenants):
+        with guard.job(resume=file):
+            return [answer(tenant).removeprefix("Answer ") for tenant in tenants]
+
+    def answer(tenant):
+        with guard.options(tenant=tenant):
+            return getattr(app, path)("Hello")
+
+    assert run("acme") == ["1"]
+    assert run("bolt", None) == ["2", "3"]
+    assert run("bolt", "acme", "core", "acme") == ["2", "1", "3", "4"]
+    assert b"acme" not in file.read_bytes()
+
+
+def test_vectors_and_a_runs_metadata_have_a_tenant_too(gemini, guard, file):
+    llm, embed = QuotaAwareChatModel(model=FLASH, guard=guard), embedder("langchain", guard)
+    for tenant, requests in ("acme", 2), ("bolt", 4), ("acme", 4):
+        with guard.job(resume=file):
+            llm.invoke("Hello", {"metadata": {"quota_tenant": tenant}})
+            with guard.options(tenant=tenant):
+                embed(["a", "b"])
+        assert len(gemini.requests) == requests
+
+
 def test_only_a_changed_prompt_model_or_setting_is_asked_afresh(gemini, guard, file):
     def asks(prompt="Hello", models=(FLASH,), **settings):
         before = len(gemini.requests)

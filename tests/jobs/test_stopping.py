@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
+from gemini_quota import QuotaGuard
 from gemini_quota.testing import FakeGemini, Reply
 from tests.frameworks import Genai
 from tests.names import FLASH
@@ -62,7 +63,8 @@ def stalled(clean_environment, tmp_path):
         release.set()
 
 
-def run_again(guard, tmp_path):
+def run_again(tmp_path):
+    guard = QuotaGuard()  # The program and the simulator are on the real clock too.
     with guard.job(resume=tmp_path / "job.db") as job:
         Genai(guard, [FLASH]).ask_all([f"Row {n}" for n in range(12)], callers=1)
     return job
@@ -76,13 +78,13 @@ def ctrl_c(process):
 
 
 @pytest.mark.parametrize("way", ["threads", "tasks"])
-def test_ctrl_c_keeps_the_answers_under_way_and_sends_no_more(stalled, way, guard, tmp_path):
+def test_ctrl_c_keeps_the_answers_under_way_and_sends_no_more(stalled, way, tmp_path):
     process, gemini, release = stalled(way)
     ctrl_c(process)
     release.set()
     assert "KeyboardInterrupt" in process.communicate()[1]
     assert len(gemini.requests) == 6
-    run_again(guard, tmp_path)
+    run_again(tmp_path)
     assert len(gemini.requests) == 12
 
 
@@ -93,14 +95,14 @@ def test_a_second_ctrl_c_stops_at_once(stalled):
     assert "KeyboardInterrupt" in process.communicate()[1]
 
 
-def test_a_kill_loses_only_the_requests_in_flight_and_counts_them(stalled, guard, tmp_path):
+def test_a_kill_loses_only_the_requests_in_flight_and_counts_them(stalled, tmp_path):
     process, gemini, release = stalled("tasks")
     with pytest.raises(ValueError, match="in use by another run"):
-        run_again(guard, tmp_path)
+        run_again(tmp_path)
     process.kill()
     process.wait()
     release.set()
-    job = run_again(guard, tmp_path)
+    job = run_again(tmp_path)
     assert len(gemini.requests) == 15
     assert job.cost > gemini.bill * 13 / 15
 

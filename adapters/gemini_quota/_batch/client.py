@@ -54,7 +54,7 @@ class _Rows(Transport):
                 if isinstance(step, Compute):
                     _in_own_thread(step.run)
                 else:
-                    with woken_by_interrupt(step.bell):
+                    with woken_by_interrupt(step.bell, self._ticket.scopes):
                         self._ticket.clock.sleep(step.seconds, step.bell)
         return _response(caller, path)
 

@@ -102,7 +102,7 @@ class Gatherer:
         adopted: dict[Job, None] = {}
         with self.record.claims(self._clock.now()) as claim:
             for row in rows:
-                if not (found := claim(row.digest, row.caller.ticket.ledger_is_shared)):
+                if not (found := claim(row.digests, row.caller.ticket.ledger_is_shared)):
                     self._backlog.rows.append(row)
                     continue
                 submission, row.entry = found

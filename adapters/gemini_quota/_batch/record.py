@@ -1,7 +1,7 @@
 """The record of submitted jobs, from which an interrupted program collects its answers.
 
 It is one SQLite file in the user's state directory. It holds the jobs' names and a digest of each
-row's request, and no prompt, answer or key. Equal requests have one row each.
+row's request and tenant, and no prompt, answer or key. Equal requests have one row each.
 
 A row belongs to the run (the process) that submitted or claimed it, and no other run takes it.
 
@@ -16,7 +16,7 @@ import secrets
 import sqlite3
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple, dataclass
 from multiprocessing.util import Finalize
@@ -125,24 +125,25 @@ class Record:
     @contextmanager
     def claims(
         self, now: float
-    ) -> Iterator[Callable[[bytes, bool], tuple[Submission, Entry] | None]]:
-        """Yields a function that takes the oldest free row with a digest, if there is one."""
+    ) -> Iterator[Callable[[Sequence[bytes], bool], tuple[Submission, Entry] | None]]:
+        """Yields a function that takes the oldest free row of the first digest that has one.
 
-        def claim(digest: bytes, shared: bool) -> tuple[Submission, Entry] | None:
-            found = db.execute(
-                """SELECT rows.rowid, key, ledger, booked, display_name, size, created, name, file
-                FROM rows JOIN jobs ON job=display_name WHERE run IS NULL AND digest=?
-                ORDER BY rows.rowid LIMIT 1""",
-                (digest,),
-            ).fetchone()
-            if not found:
+        The row then gets the first of the digests, which makes it its collector's own.
+        """
+        query = """SELECT rows.rowid, key, ledger, booked, display_name, size, created, name, file
+            FROM rows JOIN jobs ON job=display_name WHERE run IS NULL AND digest=?
+            ORDER BY rows.rowid LIMIT 1"""
+
+        def claim(digests: Sequence[bytes], shared: bool) -> tuple[Submission, Entry] | None:
+            oldest = (db.execute(query, (digest,)).fetchone() for digest in digests)
+            if not (found := next(filter(None, oldest), None)):
                 return None
             rowid, key, ledger, booked, *job = found
             if ledger != (ours := self._ledger(shared)):
                 booked = 0.0
-            change = "UPDATE rows SET run=?, ledger=?, booked=? WHERE rowid=?"
-            db.execute(change, (self._run, ours, booked, rowid))
-            return Submission(*job), Entry(job[0], key, digest, booked)
+            change = "UPDATE rows SET run=?, ledger=?, booked=?, digest=? WHERE rowid=?"
+            db.execute(change, (self._run, ours, booked, digests[0], rowid))
+            return Submission(*job), Entry(job[0], key, digests[0], booked)
 
         with self._transaction() as db:
             self._free_dead_runs(db, now)

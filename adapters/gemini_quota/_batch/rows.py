@@ -9,6 +9,7 @@ from gemini_quota._batch.faults import Fault
 from gemini_quota._batch.record import Entry, Submission
 from gemini_quota._call.ticket import Ticket
 from gemini_quota._runtime.clock import Bell
+from gemini_quota._values.tenant import keys_for
 
 
 class Caller:
@@ -21,7 +22,9 @@ class Caller:
         self.loop = loop
         """The event loop that it waits on, or `None` for a thread."""
         self.bell = Bell()
-        self.rows = [Row(self, body, _digest(address, body)) for body in bodies]
+        self.rows = [
+            Row(self, body, keys_for(_digest(address, body), ticket.tenant)) for body in bodies
+        ]
         self.missing = len(bodies)
         self.has_left = False
         self.was_interrupted = True
@@ -34,12 +37,17 @@ class Caller:
 class Row:
     caller: Caller
     body: bytes
-    digest: bytes
+    digests: tuple[bytes, ...]
+    """Those under which the record may hold an answer for it."""
     entry: Entry | None = None
     """Its place in a job, while it has one."""
     is_collected: bool = False
     """Whether an interrupted run has submitted it, and not this caller."""
     outcome: bytes | Fault | None = None
+
+    @property
+    def digest(self) -> bytes:
+        return self.digests[0]
 
     @property
     def reserved(self) -> float:

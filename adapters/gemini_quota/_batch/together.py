@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from gemini_quota._batch.receipts import Receipt, give_back, keep, receipts
 from gemini_quota._runtime.fork import on_fork
-from gemini_quota._runtime.interrupt import check_interrupt
+from gemini_quota._runtime.interrupt import Scopes, check_interrupt
 from gemini_quota._runtime.threads import running_loop, wait_for
 
 R = TypeVar("R")
@@ -83,7 +83,7 @@ async def together(
     return results
 
 
-def blocking(work: Awaitable[R]) -> R:
+def blocking(work: Awaitable[R], scopes: Scopes) -> R:
     """Await this on a loop of ours, for a sync caller. Ctrl-C cancels it."""
     outcome: Future[R] = Future()
     loop, tasks = _loop(), []
@@ -97,7 +97,7 @@ def blocking(work: Awaitable[R]) -> R:
     loop.call_soon_threadsafe(lambda: tasks.append(loop.create_task(run())))
     try:
         while not outcome.done():
-            check_interrupt()
+            check_interrupt(scopes)
             wait_for(outcome, 0.5)
     except BaseException:
         loop.call_soon_threadsafe(lambda: tasks[0].cancel())
@@ -106,13 +106,13 @@ def blocking(work: Awaitable[R]) -> R:
     return outcome.result()
 
 
-def blocking_items(items: AsyncGenerator[R, None]) -> Generator[R, None, None]:
+def blocking_items(items: AsyncGenerator[R, None], scopes: Scopes) -> Generator[R, None, None]:
     try:
-        while (item := blocking(anext(items, None))) is not None:
+        while (item := blocking(anext(items, None), scopes)) is not None:
             yield item
     finally:
         with suppress(RuntimeError):  # It is still being cancelled.
-            blocking(items.aclose())
+            blocking(items.aclose(), scopes)
 
 
 def _loop() -> asyncio.AbstractEventLoop:

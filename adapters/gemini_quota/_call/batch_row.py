@@ -54,6 +54,8 @@ def with_ticket(
     patience = 0.0 if has_fallback else min(policy.options.max_wait, _MOST_PATIENCE)
     ticket = Ticket(
         clock=policy.clock,
+        scopes=policy.scopes,
+        tenant=policy.tenant,
         until=_until(history, target.index, policy.clock.monotonic()),
         has_fallback=has_fallback,
         patience=max(patience, _LEAST_PATIENCE),

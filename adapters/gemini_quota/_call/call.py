@@ -53,7 +53,7 @@ class Call(Generic[T]):
     """A driver runs `whole`. For a stream it runs `begin`, `next_chunk` and then `end_stream`."""
 
     def __init__(self, policy: Policy, exchange: Exchange[T], *, streaming: bool = False) -> None:
-        self.policy, self.exchange = policy, exchange
+        self.policy, self.exchange, self.scopes = policy, exchange, policy.scopes
         self._options = options = policy.options
         self._kind = streaming, options.priority
         self._now = policy.clock.monotonic

@@ -11,8 +11,9 @@ from gemini_quota._call.call import Call
 from gemini_quota._call.effects import Announce, Compute, R, Request, Sleep, Steps, UseStore
 from gemini_quota._call.exchange import Attempt, Reading, T, Unary
 from gemini_quota._call.policy import Policy
+from gemini_quota._call.script_job import warn_if_outside
 from gemini_quota._runtime.clock import Clock
-from gemini_quota._runtime.interrupt import check_interrupt, may_be_interrupted, woken_by_interrupt
+from gemini_quota._runtime.interrupt import check_interrupt, woken_by_interrupt
 from gemini_quota._runtime.threads import in_background, in_thread, off_loop, running_loop
 
 Sent = tuple[Any, Reading]
@@ -36,6 +37,7 @@ async def arun(policy: Policy, exchange: Unary[T]) -> T:
 
 @contextmanager
 def opened(call: Call[T], *, in_task: bool) -> Iterator[Call[T]]:
+    warn_if_outside(call.policy.blocks)
     waiter, loop = call.holdings.waiter, running_loop()
     if in_task:
         waiter.is_stranded = lambda: not loop.is_running()
@@ -53,7 +55,7 @@ def drive(call: Call[Any], steps: Steps[R], send: Callable[[Attempt], Any]) -> R
     clock, result = call.policy.clock, None
     with clock.running(), closing(steps):
         while True:
-            check_interrupt()
+            check_interrupt(call.scopes)
             try:
                 effect = steps.send(result)
             except StopIteration as done:
@@ -62,10 +64,10 @@ def drive(call: Call[Any], steps: Steps[R], send: Callable[[Attempt], Any]) -> R
                 case UseStore(work) | Compute(work):
                     result = work()
                 case Sleep(seconds, bell):
-                    with woken_by_interrupt(bell):
+                    with woken_by_interrupt(bell, call.scopes):
                         clock.sleep(seconds, bell)
                 case Request(attempt, detached):
-                    result = _start(functools.partial(send, attempt), clock, detached)
+                    result = _start(functools.partial(send, attempt), call, detached)
                 case Announce(wait):
                     call.exchange.announce(wait)
 
@@ -91,11 +93,11 @@ async def adrive(call: Call[Any], steps: Steps[R], send: Callable[[Attempt], Awa
                     await call.exchange.aannounce(wait)
 
 
-def _start(send: Callable[[], Any], clock: Clock, detached: bool) -> Any:
+def _start(send: Callable[[], Any], call: Call[Any], detached: bool) -> Any:
     # Ctrl-C would not reach a request that blocks a batch's thread or an event loop, and
     # LlamaIndex's sync methods call asyncio.run, which fails in a running loop.
-    if detached or may_be_interrupted() or running_loop():
-        return in_thread(send, finally_=_running(clock).close)
+    if detached or call.scopes or running_loop():
+        return in_thread(send, finally_=_running(call.policy.clock).close)
     future: Future[Any] = Future()
     with _outcome_to(future):
         future.set_result(send())

@@ -9,11 +9,13 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from gemini_quota._call.blocks import Blocks, current, label_of, tenant_of, warn_if_missed
+from gemini_quota._call.blocks import Blocks, current, label_of, tenant_of
 from gemini_quota._call.options import Options
+from gemini_quota._call.script_job import with_script_job
 from gemini_quota._pool.pool import Pool, pool_named
 from gemini_quota._report.log import log_event, logger
 from gemini_quota._runtime.clock import Clock
+from gemini_quota._runtime.interrupt import Scopes, scopes_of_batches
 from gemini_quota._stores import default_store
 from gemini_quota._stores.store import Store
 from gemini_quota._values.events import Event, EventType
@@ -46,9 +48,24 @@ class Policy:
         return self.named_store or default_store()
 
     @property
+    def blocks(self) -> Blocks:
+        """The blocks of a call that starts now."""
+        return with_script_job(self, current())
+
+    @property
+    def scopes(self) -> Scopes:
+        """Those through which Ctrl-C reaches a call that starts now."""
+        return (*scopes_of_batches(), *(block.scope for block in self.blocks if block.scope))
+
+    @property
+    def tenant(self) -> str | None:
+        """The same as `options.tenant`, but without calling the user's `tenant_budget`."""
+        return _digest(current())
+
+    @property
     def options(self) -> Options:
         """The options of a call that starts now, in the blocks that are open."""
-        blocks, budget = current(), self.tenant_budget
+        blocks, budget = self.blocks, self.tenant_budget
         if not (blocks or budget):
             return self.own_options
         if callable(budget):
@@ -112,13 +129,12 @@ class Policy:
                 self._recent_pools.popitem(last=False)
 
     def emit(self, type: EventType, blocks: Blocks | None = None, **details: Any) -> Event:
-        blocks = current() if blocks is None else blocks
+        blocks = self.blocks if blocks is None else blocks
         time = datetime.fromtimestamp(self.clock.now(), UTC)
         event = Event(
             type=type, time=time, label=label_of(blocks), tenant=_digest(blocks), **details
         )
         log_event(event)
-        warn_if_missed(blocks)
         for block in blocks:
             if block.listener:
                 block.listener(event)

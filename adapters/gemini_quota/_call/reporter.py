@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gemini_quota._call.bill import Bill, cost_of
-from gemini_quota._call.blocks import Blocks, current
+from gemini_quota._call.blocks import Blocks
 from gemini_quota._call.exchange import Exchange, Reading
 from gemini_quota._call.failure import named, quota_error, why
 from gemini_quota._call.flight import Flight
@@ -87,7 +87,7 @@ def free_report(policy: Policy, exchange: Exchange[Any], index: int) -> dict[str
         detail = f"using the cached answer of {route.entry} instead."
         emit("fallback", pool=home, model=first.entry, detail=detail)
         emit("answer", pool=pool, model=route.entry, cost=0.0, detail="answered from the cache.")
-    for job in jobs_of(current()):
+    for job in jobs_of(policy.blocks):
         job.served(0 if exchange.continues else exchange.requests)
     return {
         "model": route.name,
@@ -108,7 +108,7 @@ class Reporter:
         self._policy, self._options, self._exchange = policy, options, exchange
         self._targets = targets
         # A stream may end, or be collected, in another context than it began in.
-        self._blocks, self._id = current(), new_call_id()
+        self._blocks, self._id = policy.blocks, new_call_id()
         self._jobs, self._began = jobs_of(self._blocks), policy.clock.monotonic()
         self._latest = targets[0]
         self._passed_over: set[int] = set()

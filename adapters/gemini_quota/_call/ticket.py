@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gemini_quota._report.advice import Excuse
 from gemini_quota._runtime.clock import Clock
+from gemini_quota._runtime.interrupt import Scopes
 from gemini_quota._values.cases import Case
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
@@ -61,6 +62,8 @@ class Ticket:
     """Goes with an attempt on the batch tier. The call sets the first fields, the tier the rest."""
 
     clock: Clock
+    scopes: Scopes
+    tenant: str | None
     until: float
     """When the call stops waiting for the answer, on the monotonic clock."""
     has_fallback: bool

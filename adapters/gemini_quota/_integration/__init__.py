@@ -1,7 +1,6 @@
 """Everything that an integration may import, apart from the package's public names."""
 
 from gemini_quota._batch.together import as_completed, blocking, blocking_items, together
-from gemini_quota._call.blocks import carrying
 from gemini_quota._call.exchange import (
     PLACEHOLDER_SIGNATURE,
     REPORT_KEY,
@@ -12,6 +11,7 @@ from gemini_quota._call.exchange import (
     T,
     Unary,
 )
+from gemini_quota._call.isolation import OwnBlocks, isolated, keeping_blocks
 from gemini_quota._call.stream import Streaming
 from gemini_quota._integration.answer import arun, astream, joined, run, stream
 from gemini_quota._integration.arguments import (
@@ -32,6 +32,7 @@ from gemini_quota._integration.calls import (
     declared_tokens,
     has_deadline,
     one_deadline,
+    scopes_of,
     servable,
 )
 from gemini_quota._integration.embedding import (

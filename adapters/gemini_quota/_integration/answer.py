@@ -13,8 +13,8 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from gemini_quota._call.blocks import carrying
 from gemini_quota._call.exchange import Attempt, Exchange, Reading, T, Unary
+from gemini_quota._call.isolation import isolated
 from gemini_quota._call.stream import Streaming
 from gemini_quota._guard import QuotaGuard, policy_of
 from gemini_quota._integration.hearing import NOTHING, CutShortError, Heard, Hearing
@@ -199,7 +199,7 @@ async def arun(guard: QuotaGuard, exchange: Unary[T]) -> T:
     return cast(T, heard.answer)
 
 
-@carrying
+@isolated
 def stream(guard: QuotaGuard, exchange: Streaming[T]) -> Generator[T, None, None]:
     answer = _Stream(exchange)
     for part in answer:
@@ -208,7 +208,7 @@ def stream(guard: QuotaGuard, exchange: Streaming[T]) -> Generator[T, None, None
                 yield from answer.take(heard)
 
 
-@carrying
+@isolated
 async def astream(guard: QuotaGuard, exchange: Streaming[T]) -> AsyncGenerator[T, None]:
     answer = _Stream(exchange)
     for part in answer:

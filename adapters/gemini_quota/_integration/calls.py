@@ -11,6 +11,7 @@ from gemini_quota._call.exchange import Attempt, Exchange
 from gemini_quota._call.reporter import free_report
 from gemini_quota._guard import QuotaGuard, policy_of
 from gemini_quota._ledger import prices
+from gemini_quota._runtime.interrupt import Scopes
 from gemini_quota._sdk.tier import plain_name, split_tier
 from gemini_quota._values.price import Usage
 from gemini_quota._values.route import Account, model_name
@@ -49,6 +50,11 @@ def attributed(tenant: str | None, label: str | None) -> AbstractContextManager[
     if tenant is None and label is None:
         return nullcontext()
     return inside(Block(tenant=tenant, label=label))
+
+
+def scopes_of(guard: QuotaGuard) -> Scopes:
+    """Those through which Ctrl-C reaches a call of this guard that starts now."""
+    return policy_of(guard).scopes
 
 
 def has_deadline(guard: QuotaGuard) -> bool:

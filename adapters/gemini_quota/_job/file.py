@@ -8,12 +8,13 @@ import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from gemini_quota._report.log import warn_once
 from gemini_quota._runtime.private_files import create_private
+from gemini_quota._values.tenant import keys_for
 
 FORMAT = 1
 _APPLICATION_ID = b"gqjb"
@@ -48,6 +49,12 @@ class Answer(msgspec.Struct, frozen=True, omit_defaults=True):
 _decode = msgspec.msgpack.Decoder(Answer).decode
 
 
+class _Row(NamedTuple):
+    id: int
+    key: bytes
+    fallback: str | None
+
+
 class JobFile:
     """An open job file. Each answer of an earlier run is handed out once, as a separate sample.
 
@@ -58,7 +65,7 @@ class JobFile:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path, self._pid = Path(path).expanduser().absolute(), os.getpid()
         self._lock = threading.RLock()
-        self._unclaimed: dict[bytes, list[tuple[int, str | None]]] = {}
+        self._unclaimed: dict[bytes, list[_Row]] = {}
         self._failure: Exception | None = None
         self.origins: set[str] = set()
         self.earlier_cost = 0.0
@@ -74,35 +81,40 @@ class JobFile:
                 "are sent, because their answers would be lost."
             )
 
-    def claim(self, requests: Sequence[bytes], fallbacks: Collection[str]) -> list[Answer] | int:
+    def claim(
+        self, requests: Sequence[bytes], tenant: str | None, fallbacks: Collection[str]
+    ) -> list[Answer] | int:
         """Take and return a stored answer for each request, if all of them have one.
 
         Otherwise take none, and return the length of the first run of requests that all have an
         answer, or that all lack one.
         """
         with self._lock:
-            if not self._database or self._is_forked():
+            if self._is_forked():
                 return len(requests)
-            found: list[tuple[int, str | None] | None] = []
+            found: list[_Row | None] = []
             for request in requests:
-                rows = self._unclaimed.get(request, ())
-                usable = (row for row in rows if row[1] is None or row[1] in fallbacks)
+                keys = keys_for(request, tenant)
+                rows = (row for key in keys for row in self._unclaimed.get(key, ()))
+                usable = (row for row in rows if row.fallback is None or row.fallback in fallbacks)
                 found.append(next((row for row in usable if row not in found), None))
                 if bool(found[-1]) != bool(found[0]):
                     return len(found) - 1
             if not found[0]:
                 return len(requests)
             answers = []
-            for request, row in zip(requests, filter(None, found), strict=True):
-                self._unclaimed[request].remove(row)
-                query = "SELECT answer FROM answers WHERE rowid = ?"
-                answers.append(_decode(self._database.execute(query, row[:1]).fetchone()[0]))
+            with self._connection() as database:
+                for row in filter(None, found):
+                    self._unclaimed[row.key].remove(row)
+                    query = "SELECT answer FROM answers WHERE rowid = ?"
+                    answers.append(_decode(database.execute(query, [row.id]).fetchone()[0]))
             self.claimed += len(answers)
             return answers
 
-    def keep(self, requests: Sequence[bytes], answers: Sequence[Answer]) -> None:
-        pairs = zip(requests, map(msgspec.msgpack.encode, answers), strict=True)
-        rows = [(request, answer, zlib.crc32(request + answer)) for request, answer in pairs]
+    def keep(self, requests: Sequence[bytes], tenant: str | None, answers: list[Answer]) -> None:
+        keys = (keys_for(request, tenant)[0] for request in requests)
+        pairs = zip(keys, map(msgspec.msgpack.encode, answers), strict=True)
+        rows = [(key, answer, zlib.crc32(key + answer)) for key, answer in pairs]
         self._write("INSERT INTO answers VALUES (?, ?, ?)", rows)
 
     def add_cost(self, dollars: float) -> None:
@@ -180,7 +192,7 @@ class JobFile:
             if zlib.crc32(request + data) != checksum:
                 raise sqlite3.DatabaseError("an answer does not match its checksum")
             answer = _decode(data)
-            self._unclaimed.setdefault(request, []).append((row, answer.fallback))
+            self._unclaimed.setdefault(request, []).append(_Row(row, request, answer.fallback))
             self.origins.update(filter(None, [answer.origin]))
             self.stored, self.stored_cost = self.stored + 1, self.stored_cost + (answer.cost or 0)
         # A write then waits for no disk. A power cut may lose the last answers, but not the file.

@@ -1,22 +1,20 @@
 """Opening a job, and the object that its block yields."""
 
 import os
-import sys
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 from gemini_quota._batch.record import current_record
 from gemini_quota._call.blocks import Block, inside
+from gemini_quota._call.policy import Policy
+from gemini_quota._call.script_job import covering_threads
 from gemini_quota._job.file import JobFile
 from gemini_quota._job.forecast import Forecast
 from gemini_quota._job.progress import showing_progress
 from gemini_quota._job.stopping import stopping_cleanly
 from gemini_quota._job.tally import Tally
 from gemini_quota._pool.purse import Purse
-from gemini_quota._runtime.clock import Clock
 from gemini_quota._runtime.interrupt import Scope, interrupting
-from gemini_quota._runtime.threads import passed_to_new_threads, running_loop
 from gemini_quota._values.options import require_number
 
 
@@ -47,7 +45,7 @@ class Job:
 
 @contextmanager
 def opened(
-    clock: Clock,
+    policy: Policy,
     *,
     max_cost: float | None,
     timeout: float | None,
@@ -56,6 +54,7 @@ def opened(
     progress: bool,
 ) -> Iterator[Job]:
     _check(max_cost, timeout, resume, calls)
+    clock = policy.clock
     with ExitStack() as stack:
         file = None if resume is None else stack.enter_context(closing(JobFile(resume)))
         if file:
@@ -66,25 +65,17 @@ def opened(
             job=tally,
             purse=None if max_cost is None else Purse.of_job(max_cost, tally.cost),
             timer=None if timeout is None else (clock, clock.monotonic() + timeout),
-            reaches_threads=_is_whole_program(),
+            # With one of these, somebody is watching the job and may press Ctrl-C.
+            scope=Scope() if file or progress or calls else None,
         )
         stack.enter_context(inside(block))
+        stack.enter_context(covering_threads(policy))
         if progress:
             stack.enter_context(showing_progress(tally))
-        shared: list[object] = [block]
-        if file or progress or calls:  # Somebody is watching it, and may press Ctrl-C.
-            shared.append(scope := Scope())
-            stack.enter_context(interrupting(scope))
-            stack.enter_context(stopping_cleanly(tally, scope))
-        if block.reaches_threads:
-            stack.enter_context(passed_to_new_threads(shared))
+        if block.scope:
+            stack.enter_context(interrupting(block.scope))
+            stack.enter_context(stopping_cleanly(tally, block.scope))
         yield Job(tally)
-
-
-def _is_whole_program() -> bool:
-    """Whether new threads work for the job, as in a script and unlike in a server."""
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    return on_main_thread and (not running_loop() or "ipykernel" in sys.modules)
 
 
 def _check(max_cost: object, timeout: object, resume: object, calls: object) -> None:

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from gemini_quota._call import drive
 from gemini_quota._call import stream as streaming
-from gemini_quota._call.blocks import current
 from gemini_quota._call.exchange import Attempt, Exchange, T, Unary
 from gemini_quota._call.plan import DEFAULT_TIMEOUT
 from gemini_quota._call.policy import Policy
@@ -76,13 +75,13 @@ def _outside_loop(function: Callable[[Any], T], argument: Any) -> T:
 
 def _playbacks(policy: Policy, exchange: Exchange[T]) -> Iterator["_Playback[T]"]:
     """Yield each try at a stored answer. When they run out, the exchange is set to record."""
-    tallies = (block.job for block in reversed(current()) if isinstance(block.job, Tally))
+    tallies = (block.job for block in reversed(policy.blocks) if isinstance(block.job, Tally))
     if not (file := next((tally.file for tally in tallies if tally.file), None)):
         return
     if not exchange.replayable:
         warn_once(file, "A job does not keep or replay the answers of the Interactions API.")
         return
-    check_interrupt()
+    check_interrupt(policy.scopes)
     file.check()
     playback = _Playback(policy, exchange, file)
     yield playback
@@ -92,7 +91,7 @@ def _playbacks(policy: Policy, exchange: Exchange[T]) -> Iterator["_Playback[T]"
     if request := playback.request:
         if 0 < playback.alike < len(request.digests):
             raise Divide(playback.alike)
-        exchange.record = functools.partial(_record, file, request, exchange.routes)
+        exchange.record = functools.partial(_record, file, request, policy.tenant, exchange.routes)
 
 
 class _Stop(BaseException):
@@ -105,7 +104,7 @@ class _Playback(Generic[T]):
     def __init__(self, policy: Policy, exchange: Exchange[T], file: JobFile) -> None:
         self._policy, self._exchange, self._file = policy, exchange, file
         self._fallbacks = {_name(route): at for at, route in enumerate(exchange.routes) if at}
-        self._index, self._was_played = 0, False
+        self._tenant, self._index, self._was_played = policy.tenant, 0, False
         self.request: Request | None = None
         """The request to the first model, under which any model's answer is stored."""
         self.answers: list[Answer] = []
@@ -149,7 +148,8 @@ class _Playback(Generic[T]):
 
     def _find(self, request: Request) -> list[str]:
         if not self.answers:
-            self.request, found = request, self._file.claim(request.digests, self._fallbacks)
+            self.request = request
+            found = self._file.claim(request.digests, self._tenant, self._fallbacks)
             if isinstance(found, int):
                 self.alike = found
                 raise _Stop
@@ -160,14 +160,17 @@ class _Playback(Generic[T]):
         return request.join([answer.replies for answer in self.answers])
 
 
-def _record(file: JobFile, request: Request, routes: Sequence[Route], attempt: Attempt) -> Attempt:
+def _record(
+    file: JobFile, request: Request, tenant: str | None, routes: Sequence[Route], attempt: Attempt
+) -> Attempt:
     """Give an attempt a tape, whose replies go into the file if they become the call's answer."""
     fallback, ticket = _name(routes[attempt.index]) if attempt.index else None, attempt.ticket
 
     def keep(replies: list[str], report: dict[str, Any]) -> None:
         cost = report["cost"] and report["cost"] / len(request.digests)
         about = cost, report["tier"], fallback, report["shrunk"], ticket.origin if ticket else None
-        file.keep(request.digests, [Answer(each, *about) for each in request.split(replies)])
+        answers = [Answer(each, *about) for each in request.split(replies)]
+        file.keep(request.digests, tenant, answers)
 
     return replace(attempt, tape=Recorder(keep))
 

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TypeVar
 
 from gemini_quota._runtime.clock import Bell, ring
-from gemini_quota._runtime.threads import in_thread, inherited, wait_for
+from gemini_quota._runtime.threads import in_thread, wait_for
 
 R = TypeVar("R")
 
@@ -25,7 +25,9 @@ class Scope:
             ring(bell)
 
 
-_scopes: ContextVar[tuple[Scope, ...]] = ContextVar("gemini_quota_interrupt", default=())
+Scopes = tuple[Scope, ...]
+
+_scopes: ContextVar[Scopes] = ContextVar("gemini_quota_interrupt", default=())
 
 
 def interruptible(function: Callable[[], R]) -> R:
@@ -60,38 +62,31 @@ def _within(scope: Scope, function: Callable[[], R]) -> R:
 
 @contextmanager
 def interrupting(scope: Scope) -> Iterator[None]:
-    """End the calls that this block has started in other threads, if Ctrl-C ends the block."""
-    _scopes.set((*_scopes.get(), scope))
+    """End a scope's calls in other threads, if Ctrl-C ends this block."""
     try:
         yield
     except KeyboardInterrupt:
         scope.interrupt()
         raise
-    finally:  # A generator's block may end in another context, where no token is valid.
-        _scopes.set(tuple(other for other in _scopes.get() if other is not scope))
 
 
-def _current() -> tuple[Scope, ...]:
-    return (*_scopes.get(), *inherited(Scope))
+def scopes_of_batches() -> Scopes:
+    return _scopes.get()
 
 
-def may_be_interrupted() -> bool:
-    return bool(_current())
-
-
-def check_interrupt() -> None:
-    if any(scope.interrupted for scope in _current()):
+def check_interrupt(scopes: Scopes) -> None:
+    if any(scope.interrupted for scope in scopes):
         raise KeyboardInterrupt
 
 
 @contextmanager
-def woken_by_interrupt(bell: Bell) -> Iterator[None]:
-    for scope in (scopes := _current()):
+def woken_by_interrupt(bell: Bell, scopes: Scopes) -> Iterator[None]:
+    for scope in scopes:
         scope.bells.add(bell)
     try:
-        check_interrupt()
+        check_interrupt(scopes)
         yield
     finally:
         for scope in scopes:
             scope.bells.discard(bell)
-    check_interrupt()
+    check_interrupt(scopes)

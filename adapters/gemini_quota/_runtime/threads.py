@@ -4,9 +4,9 @@ import contextvars
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from gemini_quota._runtime.fork import on_fork
@@ -30,10 +30,6 @@ def running_loop() -> Any:
     """Return the running event loop or `None`, without the slow import of asyncio."""
     asyncio = sys.modules.get("asyncio")
     return asyncio and asyncio._get_running_loop()
-
-
-def running_task() -> Any:
-    return running_loop() and sys.modules["asyncio"].current_task()
 
 
 async def off_loop(blocks: bool, function: Callable[[], R]) -> R:
@@ -75,7 +71,7 @@ def in_thread(
 
 def wait_for(future: Future[Any], seconds: float) -> None:
     """Block until a future is done, or until Ctrl-C cancels the task that is blocked here."""
-    if not (task := running_task()):
+    if not (task := running_loop() and sys.modules["asyncio"].current_task()):
         wait([future], timeout=seconds)
         return
     before = task.cancelling()
@@ -83,34 +79,3 @@ def wait_for(future: Future[Any], seconds: float) -> None:
         seconds -= _POLL
         if task.cancelling() > before:
             raise sys.modules["asyncio"].CancelledError
-
-
-_passed_on: list[tuple[Callable[[], bool], Sequence[object]]] = []
-
-
-@contextmanager
-def passed_to_new_threads(values: Sequence[object]) -> Iterator[None]:
-    """Pass values to the threads that start during this block, which inherit no context.
-
-    An event loop that the block runs gets them too, since an `asyncio.Runner` has its own context.
-    """
-    older = frozenset(threading.enumerate())
-    own = None if running_loop() else threading.current_thread()
-
-    def is_heir() -> bool:
-        thread = threading.current_thread()
-        return thread not in older or (thread is own and bool(running_loop()))
-
-    _passed_on.append(entry := (is_heir, values))
-    try:
-        yield
-    finally:
-        _passed_on.remove(entry)
-
-
-def inherited(kind: type[R]) -> list[R]:
-    """Return the values of this type that have been passed to the current thread."""
-    if not _passed_on:
-        return []
-    values = (value for is_heir, values in _passed_on.copy() if is_heir() for value in values)
-    return [value for value in values if isinstance(value, kind)]

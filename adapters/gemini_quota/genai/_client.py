@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from functools import partial, wraps
+from functools import partial
 from typing import Any, cast
 
 from google.genai import Client
@@ -24,7 +24,7 @@ from gemini_quota._integration import (
 from gemini_quota.genai._embedding import aembed_content, embed_content
 from gemini_quota.genai._exchange import Generation, Model
 from gemini_quota.genai._interactions import AsyncInteractions, Interactions
-from gemini_quota.genai._streams import acarried, carried
+from gemini_quota.genai._streams import keep_blocks_of_streams
 
 
 def quota_aware(
@@ -56,26 +56,12 @@ def quota_aware(
     # The guard sits below automatic function calling, so a retry never runs a tool again.
     senders = Senders(*(partial(call, way) for way in (run, arun, stream, astream)))
     guarded = stand_in(client, senders, whole_answers=True)
-    _keep_blocks_of_streams(guarded)
+    keep_blocks_of_streams(guarded)
     guarded.models.embed_content = partial(embed_content, client, guard)
     guarded.aio.models.embed_content = partial(aembed_content, client, guard)
     guarded._interactions = Interactions(client, others, guard)
     guarded.aio._interactions = AsyncInteractions(client, others, guard)
     return cast(Client, guarded)
-
-
-def _keep_blocks_of_streams(client: Any) -> None:
-    begin, abegin = client.models.generate_content_stream, client.aio.models.generate_content_stream
-
-    @wraps(begin)
-    def begun(**request: Any) -> Any:
-        return carried(begin(**request))
-
-    @wraps(abegin)
-    async def abegun(**request: Any) -> Any:
-        return acarried(await abegin(**request))
-
-    client.models.generate_content_stream, client.aio.models.generate_content_stream = begun, abegun
 
 
 def _warn_if_patched(client: Client) -> None:

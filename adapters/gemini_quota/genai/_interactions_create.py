@@ -12,6 +12,7 @@ from gemini_quota._integration import (
     CutShortError,
     arun,
     astream,
+    isolated,
     joined,
     one_deadline,
     run,
@@ -26,7 +27,6 @@ from gemini_quota.genai._interactions_sdk import (
     Stream,
     create_through,
 )
-from gemini_quota.genai._streams import acarried, carried
 
 
 class Creation:
@@ -45,7 +45,7 @@ class Creation:
         with one_deadline(self._guard), self._own_errors():
             reply = create_through(self._client.interactions, self._send, **self._arguments)
         if isinstance(reply, Stream):
-            reply.generator = carried(reply.generator, self._own_errors(streamed=True))
+            reply.generator = self._read(reply.generator)
         return reply
 
     async def acreate(self) -> Any:
@@ -53,8 +53,20 @@ class Creation:
         with one_deadline(self._guard), self._own_errors():
             reply = await create_through(resource, self._asend, **self._arguments)
         if isinstance(reply, AsyncStream):
-            reply.generator = acarried(reply.generator, self._own_errors(streamed=True))
+            reply.generator = self._aread(reply.generator)
         return reply
+
+    @isolated
+    def _read(self, events: Any) -> Generator[Any, None, None]:
+        with self._own_errors(streamed=True):
+            yield from events
+
+    @isolated
+    async def _aread(self, events: Any) -> AsyncGenerator[Any, None]:
+        with self._own_errors(streamed=True):
+            async with aclosing(events):
+                async for event in events:
+                    yield event
 
     @contextmanager
     def _own_errors(self, *, streamed: bool = False) -> Iterator[None]:

@@ -10,7 +10,7 @@ from llama_index.llms.gemini_quota._cache import Cache
 from llama_index.llms.gemini_quota._exchange import Answer, Request
 
 from gemini_quota import QuotaError, QuotaGuard
-from gemini_quota._integration import arun, astream, has_deadline, run, stream
+from gemini_quota._integration import arun, astream, has_deadline, isolated, run, stream
 
 _LONGEST_HOLD = 60.0
 """The most seconds that an error waits for concurrent calls to reach the cache."""
@@ -41,6 +41,7 @@ class Call:
                     await cache.aput(answer)
         return self._request.present(answer)
 
+    @isolated
     def stream(self) -> Generator[Any, None, None]:
         cache = self._cache(streaming=True)
         if hit := cache and cache.get():
@@ -52,6 +53,7 @@ class Call:
         if cache and self._reported:
             cache.put(self._reported)
 
+    @isolated
     async def astream(self) -> AsyncGenerator[Any, None]:
         cache = self._cache(streaming=True)
         if hit := cache and await cache.aget():

@@ -38,6 +38,7 @@ from gemini_quota._integration import (
     check_settings,
     chosen_guard,
     chosen_models,
+    keeping_blocks,
 )
 
 Keywords = dict[str, Any] | None
@@ -208,7 +209,8 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
             return prediction.stream()
         if self.pydantic_program_mode == PydanticProgramMode.FUNCTION:
             return _only(super().structured_predict(output_cls, prompt, llm_kwargs, **args))
-        return super().stream_structured_predict(output_cls, prompt, llm_kwargs, **args)
+        outputs = super().stream_structured_predict(output_cls, prompt, llm_kwargs, **args)
+        return keeping_blocks(outputs)
 
     async def astream_structured_predict(
         self, output_cls: type, prompt: PromptTemplate, llm_kwargs: Keywords = None, **args: Any
@@ -217,7 +219,8 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
             return prediction.astream()
         if self.pydantic_program_mode == PydanticProgramMode.FUNCTION:
             return _aonly(await super().astructured_predict(output_cls, prompt, llm_kwargs, **args))
-        return await super().astream_structured_predict(output_cls, prompt, llm_kwargs, **args)
+        outputs = await super().astream_structured_predict(output_cls, prompt, llm_kwargs, **args)
+        return keeping_blocks(outputs)
 
     def _prediction(
         self, output_cls: type, prompt: PromptTemplate, llm_kwargs: Keywords, args: dict[str, Any]

@@ -17,7 +17,7 @@ from llama_index.core.llms.structured_llm import StructuredLLM
 from llama_index.core.prompts import ChatPromptTemplate
 from pydantic import BaseModel
 
-from gemini_quota._integration import REPORT_KEY
+from gemini_quota._integration import REPORT_KEY, isolated
 
 Reports = list[dict[str, Any]]
 
@@ -37,6 +37,7 @@ class ReportingStructuredLLM(StructuredLLM):
             return responses.of(await self.llm.astructured_predict(*self._asking(messages, kwargs)))
 
     @llm_chat_callback()
+    @isolated
     def stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseGen:
         with _responses() as responses:
             outputs = self.llm.stream_structured_predict(*self._asking(messages, kwargs))
@@ -47,6 +48,7 @@ class ReportingStructuredLLM(StructuredLLM):
     async def astream_chat(
         self, messages: Sequence[ChatMessage], **kwargs: Any
     ) -> ChatResponseAsyncGen:
+        @isolated
         async def chunks() -> ChatResponseAsyncGen:
             with _responses() as responses:
                 outputs = await self.llm.astream_structured_predict(*self._asking(messages, kwargs))
