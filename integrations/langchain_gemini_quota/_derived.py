@@ -1,6 +1,7 @@
 """The runnables that `bind_tools`, `with_config` and the like make from a guarded model.
 
-They are subclasses of LangChain's own, which guard any fallback that is added to them later.
+They are subclasses of LangChain's own, which guard any fallback that is added to them later. What
+`quota_aware` returns is such a subclass too, of whichever class it was given.
 """
 
 import functools
@@ -74,12 +75,23 @@ def derived(runnable: Any) -> Any:
     return copy
 
 
+class _Unannounced:
+    """Skips a class's hooks for new subclasses, which may register ours or need arguments."""
+
+    def __init_subclass__(cls) -> None:
+        pass
+
+    @classmethod
+    def __pydantic_init_subclass__(cls) -> None:
+        pass
+
+
 @functools.cache
 def _subclass(theirs: Any) -> Any:
     """It has the name of LangChain's class, because traces and event filters go by that name."""
     name = (theirs.__pydantic_generic_metadata__["origin"] or theirs).__name__
     ours = (PassesGuardOn, OneDeadline) if _repeats(theirs) else (PassesGuardOn,)
-    return type(name, (*ours, theirs), {"__module__": theirs.__module__})
+    return type(name, (_Unannounced, *ours, theirs), {"__module__": theirs.__module__})
 
 
 def _repeats(kind: type) -> bool:

@@ -12,6 +12,7 @@ import httpx
 import pytest
 
 from gemini_quota import QuotaError, QuotaGuard
+from gemini_quota._values.tenant import tenant_digest
 from langchain_gemini_quota import QuotaAwareChatModel
 from tests.frameworks import Genai
 from tests.names import FLASH
@@ -165,7 +166,9 @@ async def test_jobs_side_by_side_cover_only_their_contexts(app, guard, notebook,
     assert around_both.done == 4
 
 
-def test_the_job_of_an_isolated_generator_covers_threads_but_not_its_reader(app, guard, in_thread):
+def test_the_job_of_an_isolated_generator_covers_threads_only_while_it_runs(
+    app, guard, in_thread, caplog
+):
     @guard.isolated
     def rows():
         with guard.job() as job:
@@ -174,8 +177,29 @@ def test_the_job_of_an_isolated_generator_covers_threads_but_not_its_reader(app,
 
     for job in rows():
         app.ask()
-        assert job.done == 0
+        assert not caplog.records
+        in_thread(app.ask)
+        assert (job.done, caplog.text.count(OUTSIDE)) == (0, 1)
     assert job.done == 1
+
+
+def test_a_threads_call_has_the_tenant_that_its_job_was_opened_for(
+    app, gemini, guard, events, in_thread, tmp_path
+):
+    for tenant in "acme", "bolt", "acme":
+        with guard.options(tenant=tenant), guard.job(resume=tmp_path / "job.db"):
+            in_thread(app.ask)
+    assert [event.tenant for event in events] == [tenant_digest("acme"), tenant_digest("bolt")]
+    assert len(gemini.requests) == 2
+
+
+def test_a_threads_stream_keeps_the_job_that_it_was_created_in(framework, gemini, guard, in_thread):
+    app = framework(guard, [FLASH])
+    with guard.job() as first:
+        stream = in_thread(lambda: app.chunks("Hello"))
+    with guard.job() as second:
+        in_thread(lambda: list(stream))
+    assert (first.done, second.done) == (1, 0)
 
 
 @pytest.mark.parametrize("way", ["invoke", "batch"])

@@ -16,6 +16,7 @@ from langchain_core.runnables import (
     RunnableLambda,
     RunnableParallel,
     RunnablePassthrough,
+    RunnableSerializable,
 )
 from langchain_core.runnables.history import RunnableWithMessageHistory
 from langchain_core.vectorstores import InMemoryVectorStore
@@ -306,3 +307,24 @@ def test_chain_whose_model_is_chosen_at_call_time_runs_a_batch(gemini, wrap):
     chosen = {"configurable": {"model": f"google_genai:{PRO}"}}
     wrap(init_chat_model() | StrOutputParser()).batch(["One", "Two"], chosen)
     assert wire(gemini) == [(PRO, None)] * 2
+
+
+def test_a_users_own_class_keeps_its_state_and_hears_of_no_subclass(gemini, guard):
+    registry = {}
+
+    class Registered(RunnableSerializable):
+        def __init_subclass__(cls, key):
+            registry[key] = cls
+
+    class Ask(Registered, key="ask"):
+        llm: object
+        _prefix: str = ""
+
+        def invoke(self, input, config=None):
+            return self.llm.invoke(self._prefix + input)
+
+    original = Ask(llm=stock())
+    original._prefix = "Say "
+    (answer,) = quota_aware(original, guard=guard).stream("hello")
+    assert "gemini_quota" in answer.response_metadata
+    assert (gemini.requests[0].text, registry) == ("Say hello", {"ask": Ask})

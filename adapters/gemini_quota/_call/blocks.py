@@ -52,11 +52,15 @@ class Block:
     """A job's clock, and the monotonic time at which its timeout passes."""
     scope: Scope | None = None
     """Passes Ctrl-C on to a job's calls."""
+    script_jobs: tuple[Any, ...] = ()
+    """Those that were open when a stream with no job or tenant was created."""
     has_ended: bool = False
     has_lapsed: bool = False
     """Whether it is void even in the contexts that still hold it."""
     is_isolated: bool = False
     """Whether an isolated generator holds it, so that it is in no reader's context."""
+    is_suspended: bool = False
+    """Whether that generator is waiting at a `yield`."""
 
     def __post_init__(self) -> None:
         for name, example in ("tenant", "acme"), ("label", "ticket-17"):

@@ -8,6 +8,7 @@ from copy import copy
 from typing import Any, TypeVar, cast
 
 from gemini_quota._call.blocks import current, in_context
+from gemini_quota._call.script_job import noting_script_jobs
 
 F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S")
@@ -18,15 +19,17 @@ class OwnBlocks:
 
     def __init__(self) -> None:
         # Copies, because the originals may lapse before the stream is read.
-        self._blocks = tuple(map(copy, current()))
+        self._blocks = noting_script_jobs(tuple(map(copy, current())))
 
     def __enter__(self) -> None:
+        for block in self._blocks:
+            block.is_suspended = False
         self._token = in_context.set(self._blocks)
 
     def __exit__(self, *exception: object) -> None:
         self._blocks = in_context.get()
         for block in self._blocks:
-            block.is_isolated = True
+            block.is_isolated = block.is_suspended = True
         with suppress(ValueError):  # The garbage collector has closed a generator in mid-step.
             in_context.reset(self._token)
 

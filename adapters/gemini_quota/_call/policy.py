@@ -60,7 +60,7 @@ class Policy:
     @property
     def tenant(self) -> str | None:
         """The same as `options.tenant`, but without calling the user's `tenant_budget`."""
-        return _digest(current())
+        return _digest(self.blocks)
 
     @property
     def options(self) -> Options:
