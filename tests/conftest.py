@@ -1,6 +1,7 @@
 import gc
 import importlib.util
 import os
+import random
 from pathlib import Path
 
 import certifi
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from gemini_quota import QuotaGuard
+from gemini_quota._call import recorder
 from gemini_quota.testing import FakeGemini, VirtualClock
 from tests.child_process import fixed_prices
 
@@ -61,6 +63,12 @@ def one_certificate(tmp_path_factory):
 def quick_clients(monkeypatch, one_certificate):
     """Loading every root certificate is most of a client's cost, and the simulator has no TLS."""
     monkeypatch.setenv("SSL_CERT_FILE", one_certificate)
+
+
+@pytest.fixture(autouse=True)
+def seeded_jitter(monkeypatch):
+    """A call backs off for the same times in every run, so no bound on a wait fails by chance."""
+    monkeypatch.setattr(recorder, "_jitter", random.Random(0).random)
 
 
 @pytest.fixture
