@@ -14,6 +14,7 @@ from gemini_quota._call.exchange import Reading
 from gemini_quota._call.flight import Flight
 from gemini_quota._call.history import Candidate, History
 from gemini_quota._call.holdings import Holdings
+from gemini_quota._call.options import Options
 from gemini_quota._call.plan import Plan
 from gemini_quota._call.policy import Policy
 from gemini_quota._call.reporter import Reporter
@@ -23,6 +24,7 @@ from gemini_quota._ledger.outcomes import Charged
 from gemini_quota._ledger.remedy import HOUR, MINUTE, STOCK_TRIES, Action, remedy_for
 from gemini_quota._pool.model import Grant
 from gemini_quota._report.advice import Excuse, excuse_from
+from gemini_quota._runtime.interrupt import Scopes
 from gemini_quota._values.diagnosis import Diagnosis
 
 _SMALL_JOB = 6 * MINUTE
@@ -48,14 +50,21 @@ def skip_if_too_late(history: History, now: float) -> History:
 
 
 def with_ticket(
-    plan: Plan, policy: Policy, history: History, target: Target, grant: Grant, reporter: Reporter
+    plan: Plan,
+    policy: Policy,
+    options: Options,
+    scopes: Scopes,
+    history: History,
+    target: Target,
+    grant: Grant,
+    reporter: Reporter,
 ) -> Plan:
     has_fallback = _has_fallback(history, target.index)
-    patience = 0.0 if has_fallback else min(policy.options.max_wait, _MOST_PATIENCE)
+    patience = 0.0 if has_fallback else min(options.max_wait, _MOST_PATIENCE)
     ticket = Ticket(
         clock=policy.clock,
-        scopes=policy.scopes,
-        tenant=policy.tenant,
+        scopes=scopes,
+        tenant=options.tenant,
         until=_until(history, target.index, policy.clock.monotonic()),
         has_fallback=has_fallback,
         patience=max(patience, _LEAST_PATIENCE),

@@ -225,7 +225,16 @@ class Call(Generic[T]):
 
         plan = (yield Compute(make_plan)) if steps else make_plan()
         if is_batch:
-            plan = batch_row.with_ticket(plan, self.policy, history, target, grant, self._reporter)
+            plan = batch_row.with_ticket(
+                plan,
+                self.policy,
+                self._options,
+                self.scopes,
+                history,
+                target,
+                grant,
+                self._reporter,
+            )
         if self.exchange.record:
             plan = replace(plan, attempt=self.exchange.record(plan.attempt))
         self._reporter.sending(history, target, grant.permit, plan, extra=step.extra)

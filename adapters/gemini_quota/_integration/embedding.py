@@ -178,9 +178,10 @@ def embed(
     on_progress: Callable[[int], object] = lambda _: None,
 ) -> Vectors:
     """Embeds batches of these sizes in order, and divides any that is too large for a limit."""
-    policy, job = policy_of(guard), _Job(sizes, on_progress)
+    policy = policy_of(guard)
     if _can_share_jobs(exchange_for, sizes):
         return blocking(_embed_together(guard, exchange_for, sizes, on_progress), policy.scopes)
+    job = _Job(sizes, on_progress)
     with policy.one_deadline():
         for batch in job:
             with job.embedding(batch):

@@ -91,7 +91,9 @@ def _playbacks(policy: Policy, exchange: Exchange[T]) -> Iterator["_Playback[T]"
     if request := playback.request:
         if 0 < playback.alike < len(request.digests):
             raise Divide(playback.alike)
-        exchange.record = functools.partial(_record, file, request, policy.tenant, exchange.routes)
+        exchange.record = functools.partial(
+            _record, file, request, playback.tenant, exchange.routes
+        )
 
 
 class _Stop(BaseException):
@@ -104,7 +106,8 @@ class _Playback(Generic[T]):
     def __init__(self, policy: Policy, exchange: Exchange[T], file: JobFile) -> None:
         self._policy, self._exchange, self._file = policy, exchange, file
         self._fallbacks = {_name(route): at for at, route in enumerate(exchange.routes) if at}
-        self._tenant, self._index, self._was_played = policy.tenant, 0, False
+        self._index, self._was_played = 0, False
+        self.tenant = policy.tenant
         self.request: Request | None = None
         """The request to the first model, under which any model's answer is stored."""
         self.answers: list[Answer] = []
@@ -149,7 +152,7 @@ class _Playback(Generic[T]):
     def _find(self, request: Request) -> list[str]:
         if not self.answers:
             self.request = request
-            found = self._file.claim(request.digests, self._tenant, self._fallbacks)
+            found = self._file.claim(request.digests, self.tenant, self._fallbacks)
             if isinstance(found, int):
                 self.alike = found
                 raise _Stop
