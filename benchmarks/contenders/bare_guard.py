@@ -11,7 +11,7 @@ import google.genai.errors  # noqa: F401
 from benchmarks.contenders import Client
 from gemini_quota import QuotaGuard
 from gemini_quota import _integration as door
-from gemini_quota._integration import Account, Attempt, Reading, Route, Streaming, Turn, Unary
+from gemini_quota._integration import Attempt, Project, Reading, Route, Streaming, Turn, Unary
 from gemini_quota._runtime.clock import Bell
 from gemini_quota.testing import FakeGemini
 from gemini_quota.testing._direct import play
@@ -98,7 +98,7 @@ def build(
 ) -> Client:
     """Without a simulator, every request is answered at once."""
     guard = guard or QuotaGuard()
-    account = Account("endpoint", gemini.api_key if gemini else "credential")
+    account = Project("endpoint", gemini.api_key if gemini else "credential")
     routes = [Route(model, account) for model in models]
     if gemini is None:
         return Client(

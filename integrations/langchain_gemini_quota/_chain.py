@@ -10,7 +10,7 @@ from langchain_core.runnables.history import RunnableWithMessageHistory
 from pydantic import Field, field_serializer
 
 from gemini_quota import QuotaGuard
-from gemini_quota._integration import Account, account_of, adopt, check_model
+from gemini_quota._integration import Project, adopt, check_model, project_of
 from langchain_gemini_quota import _stock
 from langchain_gemini_quota._private import GuardedInitModel, StockProxy, wrap_inside_history
 from langchain_gemini_quota._stock import Stock
@@ -24,7 +24,7 @@ class ModelChain(StockProxy):
 
     # These describe the model's place in a `with_fallbacks`. `Exchange` documents them.
     _has_fallback: bool = False
-    _home: Account | None = None
+    _home: Project | None = None
 
     if TYPE_CHECKING:
         # `__getattr__` also gives the stock model's other settings, without types.
@@ -75,11 +75,11 @@ class ModelChain(StockProxy):
     def _with_chain(self, entries: list[Any], stock: list[Stock], profile: ModelProfile) -> Self:
         copy = copy_with(self, profile=profile)
         vars(copy)["models"], copy._stock = entries, stock
-        adopt(copy.guard, copy._first_account(), copy._names())
+        adopt(copy.guard, copy._first_project(), copy._names())
         return copy
 
-    def _first_account(self) -> Account:
-        return self._home or account_of(self._stock[0].client)
+    def _first_project(self) -> Project:
+        return self._home or project_of(self._stock[0].client)
 
     @field_serializer("models")
     def _dump_models(self, _: object) -> list[str]:

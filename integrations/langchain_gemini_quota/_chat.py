@@ -91,7 +91,7 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
         own.setdefault("profile", _stock.shared_profile(stock))
         super().__init__(**_stock.options(own, stock))
         self._stock = stock
-        adopt(guard, self._first_account(), self._names())
+        adopt(guard, self._first_project(), self._names())
 
     # One call
 

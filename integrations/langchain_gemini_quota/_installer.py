@@ -87,7 +87,7 @@ class GuardInstaller:
     def _chat_model(self, model: ModelChain, guard: QuotaGuard) -> ModelChain:
         model._has_fallback |= self.has_fallback
         if self.first:
-            home, own = self.first._first_account(), model._first_account()
+            home, own = self.first._first_project(), model._first_project()
             # A fallback with a guard of its own keeps that guard's `pool=` for its project.
             apart = guard is not self.first.guard and own.endpoint == home.endpoint
             model._home = model._home if apart else home

@@ -127,7 +127,7 @@ def shared_profile(models: Sequence[BaseChatModel]) -> ModelProfile:
 def identity(model: Stock) -> object:
     """A model's name, tier and account. A chain needs only one model of each identity."""
     route = route_for(model, config_of(model, {}))
-    return route.name, route.tier, route.account
+    return route.name, route.tier, route.project
 
 
 def config_of(model: Stock, kwargs: Mapping[str, Any]) -> Config:

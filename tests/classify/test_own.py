@@ -74,8 +74,8 @@ def test_the_log_line_of_a_failed_call_is_read_back():
 @each_reader
 def test_a_fallbacks_excuse_is_not_why_the_call_failed(read):
     overflow = Diagnosis(Kind.CONTEXT_OVERFLOW)
-    excuses = [each for each in vars(words).values() if isinstance(each, words.Excuse)]
-    for why, fix in (*excuses, (cause(overflow), advice(overflow))):
+    reasons = [each for each in vars(words).values() if isinstance(each, words.SkipReason)]
+    for why, fix in (*reasons, (cause(overflow), advice(overflow))):
         lines = line(Diagnosis(Kind.ZERO_QUOTA)), f"gemini-9-lite: {why}. {fix}"
         source = ClientError(400, rpc(400, "Function calling is not enabled."))
         assert read(raised(*lines, source=source)).kind is Kind.ZERO_QUOTA

@@ -151,7 +151,7 @@ def test_a_limit_of_the_users_own_resets_at_midnight_pacific_and_is_not_blamed_o
     assert not any(words in output for words in ("Server's", "midnight UTC", "Raise the quota"))
 
 
-@pytest.mark.parametrize("excuse", [TOO_LARGE, LACKS_CACHE])
-def test_a_request_that_a_model_can_never_take_is_not_told_to_wait(excuse):
-    found = explained(f"gemini-9-pro: {excuse.cause}. {excuse.advice}")
-    assert (found["waiting_helps"], found["cause"], found["advice"]) == ("No.", *excuse)
+@pytest.mark.parametrize("skip_reason", [TOO_LARGE, LACKS_CACHE])
+def test_a_request_that_a_model_can_never_take_is_not_told_to_wait(skip_reason):
+    found = explained(f"gemini-9-pro: {skip_reason.cause}. {skip_reason.advice}")
+    assert (found["waiting_helps"], found["cause"], found["advice"]) == ("No.", *skip_reason)

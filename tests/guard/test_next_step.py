@@ -11,7 +11,7 @@ from gemini_quota._call.options import Options
 from gemini_quota._call.steps import Fail, Listen, Send, Wait
 from gemini_quota._ledger.permit import Hold, Urgency
 from gemini_quota._pool.silences import Speed
-from gemini_quota._report.advice import Excuse
+from gemini_quota._report.advice import SkipReason
 from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD
 
 NOW = 100.0
@@ -46,7 +46,7 @@ def due_in(seconds, silent_for=None):
 
 TABLE = {
     "the first model": ([OPEN, OPEN], {}, {}, Send(0)),
-    "an excused model is passed over": ([Candidate("pool", Excuse("", "")), OPEN], {}, {}, Send(1)),
+    "a skipped model is passed over": ([Candidate("pool", SkipReason("", "")), OPEN], {}, {}, Send(1)),
     "a minute limit is waited for": ([held("rate_limit", 30), OPEN], {}, {}, (0, 30)),
     "unless too long": ([held("rate_limit", 30), OPEN], {"max_wait": 10}, {}, Send(1)),
     "or the wait is used up": ([held("rate_limit", 30), OPEN], {}, {"spent": 110}, Send(1)),

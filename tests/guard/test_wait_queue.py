@@ -13,7 +13,7 @@ from gemini_quota._ledger.permit import Hold
 from gemini_quota._ledger.window import Load
 from gemini_quota._pool.wait_queue import OVERSLEPT, LineName, Waiter, WaitQueue
 from gemini_quota._runtime.clock import Bell
-from gemini_quota._values.route import Account
+from gemini_quota._values.route import Project
 
 LINE = LineName("model", 0, ())
 TWO_A_MINUTE = Hold(Diagnosis(Kind.RATE_LIMIT), 10, 10, limits=(Limit.of_google("requests", 2),))
@@ -122,7 +122,7 @@ def test_no_wake_up_is_lost_among_threads(queue, hasty_threads):
 
 
 def test_a_pool_that_is_adopted_again_is_never_out_of_sight(hasty_threads):
-    policy, account = policy_of(QuotaGuard()), Account("endpoint", "key")
+    policy, account = policy_of(QuotaGuard()), Project("endpoint", "key")
     policy.adopt(account)
     with ThreadPoolExecutor(1) as thread:
         adopting = thread.submit(lambda: [policy.adopt(account) for _ in range(20_000)])

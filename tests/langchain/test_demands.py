@@ -8,7 +8,7 @@ from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
 from langchain_google_genai import Modality
 
-from gemini_quota._call.sizes import Estimate
+from gemini_quota._call.sizes import PromptSize
 from langchain_gemini_quota._exchange import ChatCall
 from tests.langchain.parts import IMAGE, City, add
 from tests.names import FLASH
@@ -22,7 +22,7 @@ def call(runnable, content="Hello"):
 
 def test_plain_call_asks_for_nothing_special(chat):
     plain = call(chat())
-    assert (plain.demands.structured, Estimate.of(plain).declarations) == (False, 0)
+    assert (plain.demands.structured, PromptSize.of(plain).declarations) == (False, 0)
     assert not (plain.demands.modalities or plain.routes[0].tools or plain.turns[0].media)
 
 
@@ -30,17 +30,17 @@ def test_plain_call_asks_for_nothing_special(chat):
 def test_schema_by_any_method_is_structured_and_counts_as_input(chat, method):
     structured = call(chat().with_structured_output(City, method=method))
     assert structured.demands.structured
-    assert 20 < Estimate.of(structured).declarations < 100
+    assert 20 < PromptSize.of(structured).declarations < 100
 
 
 def test_declarations_are_estimated_near_what_the_server_counts(gemini, chat):
     bound = chat().bind_tools([add, City])
     bound.invoke("Hi")
-    assert Estimate.of(call(bound)).declarations == pytest.approx(
+    assert PromptSize.of(call(bound)).declarations == pytest.approx(
         gemini.requests[0].input_tokens, rel=0.35
     )
     assert not call(bound).demands.structured
-    assert Estimate.of(call(chat().bind(tools=[tool(add)]))).declarations > 20
+    assert PromptSize.of(call(chat().bind(tools=[tool(add)]))).declarations > 20
 
 
 def test_built_in_tools_are_named(chat):

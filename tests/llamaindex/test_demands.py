@@ -18,7 +18,7 @@ from llama_index.core.tools import FunctionTool
 from llama_index.llms.gemini_quota import QuotaAwareLLM, _calls
 from llama_index.llms.gemini_quota._messages import to_turn
 
-from gemini_quota._call.sizes import Estimate
+from gemini_quota._call.sizes import PromptSize
 from gemini_quota._integration import media_of, run
 from tests.frameworks import City, weather
 from tests.names import PRO
@@ -39,13 +39,13 @@ def test_every_call_with_a_schema_is_structured(gemini, llm, calls):
     gemini.script('{"name": "Oslo"}')
     LLMTextCompletionProgram.from_defaults(output_cls=City, prompt_template_str="Hi", llm=llm)()
     assert [call.demands.structured for call in calls] == [True] * 4
-    assert [Estimate.of(call).declarations > 15 for call in calls] == [True, True, True, False]
+    assert [PromptSize.of(call).declarations > 15 for call in calls] == [True, True, True, False]
 
 
 def test_optional_tools_count_as_input_and_are_not_a_schema(llm, calls):
     llm.complete("Hello")
     llm.chat_with_tools([FunctionTool.from_defaults(weather)], "Hello")
-    assert [(call.demands.structured, Estimate.of(call).declarations > 0) for call in calls] == [
+    assert [(call.demands.structured, PromptSize.of(call).declarations > 0) for call in calls] == [
         (False, False),
         (False, True),
     ]

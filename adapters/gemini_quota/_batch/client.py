@@ -23,7 +23,7 @@ from gemini_quota._runtime.clock import Bell, Clock
 from gemini_quota._runtime.fork import on_fork
 from gemini_quota._runtime.interrupt import woken_by_interrupt
 from gemini_quota._runtime.threads import in_thread, off_loop, running_loop, wait_for
-from gemini_quota._sdk.client import account_of
+from gemini_quota._sdk.client import project_of
 from gemini_quota._sdk.transport import Transport, with_transport
 
 _LONGEST_SLEEP = 72 * HOUR
@@ -82,7 +82,7 @@ class _Rows(Transport):
         body.pop("serviceTier", None)
         model, embeds = path.partition(":")[0], _embeds(path)
         bodies = [json.dumps(row).encode() for row in (body["requests"] if embeds else [body])]
-        address = f"{account_of(self.client).credential} {model} {embeds}"
+        address = f"{project_of(self.client).credential} {model} {embeds}"
         key = address, self._ticket.clock, current_record()
         if not (gatherer := _gatherers.get(key)):
             gatherer = _gatherers.setdefault(key, Gatherer(model, *key[1:], embeds=embeds))

@@ -6,6 +6,6 @@ decides whether to send, wait or fail. `Call` carries that out, but does no I/O 
 
 Each model of the chain appears three times. Its `Route` is how the user set it up, its `Target`
 asks the ledger on its behalf, and its `Candidate` is what has happened to it in this call. A hold
-turns the call away from a model for now, and an excuse does so for good. A request that is admitted
+turns the call away from a model for now, and a skip reason for good. A request that is admitted
 gets a `Plan` and is sent as a `Flight`, whose outcome the `Recorder` books.
 """

@@ -13,17 +13,17 @@ from gemini_quota._call.effects import Steps, UseStore
 from gemini_quota._call.exchange import Reading
 from gemini_quota._call.flight import Flight
 from gemini_quota._call.history import Candidate, History
-from gemini_quota._call.holdings import Holdings
 from gemini_quota._call.options import Options
 from gemini_quota._call.plan import Plan
 from gemini_quota._call.policy import Policy
 from gemini_quota._call.reporter import Reporter
+from gemini_quota._call.reservations import Reservations
 from gemini_quota._call.target import Target
 from gemini_quota._call.ticket import TOO_LATE, Ticket
 from gemini_quota._ledger.outcomes import Charged
 from gemini_quota._ledger.remedy import HOUR, MINUTE, STOCK_TRIES, Action, remedy_for
 from gemini_quota._pool.model import Grant
-from gemini_quota._report.advice import Excuse, excuse_from
+from gemini_quota._report.advice import SkipReason, skip_reason_from
 from gemini_quota._runtime.interrupt import Scopes
 from gemini_quota._values.diagnosis import Diagnosis
 
@@ -36,7 +36,7 @@ _MOST_JOBS = 16
 """For one row that has no fallback. With half of all rows failing, one in 65,000 is then lost."""
 _LEAST_PATIENCE, _MOST_PATIENCE = 10 * MINUTE, 24 * HOUR
 """For a Batch API that accepts no job. Between the two, `max_wait` decides."""
-_NOT_TRIED = Excuse("it was not tried", "A fallback does not replace a job that was stopped.")
+_NOT_TRIED = SkipReason("it was not tried", "A fallback does not replace a job that was stopped.")
 
 
 def skip_if_too_late(history: History, now: float) -> History:
@@ -44,7 +44,7 @@ def skip_if_too_late(history: History, now: float) -> History:
     for index, candidate in enumerate(history.candidates):
         has_choice = candidate.is_batch and _has_fallback(history, index)
         if has_choice and _until(history, index, now) - now < _SMALL_JOB:
-            candidate = _excused(candidate, TOO_LATE.excuse, TOO_LATE.cause)
+            candidate = _skipped(candidate, TOO_LATE.skip_reason, TOO_LATE.cause)
             history = history.with_candidate(index, candidate)
     return history
 
@@ -80,7 +80,7 @@ def failed(
     flight: Flight,
     error: Exception,
     cause: Diagnosis,
-    holdings: Holdings,
+    reservations: Reservations,
     reporter: Reporter,
 ) -> Steps[History]:
     """After a passing error the row goes into a later job. Otherwise the call moves on."""
@@ -89,24 +89,24 @@ def failed(
     # Gemini may bill a row that we have stopped waiting for.
     dollars = reporter.bill.add(flight, Reading()) if verdict is TOO_LATE else 0.0
     charged = Charged.ESTIMATE if dollars else Charged.NOTHING
-    yield UseStore(lambda: holdings.give_back(flight.grant, charged, dollars))
+    yield UseStore(lambda: reservations.give_back(flight.grant, charged, dollars))
     candidate = replace(history.candidates[index], error=error, cause=cause)
     if verdict:
-        candidate = _excused(candidate, verdict.excuse, verdict.cause)
+        candidate = _skipped(candidate, verdict.skip_reason, verdict.cause)
         if verdict.is_final:
-            others = tuple(replace(each, excuse=_NOT_TRIED) for each in history.candidates)
+            others = tuple(replace(each, skip_reason=_NOT_TRIED) for each in history.candidates)
             history = replace(history, candidates=history.candidates[:index] + others[index:])
     else:
         reporter.refused(flight, cause)
         most = STOCK_TRIES if _has_fallback(history, index) else _MOST_JOBS
         if remedy_for(cause).action is Action.NEXT_MODEL or history.attempts >= most:
-            candidate = _excused(candidate, excuse_from(cause), cause)
+            candidate = _skipped(candidate, skip_reason_from(cause), cause)
     return history.with_candidate(index, candidate)
 
 
 def _has_fallback(history: History, index: int) -> bool:
     later = history.candidates[index + 1 :]
-    return history.has_fallback or any(not (each.excuse or each.is_batch) for each in later)
+    return history.has_fallback or any(not (each.skip_reason or each.is_batch) for each in later)
 
 
 def _until(history: History, index: int, now: float) -> float:
@@ -116,5 +116,5 @@ def _until(history: History, index: int, now: float) -> float:
     return history.deadline + 0.5
 
 
-def _excused(candidate: Candidate, excuse: Excuse, cause: Diagnosis) -> Candidate:
-    return replace(candidate, excuse=excuse, cause=cause)
+def _skipped(candidate: Candidate, skip_reason: SkipReason, cause: Diagnosis) -> Candidate:
+    return replace(candidate, skip_reason=skip_reason, cause=cause)

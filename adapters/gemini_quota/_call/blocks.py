@@ -20,7 +20,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from gemini_quota._pool.purse import Purse
+from gemini_quota._pool.accounts import AccountClient
 from gemini_quota._report.log import warn_once
 from gemini_quota._runtime.anyio_worker import when_back_in_task
 from gemini_quota._runtime.clock import Clock
@@ -46,7 +46,7 @@ class Block:
     listener: Callable[[Event], object] | None = None
     job: object = None
     """A job's `Onlooker`."""
-    purse: Purse | None = None
+    account: AccountClient | None = None
     """Holds a job's `max_cost`."""
     timer: tuple[Clock, float] | None = None
     """A job's clock, and the monotonic time at which its timeout passes."""

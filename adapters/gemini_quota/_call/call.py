@@ -13,14 +13,14 @@ from gemini_quota._call.exchange import Exchange, Reading, T
 from gemini_quota._call.failure import cut_too_slow, not_repeated
 from gemini_quota._call.flight import Flight
 from gemini_quota._call.history import Candidate, History
-from gemini_quota._call.holdings import Holdings
 from gemini_quota._call.next_step import UNKNOWN_MODELS_SHARE, next_step
 from gemini_quota._call.options import FOREVER
 from gemini_quota._call.plan import DEFAULT_TIMEOUT, Plan, Planner
 from gemini_quota._call.policy import Policy
 from gemini_quota._call.recorder import Recorder, has_remedy
 from gemini_quota._call.reporter import Reporter
-from gemini_quota._call.sizes import Estimate
+from gemini_quota._call.reservations import Reservations
+from gemini_quota._call.sizes import PromptSize
 from gemini_quota._call.steps import Fail, Listen, Send, Wait
 from gemini_quota._call.target import Target
 from gemini_quota._classify import classify
@@ -57,14 +57,14 @@ class Call(Generic[T]):
         self._options = options = policy.options
         self._kind = streaming, options.priority
         self._now = policy.clock.monotonic
-        size, wall = Estimate.of(exchange), policy.clock.now()
+        size, wall = PromptSize.of(exchange), policy.clock.now()
         self._targets = [
             Target(policy, options, exchange, index, size) for index in range(len(exchange.routes))
         ]
         candidates = tuple(
             Candidate(
                 target.pool.name,
-                rejections.known_excuse(exchange, target, wall),
+                rejections.known_skip_reason(exchange, target, wall),
                 # Flex refuses when it has no spare capacity, so a quick retry does not help.
                 tries=1 if target.route.tier == "flex" else STOCK_TRIES,
                 is_batch=target.route.tier == "batch",
@@ -83,15 +83,15 @@ class Call(Generic[T]):
         self._reporter = Reporter(policy, options, exchange, self._targets)
         self._planner = Planner(exchange, options, streaming=streaming)
         patient = exchange.bulk or options.max_wait >= FOREVER
-        self.holdings = Holdings(Waiter(self._now(), self._targets[0].load, patient))
+        self.reservations = Reservations(Waiter(self._now(), self._targets[0].load, patient))
         self._recorder = Recorder(
-            policy.clock, options, exchange, self.holdings, self._reporter, self._planner
+            policy.clock, options, exchange, self.reservations, self._reporter, self._planner
         )
         self._extra_requests = self._targets[0].pool.extra_requests
         self._flights: list[Flight] = []
         self._answering: Flight
         if exchange.shrinkable:
-            policy.adopt(exchange.first_account)
+            policy.adopt(exchange.first_project)
 
     def whole(self) -> Steps[T]:
         answer, reading = yield from self.begin()
@@ -148,7 +148,7 @@ class Call(Generic[T]):
             self._reporter.bill.add(flight, reading)
             case = Case.JOB_TIMEOUT if self._now() >= self._options.job_ends else Case.DEADLINE
             if case is Case.DEADLINE:
-                self.holdings.hung(flight.grant)
+                self.reservations.hung(flight.grant)
             raise self._reporter.broken_stream(self._history.out_of_time(case), flight.target, text)
         if isinstance(error, Exception) and has_remedy(cause := classify(error)):
             history = yield from self._recorder.refused(
@@ -166,8 +166,8 @@ class Call(Generic[T]):
         report = self._reporter.report(self._history, self._answering, reading, settled=settled)
         if (tape := self._answering.plan.attempt.tape) and not reading.fault:
             tape.keep(report)
-        endpoint = self._answering.target.route.account.endpoint
-        foreign = endpoint != self.exchange.first_account.endpoint
+        endpoint = self._answering.target.route.project.endpoint
+        foreign = endpoint != self.exchange.first_project.endpoint
         return self.exchange.annotate(answer, report, endpoint if foreign else None)
 
     def destination(self) -> Steps[int | None]:
@@ -182,7 +182,7 @@ class Call(Generic[T]):
         return step.index if isinstance(step, Send | Wait) else None
 
     def stop(self, error: BaseException) -> None:
-        """End the call with this exception. The driver then closes its `holdings`."""
+        """End the call with this exception. The driver then closes its `reservations`."""
         self._give_up_flights()
         if not isinstance(error, rejections.Divide):
             self._reporter.failed(self._history, error)
@@ -198,8 +198,8 @@ class Call(Generic[T]):
         ask = target.ask(
             step.urgency, was_refused=self._history.candidates[step.index].failures > 0
         )
-        grant: Any = self.holdings.ask(target, ask, by_lease=True) or (
-            yield UseStore(lambda: self.holdings.ask(target, ask))
+        grant: Any = self.reservations.ask(target, ask, by_lease=True) or (
+            yield UseStore(lambda: self.reservations.ask(target, ask))
         )
         if (delay := self._now() - began) >= _SLOW_STORE and self.policy.store.shared:
             self._history = replace(self._history, waited=self._history.waited + delay)
@@ -242,7 +242,7 @@ class Call(Generic[T]):
         expected = target.notes.sizes.expected(target.estimate, target.route, self.exchange)
         flight = Flight(self.exchange, target, grant, plan, self.policy.clock, expected, step.extra)
         self._flights.append(flight)
-        self.holdings.sending(grant, target, lambda: cost_so_far(flight))
+        self.reservations.sending(grant, target, lambda: cost_so_far(flight))
         flight.outcome = yield Request(plan.attempt, detached=history.deadline < math.inf)
         flight.outcome.add_done_callback(self._wake)
 
@@ -250,15 +250,15 @@ class Call(Generic[T]):
         if isinstance(reply, Hold):
             self._history = self._history.held(step.index, reply, step.urgency)
         else:
-            self._change(step.index, cause=reply.cause, excuse=too_large(reply.cause))
+            self._change(step.index, cause=reply.cause, skip_reason=too_large(reply.cause))
 
     def _wait(self, step: Wait) -> Steps[None]:
         target, began = self._targets[step.index], self._now()
-        self.holdings.waiter.wakes_at = began + step.seconds
+        self.reservations.waiter.wakes_at = began + step.seconds
         if step.in_line:
-            self.holdings.join_line(target, step.hold, began)
+            self.reservations.join_line(target, step.hold, began)
         else:
-            self.holdings.leave_line()
+            self.reservations.leave_line()
         if event := self._reporter.waiting(self._history, target, step.hold):
             yield Announce(event)
         yield from self._sleep(step.seconds)
@@ -269,13 +269,13 @@ class Call(Generic[T]):
         self._history = history
 
     def _sleep(self, seconds: float) -> Steps[None]:
-        yield Sleep(min(seconds, _LONGEST_SLEEP), self.holdings.waiter.bell)
+        yield Sleep(min(seconds, _LONGEST_SLEEP), self.reservations.waiter.bell)
         # Change the bell before the next decision, so that a ring during it is not lost.
-        self.holdings.waiter.bell = Bell()
+        self.reservations.waiter.bell = Bell()
 
     def _give_up(self) -> Exception:
         first = self._history.candidates[0]
-        if self.exchange.requests > 1 and first.excuse and not first.is_batch:
+        if self.exchange.requests > 1 and first.skip_reason and not first.is_batch:
             return rejections.Divide(self.exchange.requests // 2)
         history, now = self._history, self._now()
         without_job = replace(history, deadline=self._own_deadline)
@@ -315,7 +315,7 @@ class Call(Generic[T]):
             self._extra_requests.refund()
         if self._flights:
             self._give_up_flights(winner=(target, flight.reported(reading)))
-            yield UseStore(lambda: self.holdings.abandon(but=flight.grant))
+            yield UseStore(lambda: self.reservations.abandon(but=flight.grant))
         return True
 
     def _give_up_flights(self, winner: tuple[Target, Usage] | None = None) -> None:
@@ -337,7 +337,7 @@ class Call(Generic[T]):
         if self._now() >= self._history.deadline:
             late = min(late, deadline / 2)
         if hung:
-            self.holdings.hung(flight.grant)
+            self.reservations.hung(flight.grant)
         if hung or (deadline and flight.age >= late):
             silences.note_miss(self._kind)
 
@@ -362,4 +362,4 @@ class Call(Generic[T]):
         return start + seconds - min(0.1, seconds / 20) if seconds else math.inf
 
     def _wake(self, _: object) -> None:
-        ring(self.holdings.waiter.bell)
+        ring(self.reservations.waiter.bell)

@@ -38,7 +38,7 @@ async def arun(policy: Policy, exchange: Unary[T]) -> T:
 @contextmanager
 def opened(call: Call[T], *, in_task: bool) -> Iterator[Call[T]]:
     warn_if_outside(call.policy.blocks)
-    waiter, loop = call.holdings.waiter, running_loop()
+    waiter, loop = call.reservations.waiter, running_loop()
     if in_task:
         waiter.is_stranded = lambda: not loop.is_running()
     elif loop:
@@ -47,7 +47,7 @@ def opened(call: Call[T], *, in_task: bool) -> Iterator[Call[T]]:
         yield call
     except BaseException as error:
         call.stop(error)
-        in_background(in_task and call.policy.store.shared, call.holdings.close)
+        in_background(in_task and call.policy.store.shared, call.reservations.close)
         raise
 
 

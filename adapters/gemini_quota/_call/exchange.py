@@ -16,7 +16,7 @@ from gemini_quota._values.error import QuotaError
 from gemini_quota._values.events import Event
 from gemini_quota._values.price import Usage
 from gemini_quota._values.prompt import Cut, Turn
-from gemini_quota._values.route import Account, Route, Thinking
+from gemini_quota._values.route import Project, Route, Thinking
 
 T = TypeVar("T")
 
@@ -141,7 +141,7 @@ class Exchange(Generic[T]):
     """Gives an attempt its tape. A job that keeps its answers sets this."""
     continues: bool = False
     """The request continues earlier ones, so its usage teaches nothing about `turns`."""
-    home: Account | None = None
+    home: Project | None = None
     """The account of the application's first model, if the framework fell back to this chain.
 
     `pool=` names that account's pool, and unmarked thought signatures are from its endpoint.
@@ -161,8 +161,8 @@ class Exchange(Generic[T]):
         )
 
     @property
-    def first_account(self) -> Account:
-        return self.home or self.routes[0].account
+    def first_project(self) -> Project:
+        return self.home or self.routes[0].project
 
     def read(self, answer: T) -> Reading:
         return Reading(has_content=True, finished=True)

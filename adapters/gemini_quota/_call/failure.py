@@ -29,12 +29,12 @@ def quota_error(
         candidate = history.as_seen(target.index)
         if known := candidate.cause.kind is not Kind.OTHER:
             tried.append(candidate)
-        if known or candidate.excuse:
+        if known or candidate.skip_reason:
             fix = _advice(exchange, target, candidate)
             lines.append(f"{named(target, beside=targets[0])}: {why(candidate, now)}. {fix}")
     returning = [(back, candidate) for candidate in tried if (back := _back_at(candidate, now))]
     # A fallback's 400 is not why the call has failed.
-    last = ([c for c in tried if not c.excuse] or tried or history.candidates)[-1]
+    last = ([c for c in tried if not c.skip_reason] or tried or history.candidates)[-1]
     retry_at, first_back = min(returning, key=lambda pair: pair[0], default=(None, last))
     error = exchange.error(
         "\n  ".join(lines),
@@ -67,7 +67,7 @@ def not_repeated(
 def why(candidate: Candidate, now: float) -> str:
     """Why a model has not answered, and until when, as a clause."""
     clause, hold = (
-        candidate.excuse.cause if candidate.excuse else cause(candidate.cause),
+        candidate.skip_reason.cause if candidate.skip_reason else cause(candidate.cause),
         candidate.hold,
     )
     if not (hold and hold.wait and (back := _back_at(candidate, now))):
@@ -86,8 +86,8 @@ def named(target: Target, *, beside: Target) -> str:
 
 
 def _advice(exchange: Exchange[Any], target: Target, candidate: Candidate) -> str:
-    if candidate.excuse:
-        return candidate.excuse.advice
+    if candidate.skip_reason:
+        return candidate.skip_reason.advice
     last = len(exchange.routes) - 1
     if target.route.tools and "tools" in remedy_for(candidate.cause).may_be_about:
         return tool_advice(target.route.tools)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gemini_quota._ledger.permit import Hold, Urgency
 from gemini_quota._ledger.remedy import STOCK_TRIES, Action, Strike, remedy_for
 from gemini_quota._pool.silences import Speed
-from gemini_quota._report.advice import Excuse
+from gemini_quota._report.advice import SkipReason
 from gemini_quota._values.cases import Case
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
@@ -18,7 +18,7 @@ class Candidate(Struct, frozen=True):
     """What the call knows about one model of its chain."""
 
     pool: str
-    excuse: Excuse | None = None
+    skip_reason: SkipReason | None = None
     """Why the model can never take this call."""
     hold: Hold | None = None
     """Why the ledger turned the call away. It is cleared whenever time has passed."""
@@ -102,7 +102,7 @@ class History(Struct, frozen=True):
             return replace(candidate, cause=Case.DEADLINE.diagnosis, hold=None)
         for other in self.candidates[:index]:
             covers = other.pool == candidate.pool and remedy_for(other.cause).covers_pool
-            if covers and other.hold and not candidate.excuse:
+            if covers and other.hold and not candidate.skip_reason:
                 return candidate.held(other.hold, other.urgency)
         return candidate
 
@@ -111,7 +111,7 @@ class History(Struct, frozen=True):
         others = [
             other
             for at, other in enumerate(self.candidates)
-            if at != index and other.pool == self.candidates[index].pool and not other.excuse
+            if at != index and other.pool == self.candidates[index].pool and not other.skip_reason
             if other.cause.kind is cause.kind
             or remedy_for(other.cause).action is not Action.NEXT_MODEL
         ]
@@ -135,7 +135,7 @@ class History(Struct, frozen=True):
     def out_of_time(self, case: Case) -> Self:
         """The history to report when the call ends because this time limit has run out."""
         ended = (
-            each if each.excuse else replace(each, cause=case.diagnosis, hold=None)
+            each if each.skip_reason else replace(each, cause=case.diagnosis, hold=None)
             for each in self.candidates
         )
         return replace(self, candidates=tuple(ended), in_flight=())

@@ -99,10 +99,10 @@ class _Moment(Struct, frozen=True):
         return Listen(max(min(*moments, left), _SHORTEST_SLEEP))
 
     def _usable(self) -> Iterator[tuple[int, Candidate]]:
-        """The models that have no excuse, and that an earlier model's error does not rule out."""
+        """The models that are not skipped, and that an earlier model's error does not rule out."""
         closed_pools = set()
         for index, candidate in enumerate(self.history.candidates):
-            if candidate.excuse or candidate.pool in closed_pools:
+            if candidate.skip_reason or candidate.pool in closed_pools:
                 continue
             yield index, candidate
             remedy = remedy_for(candidate.cause)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from gemini_quota._pool.purse import Purse
+from gemini_quota._pool.accounts import AccountClient
 from gemini_quota._values.options import Budget, Limits, Shrink, require_number
 from gemini_quota._values.price import Price
 from gemini_quota._values.route import model_name
@@ -35,7 +35,7 @@ class Options:
     """The digest of the call's tenant. Calls without one share the tenant `None`."""
     tenant_budget: Budget | None = None
     """The budget that this tenant has to itself."""
-    purses: tuple[Purse, ...] = ()
+    accounts: tuple[AccountClient, ...] = ()
     """The spending accounts of the jobs that the call is a part of."""
     job_ends: float = math.inf
     """When the first timeout of the call's jobs passes, on the guard's monotonic clock."""

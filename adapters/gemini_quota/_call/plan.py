@@ -80,7 +80,7 @@ class Planner:
             if CUT not in rejected and (cut := self._cut(target, steps, shrink)):
                 shrunk["input_tokens"] = _change(cut.tokens_before, cut.tokens_after)
         inherited = self._inherited(target)
-        home = exchange.first_account.endpoint
+        home = exchange.first_project.endpoint
         timeout = route.timeout or _default_timeout(target, after_timeout)
         # The call enforces its deadline itself. This only ends a request that it has left behind.
         longest = (self._deadline or math.inf) + _AFTER_DEADLINE
@@ -94,7 +94,7 @@ class Planner:
             left_out=frozenset(
                 each[0] for each in inherited if each in rejected and each != THOUGHTS
             ),
-            resign=settings.turns_to_resign(exchange.turns, route.account.endpoint, home),
+            resign=settings.turns_to_resign(exchange.turns, route.project.endpoint, home),
         )
         # The cap is withdrawn first. Withdrawing the thinking removes it too, and hides its fault.
         optional = [CAP] if cap else []

@@ -20,7 +20,7 @@ from gemini_quota._stores import default_store
 from gemini_quota._stores.store import Store
 from gemini_quota._values.events import Event, EventType
 from gemini_quota._values.options import Budget
-from gemini_quota._values.route import Account
+from gemini_quota._values.route import Project
 from gemini_quota._values.tenant import tenant_digest
 
 Hook = Callable[[Event], object]
@@ -73,7 +73,7 @@ class Policy:
         timers = filter(None, (block.timer for block in blocks))
         time_left = min((ends - clock.monotonic() for clock, ends in timers), default=math.inf)
         changes: dict[str, Any] = self._changes(blocks) | {
-            "purses": tuple(block.purse for block in blocks if block.purse),
+            "accounts": tuple(block.account for block in blocks if block.account),
             "job_ends": self.clock.monotonic() + time_left,
         }
         return replace(self.own_options, **changes, tenant=_digest(blocks), tenant_budget=budget)
@@ -109,16 +109,16 @@ class Policy:
     def pool(self, name: str) -> Pool:
         return pool_named(self.store, self.clock, name)
 
-    def pool_of(self, account: Account, first: Account) -> str:
-        """Name an account's pool. `pool=` applies only to the account of a chain's first model."""
-        return self.pool_name if self.pool_name and account == first else account.credential
+    def pool_of(self, project: Project, first: Project) -> str:
+        """Name an project's pool. `pool=` applies only to the project of a chain's first model."""
+        return self.pool_name if self.pool_name and project == first else project.credential
 
     @property
     def recent_pools(self) -> list[str]:
         """The pools of the models that were most recently put under this guard."""
         return list(self._recent_pools)
 
-    def adopt(self, first: Account) -> None:
+    def adopt(self, first: Project) -> None:
         """Note a chain's pool, so that a retrieval step can look up its spend pressure."""
         name = self.pool_of(first, first)
         # Each step is atomic, so a reader on another thread never misses this pool.

@@ -11,17 +11,17 @@ from gemini_quota._call.effects import Steps, UseStore
 from gemini_quota._call.exchange import Exchange, Reading
 from gemini_quota._call.flight import Flight
 from gemini_quota._call.history import History
-from gemini_quota._call.holdings import Holdings
 from gemini_quota._call.options import Options
 from gemini_quota._call.plan import Planner
 from gemini_quota._call.reporter import Reporter
+from gemini_quota._call.reservations import Reservations
 from gemini_quota._classify import classify
 from gemini_quota._classify.rejections import may_have_been_accepted
 from gemini_quota._ledger.outcomes import Charged
 from gemini_quota._ledger.permit import Urgency
 from gemini_quota._ledger.refusals import Refusal
 from gemini_quota._ledger.remedy import Action, remedy_for
-from gemini_quota._report.advice import TOO_LARGE, excuse_from
+from gemini_quota._report.advice import TOO_LARGE, skip_reason_from
 from gemini_quota._runtime.clock import Clock
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 from gemini_quota._values.options import Shrink
@@ -41,7 +41,7 @@ class Recorder(Struct, frozen=True):
     clock: Clock
     options: Options
     exchange: Exchange[Any]
-    holdings: Holdings
+    reservations: Reservations
     reporter: Reporter
     planner: Planner
 
@@ -50,11 +50,11 @@ class Recorder(Struct, frozen=True):
         dollars = self.reporter.bill.add(flight, reading)
         if flight.ticket:
             whole, dollars = dollars, flight.ticket.left_to_book(dollars)
-            # What an interrupted run booked for this row is in the store, but not in a job's purse.
-            for purse in self.options.purses if whole != dollars else ():
-                purse.book(whole - dollars)
+            # What an interrupted run booked for this row is in the store, but not in this job.
+            for account in self.options.accounts if whole != dollars else ():
+                account.book(whole - dollars)
         names = (target.route.name, reading.version) if reading.version else None
-        self.holdings.hand_in(flight.grant)
+        self.reservations.hand_in(flight.grant)
         if target.model.answered(flight.grant, tokens, dollars, names):
             for budget in (yield UseStore(lambda: target.model.report(flight.grant))):
                 self.reporter.nearly_spent(target, budget.diagnosis)
@@ -64,20 +64,24 @@ class Recorder(Struct, frozen=True):
         target, clock = flight.target, self.clock
         cause = classify(error)
         if flight.ticket and (flight.ticket.verdict or has_remedy(cause)):
-            steps = batch_row.failed(history, flight, error, cause, self.holdings, self.reporter)
+            steps = batch_row.failed(
+                history, flight, error, cause, self.reservations, self.reporter
+            )
             return (yield from steps)
         if has_remedy(cause):
             return (yield from self.refused(history, flight, error, cause))
         if cause.kind is not Kind.OTHER:
             self.reporter.refused(flight, cause)
         charged, dollars = self._book_failure(flight, error, cause)
-        yield UseStore(lambda: self.holdings.give_back(flight.grant, charged, dollars))
+        yield UseStore(lambda: self.reservations.give_back(flight.grant, charged, dollars))
         rejections.learn_batch(self.exchange, target, cause, error, clock.monotonic())
         if self.planner.withdraws(target, flight.plan, cause):
             return history
-        if excuse := rejections.excuse_for(self.exchange, target, cause, error, clock.now()):
+        if skip_reason := rejections.skip_reason_for(
+            self.exchange, target, cause, error, clock.now()
+        ):
             candidate = history.candidates[target.index]
-            candidate = replace(candidate, excuse=excuse, cause=cause, error=error)
+            candidate = replace(candidate, skip_reason=skip_reason, cause=cause, error=error)
             return history.with_candidate(target.index, candidate)
         raise error
 
@@ -112,18 +116,18 @@ class Recorder(Struct, frozen=True):
             dollars=dollars,
             about=flight.subject_of(cause),
             lasted=lasted,
-            may_be_spending=everywhere and not target.route.account.vertex,
+            may_be_spending=everywhere and not target.route.project.vertex,
             most_pressure=int((shrink or Shrink()).max_steps),
         )
-        ruling, hold = yield UseStore(lambda: self.holdings.refused(flight.grant, refusal))
+        ruling, hold = yield UseStore(lambda: self.reservations.refused(flight.grant, refusal))
         rejections.divide_if_never_fits(self.exchange, target, ruling.cause, lasted, now)
         if ruling.too_large:
-            candidate = replace(candidate, excuse=TOO_LARGE)
+            candidate = replace(candidate, skip_reason=TOO_LARGE)
         elif hold and hold.skip:
             candidate = candidate.held(hold, Urgency.NORMAL)
         elif cause.status == 500 and candidate.failures >= _MOST_INTERNAL_ERRORS:
             # The model is not down, so this request is at fault. A patient call would never end.
-            candidate = replace(candidate, excuse=excuse_from(cause))
+            candidate = replace(candidate, skip_reason=skip_reason_from(cause))
         return history.with_candidate(target.index, candidate)
 
     def _book_failure(

@@ -37,7 +37,9 @@ def outputs_needed(exchange: Exchange[Any]) -> frozenset[str]:
     return exchange.demands.modalities or _outputs_of(exchange.routes[0].name)
 
 
-def known_excuse(exchange: Exchange[Any], target: Target, now: float) -> advice.Excuse | None:
+def known_skip_reason(
+    exchange: Exchange[Any], target: Target, now: float
+) -> advice.SkipReason | None:
     """Why to skip a fallback. The first model is always asked, so that the user sees its error."""
     if not target.index:
         return None
@@ -50,10 +52,10 @@ def known_excuse(exchange: Exchange[Any], target: Target, now: float) -> advice.
     return advice.REJECTS_REQUEST if rejected_at and now - rejected_at < HOUR else None
 
 
-def excuse_for(
+def skip_reason_for(
     exchange: Exchange[Any], target: Target, cause: Diagnosis, error: Exception, now: float
-) -> advice.Excuse | None:
-    """The excuse for a fallback's 400 that the change of model may have caused, or `None`."""
+) -> advice.SkipReason | None:
+    """Why to skip a fallback after a 400 that the change of model may have caused, or `None`."""
     if not target.index:
         return None
     if unsupported_feature(cause) or refused_unsent(cause, error):
@@ -62,7 +64,7 @@ def excuse_for(
     # A 400 in unknown words may be this model's alone. If every model gives one, it is raised.
     worth_another = may_suit_another(cause) and target.index < len(exchange.routes) - 1
     if worth_another or cause.kind is Kind.CONTEXT_OVERFLOW:
-        return advice.excuse_from(cause)
+        return advice.skip_reason_from(cause)
     return None
 
 

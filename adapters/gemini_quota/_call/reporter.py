@@ -81,7 +81,7 @@ def new_call_id() -> str:
 def free_report(policy: Policy, exchange: Exchange[Any], index: int) -> dict[str, Any]:
     """Report an answer from a cache or a job's file. Only a fallback's answer has events."""
     first, route = exchange.routes[0], exchange.routes[index]
-    home, pool = (policy.pool_of(each.account, exchange.first_account) for each in (first, route))
+    home, pool = (policy.pool_of(each.project, exchange.first_project) for each in (first, route))
     if index:
         emit = functools.partial(policy.emit, call=new_call_id(), requests=0)
         detail = f"using the cached answer of {route.entry} instead."

@@ -35,7 +35,7 @@ _MOST_REMEMBERED = 1_024
 """How many sizes of media parts and caches are kept, which bounds the memory used."""
 
 
-class Estimate(NamedTuple):
+class PromptSize(NamedTuple):
     """A request's input tokens, judged from the request alone."""
 
     text: int
@@ -47,7 +47,7 @@ class Estimate(NamedTuple):
     """The parts of `media` that are audio, images and video, which may cost more than text."""
 
     @classmethod
-    def of(cls, exchange: Exchange[Any]) -> "Estimate":
+    def of(cls, exchange: Exchange[Any]) -> "PromptSize":
         media: dict[str, int] = {}
         for turn in exchange.turns:
             for part in turn.media:
@@ -77,7 +77,7 @@ class Sizes:
         """The expected tokens of one answer."""
         return max(_FIRST_OUTPUT if self._output is None else self._output, self._unseen_output)
 
-    def input(self, estimate: Estimate, cache: str | None) -> int:
+    def input(self, estimate: PromptSize, cache: str | None) -> int:
         known = sum(self._known.get(part, 0) for part in estimate.media)
         text = round(estimate.text * (self._text_ratio or 1.0))
         return text + known + self.guessed(estimate) + self.cached(cache)
@@ -85,11 +85,11 @@ class Sizes:
     def cached(self, cache: str | None) -> int:
         return self._known.get(cache, _SMALLEST_CACHE) if cache else 0
 
-    def guessed(self, estimate: Estimate) -> int:
+    def guessed(self, estimate: PromptSize) -> int:
         """The part of `input` that is for media whose size no answer has reported."""
         return round(self._media_ratio * sum(self._unseen(estimate).values()))
 
-    def expected(self, estimate: Estimate, route: Route, exchange: Exchange[Any]) -> Usage:
+    def expected(self, estimate: PromptSize, route: Route, exchange: Exchange[Any]) -> Usage:
         """What the request will probably be billed for."""
         return estimate.priced_apart | Usage(
             self.input(estimate, route.cache),
@@ -98,7 +98,7 @@ class Sizes:
             round(self._tool_tokens.get(route.tools, 0)),
         )
 
-    def largest(self, estimate: Estimate, route: Route, exchange: Exchange[Any]) -> Usage:
+    def largest(self, estimate: PromptSize, route: Route, exchange: Exchange[Any]) -> Usage:
         """The most that the request could be billed for."""
         expected, window = self.expected(estimate, route, exchange), context_window(route.name)
         unknown_cache = window if route.cache and route.cache not in self._known else 0
@@ -137,7 +137,7 @@ class Sizes:
         read = self._tool_tokens.get(route.tools)
         self._tool_tokens[route.tools] = _averaged(read, usage.tool_tokens)
 
-    def learn_input(self, estimate: Estimate, cache: str | None, usage: Usage) -> None:
+    def learn_input(self, estimate: PromptSize, cache: str | None, usage: Usage) -> None:
         if cache and usage.cached_tokens:
             self._remember(cache, usage.cached_tokens)
         if guess := sum((unseen := self._unseen(estimate)).values()):
@@ -151,7 +151,7 @@ class Sizes:
             ratio = min(max(usage.input_tokens / estimate.text, 1 / 4), 4.0)
             self._text_ratio = _averaged(self._text_ratio, ratio)
 
-    def _unseen(self, estimate: Estimate) -> dict[str, int]:
+    def _unseen(self, estimate: PromptSize) -> dict[str, int]:
         return {part: tokens for part, tokens in estimate.media.items() if part not in self._known}
 
     def _remember(self, item: str, tokens: int) -> None:

@@ -8,13 +8,13 @@ from gemini_quota._call.exchange import Exchange
 from gemini_quota._call.notes import notes_on
 from gemini_quota._call.options import Options
 from gemini_quota._call.policy import Policy
-from gemini_quota._call.sizes import Estimate
+from gemini_quota._call.sizes import PromptSize
 from gemini_quota._ledger import prices
 from gemini_quota._ledger.account import Cost
 from gemini_quota._ledger.limit import Scope, budget_limits, model_limits
 from gemini_quota._ledger.permit import Ask, Urgency
 from gemini_quota._ledger.window import Load
-from gemini_quota._pool.purse import Party, Purse
+from gemini_quota._pool.accounts import AccountClient, Party
 from gemini_quota._pool.wait_queue import LineName
 from gemini_quota._report.log import warn_once
 from gemini_quota._values.price import Usage
@@ -28,26 +28,31 @@ _SURPRISES = 3
 
 class Target:
     def __init__(
-        self, policy: Policy, options: Options, exchange: Exchange[Any], index: int, size: Estimate
+        self,
+        policy: Policy,
+        options: Options,
+        exchange: Exchange[Any],
+        index: int,
+        size: PromptSize,
     ) -> None:
         self.index, self.estimate = index, size
         self.route = route = exchange.routes[index]
-        self.pool = policy.pool(policy.pool_of(route.account, exchange.first_account))
+        self.pool = policy.pool(policy.pool_of(route.project, exchange.first_project))
         self.model = self.pool.model(route.variant or route.name)
-        self.notes = notes_on(route.account.credential, route.name)
+        self.notes = notes_on(route.project.credential, route.name)
         self._options, self._exchange, self._policy = options, exchange, policy
         self._line: LineName | None = None
         self._answered_before = self.model.answers, self.model.dollars
 
     @cached_property
     def party(self) -> Party:
-        """A tenant has one purse for the whole chain, in the pool of the chain's first model."""
-        options, policy, first = self._options, self._policy, self._exchange.first_account
+        """A tenant has one account for the whole chain, in the pool of the chain's first model."""
+        options, policy, first = self._options, self._policy, self._exchange.first_project
         if not (options.tenant or options.tenant_budget):
-            return Party("", options.purses)
+            return Party("", options.accounts)
         ledger = policy.pool(policy.pool_of(first, first)).tenant(options.tenant or "")
-        own = Purse(ledger, tuple(budget_limits(options.tenant_budget, Scope.TENANT)))
-        return Party(options.tenant or "", (*options.purses, own))
+        own = AccountClient(ledger, tuple(budget_limits(options.tenant_budget, Scope.TENANT)))
+        return Party(options.tenant or "", (*options.accounts, own))
 
     @property
     def load(self) -> Load:
@@ -76,7 +81,7 @@ class Target:
             background=options.priority == "background",
             tenant=options.tenant or "",
             batch=batch,
-            spend_limited=not route.account.vertex,
+            spend_limited=not route.project.vertex,
             place_in_chain=self.index if self._cheaper_follows else None,
             variant=route.variant,
             urgency=urgency,
@@ -102,7 +107,7 @@ class Target:
 
     @property
     def _is_capped(self) -> bool:
-        return bool(self._options.budget or any(purse.limits for purse in self.party.purses))
+        return bool(self._options.budget or any(account.limits for account in self.party.accounts))
 
     @cached_property
     def _cheaper_follows(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gemini_quota._report.advice import Excuse
+from gemini_quota._report.advice import SkipReason
 from gemini_quota._runtime.clock import Clock
 from gemini_quota._runtime.interrupt import Scopes
 from gemini_quota._values.cases import Case
@@ -14,7 +14,7 @@ from gemini_quota._values.diagnosis import Diagnosis, Kind
 class Verdict(NamedTuple):
     """Why the batch tier will not serve a request, where the server's error does not say it."""
 
-    excuse: Excuse
+    skip_reason: SkipReason
     cause: Diagnosis
     is_final: bool = False
     """No fallback is tried, because the user has stopped the job or may still be billed for it."""
@@ -23,36 +23,36 @@ class Verdict(NamedTuple):
 _ADD_STANDARD = "name the model without @batch as a fallback"
 
 NOT_PAID = Verdict(
-    Excuse("the Batch API is only for paid projects", f"Enable billing, or {_ADD_STANDARD}."),
+    SkipReason("the Batch API is only for paid projects", f"Enable billing, or {_ADD_STANDARD}."),
     Diagnosis(Kind.ZERO_QUOTA),
 )
 EXPIRED = Verdict(
-    Excuse("its batch job expired without results", f"Run it again, or {_ADD_STANDARD}."),
+    SkipReason("its batch job expired without results", f"Run it again, or {_ADD_STANDARD}."),
     Diagnosis(Kind.CAPACITY),
 )
 CANCELLED = Verdict(
-    Excuse("its batch job was cancelled or deleted", "Run it again to submit a new job."),
+    SkipReason("its batch job was cancelled or deleted", "Run it again to submit a new job."),
     Diagnosis(Kind.OTHER),
     is_final=True,
 )
 NO_ROOM = Verdict(
-    Excuse(
+    SkipReason(
         "the Batch API keeps refusing the job although its queue is empty",
         f"Check that the project is on a paid tier, or {_ADD_STANDARD}.",
     ),
     Diagnosis(Kind.UNKNOWN_429),
 )
 UNREACHABLE = Verdict(
-    Excuse("the Batch API keeps failing", f"Try again later, or {_ADD_STANDARD}."),
+    SkipReason("the Batch API keeps failing", f"Try again later, or {_ADD_STANDARD}."),
     Diagnosis(Kind.OVERLOADED),
 )
 LOST_TOUCH = Verdict(
-    Excuse("its batch job can no longer be checked", "Run it again to collect the job."),
+    SkipReason("its batch job can no longer be checked", "Run it again to collect the job."),
     Diagnosis(Kind.NETWORK),
     is_final=True,
 )
 TOO_LATE = Verdict(
-    Excuse("the deadline is too near for a batch job", "Allow a longer deadline."),
+    SkipReason("the deadline is too near for a batch job", "Allow a longer deadline."),
     Case.DEADLINE.diagnosis,
 )
 

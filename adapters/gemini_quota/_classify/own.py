@@ -47,7 +47,7 @@ def read_verdicts(text: str) -> list[Verdict]:
     return sorted(verdicts, key=lambda verdict: verdict.start)
 
 
-def excuse_in(diagnosis: Diagnosis) -> advice.Excuse | None:
+def excuse_in(diagnosis: Diagnosis) -> advice.SkipReason | None:
     """Return why a model could not take the request, if that is what the diagnosis says."""
     return next((each for each in _EXCUSES if diagnosis.message.startswith(each.cause)), None)
 
@@ -122,7 +122,7 @@ def _causes() -> list[tuple[str, Diagnosis]]:
         replace(case, dimension="requests") if case.quota_id == IDENTICAL_PAYLOAD else case
         for case in advice.CASES
     ]
-    causes = [(re.escape(excuse.cause), meaning) for excuse, meaning in _EXCUSES.items()]
+    causes = [(re.escape(skip_reason.cause), meaning) for skip_reason, meaning in _EXCUSES.items()]
     for meaning in meanings:
         around_figure = re.split(r" \(1\b[^)]*\)", advice.cause(replace(meaning, limit=1)))
         causes.append((_FIGURE.join(map(re.escape, around_figure)), meaning))

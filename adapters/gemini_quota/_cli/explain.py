@@ -87,8 +87,8 @@ def _as_text(diagnosis: Diagnosis, now: float) -> str:
 
 
 def _words(diagnosis: Diagnosis) -> dict[str, str]:
-    if excuse := excuse_in(diagnosis):
-        return {"cause": excuse.cause, "waiting_helps": "No.", "advice": excuse.advice}
+    if skip_reason := excuse_in(diagnosis):
+        return {"cause": skip_reason.cause, "waiting_helps": "No.", "advice": skip_reason.advice}
     helps = waiting(diagnosis.kind)
     if diagnosis.quota_id in _OWN_PERIODS:
         helps = "Only until it resets. The limit is your own, not Google's."

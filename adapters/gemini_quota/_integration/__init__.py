@@ -48,7 +48,7 @@ from gemini_quota._integration.retrieval import documents_to_keep
 from gemini_quota._integration.tap import tap_of, tapped
 from gemini_quota._runtime.extras import needs_extra
 from gemini_quota._runtime.interrupt import interruptible, interruptible_items
-from gemini_quota._sdk.client import account_of, default_http_options
+from gemini_quota._sdk.client import default_http_options, project_of
 from gemini_quota._sdk.config import (
     CallType,
     one_request,
@@ -68,4 +68,4 @@ from gemini_quota._shrink.media import Media, media_of
 from gemini_quota._shrink.tokens import estimate, size
 from gemini_quota._values.price import Usage
 from gemini_quota._values.prompt import Role, Turn, rewritten
-from gemini_quota._values.route import TUNING, Account, Route, Thinking
+from gemini_quota._values.route import TUNING, Project, Route, Thinking

@@ -33,7 +33,7 @@ class _Part(Unary[Heard], Streaming[Heard]):
     def __init__(self, exchange: Any, before: Heard | None = None) -> None:
         for name in _PASSED_ON:
             setattr(self, name, getattr(exchange, name))
-        self.home = exchange.first_account  # Its own routes may begin later in the chain.
+        self.home = exchange.first_project  # Its own routes may begin later in the chain.
         self.exchange, self.before, self._first = exchange, before, 0
         self._failures: list[tuple[Exception, Hearing]] = []  # An error may not be hashable.
         if before and (earlier := before.paused):

@@ -14,10 +14,10 @@ from gemini_quota._ledger import prices
 from gemini_quota._runtime.interrupt import Scopes
 from gemini_quota._sdk.tier import plain_name, split_tier
 from gemini_quota._values.price import Usage
-from gemini_quota._values.route import Account, model_name
+from gemini_quota._values.route import Project, model_name
 
 
-def adopt(guard: QuotaGuard, first: Account, models: Iterable[str] = ()) -> None:
+def adopt(guard: QuotaGuard, first: Project, models: Iterable[str] = ()) -> None:
     """Tell a guard of a wrapper that is being built, whose first model is of this account."""
     check_prices(guard, models)
     policy = policy_of(guard)

@@ -183,7 +183,7 @@ class _Rest:
         """Return this chain's dollars in a period, and what is left of them in the current one."""
         options, first = self.sample.latest.options, self.sample.latest.targets[0]
         budgets = [(tuple(budget_limits(options.budget)), first.pool.ledger)]
-        budgets += [(purse.limits, purse.ledger) for purse in first.party.purses]
+        budgets += [(account.limits, account.ledger) for account in first.party.accounts]
         whole = left = math.inf
         for limits, ledger in budgets:
             for amount in (limit.amount for limit in limits if limit.period is period):

@@ -13,7 +13,7 @@ from gemini_quota._job.forecast import Forecast
 from gemini_quota._job.progress import showing_progress
 from gemini_quota._job.stopping import stopping_cleanly
 from gemini_quota._job.tally import Tally
-from gemini_quota._pool.purse import Purse
+from gemini_quota._pool.accounts import AccountClient
 from gemini_quota._runtime.interrupt import Scope, interrupting
 from gemini_quota._values.options import require_number
 
@@ -63,7 +63,7 @@ def opened(
         block = Block(
             listener=tally.hear,
             job=tally,
-            purse=None if max_cost is None else Purse.of_job(max_cost, tally.cost),
+            account=None if max_cost is None else AccountClient.of_job(max_cost, tally.cost),
             timer=None if timeout is None else (clock, clock.monotonic() + timeout),
             # With one of these, somebody is watching the job and may press Ctrl-C.
             scope=Scope() if file or progress or calls else None,

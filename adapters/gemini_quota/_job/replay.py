@@ -140,8 +140,8 @@ class _Playback(Generic[T]):
         exchange, stored = self._exchange, self.answers[0]
         report = free_report(self._policy, exchange, self._index)
         report |= {"tier": stored.tier, "shrunk": stored.shrunk}
-        endpoint = exchange.routes[self._index].account.endpoint
-        foreign = endpoint != exchange.first_account.endpoint
+        endpoint = exchange.routes[self._index].project.endpoint
+        foreign = endpoint != exchange.first_project.endpoint
         return exchange.annotate(answer, report, endpoint if foreign else None)
 
     def chunks(self, chunks: list[T]) -> Iterator[T]:

@@ -20,8 +20,8 @@ A *limit* allows an amount of one *measure*, over a *period*, for a *scope*:
     tenant   dollars                  as for the pool   `tenant_budget`           as for the pool
     job      dollars                  all time          `max_cost`                calls stop
 
-Dollars are kept in an *account*. A tenant and a job each have an account of their own, called a
-*purse*, and a request is reserved there before it is put to the pool.
+Dollars are kept in an *account*. A tenant and a job each have an account of their own, and a
+request is reserved there before it is put to the pool.
 
 A declared limit travels with each request, so guards with different limits can share one ledger.
 A learned limit is kept in the state as an *estimate*. Now and then one request goes beyond an

@@ -114,8 +114,8 @@ class Hold(Struct, frozen=True):
     """Another client may be using the rest of the limit, and would have to share it."""
     queued: bool = False
     """Other calls of this process are ahead, and will wake this one."""
-    by_purse: bool = False
-    """It comes from the purse of the call's tenant or job, and concerns nobody else."""
+    by_account: bool = False
+    """It comes from the account of the call's tenant or job, and concerns nobody else."""
 
     @property
     def cause(self) -> Diagnosis:

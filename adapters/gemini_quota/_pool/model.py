@@ -18,10 +18,10 @@ from gemini_quota._ledger.refusals import Refusal, Ruling, refused
 from gemini_quota._ledger.remedy import Action, remedy_for
 from gemini_quota._ledger.state import Closure, LineId
 from gemini_quota._ledger.window import Load
+from gemini_quota._pool.accounts import AccountClient, Party
 from gemini_quota._pool.client import LedgerClient
 from gemini_quota._pool.leases import Leases
 from gemini_quota._pool.local_closure import LocalClosure
-from gemini_quota._pool.purse import Party, Purse
 from gemini_quota._pool.silences import Silences
 from gemini_quota._pool.traffic import Slot, Traffic
 from gemini_quota._pool.wait_queue import LineName, Waiter, WaitQueue
@@ -43,7 +43,7 @@ class Grant(Struct, frozen=True, eq=False):
     slot: Slot
     party: Party
     ask: Ask
-    """As the purses reserved it. The pool may count it under another name."""
+    """As the accounts reserved it. The pool may count it under another name."""
 
 
 class Model:
@@ -62,7 +62,7 @@ class Model:
 
     def admit_by_lease(self, ask: Ask, line: LineName, waiter: Waiter) -> Grant | None:
         """A grant without the store, so that a busy process's calls need not leave their loop."""
-        if not self._leases.any_held or any(p.ledger.store.shared for p in waiter.party.purses):
+        if not self._leases.any_held or any(p.ledger.store.shared for p in waiter.party.accounts):
             return None
         reply = self._admit(ask, line, waiter, self._leases.draw)
         return reply if isinstance(reply, Grant) else None
@@ -75,9 +75,9 @@ class Model:
         self, ask: Ask, line: LineName, waiter: Waiter, ledger: Callable[[Ask], Admission | None]
     ) -> Grant | Hold | TooLarge | None:
         now, ask = self._clock.monotonic(), self._informed(ask)
-        purses = waiter.party.purses
+        accounts = waiter.party.accounts
         if ask.urgency < Urgency.INSISTENT and (hold := self._queue.hold_for(line, waiter, now)):
-            stops = (purse.known_stop(ask) for purse in purses if not hold.by_purse)
+            stops = (account.known_stop(ask) for account in accounts if not hold.by_account)
             never_fits = too_large(gauges_for(self._ledger.seen, ask, self._ledger.now()), ask)
             return never_fits or next(filter(None, stops), hold)
         slot: Slot | Diagnosis = Slot(now, 0, waiter.order)
@@ -88,7 +88,7 @@ class Model:
 
         local = self._local.admit(ask, now)
         ask = self._placed(ask, line, waiter)
-        reply = local if isinstance(local, Hold) else _reserve(purses, ask, ledger)
+        reply = local if isinstance(local, Hold) else _reserve(accounts, ask, ledger)
         closed = reply.probing if isinstance(reply, Permit) else reply
         if closed and remedy_for(closed.cause).raises_pressure:
             # Spending shows only as answers end, so one success says little about the room left.
@@ -96,7 +96,7 @@ class Model:
         if not isinstance(reply, Permit):
             self.traffic.give_back(slot)
             self._local.release(local)
-            self._passed_over += isinstance(reply, Hold) and reply.skip and not reply.by_purse
+            self._passed_over += isinstance(reply, Hold) and reply.skip and not reply.by_account
             return reply
         permit = replace(reply, probing=local) if isinstance(local, Closure) else reply
         if permit.probing:
@@ -127,10 +127,10 @@ class Model:
         self._local.answered(grant.slot.taken)
         self.answers, self.dollars = self.answers + 1, self.dollars + dollars
         ledger.defer(answer)
-        for purse in grant.party.purses:
-            purse.settle(grant.ask, Charged.ESTIMATE, dollars)
+        for account in grant.party.accounts:
+            account.settle(grant.ask, Charged.ESTIMATE, dollars)
         self._queue.wake()
-        if grant.party.purses or not ledger.store.shared:
+        if grant.party.accounts or not ledger.store.shared:
             return True
         # A round trip is saved if the reservation covers the cost, and nobody waits for the news.
         ask, seen = permit.ask, ledger.seen
@@ -143,7 +143,7 @@ class Model:
         """Blocks. Write a request's outcome. Returns the budgets that it has taken past 80%."""
         ask = grant.permit.ask
         warnings = [] if self._leases.any_held else self._ledger.report(ask)
-        warnings += [budget for purse in grant.party.purses for budget in purse.report(ask)]
+        warnings += [budget for account in grant.party.accounts for budget in account.report(ask)]
         self._queue.wake(grant.party)
         return warnings
 
@@ -167,7 +167,7 @@ class Model:
             now = self._ledger.now()
         if ruling.closure:
             self._leases.give_back()
-        _pay(grant.party.purses, grant.ask, refusal.charged, refusal.dollars)
+        _pay(grant.party.accounts, grant.ask, refusal.charged, refusal.dollars)
         self._queue.wake(grant.party)
         ask = Ask(permit.ask.model, permit.ask.load)
         return ruling, breaker.hold_by(ruling.closure, ask, now) if ruling.closure else None
@@ -180,7 +180,7 @@ class Model:
             lambda state, now: outcomes.abandoned(state, grant.permit, now, charged, dollars)
         )
         self._ledger.read()
-        _pay(grant.party.purses, grant.ask, charged, dollars)
+        _pay(grant.party.accounts, grant.ask, charged, dollars)
         self._queue.wake(grant.party)
 
     def forget(self) -> None:
@@ -226,12 +226,12 @@ class Model:
 
 
 def _reserve(
-    purses: Sequence[Purse], ask: Ask, ledger: Callable[[Ask], Admission | None]
+    accounts: Sequence[AccountClient], ask: Ask, ledger: Callable[[Ask], Admission | None]
 ) -> Admission | None:
-    """Reserve in every purse and in the pool, or else in none of them."""
-    if not purses:
+    """Reserve in every account and in the pool, or else in none of them."""
+    if not accounts:
         return ledger(ask)
-    first, rest = purses[0], purses[1:]
+    first, rest = accounts[0], accounts[1:]
     if first.limits and (verdict := first.reserve(ask)):
         return verdict
     permitted = isinstance(reply := _reserve(rest, ask, ledger), Permit)
@@ -242,7 +242,7 @@ def _reserve(
     return reply
 
 
-def _pay(purses: Sequence[Purse], ask: Ask, charged: Charged, dollars: float) -> None:
-    for purse in purses:
-        purse.settle(ask, charged, dollars)
-        purse.ledger.read()
+def _pay(accounts: Sequence[AccountClient], ask: Ask, charged: Charged, dollars: float) -> None:
+    for account in accounts:
+        account.settle(ask, charged, dollars)
+        account.ledger.read()

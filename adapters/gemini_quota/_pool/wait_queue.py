@@ -2,7 +2,7 @@
 
 Only the first call in a line asks the ledger. The rest sleep until they are woken. Within a line,
 each party's calls keep their order of arrival, and the party with the least lead goes first. A
-party that its own purse holds steps aside, so that it keeps nobody else waiting.
+party that its own account holds steps aside, so that it keeps nobody else waiting.
 """
 
 import itertools
@@ -20,7 +20,7 @@ from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.permit import Ask, Hold
 from gemini_quota._ledger.state import Claim
 from gemini_quota._ledger.window import Load
-from gemini_quota._pool.purse import Party
+from gemini_quota._pool.accounts import Party
 from gemini_quota._runtime.clock import Bell, ring
 from gemini_quota._values.cases import Case
 
@@ -171,14 +171,14 @@ class WaitQueue:
             if group.waiters[0] is not waiter:
                 return
             line.aside.pop(waiter.party, None)
-            if hold.by_purse:
+            if hold.by_account:
                 line.aside[waiter.party] = _Told(hold, now)
             elif not hold.queued:
                 _tell(line, waiter, hold, now)
-            if hold.by_purse or self._first(name) is waiter:
+            if hold.by_account or self._first(name) is waiter:
                 if is_new or hold.queued:
                     ring(waiter.bell)  # Nobody could wake it for what changed since it asked.
-                line.awake = line.awake if hold.by_purse else waiter
+                line.awake = line.awake if hold.by_account else waiter
             if self._first(name) is not line.awake:
                 self._wake_first(name)
 
@@ -196,7 +196,7 @@ class WaitQueue:
                     self._wake_first(name)
 
     def wake(self, party: Party | None = None) -> None:
-        """Wake the first call of each line, and of this party if its own purse holds it."""
+        """Wake the first call of each line, and of this party if its own account holds it."""
         with self._lock:
             self._wake(party)
 

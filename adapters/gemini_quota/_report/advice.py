@@ -15,32 +15,32 @@ class _Wording(NamedTuple):
     fallback_helps: bool = False
 
 
-class Excuse(NamedTuple):
+class SkipReason(NamedTuple):
     """Why a model cannot take a call, where that is not simply the server's error."""
 
     cause: str
     advice: str
 
 
-TOO_LARGE = Excuse(
+TOO_LARGE = SkipReason(
     "the request alone is larger than its minute limit", "Shorten the request, or raise the limit."
 )
-OVER_BUDGET = Excuse(
+OVER_BUDGET = SkipReason(
     "the request alone would cost more than your own budget",
     "Shorten the request, or raise the Budget.",
 )
-OVER_TENANT_BUDGET = Excuse(
+OVER_TENANT_BUDGET = SkipReason(
     "the request alone would cost more than the tenant's budget",
     "Shorten the request, or raise the tenant_budget.",
 )
-LACKS_CACHE = Excuse(
+LACKS_CACHE = SkipReason(
     "it cannot use the request's cached content, which belongs to another model",
     "Give it a cache of its own.",
 )
-LACKS_OUTPUT = Excuse(
+LACKS_OUTPUT = SkipReason(
     "it cannot give the kind of output asked for", "Name a fallback model that can."
 )
-REJECTS_REQUEST = Excuse(
+REJECTS_REQUEST = SkipReason(
     "it does not support this kind of request", "Name a fallback model that does."
 )
 
@@ -224,17 +224,17 @@ def advice(diagnosis: Diagnosis, *, may_fall_back: bool = True) -> str:
     return wording.advice
 
 
-def excuse_from(diagnosis: Diagnosis) -> Excuse:
-    return Excuse(cause(diagnosis), advice(diagnosis))
+def skip_reason_from(diagnosis: Diagnosis) -> SkipReason:
+    return SkipReason(cause(diagnosis), advice(diagnosis))
 
 
-def too_large(cause: Diagnosis) -> Excuse:
-    """The excuse for a request that can never fit the limit which `cause` names."""
+def too_large(cause: Diagnosis) -> SkipReason:
+    """Why to skip a model, if the request can never fit the limit which `cause` names."""
     if cause.kind is not Kind.BUDGET:
         return TOO_LARGE
     if cause.quota_id in (Case.TENANT_TEN_MINUTES, Case.TENANT_DAY, Case.TENANT_MONTH):
         return OVER_TENANT_BUDGET
-    return excuse_from(cause) if cause.quota_id == Case.JOB_COST else OVER_BUDGET
+    return skip_reason_from(cause) if cause.quota_id == Case.JOB_COST else OVER_BUDGET
 
 
 def tool_advice(tools: Iterable[str]) -> str:

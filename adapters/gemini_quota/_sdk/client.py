@@ -6,14 +6,14 @@ The client has no public way to ask for that, so this file reads its private att
 import hashlib
 from typing import Any
 
-from gemini_quota._values.route import Account
+from gemini_quota._values.route import Project
 
 
-def account_of(client: Any) -> Account:
+def project_of(client: Any) -> Project:
     api, url = client._api_client, default_http_options(client).base_url or ""
     endpoint = f"{'vertex' if api.vertexai else 'gemini'} {url.rstrip('/')}"
     identity = f"{api.project}/{api.location}" if api.vertexai and api.project else api.api_key
-    return Account(
+    return Project(
         _fingerprint(endpoint), _fingerprint(f"{endpoint} {identity}"), bool(api.vertexai)
     )
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any, Literal
 
-from gemini_quota._sdk.client import account_of, default_http_options, is_vertex
+from gemini_quota._sdk.client import default_http_options, is_vertex, project_of
 from gemini_quota._sdk.demands import Config, built_in_tools, word
 from gemini_quota._sdk.tier import plain_name, refuse_batch, split_tier, tier_header
 from gemini_quota._values.route import TUNING, Route, Thinking
@@ -29,7 +29,7 @@ def route_of(
     of_client = (default_http_options(client).timeout or 0) / 1000
     return Route(
         model=plain_name(model),
-        account=account_of(client),
+        project=project_of(client),
         tier=None if tier == "standard" else tier,
         tools=built_in_tools(config),
         thinking=Thinking.of(thinking.get("thinking_level"), thinking.get("thinking_budget")),

@@ -80,7 +80,7 @@ def lacks_cache(route: Route, first: Route) -> bool:
     """
     if first.cache is None or route.cache not in (None, first.cache):
         return False
-    return (route.cache, route.name, route.account) != (first.cache, first.name, first.account)
+    return (route.cache, route.name, route.project) != (first.cache, first.name, first.project)
 
 
 def _nearest(level: str, accepted: Sequence[str]) -> str:

@@ -30,7 +30,7 @@ class Thinking(NamedTuple):
         return cls(str(getattr(level, "value", level)).lower()) if level else cls(budget=budget)
 
 
-class Account(NamedTuple):
+class Project(NamedTuple):
     """Where requests go and whose they are, as fingerprints from which no key can be recovered."""
 
     endpoint: str
@@ -40,7 +40,7 @@ class Account(NamedTuple):
 
 class Route(Struct, frozen=True):
     model: str
-    account: Account
+    project: Project
     tier: str | None = None
     """The service tier. `None` is the standard one."""
     thinking: Thinking = Thinking()

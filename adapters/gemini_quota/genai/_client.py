@@ -10,13 +10,13 @@ from google.genai import Client
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import (
     Senders,
-    account_of,
     adopt,
     arun,
     astream,
     check_model,
     chosen_guard,
     original_of,
+    project_of,
     run,
     stand_in,
     stream,
@@ -47,7 +47,7 @@ def quota_aware(
         raise TypeError('fallbacks must be a list, as in fallbacks=["gemini-flash-latest"].')
     client, guard = original_of(client), chosen_guard(guard)
     others = [_fallback(client, entry) for entry in fallbacks]
-    adopt(guard, account_of(client), [model.name for model in others])
+    adopt(guard, project_of(client), [model.name for model in others])
     _warn_if_patched(client)
 
     def call(way: Any, *, model: str, contents: Any, config: Any = None) -> Any:

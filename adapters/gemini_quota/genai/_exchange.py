@@ -42,7 +42,7 @@ def chain_of(models: Sequence[Model], config: Any, timeout: float | None = None)
     chain: dict[object, tuple[Model, Route]] = {}
     for model in models:
         route = route_of(model.client, model.name, config, timeout)
-        chain.setdefault((route.entry, route.account), (model, route))
+        chain.setdefault((route.entry, route.project), (model, route))
     return [*chain.values()]
 
 
@@ -106,7 +106,7 @@ class Generation(Unary[Response], Streaming[Response]):
 
     def _portable(self, response: Response, attempt: Attempt) -> Response:
         """Replaces another endpoint's thought signatures, since a `Content` cannot mark them."""
-        if self.routes[attempt.index].account.endpoint != self.first_account.endpoint:
+        if self.routes[attempt.index].project.endpoint != self.first_project.endpoint:
             for candidate in response.candidates or ():
                 if candidate.content:
                     candidate.content = _contents.with_placeholders(candidate.content)

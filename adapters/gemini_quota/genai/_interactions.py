@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from google.genai import Client
 
 from gemini_quota import QuotaGuard
-from gemini_quota._integration import account_of
+from gemini_quota._integration import project_of
 from gemini_quota.genai._exchange import Model
 from gemini_quota.genai._interactions_origins import origin_of
 
@@ -35,7 +35,7 @@ class Interactions:
         """An interaction that fell back to another project exists only there."""
         origin = origin_of(id)
         clients = self._client, *(model.client for model in self._fallbacks)
-        owners = (each for each in clients if origin and account_of(each) == origin.account)
+        owners = (each for each in clients if origin and project_of(each) == origin.project)
         return getattr(self._resource(next(owners, self._client)), method)(id, **options)
 
     def _resource(self, client: Client) -> Any:

@@ -17,8 +17,8 @@ from gemini_quota._integration import (
     Streaming,
     Turn,
     Unary,
-    account_of,
     estimate,
+    project_of,
     refuse_batch,
     with_api_version,
 )
@@ -48,7 +48,7 @@ class InteractionRequest(Unary[Any], Streaming[Any]):
         self.repeatable = not (body.get("background") or "agent" in body)
         self.shrinkable = self.repeatable and not token
         self.continues = bool(token or (previous and not origin))
-        self.home = account_of(client)
+        self.home = project_of(client)
 
         config = _as_config(body)
         self.demands = Demands(config, all_settings=body | {"input": None})
@@ -68,11 +68,11 @@ class InteractionRequest(Unary[Any], Streaming[Any]):
     def _able(self, chain: Chain) -> Chain:
         """The models that can go on from the stored interaction or the token, if there is one."""
         account, issuer = self._origin[:2] if self._origin else (None, None)
-        in_project = [(model, route) for model, route in chain if route.account == account]
+        in_project = [(model, route) for model, route in chain if route.project == account]
         if "continuation_token" in self._body:
             return [each for each in in_project if each[1].entry == issuer] or chain[:1]
         if "previous_interaction_id" in self._body:
-            return in_project or [each for each in chain if each[1].account == self.home]
+            return in_project or [each for each in chain if each[1].project == self.home]
         return chain
 
     def send(self, attempt: Attempt) -> Any:
@@ -154,10 +154,10 @@ class InteractionRequest(Unary[Any], Streaming[Any]):
         given, sent = self._body.get("generation_config", {}), self._settings(attempt)
         rejected = tuple(each for each in given.items() if each[0] not in sent)
         tokens = usage.input_tokens + usage.output_tokens
-        origin = Origin(route.account, route.entry, tokens, rejected)
+        origin = Origin(route.project, route.entry, tokens, rejected)
         for name in ("id", "continuation_token"):
             remember(getattr(interaction, name, None), origin)
-        if route.account.endpoint != self.first_account.endpoint:
+        if route.project.endpoint != self.first_project.endpoint:
             # A step has no place to record that its signature is from another endpoint.
             parts = getattr(reply, "step", None), getattr(reply, "delta", None)
             for part in (*parts, *(getattr(interaction, "steps", None) or ())):

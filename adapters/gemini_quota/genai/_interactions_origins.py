@@ -4,14 +4,14 @@ from collections import OrderedDict
 from contextlib import suppress
 from typing import NamedTuple
 
-from gemini_quota._integration import Account
+from gemini_quota._integration import Project
 
 # This bounds the memory to a few megabytes.
 _MOST_REMEMBERED = 20_000
 
 
 class Origin(NamedTuple):
-    account: Account
+    project: Project
     model: str
     tokens: int
     """The size of the conversation so far, which a follow-up is billed for again."""

@@ -61,7 +61,7 @@ class Cache:
         finished = _replies.finish_reason(replies) is FinishReason.STOP
         if not finished or self._parse(reply := _replies.joined(replies)) is None:
             return None
-        endpoint = self._request.routes[index].account.endpoint
+        endpoint = self._request.routes[index].project.endpoint
         entry = {"reply": reply.model_dump_json(exclude_none=True), "endpoint": endpoint}
         return self._key(index), entry
 
@@ -72,7 +72,7 @@ class Cache:
         # A schema's validators may have changed since, and they are not in the key.
         if (value := self._parse(reply)) is None:
             return None
-        foreign = entry["endpoint"] != request.first_account.endpoint
+        foreign = entry["endpoint"] != request.first_project.endpoint
         report = cached_report(self._guard, request, index)
         return request.annotate(Answer(value), report, entry["endpoint"] if foreign else None)
 

@@ -32,13 +32,13 @@ from pydantic import Field, PrivateAttr, field_serializer, model_serializer
 
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import (
-    account_of,
     adopt,
     check_model,
     check_settings,
     chosen_guard,
     chosen_models,
     keeping_blocks,
+    project_of,
 )
 
 Keywords = dict[str, Any] | None
@@ -100,7 +100,7 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
         inherited["callback_manager"] = _stock.shared_callbacks(configured)
         super().__init__(**(inherited | own | {"models": entries, "guard": guard, "cache": cache}))
         self._stock, self._settings = stock, kwargs
-        adopt(guard, account_of(client_of(stock[0])), [model.model for model in stock])
+        adopt(guard, project_of(client_of(stock[0])), [model.model for model in stock])
 
     @classmethod
     def class_name(cls) -> str:

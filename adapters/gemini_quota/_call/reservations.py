@@ -14,10 +14,10 @@ from gemini_quota._values.diagnosis import Diagnosis, Kind
 _SILENCE = Diagnosis(Kind.NETWORK)
 
 
-class Holdings:
+class Reservations:
     def __init__(self, waiter: Waiter) -> None:
         self.waiter = waiter
-        # A cancelled task closes its holdings while a thread may still be admitting it.
+        # A cancelled task closes its reservations while a thread may still be admitting it.
         self._lock = threading.Lock()
         self._closed = False
         self._in_line_for: Target | None = None

@@ -16,22 +16,22 @@ from gemini_quota._runtime.clock import WALL_CLOCK
 from gemini_quota._stores.memory import MemoryStore
 
 
-class Purse(Struct, frozen=True):
+class AccountClient(Struct, frozen=True):
     """Methods that say so block, if the record is in a shared store."""
 
     ledger: LedgerClient
     limits: tuple[Limit, ...]
 
     @classmethod
-    def of_job(cls, max_cost: float | None, spent: float = 0.0) -> "Purse":
-        """A purse in this process's memory. `spent` is the cost of the job's earlier runs."""
+    def of_job(cls, max_cost: float | None, spent: float = 0.0) -> "AccountClient":
+        """An account in this process's memory. `spent` is the cost of the job's earlier runs."""
         limits = (Limit(Scope.JOB, "dollars", Period.EVER, max_cost),) if max_cost else ()
-        purse = cls(LedgerClient(MemoryStore(), WALL_CLOCK, "job"), limits)
-        purse.book(spent)
-        return purse
+        account = cls(LedgerClient(MemoryStore(), WALL_CLOCK, "job"), limits)
+        account.book(spent)
+        return account
 
     def book(self, dollars: float) -> None:
-        """Blocks. Count dollars for which this purse holds no reservation."""
+        """Blocks. Count dollars for which this account holds no reservation."""
         load = Load(0, 0, dollars)
         self.ledger.defer(lambda s, now: replace(s, account=s.account.booking(None, load, now)))
         self.ledger.read()
@@ -50,7 +50,7 @@ class Purse(Struct, frozen=True):
     def reserve(self, ask: Ask) -> Hold | TooLarge | None:
         """Blocks. Reserve the request's cost, or say why it does not fit.
 
-        A purse without limits only counts, which can wait until its next `report`.
+        An account without limits only counts, which can wait until its next `report`.
         """
         ask = self._own(ask)
 
@@ -81,11 +81,11 @@ class Purse(Struct, frozen=True):
 
 
 def _marked(verdict: Hold | TooLarge | None) -> Hold | TooLarge | None:
-    return replace(verdict, by_purse=True) if isinstance(verdict, Hold) else verdict
+    return replace(verdict, by_account=True) if isinstance(verdict, Hold) else verdict
 
 
 class Party(NamedTuple):
-    """Whose a call is, and the purses that pay for it."""
+    """Whose a call is, and the accounts that pay for it."""
 
     tenant: str = ""
-    purses: tuple[Purse, ...] = ()
+    accounts: tuple[AccountClient, ...] = ()
