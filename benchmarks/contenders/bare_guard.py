@@ -1,93 +1,61 @@
-"""The guard with no framework and no HTTP, so that nearly all of a call's cost is its own."""
+"""The guard with no framework, no SDK and no HTTP, so that nearly all of a call's cost is its own."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import closing
+import json
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from contextlib import aclosing, closing
 from typing import Any
 
-# The first refusal would load it otherwise, anew in each forked run.
-import google.genai.errors  # noqa: F401
+from msgspec.structs import replace
 
 from benchmarks.contenders import Client
 from gemini_quota import QuotaGuard
-from gemini_quota import _integration as door
-from gemini_quota._integration import Attempt, Project, Reading, Route, Streaming, Turn, Unary
-from gemini_quota._runtime.clock import Bell
+from gemini_quota._runtime.clock import WALL_CLOCK, Bell
+from gemini_quota._sdk.request import Reply, Request
+from gemini_quota._values.route import Project, Route
+from gemini_quota._wire import answer as wire
+from gemini_quota._wire.invocation import Invocation, Model
 from gemini_quota.testing import FakeGemini
 from gemini_quota.testing._direct import play
 
 Answer = dict[str, Any]
 
+_CANNED = {"candidates": [{"content": {"parts": [{"text": "An answer."}]}, "finishReason": "STOP"}]}
 
-class _Direct(Unary[Answer], Streaming[Answer]):
-    """Asks a simulator without a socket."""
 
-    def __init__(self, gemini: FakeGemini, routes: list[Route], prompt: str) -> None:
-        self.routes, self.turns = routes, [Turn("user", (prompt,))]
-        self._gemini, self._clock, self._prompt = gemini, gemini._gate.clock, prompt
+class _Direct:
+    """A sender that asks a simulator without a socket. Without one, it answers at once."""
 
-    def send(self, attempt: Attempt) -> Answer:
-        [answer] = self.open(attempt, stream=False)
-        return answer
+    def __init__(self, gemini: FakeGemini | None, on_send: Callable[[], None]) -> None:
+        self._gemini, self._on_send = gemini, on_send
+        self._clock = gemini._gate.clock if gemini else WALL_CLOCK
 
-    async def asend(self, attempt: Attempt) -> Answer:
-        [answer] = [answer async for answer in self.aopen(attempt, stream=False)]
-        return answer
-
-    def open(self, attempt: Attempt, stream: bool = True) -> Generator[Answer, None, None]:
-        with closing(self._play(attempt, stream)) as steps:
+    def open(self, request: Request) -> Generator[Reply, None, None]:
+        with closing(self._play(request)) as steps:
             for step in steps:
                 if isinstance(step, dict):
-                    yield step
+                    yield Reply(json.dumps(step), {})
                 else:
                     self._clock.sleep(step, Bell())
 
-    async def aopen(self, attempt: Attempt, stream: bool = True) -> AsyncGenerator[Answer, None]:
-        # As over a socket, other callers get to send before even an instant refusal is back.
-        await asyncio.sleep(0)
-        with closing(self._play(attempt, stream)) as steps:
+    async def aopen(self, request: Request) -> AsyncGenerator[Reply, None]:
+        if self._gemini:
+            # As over a socket, other callers get to send before even an instant refusal is back.
+            await asyncio.sleep(0)
+        with closing(self._play(request)) as steps:
             for step in steps:
                 if isinstance(step, dict):
-                    yield step
+                    yield Reply(json.dumps(step), {})
                 else:
                     await self._clock.asleep(step, Bell())
 
-    def read(self, answer: Answer) -> Reading:
-        usage, reason = answer["usageMetadata"], answer["candidates"][0].get("finishReason")
-        prompt = usage["promptTokenCount"]
-        return Reading(
-            text=_text(answer),
-            has_content=bool(_text(answer)),
-            finished=reason is not None,
-            cut_short=reason == "MAX_TOKENS",
-            usage=door.Usage(prompt, usage["totalTokenCount"] - prompt),
-            version=answer["modelVersion"],
-        )
-
-    def _play(self, attempt: Attempt, stream: bool) -> Any:
-        level, budget = attempt.thinking or (None, None)
-        text = attempt.cut.texts.get((0, 0), self._prompt) if attempt.cut else self._prompt
-        body = {
-            "contents": [{"role": "user", "parts": [{"text": text}]}],
-            "generation_config": {
-                "thinking_config": {"thinking_level": level, "thinking_budget": budget},
-                "max_output_tokens": attempt.max_output,
-            },
-        }
-        model = self.routes[attempt.index].name
-        return play(self._gemini, model, body, stream=stream, timeout=attempt.timeout)
-
-
-class _Canned(Unary[str]):
-    def __init__(self, routes: list[Route], prompt: str, on_send: Callable[[], None]) -> None:
-        self.routes, self.turns, self._on_send = routes, [Turn("user", (prompt,))], on_send
-
-    def send(self, attempt: Attempt) -> str:
+    def _play(self, request: Request) -> Iterator[Any]:
         self._on_send()
-        return "An answer."
-
-    async def asend(self, attempt: Attempt) -> str:
-        return self.send(attempt)
+        if not self._gemini:
+            yield _CANNED
+            return
+        terms: Any = {"stream": request.streams, "timeout": request.timeout}
+        yield from play(self._gemini, request.path, request.body, **terms)
 
 
 def build(
@@ -96,24 +64,35 @@ def build(
     gemini: FakeGemini | None = None,
     on_send: Callable[[], None] = lambda: None,
 ) -> Client:
-    """Without a simulator, every request is answered at once."""
-    guard = guard or QuotaGuard()
-    account = Project("endpoint", gemini.api_key if gemini else "credential")
-    routes = [Route(model, account) for model in models]
-    if gemini is None:
-        return Client(
-            lambda prompt: door.run(guard, _Canned(routes, prompt, on_send)),
-            lambda prompt: door.arun(guard, _Canned(routes, prompt, on_send)),
-            str,
-            as_tenant=lambda name: guard.options(tenant=name),
+    guard, sender = guard or QuotaGuard(), _Direct(gemini, on_send)
+    project = Project("endpoint", gemini.api_key if gemini else "credential")
+    chain = [Model(None, Route(name, project)) for name in models]
+
+    def asking(prompt: str, *, streams: bool = False) -> tuple[wire.Answer, Request]:
+        request = Request(
+            api="generate_content",
+            client=None,
+            project=project,
+            path=models[0],
+            body={"contents": [{"role": "user", "parts": [{"text": prompt}]}]},
+            streams=streams,
+            http=sender,
+            rebuild=lambda _, name: replace(request, path=name),
         )
-    return Client(
-        lambda prompt: door.run(guard, _Direct(gemini, routes, prompt)),
-        lambda prompt: door.arun(guard, _Direct(gemini, routes, prompt)),
-        _text,
-        lambda prompt: door.astream(guard, _Direct(gemini, routes, prompt)),
-        lambda name: guard.options(tenant=name),
-    )
+        return wire.Answer(Invocation(guard, chain)), request
+
+    def call(prompt: str) -> Answer:
+        return json.loads(wire.Answer.whole(*asking(prompt)).body)
+
+    async def acall(prompt: str) -> Answer:
+        return json.loads((await wire.Answer.awhole(*asking(prompt))).body)
+
+    async def astream(prompt: str) -> AsyncGenerator[Answer, None]:
+        async with aclosing(wire.Answer.astream(*asking(prompt, streams=True))) as replies:
+            async for reply in replies:
+                yield json.loads(reply.body)
+
+    return Client(call, acall, _text, astream, lambda name: guard.options(tenant=name))
 
 
 def _text(answer: Answer) -> str:

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from gemini_quota._integration import needs_extra
+from gemini_quota._runtime.extras import needs_extra
 
 with needs_extra("langchain", "langchain_gemini_quota"):
     from langchain_gemini_quota._chat import QuotaAwareChatModel

@@ -13,27 +13,21 @@ from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.outputs import ChatGeneration, Generation
 
-from gemini_quota import QuotaGuard
-from gemini_quota._integration import REPORT_KEY, Route, aservable, cached_report, servable
-from langchain_gemini_quota import _messages
-from langchain_gemini_quota._run import InRun, attributed_to
+from gemini_quota._integration import REPORT_KEY, aservable, servable
+from langchain_gemini_quota._calls import ChatCall
 
 Model = TypeVar("Model", bound=BaseLanguageModel[Any])
 Entry = Sequence[Generation]
 
 
 def caching_by_model(
-    model: Model,
-    guard: QuotaGuard,
-    exchange_for: Callable[[str], InRun[Any]],
-    fallback_keys: Callable[[], list[str]],
+    model: Model, call_for: Callable[[str], ChatCall], fallback_keys: Callable[[], list[str]]
 ) -> Model:
     """`model`, or a copy of it for one call whose cache knows which model gave each answer."""
     cache = model.cache if isinstance(model.cache, BaseCache) else get_llm_cache()
     if cache is None or model.cache is False:
         return model
-    by_model = _ByModel(cache, guard, exchange_for, fallback_keys())
-    return model.model_copy(update={"cache": by_model})
+    return model.model_copy(update={"cache": _ByModel(cache, call_for, fallback_keys())})
 
 
 @dataclass(frozen=True)
@@ -41,32 +35,27 @@ class _ByModel(BaseCache):
     """Keeps the first model's answers under the chain's key, and a fallback's under its own."""
 
     cache: BaseCache
-    guard: QuotaGuard
-    exchange_for: Callable[[str], InRun[Any]]
+    call_for: Callable[[str], ChatCall]
     """Describes the call that a prompt would make."""
     fallback_keys: list[str]
 
     def lookup(self, prompt: str, llm_string: str) -> Entry | None:
-        exchange, found = self.exchange_for(prompt), dict[int, Entry]()
+        call, found = self.call_for(prompt), dict[int, Entry]()
         for index, key in enumerate([llm_string, *self.fallback_keys]):
-            if entry := self.cache.lookup(prompt, key):
-                found[index or _author(entry, exchange.routes)] = entry
-            if 0 in found:
-                return self._hit(exchange, found, [0])
-        with attributed_to(exchange.run):
-            return self._hit(exchange, found, servable(self.guard, exchange) if found else [])
+            if 0 not in found and (entry := self.cache.lookup(prompt, key)):
+                found[index or _author(entry, call)] = entry
+        if found and min(found) and min(found) not in servable(call, call.request_to(0)):
+            return None
+        return _hit(call, found)
 
     async def alookup(self, prompt: str, llm_string: str) -> Entry | None:
-        exchange, found = self.exchange_for(prompt), dict[int, Entry]()
+        call, found = self.call_for(prompt), dict[int, Entry]()
         for index, key in enumerate([llm_string, *self.fallback_keys]):
-            if entry := await self.cache.alookup(prompt, key):
-                found[index or _author(entry, exchange.routes)] = entry
-            if 0 in found:
-                return self._hit(exchange, found, [0])
-        with attributed_to(exchange.run):
-            return self._hit(
-                exchange, found, await aservable(self.guard, exchange) if found else []
-            )
+            if 0 not in found and (entry := await self.cache.alookup(prompt, key)):
+                found[index or _author(entry, call)] = entry
+        if found and min(found) and min(found) not in await aservable(call, call.request_to(0)):
+            return None
+        return _hit(call, found)
 
     def update(self, prompt: str, llm_string: str, return_val: Entry) -> None:
         if _is_sound(return_val):
@@ -80,19 +69,17 @@ class _ByModel(BaseCache):
         self.cache.clear(**kwargs)
 
     def _to_store(self, prompt: str, chain_key: str, answer: Entry) -> tuple[str, Entry]:
-        index = _author(answer, self.exchange_for(prompt).routes)
+        index = _author(answer, self.call_for(prompt))
         return [chain_key, *self.fallback_keys][index], _as_hit(answer, {})
 
-    def _hit(
-        self, exchange: InRun[Any], found: dict[int, Entry], allowed: Sequence[int]
-    ) -> Entry | None:
-        """The answer of the first allowed model that has one. Models are given by their index."""
-        for index in allowed:
-            if index in found:
-                report = cached_report(self.guard, exchange, index)
-                exchange.name_in_traces(report["model"])
-                return _as_hit(found[index], report)
+
+def _hit(call: ChatCall, found: dict[int, Entry]) -> Entry | None:
+    """The answer of the best model that has one. Models are given by their index."""
+    if not found:
         return None
+    report = call.cached_report(min(found))
+    call.name_in_traces(report["model"])
+    return _as_hit(found[min(found)], report)
 
 
 def _holders(generation: Generation) -> list[dict[str, Any]]:
@@ -108,19 +95,27 @@ def _report(entry: Entry) -> dict[str, Any]:
     return next((holder[REPORT_KEY] for holder in _holders(entry[0]) if REPORT_KEY in holder), {})
 
 
-def _author(entry: Entry, routes: Sequence[Route]) -> int:
+def _author(entry: Entry, call: ChatCall) -> int:
     """The index of the model that gave an answer, whatever its tier or project.
 
     A cache that version 0.1 filled may hold a fallback's answer under the chain's key.
     """
     name = _report(entry).get("model")
-    return next((index for index, route in enumerate(routes) if route.name == name), 0)
+    return next((at for at, model in enumerate(call.models) if model.route.name == name), 0)
 
 
 def _is_sound(answer: Entry) -> bool:
-    readings = map(_messages.read, answer)
-    whole = all(reading.has_content and not reading.fault for reading in readings)
-    return whole and not _report(answer).get("shrunk")
+    return all(map(_has_content, answer)) and not _report(answer).get("shrunk")
+
+
+def _has_content(generation: Generation) -> bool:
+    """Whether it holds text, media or a tool call that is not malformed."""
+    if any(str(each.get("finish_reason")).startswith("MALFORMED") for each in _holders(generation)):
+        return False
+    if not isinstance(generation, ChatGeneration) or generation.text:
+        return bool(generation.text)
+    kinds = {block["type"] for block in generation.message.content_blocks}
+    return bool(kinds - {"text", "reasoning", "refusal"} or "audio" in generation.message.additional_kwargs)
 
 
 def _as_hit(entry: Entry, defaults: dict[str, Any]) -> Entry:

@@ -22,7 +22,7 @@ class ModelChain(StockProxy):
     guard: QuotaGuard = Field(exclude=True)
     streaming: bool | None = None
 
-    # These describe the model's place in a `with_fallbacks`. `Exchange` documents them.
+    # These describe the model's place in a `with_fallbacks`. `Invocation` documents them.
     _has_fallback: bool = False
     _home: Project | None = None
 
@@ -65,7 +65,7 @@ class ModelChain(StockProxy):
         entries, stock = list(self.models), list(self._stock)
         for entry in fallbacks:
             model = _stock.renamed(stock[0], entry) if isinstance(entry, str) else entry
-            if _stock.identity(model) not in map(_stock.identity, stock):
+            if _stock.entry(model).identity not in (_stock.entry(each).identity for each in stock):
                 entries.append(entry)
                 stock.append(model)
         added = stock[len(self._stock) :]
@@ -75,8 +75,11 @@ class ModelChain(StockProxy):
     def _with_chain(self, entries: list[Any], stock: list[Stock], profile: ModelProfile) -> Self:
         copy = copy_with(self, profile=profile)
         vars(copy)["models"], copy._stock = entries, stock
-        adopt(copy.guard, copy._first_project(), copy._names())
+        copy._adopt()
         return copy
+
+    def _adopt(self) -> None:
+        adopt(self.guard, list(map(_stock.entry, self._stock)), self._home)
 
     def _first_project(self) -> Project:
         return self._home or project_of(self._stock[0].client)

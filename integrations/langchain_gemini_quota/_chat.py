@@ -24,23 +24,17 @@ from langchain_core.runnables import (
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import (
     OwnBlocks,
-    adopt,
-    arun,
-    astream,
     check_settings,
     check_spelling,
     chosen_guard,
     chosen_models,
     keeping_blocks,
-    run,
-    stream,
 )
-from langchain_gemini_quota import _stock
+from langchain_gemini_quota import _calls, _stock
 from langchain_gemini_quota._cache import caching_by_model
 from langchain_gemini_quota._chain import ModelChain
 from langchain_gemini_quota._configurable import GuardedConfigurable
 from langchain_gemini_quota._derived import PassesGuardOn, derived
-from langchain_gemini_quota._exchange import ChatCall, ChatStream
 from langchain_gemini_quota._installer import GuardInstaller
 from langchain_gemini_quota._run import attributed_to, planned_run
 from langchain_gemini_quota._stock import Stock
@@ -91,7 +85,7 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
         own.setdefault("profile", _stock.shared_profile(stock))
         super().__init__(**_stock.options(own, stock))
         self._stock = stock
-        adopt(guard, self._first_project(), self._names())
+        self._adopt()
 
     # One call
 
@@ -119,22 +113,17 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
     def _generate(
         self, messages: Messages, stop: Stop = None, run_manager: Run = None, **kwargs: Any
     ) -> ChatResult:
-        with attributed_to(run_manager):
-            return run(self.guard, ChatCall(self, messages, stop, kwargs, run_manager))
+        return _calls.generate(self._begin(messages, stop, run_manager, kwargs))
 
     async def _agenerate(
         self, messages: Messages, stop: Stop = None, run_manager: AsyncRun = None, **kwargs: Any
     ) -> ChatResult:
-        with attributed_to(run_manager):
-            return await arun(self.guard, ChatCall(self, messages, stop, kwargs, run_manager))
+        return await _calls.agenerate(self._begin(messages, stop, run_manager, kwargs))
 
     def _stream(
         self, messages: Messages, stop: Stop = None, run_manager: Run = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
-        exchange = ChatStream(self, messages, stop, kwargs, run_manager or self._run)
-        with self._blocks, attributed_to(exchange.run):
-            chunks = stream(self.guard, exchange)
-        with closing(chunks):
+        with closing(_calls.stream(self._begin(messages, stop, run_manager, kwargs))) as chunks:
             for chunk in chunks:
                 if run_manager:
                     run_manager.on_llm_new_token(chunk.text, chunk=chunk)
@@ -143,22 +132,25 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
     async def _astream(
         self, messages: Messages, stop: Stop = None, run_manager: AsyncRun = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
-        exchange = ChatStream(self, messages, stop, kwargs, run_manager or self._run)
-        with self._blocks, attributed_to(exchange.run):
-            chunks = astream(self.guard, exchange)
-        async with aclosing(chunks):
+        calls = self._begin(messages, stop, run_manager, kwargs)
+        async with aclosing(_calls.astream(calls)) as chunks:
             async for chunk in chunks:
                 if run_manager:
                     await run_manager.on_llm_new_token(chunk.text, chunk=chunk)
                 yield chunk
+
+    def _begin(
+        self, messages: Messages, stop: Stop, run: Any, kwargs: Any, *, whole: bool = False
+    ) -> list[_calls.ChatCall]:
+        with self._blocks, attributed_to(run := run or self._run):
+            return _calls.calls_for(self, messages, kwargs | {"stop": stop}, run, whole=whole)
 
     def _for_call(
         self, messages: Messages, stop: Stop = None, run_manager: Any = None, **kwargs: Any
     ) -> Self:
         return caching_by_model(
             self._in_run(run_manager),
-            self.guard,
-            lambda _: ChatCall(self, messages, stop, kwargs, run_manager),
+            lambda _: self._begin(messages, stop, run_manager, kwargs, whole=True)[0],
             lambda: self._fallback_keys(stop, kwargs),
         )
 

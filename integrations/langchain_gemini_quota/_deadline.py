@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.runnables import Runnable
 
 from gemini_quota import QuotaGuard
-from gemini_quota._integration import has_deadline, one_deadline
+from gemini_quota._integration import deadline_of, one_deadline
 from langchain_gemini_quota._chain import guarded_models
 
 
@@ -20,7 +20,7 @@ class OneDeadline:
         return [model.guard for model in guarded_models(self)]
 
     def _deadline(self) -> AbstractContextManager[object]:
-        timed = next(filter(has_deadline, self._guards), None)
+        timed = next(filter(deadline_of, self._guards), None)
         return one_deadline(timed) if timed else nullcontext()
 
     # Type checkers cannot know which class follows a mixin.
@@ -58,11 +58,11 @@ class OneDeadline:
         # deadline we use the plain batch instead, which calls `invoke` for each input.
 
         def batch(self, *args: Any, **kwargs: Any) -> Any:
-            if any(map(has_deadline, self._guards)):
+            if any(map(deadline_of, self._guards)):
                 return Runnable.batch(self, *args, **kwargs)
             return super().batch(*args, **kwargs)
 
         async def abatch(self, *args: Any, **kwargs: Any) -> Any:
-            if any(map(has_deadline, self._guards)):
+            if any(map(deadline_of, self._guards)):
                 return await Runnable.abatch(self, *args, **kwargs)
             return await super().abatch(*args, **kwargs)

@@ -1,30 +1,32 @@
 """Gemini's embeddings for LangChain, behind a guard."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate, chain, count, takewhile
 from typing import Any
 
 from langchain_core.embeddings import Embeddings
 from langchain_google_genai import GoogleGenerativeAIEmbeddings
 from tqdm.auto import tqdm
 
-from gemini_quota import QuotaGuard
+from gemini_quota import QuotaError, QuotaGuard
 from gemini_quota._integration import (
     MOST_TEXTS,
-    Embedded,
-    EmbeddingExchange,
+    Model,
     Vectors,
-    aembed,
-    check_prices,
+    blocking,
+    check_models,
     check_settings,
     check_spelling,
     chosen_embedding_model,
     chosen_guard,
-    embed,
-    route_of,
+    client_for,
+    is_batch,
+    one_deadline,
+    scopes_of,
+    together,
 )
-from langchain_gemini_quota._error import GoogleQuotaError
-from langchain_gemini_quota._private import batch_sizes
+from langchain_gemini_quota._private import batches
 from langchain_gemini_quota._run import InRun, attributed_to
 
 Stock = GoogleGenerativeAIEmbeddings
@@ -57,7 +59,7 @@ class QuotaAwareEmbeddings(Embeddings):
         self.guard = chosen_guard(guard)
         self.show_progress = show_progress
         self._stock = Stock(model=model, **kwargs) if isinstance(model, str) else model
-        check_prices(self.guard, [self._stock.model])
+        check_models(self.guard, [self._entry()])
 
     def __getattr__(self, name: str) -> Any:
         """Settings such as `model` and `task_type` are the stock model's."""
@@ -73,72 +75,64 @@ class QuotaAwareEmbeddings(Embeddings):
 
     def embed_documents(self, texts: list[str], **kwargs: Any) -> Vectors:
         """Takes the stock model's keywords: `batch_size`, `task_type`, `titles` and so on."""
-        with self._job(texts, **kwargs) as job:
-            return embed(self.guard, *job)
+        if is_batch(self._stock.model):
+            return blocking(self.aembed_documents(texts, **kwargs), scopes_of(self.guard))
+        with self._bar(texts, kwargs) as bar, self._guarded(bar) as model:
+            return model.embed_documents(texts, **kwargs)
 
     async def aembed_documents(self, texts: list[str], **kwargs: Any) -> Vectors:
-        with self._job(texts, **kwargs) as job:
-            return await aembed(self.guard, *job)
+        with self._bar(texts, kwargs) as bar:
+            if is_batch(self._stock.model):
+                return await self._all_at_once(texts, bar, **kwargs)
+            with self._guarded(bar) as model:
+                return await model.aembed_documents(texts, **kwargs)
 
     def embed_query(self, text: str, **kwargs: Any) -> list[float]:
-        with attributed_to():
-            return embed(self.guard, lambda _: _Query(self._stock, [text], kwargs), [1])[0]
+        with self._guarded() as model:
+            return model.embed_query(text, **kwargs)
 
     async def aembed_query(self, text: str, **kwargs: Any) -> list[float]:
-        exchange = _Query(self._stock, [text], kwargs)
-        with attributed_to():
-            return (await aembed(self.guard, lambda _: exchange, [1]))[0]
+        with self._guarded() as model:
+            return await model.aembed_query(text, **kwargs)
+
+    def _bar(self, texts: list[str], kwargs: dict[str, Any]) -> Any:
+        if (size := kwargs.get("batch_size", MOST_TEXTS)) < 1:
+            raise ValueError(f"batch_size must be at least 1; got {size}.")
+        return tqdm(total=len(texts), desc="Embedding", unit="text", disable=not self.show_progress)
 
     @contextmanager
-    def _job(
-        self,
-        texts: list[str],
-        batch_size: int = MOST_TEXTS,
-        titles: list[str] | None = None,
-        **kwargs: Any,
-    ) -> Iterator[tuple[Callable[[slice], EmbeddingExchange], list[int], Callable[[int], object]]]:
-        if batch_size < 1:
-            raise ValueError(f"batch_size must be at least 1; got {batch_size}.")
+    def _guarded(self, bar: Any = None) -> Iterator[Stock]:
+        """The stock model on a guarded client. Only documents have a bar, and count as bulk work."""
+        with attributed_to():
+            call = InRun(self.guard, [self._entry()])
+        if bar is not None:
+            vars(call).update(bulk=True, embedded=bar.update)
+        with call.own_errors():
+            yield self._stock.model_copy(update={"client": client_for(call)})
 
-        def exchange(batch: slice) -> EmbeddingExchange:
-            return _Documents(
-                self._stock, texts[batch], kwargs | {"titles": titles and titles[batch]}
-            )
+    async def _all_at_once(
+        self, texts: list[str], bar: Any, titles: list[str] | None = None, **kwargs: Any
+    ) -> Vectors:
+        """The stock model sends its batches in turn, which on the batch tier would be a job each."""
+        parts = batches(texts, kwargs.get("batch_size", MOST_TEXTS))
+        starts, done = [0, *accumulate(map(len, parts))], dict[int, Vectors]()
 
-        # We use the stock model's own batch sizes, so that it never splits a batch of ours.
-        sizes = batch_sizes(self._stock, texts, min(batch_size, MOST_TEXTS))
-        bar = tqdm(total=len(texts), desc="Embedding", unit="text", disable=not self.show_progress)
-        with bar, attributed_to():
-            yield exchange, sizes, bar.update
+        async def embed(at: int) -> Vectors:
+            with self._guarded(bar) as model:
+                own = titles and titles[starts[at] : starts[at + 1]]
+                done[at] = await model.aembed_documents(parts[at], titles=own, **kwargs)
+            return done[at]
+
+        try:
+            with one_deadline(self.guard):
+                return list(chain(*await together(embed, len(parts))))
+        except QuotaError as error:
+            error.partial = list(chain(*takewhile(bool, map(done.get, count()))))
+            raise
+
+    def _entry(self) -> Model:
+        timeout = (self._stock.request_options or {}).get("timeout")
+        return Model.named(self._stock.client, self._stock.model, timeout=timeout)
 
     def __repr__(self) -> str:
         return f"QuotaAwareEmbeddings(model={self.model!r})"
-
-
-class _Documents(EmbeddingExchange, InRun[Embedded]):
-    error = GoogleQuotaError
-    bulk = True
-
-    def __init__(self, stock: Stock, texts: list[str], kwargs: dict[str, Any]) -> None:
-        timeout = (stock.request_options or {}).get("timeout")
-        super().__init__(stock.client, route_of(stock.client, stock.model, {}, timeout), texts)
-        self._stock, self._texts, self._kwargs = stock, texts, kwargs
-
-    def embed(self, client: Any) -> Vectors:
-        return self._model(client).embed_documents(self._texts, **self._kwargs)
-
-    async def aembed(self, client: Any) -> Vectors:
-        return await self._model(client).aembed_documents(self._texts, **self._kwargs)
-
-    def _model(self, client: Any) -> Stock:
-        return self._stock.model_copy(update={"client": client, "model": self.routes[0].model})
-
-
-class _Query(_Documents):
-    bulk = False
-
-    def embed(self, client: Any) -> Vectors:
-        return [self._model(client).embed_query(self._texts[0], **self._kwargs)]
-
-    async def aembed(self, client: Any) -> Vectors:
-        return [await self._model(client).aembed_query(self._texts[0], **self._kwargs)]

@@ -11,10 +11,10 @@ from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.runnables.history import RunnableWithMessageHistory
 from langchain_google_genai import ChatGoogleGenerativeAI as Stock
 from langchain_google_genai import GoogleGenerativeAIEmbeddings as StockEmbeddings
-from langchain_google_genai.chat_models import _get_default_model_profile
+from langchain_google_genai.chat_models import _ClientCleanup, _get_default_model_profile
 
 from gemini_quota import QuotaGuard
-from gemini_quota._integration import CallType, plain_name
+from gemini_quota._integration import plain_name
 from langchain_gemini_quota._batch import InterruptibleBatches
 from langchain_gemini_quota._streams import StreamsKeepBlocks
 from langchain_gemini_quota._tree import rewrite_parts
@@ -26,7 +26,6 @@ except ImportError:  # `langchain` is optional, and without it no model is of th
     class _ConfigurableModel: ...  # type: ignore[no-redef]
 
 
-CALL_SIGNATURES_KEY = "__gemini_function_call_thought_signatures__"
 _HAS_INTERACTIONS = hasattr(Stock, "_use_interactions_api")  # Since langchain-google-genai 4.6.
 
 
@@ -77,27 +76,40 @@ class StockProxy(BaseChatModel):
         return await BaseChatModel._agenerate_with_cache(model, *args, **kwargs)
 
 
-def sender(model: Stock, call_type: CallType, *, sync: bool) -> Callable[..., Any]:
-    """The stock method that sends a request. It skips the stock model's cache and callbacks."""
-    if call_type == "unary":
-        return model._generate if sync else model._agenerate
-    return model._stream if sync else model._astream
+def method(model: Stock, name: str, client: Any) -> Callable[..., Any]:
+    """A stock method that sends through this client, past the model's cache and callbacks."""
+    own = model.model_copy(update={"client": client, "max_retries": None})
+    if _HAS_INTERACTIONS:
+        own._client_cleanup = _Resources(model, client)  # type: ignore[assignment]
+    methods = own._generate, own._agenerate, own._stream, own._astream
+    return dict(zip(("generate", "agenerate", "stream", "astream"), methods, strict=True))[name]
+
+
+class _Resources(_ClientCleanup):
+    """The stock model keeps its own resources for the Interactions API here. These are guarded."""
+
+    def __init__(self, model: Stock, client: Any) -> None:
+        self._model, self._client, self._closed = model, client, True
+        self._private_sync_source, self._private_async_source = client, client.aio
+        self._private_sync_client_id, self._private_async_client_id = id(client), id(client.aio)
+
+    _private_sync_interactions = property(lambda self: self._client.interactions)
+    _private_async_interactions = property(lambda self: self._client.aio.interactions)
+
+    def register_async_loop(self) -> None:
+        self._model.async_client  # noqa: B018 (reading it tells the model's own clean-up the loop)
 
 
 def default_profile(name: str) -> ModelProfile:
     return _get_default_model_profile(re.sub(r"-\d{3}$", "", plain_name(name).rpartition("/")[2]))
 
 
-def thinking_config(model: Stock, kwargs: Mapping[str, Any]) -> Any:
-    return model._build_thinking_config(**kwargs)
-
-
 def uses_interactions(model: Stock, kwargs: Mapping[str, Any]) -> bool:
     return _HAS_INTERACTIONS and cast(Any, model)._use_interactions_api(kwargs)
 
 
-def batch_sizes(model: StockEmbeddings, texts: list[str], most: int) -> list[int]:
-    return [len(batch) for batch in model._prepare_batches(texts, most)]
+def batches(texts: list[str], most: int) -> list[list[str]]:
+    return StockEmbeddings._prepare_batches(texts, most)
 
 
 def prepare(node: Any, config: RunnableConfig | None) -> Any:

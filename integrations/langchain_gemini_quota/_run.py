@@ -16,15 +16,17 @@ from langchain_core.tracers.base import AsyncBaseTracer, BaseTracer
 from langchain_core.utils.uuid import uuid7
 
 from gemini_quota import Event
-from gemini_quota._integration import REPORT_KEY, Exchange, T, attributed
+from gemini_quota._integration import REPORT_KEY, Invocation, attributed
+from langchain_gemini_quota._error import GoogleQuotaError
 
 _BLANK = ("pool", "quota_id", "limit")
 """The guard empties these fields in the waits that it announces."""
 
 
-class InRun(Exchange[T]):
-    """An exchange that reports its waits to the run's callbacks and to LangGraph's stream."""
+class InRun(Invocation):
+    """An invocation that reports its waits to the run's callbacks and to LangGraph's stream."""
 
+    error = GoogleQuotaError
     run: BaseRunManager | None = None
     """The model's run. Embeddings have none, so they use the run of the step that calls them."""
 
@@ -54,10 +56,7 @@ class InRun(Exchange[T]):
 
 
 def attributed_to(run: BaseRunManager | Callbacks = None) -> AbstractContextManager[None]:
-    """A block with the tenant and the label in the metadata of this run, or of the step around it.
-
-    A stream must be created in the block, and read outside it.
-    """
+    """A block with the tenant and the label in the metadata of this run, or of the step around it."""
     step = ensure_config()
     inherited, own = (getattr(each, "metadata", {}) for each in (step.get("callbacks"), run))
     metadata = inherited | step["metadata"] | own

@@ -4,40 +4,17 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from google.genai.types import ThinkingConfig, Tool, ToolCodeExecution
+from google.genai.types import HttpOptions, Tool, ToolCodeExecution
 from langchain_core.language_models import BaseChatModel, ModelProfile
-from langchain_core.tools import BaseTool
 from langchain_google_genai import ChatGoogleGenerativeAI
 
-from gemini_quota._integration import (
-    TUNING,
-    Attempt,
-    Config,
-    Route,
-    Thinking,
-    plain_name,
-    route_of,
-    with_tier,
-)
+from gemini_quota._integration import TIERS, Model, plain_name
 from langchain_gemini_quota import _private
 from langchain_gemini_quota._tree import copy_with
 
 Stock = ChatGoogleGenerativeAI
 
 _OPTIONS = {*BaseChatModel.model_fields, "streaming"} - {"rate_limiter", "profile"}
-_SETTINGS = (
-    "cached_content",
-    "http_options",
-    "max_output_tokens",
-    "response_json_schema",
-    "response_mime_type",
-    "response_modalities",
-    "response_schema",
-    "speech_config",
-    "timeout",
-    "tool_config",
-)
-_FREE_CHOICES = ("auto", "none", "validated")
 
 
 def build(entries: Sequence[str | Stock], settings: Mapping[str, Any]) -> list[Stock]:
@@ -124,52 +101,27 @@ def shared_profile(models: Sequence[BaseChatModel]) -> ModelProfile:
     return cast(ModelProfile, shared)
 
 
-def identity(model: Stock) -> object:
-    """A model's name, tier and account. A chain needs only one model of each identity."""
-    route = route_for(model, config_of(model, {}))
-    return route.name, route.tier, route.project
-
-
-def config_of(model: Stock, kwargs: Mapping[str, Any]) -> Config:
-    """The request's settings under the SDK's names, without the cost of building it."""
-    config = {name: kwargs.get(name) or vars(model).get(name) for name in _SETTINGS}
-    config |= {name: kwargs.get(name, vars(model).get(name)) for name in TUNING}
-    config |= {k: v for k, v in (kwargs.get("generation_config") or {}).items() if v is not None}
-    config["service_tier"] = kwargs.get("service_tier") or setting(model, "service_tier")
-    config.setdefault("candidate_count", kwargs.get("candidate_count") or model.n)
-    config["thinking_config"] = _thinking_of(model, kwargs)
-    tools = [*(kwargs.get("tools") or ()), *(kwargs.get("functions") or ())]
-    config["tools"] = list(map(_declared, tools))
-    config["response_schema"] = config["response_schema"] or kwargs.get("response_format")
-    if (choice := kwargs.get("tool_choice")) and choice not in _FREE_CHOICES:
-        config["tool_config"] = {"function_calling_config": {"mode": "any"}}
-    if "-tts" in model.model:  # The stock model asks these for audio by itself.
-        config["response_modalities"] = config["response_modalities"] or ["audio"]
-    return config
-
-
-def _declared(tool: object) -> object:
-    """The parts of a tool that are sent to Gemini."""
-    return [tool.name, tool.description, tool.args_schema] if isinstance(tool, BaseTool) else tool
-
-
-def route_for(model: Stock, config: Config) -> Route:
-    profile = model.profile or {}
-    timeout = config["timeout"] or (model.client_args or {}).get("timeout")
+def entry(model: Stock, kwargs: Mapping[str, Any] = {}) -> Model:
+    """The model as an entry of the wire's chain, for a call with these keywords."""
+    name, profile, limiter = model.model, model.profile or {}, model.rate_limiter
+    tier = kwargs.get("service_tier") or setting(model, "service_tier")
+    tier = str(getattr(tier, "value", tier)).lower()
+    if tier in TIERS and plain_name(name) == name:
+        name = f"{name}@{tier}"
+    # For an interaction, the stock model has a default timeout that is not the user's choice.
+    of_request = (HttpOptions.model_validate(kwargs.get("http_options") or {}).timeout or 0) / 1000
+    timeout = kwargs.get("timeout") or model.timeout or (model.client_args or {}).get("timeout")
     levels = tuple(profile.get("reasoning_effort_levels") or ()) or None
-    return route_of(
+    return Model.named(
         model.client,
-        model.model,
-        config,
-        getattr(timeout, "read", timeout),  # httpx also takes a timeout for each phase.
+        name,
+        limiter and (limiter.acquire, limiter.aacquire),  # The methods that we call skip it.
+        timeout=of_request
+        or getattr(timeout, "read", timeout)
+        or 0,  # httpx has one for each phase.
         levels=() if profile.get("reasoning_output") is False else levels,
         default_level=profile.get("reasoning_effort_default"),
     )
-
-
-def _thinking_of(model: Stock, kwargs: Mapping[str, Any]) -> Any:
-    override = (kwargs.get("generation_config") or {}).get("thinking_config")
-    return override or _private.thinking_config(model, kwargs)
 
 
 def with_code_execution(kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -177,33 +129,3 @@ def with_code_execution(kwargs: dict[str, Any]) -> dict[str, Any]:
     if kwargs.pop("code_execution", None):
         kwargs["tools"] = [*kwargs.get("tools", ()), Tool(code_execution=ToolCodeExecution())]
     return kwargs
-
-
-def keywords(model: Stock, kwargs: Mapping[str, Any], attempt: Attempt) -> dict[str, Any]:
-    """The call's keywords with the attempt's changes, and without stock retries or a timeout."""
-    result = {**kwargs, "max_retries": None, "timeout": None}
-    config = dict(kwargs.get("generation_config") or {})
-    if attempt.thinking is not None or attempt.hide_thoughts:
-        own = ThinkingConfig.model_validate(_thinking_of(model, kwargs) or {})
-        thinking = attempt.thinking or Thinking.of(own.thinking_level, own.thinking_budget)
-        config.pop("thinking_config", None)
-        result.pop("reasoning_effort", None)
-        result["thinking_config"] = None
-        result["thinking_level"] = thinking.level
-        result["thinking_budget"] = thinking.budget
-        result["include_thoughts"] = None if attempt.hide_thoughts else own.include_thoughts
-    if attempt.max_output is not None:
-        config.pop("max_output_tokens", None)
-        result["max_output_tokens"] = attempt.max_output
-    for name in attempt.left_out:
-        config.pop(name, None)
-        result[name] = None
-    asked = {
-        "http_options": kwargs.get("http_options"),
-        "service_tier": kwargs.get("service_tier") or setting(model, "service_tier"),
-    }
-    result.pop("service_tier", None)
-    result |= {k: v for k, v in with_tier(model.client, model.model, asked).items() if v}
-    if "generation_config" in kwargs:
-        result["generation_config"] = config
-    return result

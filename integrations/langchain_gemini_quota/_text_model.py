@@ -10,12 +10,10 @@ from langchain_core.outputs import GenerationChunk, LLMResult
 from langchain_core.runnables import Runnable
 from langchain_google_genai import GoogleGenerativeAI
 
-from gemini_quota._integration import stream
 from langchain_gemini_quota._cache import caching_by_model
+from langchain_gemini_quota._calls import stream
 from langchain_gemini_quota._chain import ModelChain
 from langchain_gemini_quota._derived import PassesGuardOn
-from langchain_gemini_quota._exchange import ChatCall, ChatStream
-from langchain_gemini_quota._run import attributed_to
 
 
 class _RunPerPrompt:
@@ -56,8 +54,7 @@ class GuardedTextModel(PassesGuardOn, _RunPerPrompt, GoogleGenerativeAI):
         chain = self.client
         return caching_by_model(
             self,
-            chain.guard,
-            lambda prompt: ChatCall(chain, [HumanMessage(prompt)], stop, {}),
+            lambda prompt: chain._begin([HumanMessage(prompt)], stop, None, {}, whole=True)[0],
             lambda: chain._fallback_keys(stop, {}),
         )
 
@@ -69,10 +66,8 @@ class GuardedTextModel(PassesGuardOn, _RunPerPrompt, GoogleGenerativeAI):
         **kwargs: Any,
     ) -> Iterator[GenerationChunk]:
         # The stock method would report each token twice, once from each layer.
-        exchange = ChatStream(self.client, [HumanMessage(prompt)], stop, kwargs, run_manager)
-        with attributed_to(run_manager):
-            chunks = stream(self.client.guard, exchange)
-        with closing(chunks):
+        calls = self.client._begin([HumanMessage(prompt)], stop, run_manager, kwargs)
+        with closing(stream(calls)) as chunks:
             for each in chunks:
                 chunk = GenerationChunk(text=each.message.text)
                 if run_manager:

@@ -42,12 +42,16 @@ def test_wrapping_again_replaces_the_guard_and_the_fallbacks(client, gemini, gua
 
 
 @pytest.mark.filterwarnings("ignore:.*wrap_gemini is in beta")
-def test_a_tracer_belongs_outside_the_guard(client, gemini, guard):
+def test_a_tracer_may_patch_the_client_before_or_after_the_guard(client, gemini, guard):
     gemini.quotas[PRO] = Quota(rpd=0)
     response = wrap_gemini(client).models.generate_content(model=PRO, contents="Hello")
     assert report_of(response)["model"] == FLASH
-    with pytest.warns(UserWarning, match="generate_content and generate_content_stream unguarded"):
-        quota_aware(wrap_gemini(genai.Client()), guard=guard)
+    traced = wrap_gemini(genai.Client())
+    models = quota_aware(traced, fallbacks=[FLASH], guard=guard).models
+    *_, last = models.generate_content_stream(model=PRO, contents="Hello")
+    for response in last, models.generate_content(model=PRO, contents="Hello"):
+        assert report_of(response)["model"] == FLASH
+    assert report_of(traced.models.generate_content(model=FLASH, contents="Hello")) is None
 
 
 def test_a_fallback_that_is_the_model_asked_for_is_not_tried_twice(client, gemini):

@@ -206,6 +206,8 @@ def test_an_extractor_finishes_the_next_day_and_buys_nothing_twice(
     with pytest.raises(QuotaError):
         extract(llm)
     assert entries(cache) == 20
+    for task in asyncio.all_tasks(loop):  # The process would have ended, and its tasks with it.
+        task.cancel()
     clock.advance(DAY)
 
     assert len(extract(llm)) == len(gemini.answered) == 30

@@ -121,7 +121,7 @@ async def test_an_error_before_sending_is_not_taken_for_an_answer(gemini, guard,
         with pytest.raises(ValueError, match="no_such_setting"):
             await collect(call(llm, method, generation_config={"no_such_setting": 1}))
     assert not gemini.requests
-    assert [(event.type, event.cost) for event in events] == [("failure", 0)] * 2
+    assert not events
 
 
 @pytest.mark.parametrize("method", forms("chat"))

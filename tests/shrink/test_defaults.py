@@ -3,12 +3,11 @@
 import copy
 import inspect
 import json
-from base64 import b64encode
+from base64 import b64encode, urlsafe_b64decode
 
 import pytest
 
 from gemini_quota import QuotaGuard, Shrink
-from gemini_quota._integration import PLACEHOLDER_SIGNATURE
 from gemini_quota._shrink import tokens
 from gemini_quota.testing import Failure, Reply
 from tests.frameworks import City
@@ -16,6 +15,7 @@ from tests.names import PRO
 from tests.shrink.apps import Genai, LangChain, model, press, tool, user
 from tests.shrink.corpus import context, passage
 
+PLACEHOLDER_SIGNATURE = urlsafe_b64decode("skip_thought_signature_validator")
 CAP = 8_192
 LONG_ANSWER = "word " * 2 * CAP
 DOCUMENT = passage("of the document", 5_000)

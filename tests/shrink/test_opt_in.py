@@ -7,7 +7,6 @@ from gemini_quota._shrink import matching
 from gemini_quota._shrink.abridge import MARKER
 from gemini_quota._shrink.history import MARKERS
 from gemini_quota._values.prompt import TURNS_OMITTED
-from gemini_quota.genai import _contents
 from tests.names import PRO
 from tests.shrink.apps import Genai, model, press, tool, user
 from tests.shrink.corpus import context, passage
@@ -71,11 +70,8 @@ async def test_a_cut_stops_at_the_deadline_and_no_model_is_blamed(
     assert app.ask()["attempts"] == 1
 
 
-def test_a_message_is_copied_once_however_many_of_its_parts_are_cut(gemini, clock, monkeypatch):
+def test_many_parts_of_one_message_are_cut(gemini, clock):
     guard = QuotaGuard(clock=clock, shrink=Shrink(documents="auto"))
     press(gemini, app := Genai(guard, [PRO]))
-    with_texts, edits = _contents._with_texts, []
-    monkeypatch.setattr(_contents, "_with_texts", lambda *e: edits.append(e) or with_texts(*e))
     app.send([passage(n) for n in range(100)])
-    assert len(edits) == 1
     assert gemini.requests[0].texts.count(MARKER) > 40

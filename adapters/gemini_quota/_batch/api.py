@@ -123,7 +123,9 @@ class BatchApi:
                 self._send("delete", name)
 
     def _send(self, verb: str, path: str, body: dict[str, Any] | None = None) -> str:
-        return self._client._api_client.request(verb, path, body or {}, _options()).body or "{}"
+        from gemini_quota._sdk.seam import send_once  # It imports the SDK, which is an extra.
+
+        return send_once(self._client, verb, path, body or {}, _options()) or "{}"
 
 
 def _options() -> dict[str, Any]:

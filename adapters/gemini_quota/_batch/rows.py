@@ -1,7 +1,7 @@
 """A waiting caller, its rows, and the jobs that hold them."""
 
 import hashlib
-from collections.abc import Sequence
+import json
 from dataclasses import dataclass, field
 
 from gemini_quota._batch.api import BatchApi
@@ -9,23 +9,25 @@ from gemini_quota._batch.faults import Fault
 from gemini_quota._batch.record import Entry, Submission
 from gemini_quota._call.ticket import Ticket
 from gemini_quota._runtime.clock import Bell
+from gemini_quota._sdk.request import Request
 from gemini_quota._values.tenant import keys_for
 
 
 class Caller:
-    """One request of the SDK's, which waits until each of its rows has an outcome."""
+    """One request, which waits until each of its rows has an outcome."""
 
-    def __init__(
-        self, ticket: Ticket, api: BatchApi, bodies: Sequence[bytes], address: str, loop: object
-    ) -> None:
-        self.ticket, self.api = ticket, api
+    def __init__(self, ticket: Ticket, request: Request, address: str, loop: object) -> None:
+        self.ticket, self.api = ticket, BatchApi(request.client)
         self.loop = loop
         """The event loop that it waits on, or `None` for a thread."""
         self.bell = Bell()
-        self.rows = [
-            Row(self, body, keys_for(_digest(address, body), ticket.tenant)) for body in bodies
-        ]
-        self.missing = len(bodies)
+        self.rows = []
+        for row, digest in zip(request.rows, request.digests, strict=True):
+            body = json.dumps(row).encode()
+            # Version 0.2 recorded a row under its body, with the ids of its tool calls in it.
+            keys = (keys_for(_key(address, each), ticket.tenant) for each in (digest, body))
+            self.rows.append(Row(self, body, sum(keys, ())))
+        self.missing = len(self.rows)
         self.has_left = False
         self.was_interrupted = True
         """Whether it has left before each of its rows had an outcome."""
@@ -83,5 +85,6 @@ def count_rows(count: int) -> str:
     return "1 row" if count == 1 else f"{count:,} rows"
 
 
-def _digest(address: str, body: bytes) -> bytes:
-    return hashlib.blake2b(address.encode() + body, digest_size=16).digest()
+def _key(address: str, request: bytes) -> bytes:
+    """A job belongs to one project, so its rows are recorded under that project's address."""
+    return hashlib.blake2b(address.encode() + request, digest_size=16).digest()

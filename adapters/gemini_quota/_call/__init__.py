@@ -1,11 +1,45 @@
-"""One guarded call, from its first admission to its answer or its `QuotaError`.
+"""One call: every request that it takes to get one reply from a chain of models, or to give up.
 
-An integration describes the call as an `Exchange`. `next_step` reads the call's `History` and
-decides whether to send, wait or fail. `Call` carries that out, but does no I/O itself: it yields
-`effects`, which `drive` performs for a thread or for a task.
+Nothing here knows of HTTP, JSON or a framework. The wire describes the call as a `CallSpec`, sends
+what the call plans, and tells it what came back as a `Reading`.
 
-Each model of the chain appears three times. Its `Route` is how the user set it up, its `Target`
-asks the ledger on its behalf, and its `Candidate` is what has happened to it in this call. A hold
-turns the call away from a model for now, and a skip reason for good. A request that is admitted
-gets a `Plan` and is sent as a `Flight`, whose outcome the `Recorder` books.
+Terms
+-----
+A *route* is one model of the chain, as its request sets it up. A *target* is that model's side of
+the pool: it prices the request and asks the ledger. A *candidate* is what has happened to the model
+in this call, and the *history* is all the candidates together.
+
+A *hold* turns the call away from a model for now. A *skip reason* does so for good.
+
+A *plan* says how one request differs from what the user asked for. An *attempt* is a plan that has
+been sent. Until its outcome is known, it holds *reservations* in the ledger.
+
+One call's way through
+----------------------
+1. `next_step` reads the history and the options, and chooses one of four `steps`:
+
+   Send     Ask the ledger about a model. With a permit, `plan` the request and send it.
+   Wait     Sleep, in line with other calls, until a hold or a backoff should be over.
+   Listen   Wait for the attempts in flight. Under a deadline, another may go beside them.
+   Fail     Raise a `QuotaError` that says what became of each model.
+
+2. A hold goes into the history, so another caller's refusal counts like this call's own.
+
+3. An attempt that fails is classified. `recorder` tells the ledger and the history, and the call
+   returns to step 1. An error with no remedy is raised, unless `refit` can withdraw a setting that
+   the guard itself brought to this model.
+
+4. The first attempt that gives content is the call's answer, and all others are given up. When its
+   reply has ended, the reservations are settled, and `reporter` emits the call's last event.
+
+A call does no I/O. It is a generator of `effects`, which `drive` performs for a thread or for a
+task, so every decision is written once for both.
+
+Invariants
+----------
+- A call is never sent again once its reader may have seen content.
+- Whatever a call reserves is given back, however the call ends.
+- Every request that Google may bill is on the call's `bill`, also one that was given up.
+- A call belongs to the `blocks` that were open when it began, wherever it is read later.
+- A call's last event is one `answer` or one `failure`.
 """

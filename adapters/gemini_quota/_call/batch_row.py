@@ -9,15 +9,15 @@ import math
 
 from msgspec.structs import replace
 
+from gemini_quota._call.attempt import Attempt
 from gemini_quota._call.effects import Steps, UseStore
-from gemini_quota._call.exchange import Reading
-from gemini_quota._call.flight import Flight
 from gemini_quota._call.history import Candidate, History
 from gemini_quota._call.options import Options
 from gemini_quota._call.plan import Plan
 from gemini_quota._call.policy import Policy
 from gemini_quota._call.reporter import Reporter
 from gemini_quota._call.reservations import Reservations
+from gemini_quota._call.spec import Reading
 from gemini_quota._call.target import Target
 from gemini_quota._call.ticket import TOO_LATE, Ticket
 from gemini_quota._ledger.outcomes import Charged
@@ -72,24 +72,24 @@ def with_ticket(
         ledger_is_shared=policy.store.shared,
         announce=functools.partial(reporter.waiting_for_job, target),
     )
-    return replace(plan, attempt=replace(plan.attempt, timeout=_NO_TIMEOUT, ticket=ticket))
+    return replace(plan, timeout=_NO_TIMEOUT, ticket=ticket)
 
 
 def failed(
     history: History,
-    flight: Flight,
+    attempt: Attempt,
     error: Exception,
     cause: Diagnosis,
     reservations: Reservations,
     reporter: Reporter,
 ) -> Steps[History]:
     """After a passing error the row goes into a later job. Otherwise the call moves on."""
-    assert flight.ticket
-    index, verdict = flight.target.index, flight.ticket.verdict
+    assert attempt.ticket
+    index, verdict = attempt.target.index, attempt.ticket.verdict
     # Gemini may bill a row that we have stopped waiting for.
-    dollars = reporter.bill.add(flight, Reading()) if verdict is TOO_LATE else 0.0
+    dollars = reporter.bill.add(attempt, Reading()) if verdict is TOO_LATE else 0.0
     charged = Charged.ESTIMATE if dollars else Charged.NOTHING
-    yield UseStore(lambda: reservations.give_back(flight.grant, charged, dollars))
+    yield UseStore(lambda: reservations.give_back(attempt.grant, charged, dollars))
     candidate = replace(history.candidates[index], error=error, cause=cause)
     if verdict:
         candidate = _skipped(candidate, verdict.skip_reason, verdict.cause)
@@ -97,7 +97,7 @@ def failed(
             others = tuple(replace(each, skip_reason=_NOT_TRIED) for each in history.candidates)
             history = replace(history, candidates=history.candidates[:index] + others[index:])
     else:
-        reporter.refused(flight, cause)
+        reporter.refused(attempt, cause)
         most = STOCK_TRIES if _has_fallback(history, index) else _MOST_JOBS
         if remedy_for(cause).action is Action.NEXT_MODEL or history.attempts >= most:
             candidate = _skipped(candidate, skip_reason_from(cause), cause)

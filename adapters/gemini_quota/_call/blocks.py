@@ -24,8 +24,9 @@ from gemini_quota._pool.accounts import AccountClient
 from gemini_quota._report.log import warn_once
 from gemini_quota._runtime.anyio_worker import when_back_in_task
 from gemini_quota._runtime.clock import Clock
-from gemini_quota._runtime.interrupt import Scope
+from gemini_quota._runtime.interrupt import Scope, Scopes, scopes_of_batches
 from gemini_quota._values.events import Event
+from gemini_quota._values.tenant import tenant_digest
 
 _STRAYED = (
     "A track(), options() or job() block in a generator was resumed in another context, or in turn "
@@ -82,6 +83,15 @@ def current() -> Blocks:
 
 def tenant_of(blocks: Blocks) -> str:
     return next((block.tenant for block in reversed(blocks) if block.tenant is not None), "")
+
+
+def tenant_digest_of(blocks: Blocks) -> str | None:
+    return tenant_digest(tenant) if (tenant := tenant_of(blocks)) else None
+
+
+def scopes_of(blocks: Blocks) -> Scopes:
+    """Those through which Ctrl-C reaches a call that starts now in these blocks."""
+    return (*scopes_of_batches(), *(block.scope for block in blocks if block.scope))
 
 
 def label_of(blocks: Blocks) -> str | None:

@@ -1,17 +1,17 @@
 """One guarded call, which carries out the steps that `next_step` chooses."""
 
 import math
-from concurrent.futures import Future
-from typing import Any, Generic
+from collections.abc import Callable, Sized
+from typing import Any
 
 from msgspec.structs import replace
 
 from gemini_quota._call import batch_row, rejections
+from gemini_quota._call.attempt import Attempt
 from gemini_quota._call.bill import cost_so_far
+from gemini_quota._call.blocks import Blocks, scopes_of
 from gemini_quota._call.effects import Announce, Compute, Request, Sleep, Steps, UseStore
-from gemini_quota._call.exchange import Exchange, Reading, T
 from gemini_quota._call.failure import cut_too_slow, not_repeated
-from gemini_quota._call.flight import Flight
 from gemini_quota._call.history import Candidate, History
 from gemini_quota._call.next_step import UNKNOWN_MODELS_SHARE, next_step
 from gemini_quota._call.options import FOREVER
@@ -21,21 +21,24 @@ from gemini_quota._call.recorder import Recorder, has_remedy
 from gemini_quota._call.reporter import Reporter
 from gemini_quota._call.reservations import Reservations
 from gemini_quota._call.sizes import PromptSize
+from gemini_quota._call.spec import CallSpec, Outcome, Reading
 from gemini_quota._call.steps import Fail, Listen, Send, Wait
 from gemini_quota._call.target import Target
 from gemini_quota._classify import classify
-from gemini_quota._classify.rejections import may_have_been_accepted
+from gemini_quota._classify.rejections import may_have_been_accepted, refused_unsent
 from gemini_quota._ledger import prices
 from gemini_quota._ledger.permit import Hold, Permit, TooLarge
 from gemini_quota._ledger.remedy import HOUR, STOCK_TRIES
 from gemini_quota._pool.model import Grant
 from gemini_quota._pool.wait_queue import Waiter
-from gemini_quota._report.advice import too_large
+from gemini_quota._report.advice import REJECTS_REQUEST, too_large
 from gemini_quota._runtime.clock import Bell, ring
-from gemini_quota._sdk.window import thinks_long
+from gemini_quota._runtime.interrupt import check_interrupt
+from gemini_quota._sdk.names import thinks_long
 from gemini_quota._shrink.checkpoints import checked_by
 from gemini_quota._values.cases import Case
 from gemini_quota._values.price import Usage
+from gemini_quota._values.route import Route
 
 _SURELY_LATE = 20.0
 """The least silence that counts as a hang before a model's first answer. Most take under 15 s."""
@@ -49,72 +52,71 @@ class _OutOfTimeError(Exception):
     """A stream was silent for longer than the deadline, or its job's timeout has passed."""
 
 
-class Call(Generic[T]):
-    """A driver runs `whole`. For a stream it runs `begin`, `next_chunk` and then `end_stream`."""
+class Call:
+    """A driver runs `begin`, reads the reply that it returns to its end, and then runs `end`."""
 
-    def __init__(self, policy: Policy, exchange: Exchange[T], *, streaming: bool = False) -> None:
-        self.policy, self.exchange, self.scopes = policy, exchange, policy.scopes
-        self._options = options = policy.options
-        self._kind = streaming, options.priority
+    def __init__(
+        self,
+        policy: Policy,
+        blocks: Blocks,
+        spec: CallSpec,
+        start: float,
+        build: Callable[[int], Route],
+    ) -> None:
+        """`build` makes a fallback's request, and returns its true route. It blocks."""
+        self._route_of = build
+        self.policy, self.spec, self.scopes = policy, spec, scopes_of(blocks)
+        self._options = options = policy.options_in(blocks)
+        self._kind = spec.streams, options.priority
         self._now = policy.clock.monotonic
-        size, wall = PromptSize.of(exchange), policy.clock.now()
+        size = PromptSize.of(spec)
         self._targets = [
-            Target(policy, options, exchange, index, size) for index in range(len(exchange.routes))
+            Target(policy, options, spec, index, size) for index in range(len(spec.routes))
         ]
-        candidates = tuple(
-            Candidate(
-                target.pool.name,
-                rejections.known_skip_reason(exchange, target, wall),
-                # Flex refuses when it has no spare capacity, so a quick retry does not help.
-                tries=1 if target.route.tier == "flex" else STOCK_TRIES,
-                is_batch=target.route.tier == "batch",
-            )
-            for target in self._targets
-        )
-        self._own_deadline = self._deadline(policy.start)
+        candidates = tuple(map(self._candidate, self._targets))
+        self._own_deadline = self._deadline(start)
         self._history = History(
             candidates,
-            exchange.has_fallback,
-            renews=exchange.bulk,
-            repeatable=exchange.repeatable,
+            spec.has_fallback,
+            renews=spec.bulk,
+            repeatable=spec.repeatable,
             deadline=min(self._own_deadline, options.job_ends),
         )
         self._history = batch_row.skip_if_too_late(self._history, self._now())
-        self._reporter = Reporter(policy, options, exchange, self._targets)
-        self._planner = Planner(exchange, options, streaming=streaming)
-        patient = exchange.bulk or options.max_wait >= FOREVER
+        self._reporter = Reporter(policy, blocks, options, spec, self._targets)
+        self._planner = Planner(spec, options)
+        patient = spec.bulk or options.max_wait >= FOREVER
         self.reservations = Reservations(Waiter(self._now(), self._targets[0].load, patient))
         self._recorder = Recorder(
-            policy.clock, options, exchange, self.reservations, self._reporter, self._planner
+            policy.clock, options, spec, self.reservations, self._reporter, self._planner
         )
         self._extra_requests = self._targets[0].pool.extra_requests
-        self._flights: list[Flight] = []
-        self._answering: Flight
-        if exchange.shrinkable:
-            policy.adopt(exchange.first_project)
+        self._attempts: list[Attempt] = []
+        self._answering: Attempt
+        if spec.shrinkable:
+            policy.adopt(spec.home)
 
-    def whole(self) -> Steps[T]:
-        answer, reading = yield from self.begin()
-        yield from self._recorder.answered(self._answering, replace(reading, finished=True))
-        annotated = self.annotate(answer, reading, settled=True)
-        self._reporter.answered(self._history, self._answering, reading)
-        return annotated
+    @property
+    def is_timed(self) -> bool:
+        return self._history.deadline < math.inf
 
-    def begin(self) -> Steps[tuple[Any, Reading]]:
-        """Run the call until it has an answer, or a stream's first content."""
+    def begin(self) -> Steps[Any]:
+        """Run the call until a reply has ended or a stream has content, and return that outcome."""
         if not prices.is_loaded():
             yield Compute(prices.load)
         for target in self._targets:
             target.check_price()
-        rejections.check_batch(self.exchange, self._targets[0], self._now())
+        rejections.check_batch(self.spec, self._targets[0], self._now())
         self._extra_requests.earn()
         while True:
-            for flight in [flight for flight in self._flights if flight.outcome.done()]:
-                self._flights.remove(flight)
+            for attempt in [attempt for attempt in self._attempts if attempt.outcome.done()]:
+                self._attempts.remove(attempt)
                 self._history = self._history.afresh()
-                if (yield from self._land(flight)):
-                    return flight.outcome.result()
+                if (yield from self._land(attempt)):
+                    return attempt.outcome.result()
             match step := next_step(self._options, self._up_to_date(), self._now()):
+                case Send(index) if self._targets[index].route.turns is None:
+                    yield from self._build(self._targets[index])
                 case Send():
                     yield from self._send(step)
                 case Wait():
@@ -125,67 +127,93 @@ class Call(Generic[T]):
                 case Fail():
                     raise self._give_up()
 
-    def next_chunk(self) -> Steps[Any]:
-        """Read the next chunk of the stream that has begun."""
+    def listen(self, arrived: Sized) -> Steps[None]:
+        """Sleep until more of the stream that has begun has arrived."""
         deadline = min(self._deadline(self._now()), self._options.job_ends)
-        if self._now() >= deadline:
-            raise _OutOfTimeError
-        chunk: Future[Any] = yield Request(self._answering.plan.attempt, deadline < math.inf)
-        chunk.add_done_callback(self._wake)
-        try:
-            while not chunk.done():
-                if (left := deadline - self._now()) <= 0:
-                    raise _OutOfTimeError
-                yield from self._sleep(left)
-            return chunk.result()
-        finally:
-            chunk.cancel()
+        while not arrived:
+            if (left := deadline - self._now()) <= 0:
+                raise _OutOfTimeError
+            yield from self._sleep(left)
 
-    def end_stream(self, reading: Reading, text: str, error: BaseException | None) -> Steps[None]:
-        """Settle a stream that has delivered `text`. Raises if it failed and cannot be resumed."""
-        flight = self._answering
+    def check_job(self) -> None:
+        """End a stream whose job has run out of time or has been interrupted."""
+        check_interrupt(self.scopes)
+        if self._now() >= self._options.job_ends:
+            raise _OutOfTimeError
+
+    def end(self, outcome: Outcome) -> Steps[dict[str, Any]]:
+        """Settle the call and return its report. Raises if the reply failed and cannot resume."""
+        attempt, reading, error = self._answering, outcome.reading, outcome.error
         if isinstance(error, _OutOfTimeError):
-            self._reporter.bill.add(flight, reading)
+            self._reporter.bill.add(attempt, reading)
             case = Case.JOB_TIMEOUT if self._now() >= self._options.job_ends else Case.DEADLINE
             if case is Case.DEADLINE:
-                self.reservations.hung(flight.grant)
-            raise self._reporter.broken_stream(self._history.out_of_time(case), flight.target, text)
-        if isinstance(error, Exception) and has_remedy(cause := classify(error)):
+                self.reservations.hung(attempt.grant)
+            raise self._reporter.broken_stream(self._history.out_of_time(case), attempt.target)
+        if (
+            isinstance(error, Exception)
+            and not outcome.has_ended
+            and has_remedy(cause := classify(error))
+        ):
             history = yield from self._recorder.refused(
-                self._history, flight, error, cause, reading
+                self._history, attempt, error, cause, reading
             )
             if not reading.resumes:
-                raise self._reporter.broken_stream(history, flight.target, text)
+                raise self._reporter.broken_stream(history, attempt.target)
         else:
-            yield from self._recorder.answered(flight, reading)
+            yield from self._recorder.answered(attempt, reading)
             if error:
                 raise error
-        self._reporter.answered(self._history, flight, reading)
+        self._reporter.answered(self._history, attempt, reading)
+        return self._reporter.report(self._history, attempt, reading)
 
-    def annotate(self, answer: T, reading: Reading, *, settled: bool = False) -> T:
-        report = self._reporter.report(self._history, self._answering, reading, settled=settled)
-        if (tape := self._answering.plan.attempt.tape) and not reading.fault:
-            tape.keep(report)
-        endpoint = self._answering.target.route.project.endpoint
-        foreign = endpoint != self.exchange.first_project.endpoint
-        return self.exchange.annotate(answer, report, endpoint if foreign else None)
+    def wake(self, _: object = None) -> None:
+        ring(self.reservations.waiter.bell)
 
-    def destination(self) -> Steps[int | None]:
-        """The model that the call would go to or wait for now. Nothing is sent or taken."""
+    def destination(self) -> Steps[int]:
+        """The model that the call would go to or wait for now, or else the last. Nothing is taken."""
+        if self._options.priority == "background":  # A job that is resumed must buy nothing twice.
+            return len(self._targets) - 1
         while isinstance(step := next_step(self._options, self._history, self._now()), Send):
-            target = self._targets[step.index]
+            if (target := self._targets[step.index]).route.turns is None:
+                yield from self._build(target)
+                continue
             ask = target.ask(step.urgency)
             reply = yield UseStore(lambda: target.model.would_admit(ask))  # noqa: B023
             if isinstance(reply, Permit):
                 break
             self._turned_away(step, reply)
-        return step.index if isinstance(step, Send | Wait) else None
+        return step.index if isinstance(step, Send | Wait) else len(self._targets) - 1
 
     def stop(self, error: BaseException) -> None:
         """End the call with this exception. The driver then closes its `reservations`."""
-        self._give_up_flights()
+        self._give_up_attempts()
         if not isinstance(error, rejections.Divide):
             self._reporter.failed(self._history, error)
+
+    def _candidate(self, target: Target) -> Candidate:
+        # Flex and provisioned throughput refuse when they are full, so a quick retry is no help.
+        is_scarce = target.route.tier == "flex" or target.route.dedicated
+        return Candidate(
+            target.pool.name,
+            rejections.known_skip_reason(self.spec, target, self.policy.clock.now()),
+            tries=1 if is_scarce else STOCK_TRIES,
+            is_batch=target.route.tier == "batch",
+        )
+
+    def _build(self, guess: Target) -> Steps[None]:
+        """Have a fallback's request built, now that its turn has come."""
+        spec, index = self.spec, guess.index
+        try:
+            spec.routes[index] = yield Compute(lambda: self._route_of(index))
+        except ValueError as error:
+            if not refused_unsent(error):
+                raise
+            self._change(index, skip_reason=REJECTS_REQUEST, error=error)
+            return
+        target = Target(self.policy, self._options, spec, index, guess.estimate)
+        self._targets[index] = target
+        self._history = self._history.with_candidate(index, self._candidate(target))
 
     def _send(self, step: Send) -> Steps[None]:
         if self._reporter.job_is_stopping:
@@ -217,7 +245,7 @@ class Call(Generic[T]):
 
         def check_deadline() -> None:
             if self._now() >= history.deadline:
-                raise cut_too_slow(self.exchange, history)
+                raise cut_too_slow(self.spec, history)
 
         def make_plan() -> Plan:
             with checked_by(check_deadline):
@@ -235,16 +263,14 @@ class Call(Generic[T]):
                 grant,
                 self._reporter,
             )
-        if self.exchange.record:
-            plan = replace(plan, attempt=self.exchange.record(plan.attempt))
         self._reporter.sending(history, target, grant.permit, plan, extra=step.extra)
         self._history = history.sent(target.index, self._now())
-        expected = target.notes.sizes.expected(target.estimate, target.route, self.exchange)
-        flight = Flight(self.exchange, target, grant, plan, self.policy.clock, expected, step.extra)
-        self._flights.append(flight)
-        self.reservations.sending(grant, target, lambda: cost_so_far(flight))
-        flight.outcome = yield Request(plan.attempt, detached=history.deadline < math.inf)
-        flight.outcome.add_done_callback(self._wake)
+        expected = target.notes.sizes.expected(target.estimate, target.route, self.spec)
+        attempt = Attempt(self.spec, target, grant, plan, self.policy.clock, expected, step.extra)
+        self._attempts.append(attempt)
+        self.reservations.sending(grant, target, lambda: cost_so_far(attempt))
+        attempt.outcome = yield Request(plan, detached=self.is_timed)
+        attempt.outcome.add_done_callback(self.wake)
 
     def _turned_away(self, step: Send, reply: Hold | TooLarge) -> None:
         if isinstance(reply, Hold):
@@ -275,8 +301,8 @@ class Call(Generic[T]):
 
     def _give_up(self) -> Exception:
         first = self._history.candidates[0]
-        if self.exchange.requests > 1 and first.skip_reason and not first.is_batch:
-            return rejections.Divide(self.exchange.requests // 2)
+        if self.spec.requests > 1 and first.skip_reason and not first.is_batch:
+            return rejections.Divide(self.spec.requests // 2)
         history, now = self._history, self._now()
         without_job = replace(history, deadline=self._own_deadline)
         would_go_on = not isinstance(next_step(self._options, without_job, now), Fail)
@@ -286,64 +312,63 @@ class Call(Generic[T]):
             history = history.out_of_time(Case.DEADLINE)
         return self._reporter.nothing_left(history)
 
-    def _land(self, flight: Flight) -> Steps[bool]:
+    def _land(self, attempt: Attempt) -> Steps[bool]:
         """Record a request's outcome. Returns whether the call ends with it."""
-        target, error = flight.target, flight.outcome.exception()
-        if not isinstance(error, Exception | None):
-            raise error
-        reading = self.exchange.read_error(error) if error else flight.outcome.result()[1]
-        if reading is None:
-            assert error is not None
-            self._history = yield from self._recorder.failed(self._history, flight, error)
-            if not self.exchange.repeatable and may_have_been_accepted(classify(error), error):
-                raise not_repeated(self.exchange, self._history, target, self.policy.clock.now())
+        target, outcome = attempt.target, attempt.outcome.result()
+        reading = outcome.reading
+        if isinstance(error := outcome.error, Exception):
+            self._history = yield from self._recorder.failed(self._history, attempt, error, reading)
+            if not self.spec.repeatable and may_have_been_accepted(classify(error), error):
+                raise not_repeated(self.spec, self._history, target, self.policy.clock.now())
             return False
-        silence = flight.age
-        target.notes.slow |= silence > DEFAULT_TIMEOUT or thinks_long(reading.version or "")
+        silence = attempt.age
+        target.notes.slow |= silence > DEFAULT_TIMEOUT or thinks_long(
+            reading.version or target.route.name
+        )
         target.model.silences.note(silence, self._kind)
-        if probed := flight.grant.permit.probing:
+        if probed := attempt.grant.permit.probing:
             self._reporter.recovered(target, probed.cause)
-            yield UseStore(lambda: target.model.reopen(flight.grant))
-        why = self.exchange.repeatable and self._planner.why_ask_again(flight.plan, reading)
-        if why or error:
-            yield from self._recorder.answered(flight, reading)
-        if why:
+            yield UseStore(lambda: target.model.reopen(attempt.grant))
+        if why := self.spec.repeatable and self._planner.why_ask_again(attempt.plan, reading):
+            yield from self._recorder.answered(attempt, reading)
             self._reporter.asking_again(target, why)
             return False
-        self._answering, self._history = flight, replace(self._history, in_flight=())
-        if flight.extra and any(f.target is target and f.sent < flight.sent for f in self._flights):
+        self._answering, self._history = attempt, replace(self._history, in_flight=())
+        if attempt.extra and any(
+            f.target is target and f.sent < attempt.sent for f in self._attempts
+        ):
             self._extra_requests.refund()
-        if self._flights:
-            self._give_up_flights(winner=(target, flight.reported(reading)))
-            yield UseStore(lambda: self.reservations.abandon(but=flight.grant))
+        if self._attempts:
+            self._give_up_attempts(winner=(target, attempt.reported(reading)))
+            yield UseStore(lambda: self.reservations.abandon(but=attempt.grant))
         return True
 
-    def _give_up_flights(self, winner: tuple[Target, Usage] | None = None) -> None:
-        flights, self._flights = self._flights, []
-        for flight in flights:
-            flight.outcome.cancel()
+    def _give_up_attempts(self, winner: tuple[Target, Usage] | None = None) -> None:
+        attempts, self._attempts = self._attempts, []
+        for attempt in attempts:
+            attempt.outcome.cancel()
             # The same model's answer to the same request says how long this one would be.
-            twin = winner[1] if winner and winner[0] is flight.target else Usage()
-            self._reporter.bill.add(flight, Reading(usage=twin))
+            twin = winner[1] if winner and winner[0] is attempt.target else Usage()
+            self._reporter.bill.add(attempt, Reading(usage=twin))
             if self._now() < self._options.job_ends:  # A job's timeout is no fault of the model.
-                self._judge_silence(flight)
+                self._judge_silence(attempt)
 
-    def _judge_silence(self, flight: Flight) -> None:
+    def _judge_silence(self, attempt: Attempt) -> None:
         """Hold a request that was given up against its model, if it had had long enough."""
-        silences, deadline = flight.target.model.silences, self._options.deadline or 0.0
+        silences, deadline = attempt.target.model.silences, self._options.deadline or 0.0
         speed = silences.speed(self._kind)
         late = speed.slow if speed else UNKNOWN_MODELS_SHARE * deadline
-        hung = flight.age >= (late if speed else max(late, _SURELY_LATE))
+        hung = attempt.age >= (late if speed else max(late, _SURELY_LATE))
         if self._now() >= self._history.deadline:
             late = min(late, deadline / 2)
         if hung:
-            self.reservations.hung(flight.grant)
-        if hung or (deadline and flight.age >= late):
+            self.reservations.hung(attempt.grant)
+        if hung or (deadline and attempt.age >= late):
             silences.note_miss(self._kind)
 
     def _up_to_date(self) -> History:
         """The history with the requests in flight and, under a deadline, each model's speed."""
-        in_flight = tuple((flight.target.index, flight.sent) for flight in self._flights)
+        in_flight = tuple((attempt.target.index, attempt.sent) for attempt in self._attempts)
         if in_flight != self._history.in_flight:
             self._history = replace(self._history, in_flight=in_flight)
         for target in self._targets if self._options.deadline else ():
@@ -360,6 +385,3 @@ class Call(Generic[T]):
         """When the deadline passes, taken a little early to leave time for raising the error."""
         seconds = self._options.deadline
         return start + seconds - min(0.1, seconds / 20) if seconds else math.inf
-
-    def _wake(self, _: object) -> None:
-        ring(self.reservations.waiter.bell)

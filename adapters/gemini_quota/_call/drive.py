@@ -9,39 +9,17 @@ from typing import Any
 
 from gemini_quota._call.call import Call
 from gemini_quota._call.effects import Announce, Compute, R, Request, Sleep, Steps, UseStore
-from gemini_quota._call.exchange import Attempt, Reading, T, Unary
-from gemini_quota._call.policy import Policy
-from gemini_quota._call.script_job import warn_if_outside
 from gemini_quota._runtime.clock import Clock
 from gemini_quota._runtime.interrupt import check_interrupt, woken_by_interrupt
 from gemini_quota._runtime.threads import in_background, in_thread, off_loop, running_loop
 
-Sent = tuple[Any, Reading]
-
-
-def run(policy: Policy, exchange: Unary[T]) -> T:
-    def send(attempt: Attempt) -> Sent:
-        return (answer := exchange.send(attempt)), exchange.read(answer)
-
-    with opened(Call(policy, exchange), in_task=False) as call:
-        return drive(call, call.whole(), send)
-
-
-async def arun(policy: Policy, exchange: Unary[T]) -> T:
-    async def send(attempt: Attempt) -> Sent:
-        return (answer := await exchange.asend(attempt)), exchange.read(answer)
-
-    with opened(Call(policy, exchange), in_task=True) as call:
-        return await adrive(call, call.whole(), send)
-
 
 @contextmanager
-def opened(call: Call[T], *, in_task: bool) -> Iterator[Call[T]]:
-    warn_if_outside(call.policy.blocks)
+def opened(call: Call, *, in_task: bool, blocks_loop: bool = False) -> Iterator[Call]:
     waiter, loop = call.reservations.waiter, running_loop()
     if in_task:
         waiter.is_stranded = lambda: not loop.is_running()
-    elif loop:
+    elif blocks_loop:
         waiter.order *= -1  # A sync call blocks the loop's tasks, so it must go ahead of them.
     try:
         yield call
@@ -51,56 +29,61 @@ def opened(call: Call[T], *, in_task: bool) -> Iterator[Call[T]]:
         raise
 
 
-def drive(call: Call[Any], steps: Steps[R], send: Callable[[Attempt], Any]) -> R:
-    clock, result = call.policy.clock, None
+def drive(call: Call, steps: Steps[R], send: Any = None) -> R:
+    """`send` sends a plan's request, and returns its `Outcome`."""
+    clock, resume, result = call.policy.clock, steps.send, None
     with clock.running(), closing(steps):
         while True:
             check_interrupt(call.scopes)
             try:
-                effect = steps.send(result)
+                effect, resume = resume(result), steps.send
             except StopIteration as done:
                 return done.value  # type: ignore[no-any-return]
-            match effect:
-                case UseStore(work) | Compute(work):
-                    result = work()
-                case Sleep(seconds, bell):
-                    with woken_by_interrupt(bell, call.scopes):
-                        clock.sleep(seconds, bell)
-                case Request(attempt, detached):
-                    result = _start(functools.partial(send, attempt), call, detached)
-                case Announce(wait):
-                    call.exchange.announce(wait)
+            try:
+                match effect:
+                    case UseStore(work) | Compute(work):
+                        result = work()
+                    case Sleep(seconds, bell):
+                        with woken_by_interrupt(bell, call.scopes):
+                            clock.sleep(seconds, bell)
+                    case Request(plan, detached):
+                        result = _start(functools.partial(send, plan), call, detached)
+                    case Announce(wait):
+                        call.spec.audience.announce(wait)
+            except Exception as error:
+                resume, result = steps.throw, error
 
 
-async def adrive(call: Call[Any], steps: Steps[R], send: Callable[[Attempt], Awaitable[Any]]) -> R:
-    clock, result = call.policy.clock, None
+async def adrive(call: Call, steps: Steps[R], send: Any = None) -> R:
+    clock, resume, result = call.policy.clock, steps.send, None
     with clock.running(), closing(steps):
         while True:
             try:
-                effect = steps.send(result)
+                effect, resume = resume(result), steps.send
             except StopIteration as done:
                 return done.value  # type: ignore[no-any-return]
-            match effect:
-                case UseStore(work):
-                    result = await off_loop(call.policy.store.shared, work)
-                case Compute(work):
-                    result = await off_loop(True, work)
-                case Sleep(seconds, bell):
-                    await clock.asleep(seconds, bell)
-                case Request(attempt, detached):
-                    result = await _astart(functools.partial(send, attempt), clock, detached)
-                case Announce(wait):
-                    await call.exchange.aannounce(wait)
+            try:
+                match effect:
+                    case UseStore(work):
+                        result = await off_loop(call.policy.store.shared, work)
+                    case Compute(work):
+                        result = await off_loop(True, work)
+                    case Sleep(seconds, bell):
+                        await clock.asleep(seconds, bell)
+                    case Request(plan, detached):
+                        result = await _astart(functools.partial(send, plan), clock, detached)
+                    case Announce(wait):
+                        await call.spec.audience.aannounce(wait)
+            except Exception as error:
+                resume, result = steps.throw, error
 
 
-def _start(send: Callable[[], Any], call: Call[Any], detached: bool) -> Any:
-    # Ctrl-C would not reach a request that blocks a batch's thread or an event loop, and
-    # LlamaIndex's sync methods call asyncio.run, which fails in a running loop.
+def _start(send: Callable[[], Any], call: Call, detached: bool) -> Any:
+    # Ctrl-C would not reach a request that blocks a batch's thread or an event loop.
     if detached or call.scopes or running_loop():
         return in_thread(send, finally_=_running(call.policy.clock).close)
     future: Future[Any] = Future()
-    with _outcome_to(future):
-        future.set_result(send())
+    future.set_result(send())
     return future
 
 
@@ -108,7 +91,7 @@ async def _astart(send: Callable[[], Awaitable[Any]], clock: Clock, detached: bo
     future: Future[Any] = Future()
 
     async def request() -> None:
-        with _outcome_to(future):
+        with suppress(InvalidStateError):  # It has been given up.
             future.set_result(await send())
 
     if not detached:
@@ -125,12 +108,3 @@ def _running(clock: Clock) -> ExitStack:
     stack = ExitStack()
     stack.enter_context(clock.running())
     return stack
-
-
-@contextmanager
-def _outcome_to(future: Future[Any]) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        with suppress(InvalidStateError):  # It has been given up.
-            future.set_exception(error)

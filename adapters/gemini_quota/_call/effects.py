@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from gemini_quota._call.exchange import Attempt
+from gemini_quota._call.plan import Plan
 from gemini_quota._runtime.clock import Bell
 from gemini_quota._values.events import Event
 
@@ -32,7 +32,7 @@ class Sleep(Struct, frozen=True):
 class Request(Struct, frozen=True):
     """Send this request, and send back a future of its outcome. Cancelling that gives it up."""
 
-    attempt: Attempt
+    plan: Plan
     detached: bool
     """The call must keep running meanwhile. Otherwise the driver may wait for the outcome."""
 

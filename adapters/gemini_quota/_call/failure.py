@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
 
-from gemini_quota._call.exchange import Exchange
 from gemini_quota._call.history import Candidate, History
+from gemini_quota._call.spec import CallSpec
 from gemini_quota._call.target import Target
 from gemini_quota._ledger.midnight import names_reset
 from gemini_quota._ledger.remedy import HOUR, remedy_for
@@ -18,11 +17,10 @@ from gemini_quota._values.error import QuotaError
 
 def quota_error(
     headline: str,
-    exchange: Exchange[Any],
+    spec: CallSpec,
     history: History,
     targets: Sequence[Target],
     now: float,
-    partial: str | None = None,
 ) -> QuotaError:
     lines, tried = [headline], []
     for target in targets:
@@ -30,26 +28,25 @@ def quota_error(
         if known := candidate.cause.kind is not Kind.OTHER:
             tried.append(candidate)
         if known or candidate.skip_reason:
-            fix = _advice(exchange, target, candidate)
+            fix = _advice(spec, target, candidate)
             lines.append(f"{named(target, beside=targets[0])}: {why(candidate, now)}. {fix}")
     returning = [(back, candidate) for candidate in tried if (back := _back_at(candidate, now))]
     # A fallback's 400 is not why the call has failed.
     last = ([c for c in tried if not c.skip_reason] or tried or history.candidates)[-1]
     retry_at, first_back = min(returning, key=lambda pair: pair[0], default=(None, last))
-    error = exchange.error(
+    error = spec.audience.error(
         "\n  ".join(lines),
         diagnosis=first_back.cause,
         attempts=history.attempts,
         retry_at=retry_at,
-        partial=partial,
     )
     errors = (candidate.error for candidate in (first_back, *reversed(tried)))
     error.__cause__ = next(filter(None, errors), None)
     return error
 
 
-def cut_too_slow(exchange: Exchange[Any], history: History) -> QuotaError:
-    return exchange.error(
+def cut_too_slow(spec: CallSpec, history: History) -> QuotaError:
+    return spec.audience.error(
         "The deadline passed while the guard was shortening the prompt for the spend limit. "
         "Pass a longer deadline, or shrink=False to send the prompt as it is.",
         diagnosis=Case.DEADLINE.diagnosis,
@@ -57,11 +54,9 @@ def cut_too_slow(exchange: Exchange[Any], history: History) -> QuotaError:
     )
 
 
-def not_repeated(
-    exchange: Exchange[Any], history: History, target: Target, now: float
-) -> QuotaError:
+def not_repeated(spec: CallSpec, history: History, target: Target, now: float) -> QuotaError:
     headline = "The request may have been accepted, so it is not sent again."
-    return quota_error(headline, exchange, history, [target], now)
+    return quota_error(headline, spec, history, [target], now)
 
 
 def why(candidate: Candidate, now: float) -> str:
@@ -85,14 +80,14 @@ def named(target: Target, *, beside: Target) -> str:
     return name if target.pool is beside.pool else f"{name} of pool {target.pool.name}"
 
 
-def _advice(exchange: Exchange[Any], target: Target, candidate: Candidate) -> str:
+def _advice(spec: CallSpec, target: Target, candidate: Candidate) -> str:
     if candidate.skip_reason:
         return candidate.skip_reason.advice
-    last = len(exchange.routes) - 1
+    last = len(spec.routes) - 1
     if target.route.tools and "tools" in remedy_for(candidate.cause).may_be_about:
         return tool_advice(target.route.tools)
     diagnosis = replace(candidate.cause, model=target.route.name)
-    return advice(diagnosis, may_fall_back=exchange.generates and target.index == last)
+    return advice(diagnosis, may_fall_back=spec.generates and target.index == last)
 
 
 def _back_at(candidate: Candidate, now: float) -> datetime | None:

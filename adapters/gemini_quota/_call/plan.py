@@ -1,17 +1,19 @@
 """Fits each request of a call to its model and to the spend pressure."""
 
 import math
+from collections.abc import Hashable
 from typing import Any
 
 from msgspec import Struct
 
-from gemini_quota._call.exchange import Attempt, Exchange, Reading
 from gemini_quota._call.options import Options
-from gemini_quota._call.refit import CAP, CUT, THOUGHTS, Refit, Setting
+from gemini_quota._call.refit import CAP, CUT, SIGNATURES, THOUGHTS, Refit, Setting
 from gemini_quota._call.rejections import outputs_needed
+from gemini_quota._call.spec import CallSpec, Reading
 from gemini_quota._call.target import Target
+from gemini_quota._call.ticket import Ticket
 from gemini_quota._report.log import warn_once
-from gemini_quota._sdk.window import thinks_long
+from gemini_quota._sdk.names import thinks_long
 from gemini_quota._shrink import settings
 from gemini_quota._shrink.ranking import REDUCTIONS
 from gemini_quota._shrink.tokens import load_tokenizer
@@ -33,35 +35,46 @@ _MOST_FAULTS = 2
 
 
 class Plan(Struct, frozen=True):
-    """One request, and how it differs from what the user asked for."""
+    """How one request differs from what the user asked for."""
 
-    attempt: Attempt
-    thinking: Thinking
-    """The thinking setting that is sent."""
-    shrunk: dict[str, Any]
+    index: int
+    """The model's position in the chain."""
+    timeout: float
+    """How many seconds the request may be silent."""
+    default_timeout: bool = True
+    """Whether that is the guard's own choice."""
+    thinking: Thinking | None = None
+    """`None` keeps the user's own setting, here and in `max_output`."""
+    max_output: int | None = None
+    cut: Cut | None = None
+    shrunk: dict[str, Any] = {}
     """Each setting that spend pressure has lowered, with its value before and after."""
-    default_timeout: bool
-    """Whether the timeout is the guard's own choice."""
+    left_out: frozenset[str] = frozenset()
+    """The names of the settings that this model rejects."""
+    resign: frozenset[int] = frozenset()
+    """The positions of the turns that need the placeholder signature."""
     optional: tuple[Setting, ...] = ()
     """The settings that the request could do without, in the order in which to try that."""
+    ticket: Ticket | None = None
+    """Set only for a model on the batch tier."""
 
 
 class Planner:
     """Plans the requests of one call."""
 
-    def __init__(self, exchange: Exchange[Any], options: Options, *, streaming: bool) -> None:
-        self._exchange, self._demands = exchange, exchange.demands
-        self._shrink = options.shrink if exchange.shrinkable else None
+    def __init__(self, spec: CallSpec, options: Options) -> None:
+        self._spec = spec
+        self._shrink = options.shrink if spec.shrinkable else None
         self._deadline = options.deadline
         self._faults = 0
-        self._cuts: dict[int, Cut | None] = {}
+        self._cuts: dict[Hashable, Cut | None] = {}
         self._refits: dict[int, Refit] = {}
         # What a stream has delivered cannot be taken back, so it could not be asked for again.
-        self._may_cap = not streaming
+        self._may_cap = not spec.streams
 
     def plan(self, target: Target, steps: int, *, after_timeout: bool) -> Plan:
-        exchange, route, shrink = self._exchange, target.route, self._shrink
-        first = exchange.routes[0]
+        spec, route, shrink = self._spec, target.route, self._shrink
+        first = spec.routes[0]
         rejected = self._refits.setdefault(target.index, Refit(target.notes.rejected_settings))
         thinking = settings.fitted_thinking(route, first, rejected)
         cut, cap, shrunk = None, None, {}
@@ -79,38 +92,38 @@ class Planner:
                 shrunk["max_output_tokens"] = _change(route.max_output, cap)
             if CUT not in rejected and (cut := self._cut(target, steps, shrink)):
                 shrunk["input_tokens"] = _change(cut.tokens_before, cut.tokens_after)
-        inherited = self._inherited(target)
-        home = exchange.first_project.endpoint
-        timeout = route.timeout or _default_timeout(target, after_timeout)
-        # The call enforces its deadline itself. This only ends a request that it has left behind.
-        longest = (self._deadline or math.inf) + _AFTER_DEADLINE
-        attempt = Attempt(
-            index=target.index,
-            timeout=min(timeout, longest),
-            thinking=None if thinking == route.thinking else thinking,
-            max_output=cap,
-            cut=cut,
-            hide_thoughts=THOUGHTS in inherited and THOUGHTS in rejected,
-            left_out=frozenset(
-                each[0] for each in inherited if each in rejected and each != THOUGHTS
-            ),
-            resign=settings.turns_to_resign(exchange.turns, route.project.endpoint, home),
+        resign = settings.turns_to_resign(
+            route.turns or (), route.project.endpoint, spec.home.endpoint
         )
+        inherited = self._inherited(target, resign)
         # The cap is withdrawn first. Withdrawing the thinking removes it too, and hides its fault.
         optional = [CAP] if cap else []
         if "thinking" in shrunk or thinking != settings.thinking_choices(route, first)[-1]:
             optional.append(("thinking", thinking))
         optional += [each for each in inherited if each not in rejected] + ([CUT] if cut else [])
-        by_default = not route.timeout and timeout <= longest
-        return Plan(attempt, thinking, shrunk, by_default, tuple(optional))
+        timeout = route.timeout or _default_timeout(target, after_timeout)
+        # The call enforces its deadline itself. This only ends a request that it has left behind.
+        longest = (self._deadline or math.inf) + _AFTER_DEADLINE
+        return Plan(
+            index=target.index,
+            timeout=min(timeout, longest),
+            default_timeout=not route.timeout and timeout <= longest,
+            thinking=None if thinking == route.thinking else thinking,
+            max_output=cap,
+            cut=cut,
+            shrunk=shrunk,
+            left_out=frozenset(each[0] for each in inherited if each in rejected),
+            resign=resign,
+            optional=tuple(optional),
+        )
 
     def why_ask_again(self, plan: Plan, reading: Reading) -> str | None:
         """Takes note of an answer. Returns why it is of no use, if another one may be."""
-        self._refits[plan.attempt.index].answered()
-        if plan.attempt.max_output and reading.cut_short:
+        self._refits[plan.index].answered()
+        if plan.max_output and (reading.reason == "MAX_TOKENS" or reading.fault == "malformed"):
             self._may_cap = False
             return "the lowered output cap cut the answer short"
-        if not (reading.fault and (flaw := flaw_of(reading, self._exchange))):
+        if not (reading.fault and (flaw := flaw_of(reading, self._spec))):
             return None
         self._faults += 1
         return flaw if self._faults <= _MOST_FAULTS else None
@@ -120,50 +133,49 @@ class Planner:
         return self._refits[target.index].withdraw(plan.optional, cause)
 
     def _is_cappable(self, target: Target) -> bool:
-        """Whether an answer that the cap cuts is sure to show it, and is safe to ask for again.
+        """Whether an answer that the cap cuts can be asked for again. Built-in tools would rerun."""
+        return self._may_cap and not (target.route.tools or outputs_needed(self._spec))
 
-        Built-in tools would run twice. A raw HTTP response is not parsed for its finish reason.
-        """
-        is_raw = self._demands.config.get("should_return_http_response")
-        unsafe = target.route.tools or is_raw or outputs_needed(self._exchange)
-        return self._may_cap and not unsafe
-
-    def _inherited(self, target: Target) -> list[Setting]:
-        """The settings other than thinking that a fallback has in common with the first model."""
-        if not target.index:
-            return []
-        shared = [each for each in target.route.tuning if each in self._exchange.routes[0].tuning]
-        return [THOUGHTS, *shared] if self._demands.shows_thoughts else shared
+    def _inherited(self, target: Target, resign: frozenset[int]) -> list[Setting]:
+        """What the request has, apart from its thinking, that was not meant for this model."""
+        route, first, inherited = target.route, self._spec.routes[0], list[Setting]()
+        if target.index:
+            inherited += [THOUGHTS] if route.shows_thoughts and first.shows_thoughts else []
+            inherited += [each for each in route.tuning if each in first.tuning]
+        is_fallback = target.index or self._spec.is_fallback
+        if resign or (is_fallback and any(turn.signed for turn in route.turns or ())):
+            inherited.append(SIGNATURES)
+        return inherited
 
     def _cut(self, target: Target, steps: int, shrink: Shrink) -> Cut | None:
         """A cut is planned once for each step, so that a retry sends the same prompt."""
-        if steps in self._cuts:
-            return self._cuts[steps]
-        turns, left = self._exchange.turns, steps
+        turns, left = target.route.turns or (), steps
+        if (turns, steps) in self._cuts:
+            return self._cuts[turns, steps]
         if cuts_text(shrink):
             load_tokenizer()
             left = max(0, steps - REDUCTIONS.steps_taken(turns))
         # No cut can reach the tools, the schemas or the cached content.
-        beside = target.estimate.declarations + target.notes.sizes.cached(target.route.cache)
+        beside = self._spec.declarations + target.notes.sizes.cached(target.route.cache)
         terms: dict[str, Any] = {
             "tokens": max(0, target.load.input_tokens - beside),
             "steps": left,
             "shrink": shrink,
-            "has_schema": self._demands.structured,
-            "text_output": not outputs_needed(self._exchange),
+            "has_schema": self._spec.structured,
+            "text_output": not outputs_needed(self._spec),
         }
         if sentence := why_left_whole(turns, **terms):
             warn_once(sentence, sentence)
-        return self._cuts.setdefault(steps, plan_cut(turns, **terms))
+        return self._cuts.setdefault((turns, steps), plan_cut(turns, **terms))
 
 
-def flaw_of(reading: Reading, exchange: Exchange[Any]) -> str | None:
+def flaw_of(reading: Reading, spec: CallSpec) -> str | None:
     """Why an answer that has ended is of no use, as a clause."""
     if reading.fault == "malformed":
         return "the answer had a malformed tool call"
     if reading.fault == "empty":
         # After a tool's result, a model may rightly have nothing to add.
-        after_tool = [turn.role for turn in exchange.turns[-1:]] == ["tool"]
+        after_tool = [turn.role for turn in spec.turns[-1:]] == ["tool"]
         return None if after_tool else "the answer was empty"
     if reading.finished and not reading.has_content:
         return "the answer was blocked or cut off before any content"

@@ -9,19 +9,17 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from gemini_quota._call.blocks import Blocks, current, label_of, tenant_of
+from gemini_quota._call.blocks import Blocks, current, label_of, tenant_digest_of, tenant_of
 from gemini_quota._call.options import Options
 from gemini_quota._call.script_job import with_script_job
 from gemini_quota._pool.pool import Pool, pool_named
 from gemini_quota._report.log import log_event, logger
 from gemini_quota._runtime.clock import Clock
-from gemini_quota._runtime.interrupt import Scopes, scopes_of_batches
 from gemini_quota._stores import default_store
 from gemini_quota._stores.store import Store
 from gemini_quota._values.events import Event, EventType
 from gemini_quota._values.options import Budget
 from gemini_quota._values.route import Project
-from gemini_quota._values.tenant import tenant_digest
 
 Hook = Callable[[Event], object]
 TenantBudget = Budget | Callable[[str], Budget | None] | None
@@ -53,19 +51,12 @@ class Policy:
         return with_script_job(self, current())
 
     @property
-    def scopes(self) -> Scopes:
-        """Those through which Ctrl-C reaches a call that starts now."""
-        return (*scopes_of_batches(), *(block.scope for block in self.blocks if block.scope))
-
-    @property
-    def tenant(self) -> str | None:
-        """The same as `options.tenant`, but without calling the user's `tenant_budget`."""
-        return _digest(self.blocks)
-
-    @property
     def options(self) -> Options:
-        """The options of a call that starts now, in the blocks that are open."""
-        blocks, budget = self.blocks, self.tenant_budget
+        """The options of a call that starts now."""
+        return self.options_in(self.blocks)
+
+    def options_in(self, blocks: Blocks) -> Options:
+        budget = self.tenant_budget
         if not (blocks or budget):
             return self.own_options
         if callable(budget):
@@ -76,7 +67,9 @@ class Policy:
             "accounts": tuple(block.account for block in blocks if block.account),
             "job_ends": self.clock.monotonic() + time_left,
         }
-        return replace(self.own_options, **changes, tenant=_digest(blocks), tenant_budget=budget)
+        return replace(
+            self.own_options, **changes, tenant=tenant_digest_of(blocks), tenant_budget=budget
+        )
 
     @property
     def deadline(self) -> float | None:
@@ -110,7 +103,7 @@ class Policy:
         return pool_named(self.store, self.clock, name)
 
     def pool_of(self, project: Project, first: Project) -> str:
-        """Name an project's pool. `pool=` applies only to the project of a chain's first model."""
+        """Name a project's pool. `pool=` applies only to the project of a chain's first model."""
         return self.pool_name if self.pool_name and project == first else project.credential
 
     @property
@@ -132,7 +125,7 @@ class Policy:
         blocks = self.blocks if blocks is None else blocks
         time = datetime.fromtimestamp(self.clock.now(), UTC)
         event = Event(
-            type=type, time=time, label=label_of(blocks), tenant=_digest(blocks), **details
+            type=type, time=time, label=label_of(blocks), tenant=tenant_digest_of(blocks), **details
         )
         log_event(event)
         for block in blocks:
@@ -146,8 +139,3 @@ class Policy:
                     self._failed_hooks.add(position)
                     logger.exception("An on_event hook failed. Its later failures are not logged.")
         return event
-
-
-def _digest(blocks: Blocks) -> str | None:
-    tenant = tenant_of(blocks)
-    return tenant_digest(tenant) if tenant else None

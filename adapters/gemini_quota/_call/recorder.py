@@ -1,22 +1,22 @@
 """Records a request's outcome in the pool, on the bill and in the call's history."""
 
 import random
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gemini_quota._call import batch_row, rejections
+from gemini_quota._call.attempt import Attempt
 from gemini_quota._call.effects import Steps, UseStore
-from gemini_quota._call.exchange import Exchange, Reading
-from gemini_quota._call.flight import Flight
 from gemini_quota._call.history import History
 from gemini_quota._call.options import Options
 from gemini_quota._call.plan import Planner
+from gemini_quota._call.refit import SIGNATURES
 from gemini_quota._call.reporter import Reporter
 from gemini_quota._call.reservations import Reservations
+from gemini_quota._call.spec import CallSpec, Reading
 from gemini_quota._classify import classify
-from gemini_quota._classify.rejections import may_have_been_accepted
+from gemini_quota._classify.rejections import may_have_been_accepted, wants_signatures
 from gemini_quota._ledger.outcomes import Charged
 from gemini_quota._ledger.permit import Urgency
 from gemini_quota._ledger.refusals import Refusal
@@ -40,67 +40,70 @@ def has_remedy(cause: Diagnosis) -> bool:
 class Recorder(Struct, frozen=True):
     clock: Clock
     options: Options
-    exchange: Exchange[Any]
+    spec: CallSpec
     reservations: Reservations
     reporter: Reporter
     planner: Planner
 
-    def answered(self, flight: Flight, reading: Reading) -> Steps[None]:
-        target, tokens = flight.target, flight.reported(reading).input_tokens or flight.tokens
-        dollars = self.reporter.bill.add(flight, reading)
-        if flight.ticket:
-            whole, dollars = dollars, flight.ticket.left_to_book(dollars)
+    def answered(self, attempt: Attempt, reading: Reading) -> Steps[None]:
+        target, tokens = attempt.target, attempt.reported(reading).input_tokens or attempt.tokens
+        dollars = self.reporter.bill.add(attempt, reading)
+        if attempt.ticket:
+            whole, dollars = dollars, attempt.ticket.left_to_book(dollars)
             # What an interrupted run booked for this row is in the store, but not in this job.
             for account in self.options.accounts if whole != dollars else ():
                 account.book(whole - dollars)
         names = (target.route.name, reading.version) if reading.version else None
-        self.reservations.hand_in(flight.grant)
-        if target.model.answered(flight.grant, tokens, dollars, names):
-            for budget in (yield UseStore(lambda: target.model.report(flight.grant))):
+        self.reservations.hand_in(attempt.grant)
+        if target.model.answered(attempt.grant, tokens, dollars, names):
+            for budget in (yield UseStore(lambda: target.model.report(attempt.grant))):
                 self.reporter.nearly_spent(target, budget.diagnosis)
 
-    def failed(self, history: History, flight: Flight, error: Exception) -> Steps[History]:
+    def failed(
+        self, history: History, attempt: Attempt, error: Exception, reading: Reading
+    ) -> Steps[History]:
         """Record a failure. Raises `error` itself if it has no remedy and we did not cause it."""
-        target, clock = flight.target, self.clock
+        target, clock = attempt.target, self.clock
         cause = classify(error)
-        if flight.ticket and (flight.ticket.verdict or has_remedy(cause)):
+        if attempt.ticket and (attempt.ticket.verdict or has_remedy(cause)):
             steps = batch_row.failed(
-                history, flight, error, cause, self.reservations, self.reporter
+                history, attempt, error, cause, self.reservations, self.reporter
             )
             return (yield from steps)
         if has_remedy(cause):
-            return (yield from self.refused(history, flight, error, cause))
+            return (yield from self.refused(history, attempt, error, cause, reading))
         if cause.kind is not Kind.OTHER:
-            self.reporter.refused(flight, cause)
-        charged, dollars = self._book_failure(flight, error, cause)
-        yield UseStore(lambda: self.reservations.give_back(flight.grant, charged, dollars))
-        rejections.learn_batch(self.exchange, target, cause, error, clock.monotonic())
-        if self.planner.withdraws(target, flight.plan, cause):
-            return history
-        if skip_reason := rejections.skip_reason_for(
-            self.exchange, target, cause, error, clock.now()
-        ):
-            candidate = history.candidates[target.index]
-            candidate = replace(candidate, skip_reason=skip_reason, cause=cause, error=error)
+            self.reporter.refused(attempt, cause)
+        charged, dollars = self._book_failure(attempt, error, cause, reading)
+        yield UseStore(lambda: self.reservations.give_back(attempt.grant, charged, dollars))
+        rejections.learn_batch(self.spec, target, cause, clock.monotonic())
+        candidate = history.candidates[target.index]
+        if SIGNATURES[0] in attempt.plan.left_out and candidate.error and wants_signatures(cause):
+            # Leaving them out was a wrong guess. What the model objected to is its earlier error.
+            error, cause = candidate.error, classify(candidate.error)
+        elif self.planner.withdraws(target, attempt.plan, cause):
+            return history.with_candidate(target.index, replace(candidate, error=error))
+        if reason := rejections.skip_reason_for(self.spec, target, cause, clock.now()):
+            candidate = replace(candidate, skip_reason=reason, cause=cause, error=error)
             return history.with_candidate(target.index, candidate)
         raise error
 
     def refused(
         self,
         history: History,
-        flight: Flight,
+        attempt: Attempt,
         error: Exception,
         cause: Diagnosis,
-        begun: Reading | None = None,
+        reading: Reading,
     ) -> Steps[History]:
-        """Record a failure that has a remedy. `begun` is what a broken stream had delivered."""
-        target, now, jitter = flight.target, self.clock.monotonic(), _jitter()
+        """Record a failure that has a remedy. `reading` is what had arrived before it."""
+        target, now, jitter = attempt.target, self.clock.monotonic(), _jitter()
         shrink, traffic = self.options.shrink, target.model.traffic
-        self.reporter.refused(flight, cause)
-        charged, dollars = self._book_failure(flight, error, cause, begun)
+        self.reporter.refused(attempt, cause)
+        charged, dollars = self._book_failure(attempt, error, cause, reading)
         candidate = history.candidates[target.index].refused(error, cause, jitter, now)
-        if flight.timed_out and flight.plan.default_timeout and not begun:
-            if traffic.answered_at <= flight.sent:
+        if attempt.timed_out and attempt.plan.default_timeout and not reading.has_begun:
+            if traffic.answered_at <= attempt.sent:
                 # The model has answered nobody meanwhile, so the one retry goes to the next.
                 candidate = replace(candidate, tries=1)
             traffic.timed_out_at = now
@@ -109,18 +112,18 @@ class Recorder(Struct, frozen=True):
         lasted = now - candidate.failing_since
         everywhere = history.fails_everywhere(target.index, cause)
         refusal = Refusal(
-            flight.grant.permit,
+            attempt.grant.permit,
             cause,
             jitter,
             charged,
             dollars=dollars,
-            about=flight.subject_of(cause),
+            about=attempt.subject_of(cause),
             lasted=lasted,
             may_be_spending=everywhere and not target.route.project.vertex,
             most_pressure=int((shrink or Shrink()).max_steps),
         )
-        ruling, hold = yield UseStore(lambda: self.reservations.refused(flight.grant, refusal))
-        rejections.divide_if_never_fits(self.exchange, target, ruling.cause, lasted, now)
+        ruling, hold = yield UseStore(lambda: self.reservations.refused(attempt.grant, refusal))
+        rejections.divide_if_never_fits(self.spec, target, ruling.cause, lasted, now)
         if ruling.too_large:
             candidate = replace(candidate, skip_reason=TOO_LARGE)
         elif hold and hold.skip:
@@ -131,13 +134,13 @@ class Recorder(Struct, frozen=True):
         return history.with_candidate(target.index, candidate)
 
     def _book_failure(
-        self, flight: Flight, error: Exception, cause: Diagnosis, begun: Reading | None = None
+        self, attempt: Attempt, error: Exception, cause: Diagnosis, reading: Reading
     ) -> tuple[Charged, float]:
         """Google may bill a stream that had begun, a timeout, and a background interaction."""
-        reported = begun or self.exchange.usage_before(error)
-        may_run = not self.exchange.repeatable and may_have_been_accepted(cause, error)
-        charged = Charged.ESTIMATE if reported or may_run else flight.charged_for(cause)
+        reported = reading.has_begun or reading.usage.input_tokens
+        may_run = not self.spec.repeatable and may_have_been_accepted(cause, error)
+        charged = Charged.ESTIMATE if reported or may_run else attempt.charged_for(cause)
         if charged is Charged.ESTIMATE:
-            return charged, self.reporter.bill.add(flight, reported or Reading())
-        flight.dollars = 0.0
+            return charged, self.reporter.bill.add(attempt, reading)
+        attempt.dollars = 0.0
         return charged, 0.0

@@ -1,8 +1,8 @@
 """Which settings a call leaves out for one model, after that model has answered with a 400.
 
 Only two kinds of setting are ever left out: those that the guard has changed itself, and those that
-the user chose for the first model and the guard has carried over to a fallback. Many 400s do not
-say what is wrong, so such settings are withdrawn one after another until the model answers.
+were meant for another model and have come along to this one. Many 400s do not say what is wrong,
+so such settings are withdrawn one after another until the model answers.
 """
 
 import re
@@ -16,6 +16,8 @@ Setting = tuple[str, Hashable]
 
 CAP: Setting = ("max_output_tokens", None)
 THOUGHTS: Setting = ("include_thoughts", None)
+SIGNATURES: Setting = ("thought_signature", None)
+"""Other models' thoughts and their signatures, which Gemma rejects without saying so."""
 CUT: Setting = ("cut", None)
 """The guard's changes to the prompt. They differ with each call, so they are never remembered."""
 

@@ -4,14 +4,12 @@ import functools
 import math
 import re
 from collections.abc import Hashable
-from typing import Any
 
-from gemini_quota._call.exchange import Exchange
+from gemini_quota._call.spec import CallSpec
 from gemini_quota._call.target import Target
 from gemini_quota._classify.rejections import (
     batch_limit,
     may_suit_another,
-    refused_unsent,
     unsupported_feature,
 )
 from gemini_quota._ledger.remedy import HOUR, MINUTE, remedy_for
@@ -27,80 +25,76 @@ _OUTPUTS = {"image": re.compile(r"image|banana"), "audio": re.compile(r"tts|audi
 class Divide(Exception):  # noqa: N818 (a signal to `embed`, which users never see)
     """A batch of texts is too large for one request."""
 
-    def __init__(self, first: int) -> None:
-        self.first = first
-        """How many texts go into the first part."""
+    def __init__(self, first: int, rest: int | None = None) -> None:
+        self.first, self.rest = first, rest
+        """How many texts go into the first part, and at most into each of the others."""
 
 
-def outputs_needed(exchange: Exchange[Any]) -> frozenset[str]:
+def outputs_needed(spec: CallSpec) -> frozenset[str]:
     """The kinds of output, other than text, that the request asks for."""
-    return exchange.demands.modalities or _outputs_of(exchange.routes[0].name)
+    return spec.modalities or _outputs_of(spec.routes[0].name)
 
 
-def known_skip_reason(
-    exchange: Exchange[Any], target: Target, now: float
-) -> advice.SkipReason | None:
+def known_skip_reason(spec: CallSpec, target: Target, now: float) -> advice.SkipReason | None:
     """Why to skip a fallback. The first model is always asked, so that the user sees its error."""
-    if not target.index:
-        return None
-    if lacks_cache(target.route, exchange.routes[0]):
+    if target.index in spec.skipped or not target.index:
+        return spec.skipped.get(target.index)
+    if target.route.turns is not None and lacks_cache(target.route, spec.routes[0]):
         return advice.LACKS_CACHE
-    if not outputs_needed(exchange) <= _outputs_of(target.route.name):
+    if not outputs_needed(spec) <= _outputs_of(target.route.name):
         return advice.LACKS_OUTPUT
     rejected = target.notes.rejected_requests
-    rejected_at = rejected and rejected.get(_kind_of_request(exchange, target))
+    rejected_at = rejected and rejected.get(_kind_of_request(spec, target))
     return advice.REJECTS_REQUEST if rejected_at and now - rejected_at < HOUR else None
 
 
 def skip_reason_for(
-    exchange: Exchange[Any], target: Target, cause: Diagnosis, error: Exception, now: float
+    spec: CallSpec, target: Target, cause: Diagnosis, now: float
 ) -> advice.SkipReason | None:
     """Why to skip a fallback after a 400 that the change of model may have caused, or `None`."""
     if not target.index:
         return None
-    if unsupported_feature(cause) or refused_unsent(cause, error):
-        target.notes.rejected_requests[_kind_of_request(exchange, target)] = now
+    if unsupported_feature(cause):
+        target.notes.rejected_requests[_kind_of_request(spec, target)] = now
         return advice.REJECTS_REQUEST
     # A 400 in unknown words may be this model's alone. If every model gives one, it is raised.
-    worth_another = may_suit_another(cause) and target.index < len(exchange.routes) - 1
+    worth_another = may_suit_another(cause) and target.index < len(spec.routes) - 1
     if worth_another or cause.kind is Kind.CONTEXT_OVERFLOW:
         return advice.skip_reason_from(cause)
     return None
 
 
-def check_batch(exchange: Exchange[Any], target: Target, now: float) -> None:
+def check_batch(spec: CallSpec, target: Target, now: float) -> None:
     """Raises `Divide` for more texts than this model is known to take at once."""
-    texts, notes = exchange.requests, target.notes
+    texts, notes = spec.requests, target.notes
     refused, refused_at = notes.sizes.refused_batch
     # An outage can look like a limit on size, so a refused size is remembered for only an hour.
     most_tokens = min(notes.most_tokens, refused / 2 if now - refused_at < HOUR else math.inf)
     fitting = min(notes.most_texts, texts * most_tokens / max(1, _tokens(target)))
     if texts > max(1, fitting):
-        raise Divide(max(1, int(fitting)))
+        raise Divide(size := max(1, int(fitting)), size)
 
 
-def learn_batch(
-    exchange: Exchange[Any], target: Target, cause: Diagnosis, error: Exception, now: float
-) -> None:
+def learn_batch(spec: CallSpec, target: Target, cause: Diagnosis, now: float) -> None:
     """Raises `Divide` if fewer texts could pass. One text that is too long never will."""
-    if not (limit := batch_limit(cause, error)):
+    if not (limit := batch_limit(cause)):
         return
-    if exchange.requests == 1:
+    if spec.requests == 1:
         target.notes.most_tokens = math.inf  # The limit that was learned may apply to each text.
         return
     if limit.unit == "texts":
-        target.notes.most_texts = min(limit.most or exchange.requests // 2, exchange.requests - 1)
+        target.notes.most_texts = min(limit.most or spec.requests // 2, spec.requests - 1)
     else:
         # Our estimate may be under the server's count, so stay a tenth below the stated limit.
         # Without a figure that explains the refusal, aim a little above half, for two parts.
         stated = limit.most if limit.unit == "tokens" else None
         size = _tokens(target)
         target.notes.most_tokens = 0.9 * stated if stated and stated < size else 0.6 * size
-    check_batch(exchange, target, now)
+    check_batch(spec, target, now)
 
 
 def divide_if_never_fits(
-    exchange: Exchange[Any], target: Target, cause: Diagnosis, lasted: float, now: float
+    spec: CallSpec, target: Target, cause: Diagnosis, lasted: float, now: float
 ) -> None:
     """Raise `Divide` for a batch of texts that has been refused with a 429 for `lasted` seconds.
 
@@ -108,14 +102,14 @@ def divide_if_never_fits(
     it, whether or not the error states a figure.
     """
     remedy = remedy_for(cause)
-    if exchange.generates or not (remedy.teaches_pace or remedy.may_depend_on_load):
+    if spec.generates or not (remedy.teaches_pace or remedy.may_depend_on_load):
         return
     sizes = target.notes.sizes
     if quiet := target.model.traffic.refused_for(now) >= MINUTE:
         # Where even one text is refused, size was not the cause.
-        sizes.refused_batch = _tokens(target) if exchange.requests > 1 else math.inf, now
-    if exchange.requests > 1 and (quiet or lasted >= MINUTE):
-        raise Divide(exchange.requests // 2)
+        sizes.refused_batch = _tokens(target) if spec.requests > 1 else math.inf, now
+    if spec.requests > 1 and (quiet or lasted >= MINUTE):
+        raise Divide(spec.requests // 2)
 
 
 def _tokens(target: Target) -> int:
@@ -127,10 +121,9 @@ def _outputs_of(model: str) -> frozenset[str]:
     return frozenset(kind for kind, pattern in _OUTPUTS.items() if pattern.search(model))
 
 
-def _kind_of_request(exchange: Exchange[Any], target: Target) -> Hashable:
+def _kind_of_request(spec: CallSpec, target: Target) -> Hashable:
     """A key for similar requests. It is narrow, since a false match would fail a good call."""
-    demands = exchange.demands
-    features = demands.structured, demands.may_call_tools, demands.modalities
-    roles = [turn.role for turn in exchange.turns]
+    features = spec.structured, spec.modalities, spec.outline
+    roles = [turn.role for turn in spec.turns]
     media = frozenset(map(type_of, target.estimate.media))
-    return target.route.variant, features, frozenset(roles), *roles[-1:], media, demands.outline
+    return target.route.variant, features, frozenset(roles), *roles[-1:], media

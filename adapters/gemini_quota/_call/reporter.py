@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from gemini_quota._call.bill import Bill, cost_of
+from gemini_quota._call.attempt import Attempt
+from gemini_quota._call.bill import Bill
 from gemini_quota._call.blocks import Blocks
-from gemini_quota._call.exchange import Exchange, Reading
 from gemini_quota._call.failure import named, quota_error, why
-from gemini_quota._call.flight import Flight
 from gemini_quota._call.history import History
 from gemini_quota._call.options import Options
 from gemini_quota._call.plan import Plan, flaw_of
 from gemini_quota._call.policy import Policy
+from gemini_quota._call.spec import CallSpec, Reading
 from gemini_quota._call.target import Target
 from gemini_quota._classify import classify
 from gemini_quota._ledger.permit import Hold, Permit
@@ -26,6 +26,7 @@ from gemini_quota._values.cases import Case
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 from gemini_quota._values.error import QuotaError
 from gemini_quota._values.events import NEXT_FALLBACK, UNUSABLE, Event, EventType
+from gemini_quota._values.route import Project, Route
 
 _SETTINGS = {
     "input_tokens": "input tokens",
@@ -78,17 +79,18 @@ def new_call_id() -> str:
     return os.urandom(8).hex()
 
 
-def free_report(policy: Policy, exchange: Exchange[Any], index: int) -> dict[str, Any]:
+def free_report(
+    policy: Policy, blocks: Blocks, home: Project, first: Route, route: Route, calls: int = 1
+) -> dict[str, Any]:
     """Report an answer from a cache or a job's file. Only a fallback's answer has events."""
-    first, route = exchange.routes[0], exchange.routes[index]
-    home, pool = (policy.pool_of(each.project, exchange.first_project) for each in (first, route))
-    if index:
-        emit = functools.partial(policy.emit, call=new_call_id(), requests=0)
+    pool = policy.pool_of(route.project, home)
+    if route is not first:
+        emit = functools.partial(policy.emit, blocks=blocks, call=new_call_id(), requests=0)
         detail = f"using the cached answer of {route.entry} instead."
-        emit("fallback", pool=home, model=first.entry, detail=detail)
+        emit("fallback", pool=policy.pool_of(first.project, home), model=first.entry, detail=detail)
         emit("answer", pool=pool, model=route.entry, cost=0.0, detail="answered from the cache.")
-    for job in jobs_of(policy.blocks):
-        job.served(0 if exchange.continues else exchange.requests)
+    for job in jobs_of(blocks):
+        job.served(calls)
     return {
         "model": route.name,
         "attempts": 0,
@@ -102,13 +104,17 @@ def free_report(policy: Policy, exchange: Exchange[Any], index: int) -> dict[str
 
 class Reporter:
     def __init__(
-        self, policy: Policy, options: Options, exchange: Exchange[Any], targets: Sequence[Target]
+        self,
+        policy: Policy,
+        blocks: Blocks,
+        options: Options,
+        spec: CallSpec,
+        targets: Sequence[Target],
     ) -> None:
         self.bill = Bill()
-        self._policy, self._options, self._exchange = policy, options, exchange
+        self._policy, self._options, self._spec = policy, options, spec
         self._targets = targets
-        # A stream may end, or be collected, in another context than it began in.
-        self._blocks, self._id = policy.blocks, new_call_id()
+        self._blocks, self._id = blocks, new_call_id()
         self._jobs, self._began = jobs_of(self._blocks), policy.clock.monotonic()
         self._latest = targets[0]
         self._passed_over: set[int] = set()
@@ -161,13 +167,11 @@ class Reporter:
         if extra:
             detail = "a request has been silent for unusually long; sending another beside it."
             self._emit("wait", target, Case.DEADLINE.diagnosis, detail)
-        if plan.attempt.thinking is not None and "thinking" not in plan.shrunk:
+        if plan.thinking is not None and "thinking" not in plan.shrunk:
             level = plan.thinking.level or "its default"
             detail = f"it does not accept the thinking setting; using {level}."
             self._emit("shrink", target, _REFITTED, detail)
-        if plan.attempt.hide_thoughts:
-            self._emit("shrink", target, _REFITTED, "it cannot show its thoughts; asking without.")
-        if left_out := ", ".join(sorted(plan.attempt.left_out)):
+        if left_out := ", ".join(sorted(plan.left_out)):
             self._emit("shrink", target, _REFITTED, f"it rejects {left_out}; asking without.")
         if plan.shrunk and plan.shrunk != self._shrunk:
             self._shrunk = plan.shrunk
@@ -179,9 +183,9 @@ class Reporter:
             detail = f"under the spend limit, lowered {changes}."
             self._emit("shrink", target, Diagnosis(Kind.SPEND_RATE), detail, shrunk=plan.shrunk)
 
-    def refused(self, flight: Flight, diagnosis: Diagnosis) -> None:
+    def refused(self, attempt: Attempt, diagnosis: Diagnosis) -> None:
         detail = f"{cause(diagnosis)}."
-        self._emit("refusal", flight.target, diagnosis, detail, input_tokens=flight.tokens)
+        self._emit("refusal", attempt.target, diagnosis, detail, input_tokens=attempt.tokens)
 
     def asking_again(self, target: Target, reason: str) -> None:
         self._emit("refusal", target, None, f"{reason}; asking again.")
@@ -194,25 +198,22 @@ class Reporter:
     def recovered(self, target: Target, ended: Diagnosis) -> None:
         self._emit("recovery", target, ended, "answering again.")
 
-    def report(
-        self, history: History, flight: Flight, reading: Reading, *, settled: bool
-    ) -> dict[str, Any]:
-        """Build the response's report. A stream needs it before its cost is `settled`."""
-        route = flight.target.route
+    def report(self, history: History, attempt: Attempt, reading: Reading) -> dict[str, Any]:
+        route = attempt.target.route
         return {
             "model": route.name,
             "attempts": history.attempts,
             "waited": round(history.waited, 3),
-            "shrunk": flight.plan.shrunk or None,
-            "pool": flight.target.pool.name,
-            "cost": self.bill.total(0.0 if settled else cost_of(flight, reading)),
+            "shrunk": attempt.plan.shrunk or None,
+            "pool": attempt.target.pool.name,
+            "cost": self.bill.total(),
             "tier": reading.tier or route.tier or "standard",
         }
 
-    def answered(self, history: History, flight: Flight, reading: Reading) -> None:
-        shrunk, flaw = flight.plan.shrunk or None, flaw_of(reading, self._exchange)
+    def answered(self, history: History, attempt: Attempt, reading: Reading) -> None:
+        shrunk, flaw = attempt.plan.shrunk or None, flaw_of(reading, self._spec)
         detail, code = (f"{flaw}.", UNUSABLE) if flaw else ("answered.", None)
-        self._end("answer", history, flight.target, None, detail, shrunk, code)
+        self._end("answer", history, attempt.target, None, detail, shrunk, code)
 
     def failed(self, history: History, error: BaseException) -> None:
         diagnosis = classify(error) if isinstance(error, Exception) else None
@@ -230,11 +231,11 @@ class Reporter:
         deadline = self._options.deadline
         when = f"within its deadline of {duration(deadline)}" if deadline else "now"
         headline = f"No Gemini model can take this request {when}."
-        return quota_error(headline, self._exchange, history, self._targets, self._now)
+        return quota_error(headline, self._spec, history, self._targets, self._now)
 
-    def broken_stream(self, history: History, target: Target, partial: str) -> QuotaError:
+    def broken_stream(self, history: History, target: Target) -> QuotaError:
         headline = "The stream broke off. What it had delivered is in .partial."
-        return quota_error(headline, self._exchange, history, [target], self._now, partial)
+        return quota_error(headline, self._spec, history, [target], self._now)
 
     @property
     def _now(self) -> float:
@@ -276,7 +277,7 @@ class Reporter:
             output_tokens=bill.output_tokens,
             cached_tokens=bill.cached_tokens,
         )
-        calls = 0 if self._exchange.continues else self._exchange.requests
+        calls = 0 if self._spec.continues else self._spec.requests
         seconds = self._policy.clock.monotonic() - self._began
         for job in self._jobs:
             job.ended(Ending(event, calls, seconds, self._options, self._targets))

@@ -1,15 +1,16 @@
 """Estimates of a request's tokens, corrected by what the model has reported for earlier ones."""
 
 import math
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import astuple
 
-from gemini_quota._call.exchange import Exchange
-from gemini_quota._sdk.window import context_window
-from gemini_quota._shrink.tokens import estimate, size
+from gemini_quota._call.spec import CallSpec
+from gemini_quota._sdk.names import context_window
+from gemini_quota._shrink.media import type_of
+from gemini_quota._shrink.tokens import size
 from gemini_quota._values.price import Usage
 from gemini_quota._values.route import Route
 
@@ -41,20 +42,30 @@ class PromptSize(NamedTuple):
     text: int
     media: dict[str, int]
     """The tokens of each media part, by its hash."""
-    declarations: int = 0
-    """The part of `text` that is tools and schemas."""
     priced_apart: Usage = Usage()
     """The parts of `media` that are audio, images and video, which may cost more than text."""
 
     @classmethod
-    def of(cls, exchange: Exchange[Any]) -> "PromptSize":
-        media: dict[str, int] = {}
-        for turn in exchange.turns:
+    def of(cls, spec: CallSpec) -> "PromptSize":
+        media, kinds = Counter[str](), Counter[str]()
+        for turn in spec.turns:
             for part in turn.media:
-                media[part] = media.get(part, 0) + turn.fixed_tokens // len(turn.media)
-        declarations = estimate(exchange.demands.declarations)
-        text = size(exchange.turns) + declarations - sum(media.values())
-        return cls(text, media, declarations, exchange.media)
+                media[part] += (tokens := turn.fixed_tokens // len(turn.media))
+                kinds[type_of(part).partition("/")[0]] += tokens
+        priced_apart = Usage(
+            input_audio_tokens=kinds["audio"],
+            input_image_tokens=kinds["image"] + kinds["application"],  # A PDF's pages.
+            input_video_tokens=kinds["video"],
+        )
+        return cls(size(spec.turns) + spec.declarations - media.total(), media, priced_apart)
+
+    def apportioned(self, usage: Usage) -> Usage:
+        """Where a reply states only its input, the part that text cannot explain is the media's."""
+        guessed = astuple(self.priced_apart)
+        if not any(guessed) or usage != Usage(usage.input_tokens):
+            return usage
+        share = max(0, usage.input_tokens - self.text) / sum(guessed)
+        return usage + Usage(*(round(tokens * share) for tokens in guessed))
 
 
 class Sizes:
@@ -89,22 +100,22 @@ class Sizes:
         """The part of `input` that is for media whose size no answer has reported."""
         return round(self._media_ratio * sum(self._unseen(estimate).values()))
 
-    def expected(self, estimate: PromptSize, route: Route, exchange: Exchange[Any]) -> Usage:
+    def expected(self, estimate: PromptSize, route: Route, spec: CallSpec) -> Usage:
         """What the request will probably be billed for."""
         return estimate.priced_apart | Usage(
             self.input(estimate, route.cache),
-            min(round(self.output * exchange.demands.candidates), most_output(route, exchange)),
+            min(round(self.output * spec.candidates), most_output(route, spec)),
             self.cached(route.cache),
             round(self._tool_tokens.get(route.tools, 0)),
         )
 
-    def largest(self, estimate: PromptSize, route: Route, exchange: Exchange[Any]) -> Usage:
+    def largest(self, estimate: PromptSize, route: Route, spec: CallSpec) -> Usage:
         """The most that the request could be billed for."""
-        expected, window = self.expected(estimate, route, exchange), context_window(route.name)
+        expected, window = self.expected(estimate, route, spec), context_window(route.name)
         unknown_cache = window if route.cache and route.cache not in self._known else 0
         error = (_TEXT_ERROR - 1) * estimate.text + (_MEDIA_ERROR - 1) * self.guessed(estimate)
         prompt = max(min(expected.input_tokens + error, window), expected.input_tokens)
-        output = most_output(route, exchange)
+        output = most_output(route, spec)
         media = Usage(*(_MEDIA_ERROR * tokens for tokens in astuple(estimate.priced_apart)))
         return media | Usage(
             max(prompt, unknown_cache),
@@ -130,8 +141,8 @@ class Sizes:
         """Expect more than the `output` that was booked for a request that was given up."""
         self._unseen_output = max(self._unseen_output, min(_GROWTH * output, _LARGEST_OUTPUT))
 
-    def learn_output(self, route: Route, exchange: Exchange[Any], usage: Usage) -> None:
-        output = usage.output_tokens / exchange.demands.candidates
+    def learn_output(self, route: Route, spec: CallSpec, usage: Usage) -> None:
+        output = usage.output_tokens / spec.candidates
         self._output = _averaged(_FIRST_OUTPUT if self._output is None else self._output, output)
         self._unseen_output = 0.0
         read = self._tool_tokens.get(route.tools)
@@ -166,16 +177,16 @@ def written_in(seconds: float) -> float:
     return _TOKENS_A_SECOND * seconds
 
 
-def is_possible(usage: Usage, route: Route, exchange: Exchange[Any]) -> bool:
+def is_possible(usage: Usage, route: Route, spec: CallSpec) -> bool:
     """Whether no count that a reply reported is negative, or beyond the model's window."""
-    most = context_window(route.model) * max(exchange.requests, exchange.demands.candidates)
+    most = context_window(route.model) * max(spec.requests, spec.candidates)
     counts: tuple[int, ...] = astuple(usage)
     return min(counts) >= 0 and max(counts) <= most
 
 
-def most_output(route: Route, exchange: Exchange[Any]) -> int:
+def most_output(route: Route, spec: CallSpec) -> int:
     each = route.max_output or _LARGEST_OUTPUT
-    return each * exchange.demands.candidates if exchange.generates else 0
+    return each * spec.candidates if spec.generates else 0
 
 
 def _averaged(old: float | None, new: float) -> float:

@@ -1,110 +1,95 @@
-"""The drivers for streams. A request is retried like any other until its first content."""
+"""Reading the rest of a stream that has begun, under the call's deadline and within Ctrl-C's reach.
 
-from abc import ABC, abstractmethod
+A read cannot be broken off. So a thread or a task of the stream's own reads ahead, and the caller
+sleeps until something has arrived.
+"""
+
+import asyncio
+from collections import deque
 from collections.abc import AsyncGenerator, Generator
-from contextlib import suppress
-from typing import Generic
+from contextlib import aclosing, closing, suppress
+from typing import Any
 
 from gemini_quota._call.call import Call
-from gemini_quota._call.drive import Sent, adrive, drive, opened
-from gemini_quota._call.exchange import Attempt, Exchange, Reading, T
-from gemini_quota._call.policy import Policy
+from gemini_quota._call.drive import adrive, drive
+from gemini_quota._runtime.threads import in_thread, running_loop
+
+Chunks = Generator[Any, None, None]
+AsyncChunks = AsyncGenerator[Any, None]
 
 
-class Streaming(Exchange[T], ABC):
-    @abstractmethod
-    def open(self, attempt: Attempt) -> Generator[T, None, None]:
-        """Send exactly one request, and yield its chunks."""
-
-    @abstractmethod
-    def aopen(self, attempt: Attempt) -> AsyncGenerator[T, None]: ...
-
-    def closing_chunk(self, last: T | None) -> T | None:
-        """A chunk to carry the report, where the framework has dropped Gemini's final one."""
-        return None
+def timed(call: Call, chunks: Chunks) -> Chunks:
+    return _read_ahead(call, chunks) if call.is_timed or call.scopes or running_loop() else chunks
 
 
-class _Progress(Generic[T]):
-    """What one attempt's stream has delivered so far."""
-
-    def __init__(self, exchange: Streaming[T]) -> None:
-        self._exchange = exchange
-        self._texts: list[str] = []
-        self._unsent: list[tuple[T, bool]] = []
-        """Chunks for the reader, each with whether it carries the report."""
-        self.reading = Reading()
-        self.ended = False
-
-    @property
-    def text(self) -> str:
-        return "".join(self._texts)
-
-    @property
-    def begun(self) -> bool:
-        return self.ended or self.reading.has_content or self.reading.has_thoughts
-
-    def take(self, chunk: T | None) -> None:
-        """`None` is the end of the stream."""
-        if chunk is None:
-            self.ended = True
-            return
-        new = self._exchange.read(chunk)
-        self._texts.append(new.text)
-        self.reading = self.reading.followed_by(new)
-        self._unsent.append((chunk, new.finished or new.resumes))
-
-    def flush(self, call: Call[T]) -> list[T]:
-        chunks, self._unsent = self._unsent, []
-        return [call.annotate(chunk, self.reading) if last else chunk for chunk, last in chunks]
+def atimed(call: Call, chunks: AsyncChunks) -> AsyncChunks:
+    return _aread_ahead(call, chunks) if call.is_timed else chunks
 
 
-def stream(policy: Policy, exchange: Streaming[T]) -> Generator[T, None, None]:
-    def begin(attempt: Attempt) -> Sent:
-        chunks, progress = exchange.open(attempt), _Progress(exchange)
-        while not progress.begun:
-            progress.take(next(chunks, None))
-        return (chunks, progress), progress.reading
+class _Inbox:
+    """The chunks that have been read, and after them `None` or the error that ended the stream."""
 
-    with opened(Call(policy, exchange, streaming=True), in_task=False) as call:
-        (chunks, progress), _ = drive(call, call.begin(), begin)
-        failure = None
+    def __init__(self, call: Call) -> None:
+        self._call, self.is_wanted = call, True
+        self.items: deque[Any] = deque()
+
+    def put(self, item: object) -> None:
+        self.items.append(item)
+        self._call.wake()
+
+    def take(self) -> Any:
+        self._call.check_job()
+        if isinstance(item := self.items.popleft(), Exception):
+            raise item
+        return item
+
+
+def _read_ahead(call: Call, chunks: Chunks) -> Chunks:
+    def fill() -> None:
         try:
-            yield from progress.flush(call)
-            while not progress.ended:
-                progress.take(drive(call, call.next_chunk(), lambda _: next(chunks, None)))
-                yield from progress.flush(call)
-        except GeneratorExit:
-            raise  # The reader has all that it wants.
-        except BaseException as error:
-            failure = error
-        finally:
-            with suppress(ValueError):  # A thread that we have given up is still reading it.
-                chunks.close()
-            drive(call, call.end_stream(progress.reading, progress.text, failure), begin)
+            with closing(chunks):
+                for chunk in chunks:
+                    if not inbox.is_wanted:
+                        break
+                    inbox.put(chunk)
+            inbox.put(None)
+        except Exception as error:
+            inbox.put(error)
+
+    inbox = _Inbox(call)
+    in_thread(fill)
+    try:
+        while True:
+            if not inbox.items:
+                with call.policy.clock.running():  # A virtual clock must wait for the thread.
+                    drive(call, call.listen(inbox.items))
+            if (chunk := inbox.take()) is None:
+                return
+            yield chunk
+    finally:
+        inbox.is_wanted = False
 
 
-async def astream(policy: Policy, exchange: Streaming[T]) -> AsyncGenerator[T, None]:
-    async def begin(attempt: Attempt) -> Sent:
-        chunks, progress = exchange.aopen(attempt), _Progress(exchange)
-        while not progress.begun:
-            progress.take(await anext(chunks, None))
-        return (chunks, progress), progress.reading
-
-    with opened(Call(policy, exchange, streaming=True), in_task=True) as call:
-        (chunks, progress), _ = await adrive(call, call.begin(), begin)
-        failure = None
+async def _aread_ahead(call: Call, chunks: AsyncChunks) -> AsyncChunks:
+    async def fill() -> None:
         try:
-            while True:
-                for ready in progress.flush(call):
-                    yield ready
-                if progress.ended:
-                    break
-                progress.take(await adrive(call, call.next_chunk(), lambda _: anext(chunks, None)))
-        except GeneratorExit:
-            raise  # The reader has all that it wants.
-        except BaseException as error:
-            failure = error
-        finally:
-            with suppress(RuntimeError):  # A task that we have cancelled is still reading it.
-                await chunks.aclose()
-            await adrive(call, call.end_stream(progress.reading, progress.text, failure), begin)
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    inbox.put(chunk)
+            inbox.put(None)
+        except Exception as error:
+            inbox.put(error)
+
+    inbox = _Inbox(call)
+    task = asyncio.create_task(fill())
+    try:
+        while True:
+            if not inbox.items:
+                with call.policy.clock.running():
+                    await adrive(call, call.listen(inbox.items))
+            if (chunk := inbox.take()) is None:
+                return
+            yield chunk
+    finally:
+        with suppress(RuntimeError):  # Its loop has been closed.
+            task.cancel()

@@ -2,13 +2,12 @@
 
 import math
 from functools import cached_property
-from typing import Any
 
-from gemini_quota._call.exchange import Exchange
 from gemini_quota._call.notes import notes_on
 from gemini_quota._call.options import Options
 from gemini_quota._call.policy import Policy
 from gemini_quota._call.sizes import PromptSize
+from gemini_quota._call.spec import CallSpec
 from gemini_quota._ledger import prices
 from gemini_quota._ledger.account import Cost
 from gemini_quota._ledger.limit import Scope, budget_limits, model_limits
@@ -31,23 +30,23 @@ class Target:
         self,
         policy: Policy,
         options: Options,
-        exchange: Exchange[Any],
+        spec: CallSpec,
         index: int,
         size: PromptSize,
     ) -> None:
         self.index, self.estimate = index, size
-        self.route = route = exchange.routes[index]
-        self.pool = policy.pool(policy.pool_of(route.project, exchange.first_project))
-        self.model = self.pool.model(route.variant or route.name)
+        self.route = route = spec.routes[index]
+        self.pool = policy.pool(policy.pool_of(route.project, spec.home))
+        self.model = self.pool.model(route.variant or route.meter)
         self.notes = notes_on(route.project.credential, route.name)
-        self._options, self._exchange, self._policy = options, exchange, policy
+        self._options, self._spec, self._policy = options, spec, policy
         self._line: LineName | None = None
         self._answered_before = self.model.answers, self.model.dollars
 
     @cached_property
     def party(self) -> Party:
         """A tenant has one account for the whole chain, in the pool of the chain's first model."""
-        options, policy, first = self._options, self._policy, self._exchange.first_project
+        options, policy, first = self._options, self._policy, self._spec.home
         if not (options.tenant or options.tenant_budget):
             return Party("", options.accounts)
         ledger = policy.pool(policy.pool_of(first, first)).tenant(options.tenant or "")
@@ -58,7 +57,7 @@ class Target:
     def load(self) -> Load:
         """The request's size, which answers since the call began may have corrected."""
         tokens = self.notes.sizes.input(self.estimate, self.route.cache)
-        return Load(self._exchange.requests, tokens)
+        return Load(self._spec.requests, tokens)
 
     def line(self, ask: Ask | None = None) -> LineName:
         """The line that the call waits in for this model. Its first ask decides that."""
@@ -67,12 +66,12 @@ class Target:
 
     def ask(self, urgency: Urgency = Urgency.NORMAL, *, was_refused: bool = False) -> Ask:
         route, options, sizes = self.route, self._options, self.notes.sizes
-        limits = options.limits.get(route.entry) or options.limits.get(route.name)
-        usage = sizes.expected(self.estimate, route, self._exchange)
+        limits = options.limits.get(route.entry) or options.limits.get(route.meter)
+        usage = sizes.expected(self.estimate, route, self._spec)
         cost, batch = self._cost_of_request(usage), route.tier == "batch"
         return Ask(
-            route.entry if batch else route.name,
-            Load(self._exchange.requests, usage.input_tokens, cost.expected),
+            route.entry if batch else route.meter,
+            Load(self._spec.requests, usage.input_tokens, cost.expected),
             limits=(*model_limits(None if batch else limits), *budget_limits(options.budget)),
             cost=cost,
             has_budget=bool(options.budget or options.tenant_budget),
@@ -94,7 +93,7 @@ class Target:
             return Cost(1, expected, expected, expected, expected)
         certain = usage.input_tokens - sizes.guessed(self.estimate)
         least = self.cost(Usage(certain, 0, usage.cached_tokens)) or 0.0
-        most = self.cost(sizes.largest(self.estimate, self.route, self._exchange)) or 0.0
+        most = self.cost(sizes.largest(self.estimate, self.route, self._spec)) or 0.0
         if self.route.tier != "batch":
             # Before the model's first answer, the estimate has nothing to rest on.
             return Cost(1, least, expected, expected if self.model.answers else most, most)
@@ -111,7 +110,7 @@ class Target:
 
     @cached_property
     def _cheaper_follows(self) -> bool:
-        later = self._exchange.routes[self.index + 1 :]
+        later = self._spec.routes[self.index + 1 :]
         others = (self._price(route, _SAMPLE) or math.inf for route in later)
         return any(price < (self.cost(_SAMPLE) or 0.0) for price in others)
 

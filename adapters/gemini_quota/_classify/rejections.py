@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gemini_quota._classify import wordings
-from gemini_quota._classify.exceptions import causes, never_connected
+from gemini_quota._classify.exceptions import never_connected
 from gemini_quota._classify.text import flatten
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
@@ -14,8 +14,6 @@ Feature = Literal["include_thoughts", "thinking", "max_output_tokens"]
 
 _COUNT = r"\b(?P<limit>\d[\d,]{0,14}+|one|a single)"
 _TEXTS = r"(?:instance|request|input|text|content)(?:\(s\)|s)?"
-# The SDK refuses these batches itself, with a ValueError.
-_ONE_CONTENT = "only supports one content at a time"
 _BATCH_LIMITS: tuple[tuple[Unit, str], ...] = (
     ("tokens", rf"token count.{{0,60}}?(?:supports up to|tokens allowed) \(?{_COUNT}"),
     ("tokens", rf"(?:at most|up to|maximum of|limit of) {_COUNT} (?:input )?tokens"),
@@ -55,15 +53,12 @@ class BatchLimit:
     """The most that one request may hold, where the error states it."""
 
 
-def batch_limit(diagnosis: Diagnosis, error: BaseException | None = None) -> BatchLimit | None:
+def batch_limit(diagnosis: Diagnosis) -> BatchLimit | None:
     """The limit that a request for embeddings broke, if fewer texts could pass.
 
     One text that is too long is refused in the same words, so the caller must not divide a
-    batch of one. `error` is needed where the SDK itself refuses, which gives no diagnosis.
+    batch of one.
     """
-    if diagnosis.kind is Kind.OTHER and error is not None:
-        texts = (flatten(link.args) for link in causes(error))
-        return BatchLimit("texts", 1) if any(_ONE_CONTENT in text for text in texts) else None
     message = _words(diagnosis)
     if diagnosis.kind not in (Kind.BAD_REQUEST, Kind.CONTEXT_OVERFLOW):
         return None
@@ -96,10 +91,17 @@ def may_suit_another(diagnosis: Diagnosis) -> bool:
     return is_400 and not re.search(_WRONG_FOR_ANY_MODEL, _words(diagnosis))
 
 
-def refused_unsent(diagnosis: Diagnosis, error: Exception) -> bool:
-    """Whether the framework or the SDK knew that this model lacks a feature."""
-    local = diagnosis.kind is Kind.OTHER and type(error) is ValueError
-    return local and bool(re.search(_UNSUPPORTED, flatten(error.args).lower()))
+def wants_signatures(diagnosis: Diagnosis) -> bool:
+    return bool(
+        re.search(
+            r"missing.{0,20}signature|signature.{0,20}(?:missing|required)", _words(diagnosis)
+        )
+    )
+
+
+def refused_unsent(error: ValueError) -> bool:
+    """Whether the framework or the SDK would not build a request, since the model lacks a feature."""
+    return bool(re.search(_UNSUPPORTED, flatten(error.args).lower()))
 
 
 def may_have_been_accepted(diagnosis: Diagnosis, error: BaseException) -> bool:

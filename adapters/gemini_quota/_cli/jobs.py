@@ -10,7 +10,6 @@ from gemini_quota._batch.api import BatchApi, Operation
 from gemini_quota._batch.record import current_record
 from gemini_quota._batch.rows import count_rows
 from gemini_quota._classify import classify
-from gemini_quota._sdk.client import is_vertex
 
 
 @click.group(invoke_without_command=True)
@@ -70,7 +69,7 @@ def _api() -> Iterator[BatchApi]:
         from google import genai
 
         with genai.Client() as client:
-            if is_vertex(client):
+            if client.vertexai:
                 raise ValueError("The @batch tier needs the Gemini Developer API, not Vertex.")
             yield BatchApi(client)
     except click.ClickException:

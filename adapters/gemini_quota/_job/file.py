@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import weakref
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -82,7 +82,7 @@ class JobFile:
             )
 
     def claim(
-        self, requests: Sequence[bytes], tenant: str | None, fallbacks: Collection[str]
+        self, requests: Sequence[bytes], tenant: str | None, has_fallback: Callable[[str], bool]
     ) -> list[Answer] | int:
         """Take and return a stored answer for each request, if all of them have one.
 
@@ -96,7 +96,7 @@ class JobFile:
             for request in requests:
                 keys = keys_for(request, tenant)
                 rows = (row for key in keys for row in self._unclaimed.get(key, ()))
-                usable = (row for row in rows if row.fallback is None or row.fallback in fallbacks)
+                usable = (row for row in rows if row.fallback is None or has_fallback(row.fallback))
                 found.append(next((row for row in usable if row not in found), None))
                 if bool(found[-1]) != bool(found[0]):
                     return len(found) - 1

@@ -156,7 +156,7 @@ class _Rest:
         if route.tier == "batch":  # It has limits of its own, and takes as long at any size.
             return _Model(sample.price(target), max(self.calls, 1) / max(sample.latest.seconds, 1))
         limits = sample.latest.options.limits
-        declared = limits.get(route.entry) or limits.get(route.name)
+        declared = limits.get(route.entry) or limits.get(route.meter)
 
         def limit(name: str) -> float:
             figures = getattr(declared, name, None), getattr(status, name, None)
@@ -194,7 +194,7 @@ class _Rest:
     def _status(self, target: Target) -> ModelStatus | None:
         """Read the ledger as this process last saw it, which takes no request to the store."""
         statuses = describe(target.pool.name, target.pool.ledger.seen, self.now)
-        return next((status for status in statuses if status.model == target.route.name), None)
+        return next((status for status in statuses if status.model == target.route.meter), None)
 
 
 def _affordable(dollars: float, price: float) -> float:

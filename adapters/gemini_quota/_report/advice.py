@@ -40,6 +40,9 @@ LACKS_CACHE = SkipReason(
 LACKS_OUTPUT = SkipReason(
     "it cannot give the kind of output asked for", "Name a fallback model that can."
 )
+BEGUN_ELSEWHERE = SkipReason(
+    "it cannot go on from what another model or project has begun", "Begin again to use it."
+)
 REJECTS_REQUEST = SkipReason(
     "it does not support this kind of request", "Name a fallback model that does."
 )

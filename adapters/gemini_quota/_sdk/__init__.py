@@ -1,5 +1,4 @@
-"""What every integration does with the google-genai SDK.
+"""What we know of the google-genai SDK and of Gemini's names.
 
-The SDK comes with an extra, so it is imported only inside functions. An integration can
-therefore import this package first, and then say which extra is missing.
+The SDK comes with an extra. Only `seam.py` imports it, and the core never imports `seam.py`.
 """

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 TIERS = ("batch", "flex", "priority", "standard")
 
-_VERTEX_HEADER = "X-Vertex-AI-LLM-Shared-Request-Type"
+TIER_HEADER = "X-Vertex-AI-LLM-Shared-Request-Type"
+CAPACITY_HEADER = "X-Vertex-AI-LLM-Request-Type"
 # Vertex also writes "@" before a model's version, and in its registry before any alias of one.
 _VERSIONED = re.compile(r".+@(\d+|default|latest)|projects/[^/]+/locations/[^/]+/models/.+")
 
@@ -42,7 +43,8 @@ def refuse_batch(name: str, where: str) -> None:
         )
 
 
-def tier_header(headers: Mapping[str, str]) -> str:
-    """Vertex's tier header as `headers` spell it. A second spelling would be sent beside it."""
-    spellings = (name for name in headers if name.lower() == _VERTEX_HEADER.lower())
-    return next(spellings, _VERTEX_HEADER)
+def header(headers: Mapping[str, str], name: str) -> str | None:
+    """A header's value in lower case, however its name is spelled."""
+    return next(
+        (value.lower() for key, value in headers.items() if key.lower() == name.lower()), None
+    )

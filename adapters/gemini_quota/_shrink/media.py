@@ -6,8 +6,7 @@ import math
 import mimetypes
 import re
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
-from io import IOBase
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,48 +46,28 @@ class Media(NamedTuple):
 
 
 def media_of(
-    mime_type: str | None,
-    *,
-    data: object = None,
-    encoded: bool = False,
-    uri: object = None,
-    video: Mapping[str, Any] | None = None,
+    mime_type: str | None, data: str | None, uri: str | None, video: Mapping[str, Any]
 ) -> Media:
     """The estimated tokens of a media part, and a key by which to remember its true size.
 
-    A part that cannot be read counts as one of unknown length, and its framework raises for it.
-
     Args:
         mime_type: The MIME type, or only its kind, such as `image`.
-        data: Bytes, base64 text, a path or an open file.
-        encoded: Whether `data` is base64 even if it is bytes.
+        data: The part's bytes, in base64.
         video: The fields of the SDK's `VideoMetadata`.
     """
-    address = str(uri or "")
-    if address.startswith("data:"):
-        header, _, data = address.partition(",")
-        mime_type, address = header.removeprefix("data:") or mime_type, ""
     mime_type = (mime_type or "").lower().partition(";")[0]
     if "/" not in mime_type or mime_type.endswith("octet-stream"):
-        mime_type = _guessed_type(str(data) if isinstance(data, Path) else address) or mime_type
-    with suppress(OSError, ValueError), ExitStack() as opened:
-        if isinstance(data, Path):
-            data = opened.enter_context(data.open("rb"))
-        if content := _content(data, encoded):
-            identity = (content.size, content.read(0, _KEY_BYTES))
-            return _media(mime_type, content, video or {}, identity)
-    return _media(mime_type, None, video or {}, address)
+        mime_type = _guessed_type(uri or "") or mime_type
+    content = Content(len(data) * 3 // 4, _base64_reader(data)) if data else None
+    identity = (content.size, content.read(0, _KEY_BYTES)) if content else uri
+    # Another clip of the same video has another size.
+    clip = [_number(video.get(name)) for name in ("start_offset", "end_offset", "fps")]
+    key = f"{mime_type}:{hashlib.sha256(ascii((identity, clip)).encode()).hexdigest()[:12]}"
+    return Media(max(1, math.ceil(_tokens(mime_type, content, *clip))), key)
 
 
 def type_of(key: str) -> str:
     return key.rpartition(":")[0]
-
-
-def _media(mime_type: str, content: Content | None, video: Mapping[str, Any], id_: object) -> Media:
-    # Another clip of the same video has another size.
-    clip = [_number(video, name) for name in ("start_offset", "end_offset", "fps")]
-    key = f"{mime_type}:{hashlib.sha256(ascii((id_, clip)).encode()).hexdigest()[:12]}"
-    return Media(max(1, math.ceil(_tokens(mime_type, content, *clip))), key)
 
 
 def _tokens(mime_type: str, content: Content | None, start: float, end: float, fps: float) -> float:
@@ -116,48 +95,20 @@ def _guessed_type(address: str) -> str | None:
     return mimetypes.guess_type(Path(address.partition("?")[0]).name)[0] if address else None
 
 
-def _number(video: Mapping[str, Any], name: str) -> float:
-    """A field of a video's metadata, or 0. An offset is `"90s"` or `{"seconds": 90}`."""
-    value = video.get(name) or video.get(name.replace("_o", "O"))
-    if isinstance(value, Mapping):
-        value = value.get("seconds")
+def _number(value: object) -> float:
+    """A field of a video's metadata, such as `"90s"`, or 0."""
     with suppress(ValueError):
         if 0 < (number := float(str(value).removesuffix("s"))) < 1e9:
             return number
     return 0
 
 
-def _content(data: Any, encoded: bool) -> Content | None:
-    if isinstance(data, IOBase):
-        return _open_file(data) if data.seekable() else None
-    if not (data and isinstance(data, str | bytes)):
-        return None
-    if encoded or isinstance(data, str):
-        return Content(len(data) * 3 // 4, _base64_reader(data))
-    return Content(len(data), lambda start, count: data[start : start + count])
-
-
-def _base64_reader(data: str | bytes) -> Callable[[int, int], bytes]:
+def _base64_reader(data: str) -> Callable[[int, int], bytes]:
     def read(start: int, count: int) -> bytes:
         groups = data[start // 3 * 4 : math.ceil((start + count) / 3) * 4]
         try:
             return base64.urlsafe_b64decode(groups)[start % 3 :][:count]
         except ValueError:  # Line breaks shift the groups. The size is still a guide.
-            return groups.encode(errors="replace") if isinstance(groups, str) else groups
+            return groups.encode(errors="replace")
 
     return read
-
-
-def _open_file(file: Any) -> Content:
-    """Reads a file that the user has opened, and always restores its position."""
-    position = file.tell()
-    size = file.seek(0, 2)
-    file.seek(position)
-
-    def read(start: int, count: int) -> bytes:
-        file.seek(start)
-        found = file.read(count)
-        file.seek(position)
-        return found if isinstance(found, bytes) else b""
-
-    return Content(size, read)

@@ -10,6 +10,9 @@ EventType = Literal[
     "answer", "failure", "refusal", "wait", "fallback", "shrink", "recovery", "budget"
 ]
 
+REPORT_KEY = "gemini_quota"
+"""The name under which a response has the guard's report."""
+
 UNUSABLE = "unusable"
 """The `code` of an answer that was returned although it is empty, blocked or malformed."""
 NEXT_FALLBACK = "the next fallback"

@@ -51,7 +51,3 @@ class Usage(Struct, frozen=True):
     def __or__(self, other: "Usage") -> "Usage":
         """The larger of each count."""
         return Usage(*map(max, astuple(self), astuple(other)))
-
-    def updated(self, later: "Usage") -> "Usage":
-        """Take a later chunk's running totals, and keep any count that it leaves out."""
-        return Usage(*(new or old for old, new in zip(astuple(self), astuple(later), strict=True)))

@@ -1,8 +1,7 @@
-"""A prompt in the guard's own terms, a plan to shorten it, and how that plan is applied."""
+"""A prompt in the guard's own terms, and a plan to shorten it."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Literal, TypeVar
+from collections.abc import Mapping
+from typing import Literal
 
 from msgspec import Struct
 
@@ -10,7 +9,6 @@ Role = Literal["system", "user", "model", "tool"]
 Place = tuple[int, int]
 """A turn's position in the prompt, and a text's position in that turn."""
 
-Message = TypeVar("Message")
 
 TURNS_OMITTED = "[... earlier messages omitted ...]"
 
@@ -44,33 +42,3 @@ class Cut(Struct, frozen=True):
     tokens_after: int
     thoughts: frozenset[int] = frozenset()
     """Turns whose unsigned thoughts are left out."""
-
-
-def rewritten(
-    messages: Sequence[Message],
-    cut: Cut | None,
-    resign: Collection[int],
-    *,
-    with_texts: Callable[[Message, Mapping[int, str]], Message],
-    without_thoughts: Callable[[Message], Message],
-    resigned: Callable[[Message], Message],
-    from_user: Callable[[str], Message],
-) -> list[Message]:
-    """Apply a cut and placeholder signatures to messages, using the framework's four functions.
-
-    Each message is edited once, however many of its texts change. Where turns are dropped, a
-    message from the user says so.
-    """
-    cut = cut or Cut(frozenset(), {}, 0, 0)
-    texts: defaultdict[int, dict[int, str]] = defaultdict(dict)
-    for (at, nth), text in cut.texts.items():
-        texts[at][nth] = text
-    result = []
-    for at, original in enumerate(messages):
-        if at not in cut.dropped:
-            message = with_texts(original, texts[at]) if at in texts else original
-            message = without_thoughts(message) if at in cut.thoughts else message
-            result.append(resigned(message) if at in resign else message)
-        elif at - 1 not in cut.dropped:
-            result.append(from_user(TURNS_OMITTED))
-    return result

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from gemini_quota._values.prompt import Turn
+
 DEFAULT_MODELS = ("gemini-pro-latest", "gemini-flash-latest", "gemini-flash-lite-latest")
 TUNING = (
     "presence_penalty",
@@ -39,11 +41,16 @@ class Project(NamedTuple):
 
 
 class Route(Struct, frozen=True):
+    """A fallback's request is built only when it is needed. Until then its route is a guess."""
+
     model: str
     project: Project
     tier: str | None = None
     """The service tier. `None` is the standard one."""
+    dedicated: bool = False
+    """It asks for Vertex's provisioned throughput, which is capacity of its own."""
     thinking: Thinking = Thinking()
+    shows_thoughts: bool = False
     levels: tuple[str, ...] | None = None
     """The thinking levels that it accepts: `None` if unknown, empty if it does not think."""
     default_level: str | None = None
@@ -55,6 +62,8 @@ class Route(Struct, frozen=True):
     """Google's built-in tools that its requests use."""
     tuning: tuple[tuple[str, Hashable], ...] = ()
     """The name and value of each setting in `TUNING` that its requests have."""
+    turns: tuple[Turn, ...] | None = None
+    """Its prompt, or `None` while its request has not been built."""
 
     @property
     def name(self) -> str:
@@ -63,7 +72,12 @@ class Route(Struct, frozen=True):
     @property
     def entry(self) -> str:
         """The name with its tier, as it is written in `models=`."""
-        return f"{self.name}@{self.tier}" if self.tier else self.name
+        return f"{self.meter}@{self.tier}" if self.tier else self.meter
+
+    @property
+    def meter(self) -> str:
+        """The name under which the ledger keeps its limits and its health."""
+        return f"{self.name}@dedicated" if self.dedicated else self.name
 
     @property
     def variant(self) -> str | None:

@@ -1,6 +1,6 @@
 """gemini-quota for the google-genai client itself."""
 
-from gemini_quota._integration import needs_extra
+from gemini_quota._runtime.extras import needs_extra
 
 with needs_extra("genai", "gemini_quota.genai"):
     from gemini_quota.genai._client import quota_aware

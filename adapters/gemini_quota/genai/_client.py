@@ -1,29 +1,24 @@
 """A client whose requests go through a guard."""
 
-import warnings
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, cast
 
 from google.genai import Client
 
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import (
-    Senders,
+    Interrupted,
+    Invocation,
+    Model,
     adopt,
-    arun,
-    astream,
     check_model,
+    check_sdk,
+    chosen_embedding_model,
     chosen_guard,
+    guarded,
     original_of,
     project_of,
-    run,
-    stand_in,
-    stream,
 )
-from gemini_quota.genai._embedding import aembed_content, embed_content
-from gemini_quota.genai._exchange import Generation, Model
-from gemini_quota.genai._interactions import AsyncInteractions, Interactions
+from gemini_quota.genai._error import GenaiQuotaError
 from gemini_quota.genai._streams import keep_blocks_of_streams
 
 
@@ -45,33 +40,43 @@ def quota_aware(
         raise TypeError(f"client must be a genai.Client(); got a {type(client).__name__}.")
     if isinstance(fallbacks, str) or not isinstance(fallbacks, Sequence):
         raise TypeError('fallbacks must be a list, as in fallbacks=["gemini-flash-latest"].')
-    client, guard = original_of(client), chosen_guard(guard)
+    client, chosen = original_of(client), chosen_guard(guard)
+    check_sdk(client)
     others = [_fallback(client, entry) for entry in fallbacks]
-    adopt(guard, project_of(client), [model.name for model in others])
-    _warn_if_patched(client)
+    adopt(chosen, others, project_of(client))
 
-    def call(way: Any, *, model: str, contents: Any, config: Any = None) -> Any:
-        return way(guard, Generation([Model(client, model), *others], contents, config))
+    def invocation_for(name: str, api: str) -> Invocation:
+        if api == "embeddings":
+            return _Call(chosen, [Model.named(client, chosen_embedding_model(name, (), str))])
+        # A model that is named twice is asked only once.
+        chain: dict[object, Model] = {}
+        for model in Model.named(client, name), *others:
+            chain.setdefault(model.identity, model)
+        return (_Interaction if api == "interactions" else _Call)(chosen, [*chain.values()])
 
-    # The guard sits below automatic function calling, so a retry never runs a tool again.
-    senders = Senders(*(partial(call, way) for way in (run, arun, stream, astream)))
-    guarded = stand_in(client, senders, whole_answers=True)
-    keep_blocks_of_streams(guarded)
-    guarded.models.embed_content = partial(embed_content, client, guard)
-    guarded.aio.models.embed_content = partial(aembed_content, client, guard)
-    guarded._interactions = Interactions(client, others, guard)
-    guarded.aio._interactions = AsyncInteractions(client, others, guard)
-    return cast(Client, guarded)
+    result = guarded([client, *(model.client for model in others)], invocation_for)
+    keep_blocks_of_streams(result)
+    return result
 
 
-def _warn_if_patched(client: Client) -> None:
-    """A tracer's patched method calls the original client directly, so it bypasses the guard."""
-    names = {*vars(client.models), *vars(client.aio.models)}
-    if patched := sorted(names & {"generate_content", "generate_content_stream"}):
-        warnings.warn(
-            f"quota_aware leaves {' and '.join(patched)} unguarded, because the client was "
-            "patched, as by a tracer. Patch the guarded one: wrap_gemini(quota_aware(client)).",
-            stacklevel=3,
+class _Call(Invocation):
+    error = GenaiQuotaError
+
+
+class _Interaction(Invocation):
+    def __init__(self, guard: QuotaGuard, models: Sequence[Model]) -> None:
+        # The SDK's types for this API are slow to import, so the SDK too waits for their first use.
+        from gemini_quota.genai import _interaction_error
+
+        super().__init__(guard, models)
+        self.error = _interaction_error.InteractionQuotaError
+        self._interrupted = _interaction_error.InterruptedQuotaError
+
+    def unwrapped(self, raised: Exception) -> Exception:
+        error = super().unwrapped(raised)
+        is_both = isinstance(raised, Interrupted) and isinstance(error, self.error)
+        return (
+            self._interrupted.of(error, raised) if is_both and raised.__cause__ is error else error
         )
 
 
@@ -80,7 +85,7 @@ def _fallback(client: Client, entry: object) -> Model:
     match pair:
         case (Client() as owner, str(name)):
             check_model(name, str)
-            return Model(original_of(owner), name)
+            return Model.named(owner, name)
     raise TypeError(
         'A fallback is a name, or a pair such as (client, "gemini-flash-latest"); '
         f"got a {type(entry).__name__}."

@@ -1,13 +1,11 @@
-"""Keeps a call's report in the response's headers, since most SDK types take no extra field."""
+"""Finds a call's report in a response."""
 
 import json
 from typing import TYPE_CHECKING, Any
 
-from google.genai.types import EmbedContentResponse, GenerateContentResponse, HttpResponse
+from google.genai.types import EmbedContentResponse, GenerateContentResponse
 
-from gemini_quota._integration import REPORT_KEY
-
-_HEADER = "x-gemini-quota"
+from gemini_quota._integration import REPORT_HEADER, REPORT_KEY
 
 if TYPE_CHECKING:
     from google.genai.interactions import Interaction, InteractionSSEEvent
@@ -23,11 +21,5 @@ def report_of(response: "Response | Interaction | InteractionSSEEvent") -> dict[
     if not isinstance(response, Response):
         return getattr(response, REPORT_KEY, None)
     http = response.sdk_http_response
-    text = http and http.headers and http.headers.get(_HEADER)
+    text = http and http.headers and http.headers.get(REPORT_HEADER)
     return json.loads(text) if text else None
-
-
-def attach(response: Response, report: dict[str, Any]) -> None:
-    http = response.sdk_http_response or HttpResponse()
-    headers = {**(http.headers or {}), _HEADER: json.dumps(report)}
-    response.sdk_http_response = http.model_copy(update={"headers": headers})

@@ -15,7 +15,7 @@ from pydantic import PrivateAttr
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import (
     Vectors,
-    check_prices,
+    check_models,
     check_settings,
     chosen_embedding_model,
     chosen_guard,
@@ -56,8 +56,8 @@ class QuotaAwareEmbedding(PickledAsArguments, GuardedRequests):
         check_settings(kwargs, [chosen_embedding_model(model_name, kwargs, Stock)])
         own["guard"] = chosen_guard(guard)
         stock = construct(Stock, model_name, kwargs) if isinstance(model_name, str) else model_name
-        check_prices(own["guard"], [stock.model_name])
         GuardedRequests.__init__(self, stock, own)
+        check_models(self.guard, [self._entry()])
         self._client_settings = kwargs
 
     @classmethod

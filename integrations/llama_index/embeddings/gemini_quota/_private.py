@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import json
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any, Self
@@ -17,14 +17,12 @@ from pydantic import Field
 
 from gemini_quota import QuotaError, QuotaGuard
 from gemini_quota._integration import (
-    MOST_TEXTS,
-    EmbeddingExchange,
+    Invocation,
+    Model,
     Vectors,
-    aembed,
+    client_for,
     default_http_options,
-    embed,
     plain_name,
-    route_of,
 )
 
 Stock = GoogleGenAIEmbedding
@@ -37,25 +35,8 @@ _STOCK_TIMEOUT = inspect.signature(Stock.__init__).parameters["timeout"].default
 _CACHE_COLLECTION = "embeddings"
 
 
-class Batch(EmbeddingExchange):
+class _Embedding(Invocation):
     announce = staticmethod(_instrumentation.announce)
-
-    def __init__(self, stock: Stock, texts: list[str], task_type: str | None) -> None:
-        client, config = stock._client, _config_of(stock)
-        super().__init__(client, route_of(client, stock.model_name, config, stock.timeout), texts)
-        self._stock, self._texts, self._task_type = stock, texts, task_type
-        self.bulk = task_type == DOCUMENT
-
-    def embed(self, client: Any) -> Any:
-        return Stock._embed_texts(self._model(client), self._texts, self._task_type)
-
-    async def aembed(self, client: Any) -> Any:
-        return await Stock._aembed_texts(self._model(client), self._texts, self._task_type)
-
-    def _model(self, client: Any) -> Stock:
-        model = self._stock.model_copy(update={"retries": 1, "model_name": self.routes[0].model})
-        model._client = client
-        return model
 
 
 def _config_of(stock: Stock) -> dict[str, Any]:
@@ -116,26 +97,30 @@ class GuardedRequests(Stock):
     # Every stock method ends in these two, with the texts that the cache does not hold.
 
     def _embed_texts(self, texts: list[str], task_type: str | None = None) -> Vectors:
-        with self._caching_partial(texts):
-            return embed(self.guard, *self._requests(texts, task_type))
+        with self._guarded(texts, task_type) as model:
+            return Stock._embed_texts(model, texts, task_type) if texts else []
 
     async def _aembed_texts(self, texts: list[str], task_type: str | None = None) -> Vectors:
-        with self._caching_partial(texts):
-            return await aembed(self.guard, *self._requests(texts, task_type))
+        with self._guarded(texts, task_type) as model:
+            return await Stock._aembed_texts(model, texts, task_type) if texts else []
 
-    def _requests(
-        self, texts: list[str], task_type: str | None
-    ) -> tuple[Callable[[slice], Batch], list[int]]:
-        sizes = [len(texts[at : at + MOST_TEXTS]) for at in range(0, len(texts), MOST_TEXTS)]
-        return lambda part: Batch(self, texts[part], task_type), sizes
-
-    # LlamaIndex caches only whole batches, but a batch that was split can fail halfway.
+    def _entry(self) -> Model:
+        of_request = _config_of(self)["http_options"]
+        timeout = None if of_request and of_request.timeout else self.timeout
+        return Model.named(self._client, self.model_name, timeout=timeout)
 
     @contextmanager
-    def _caching_partial(self, texts: list[str]) -> Iterator[None]:
+    def _guarded(self, texts: list[str], task_type: str | None) -> Iterator[Stock]:
+        call, model = (
+            _Embedding(self.guard, [self._entry()]),
+            self.model_copy(update={"retries": 1}),
+        )
+        call.bulk, model._client = task_type == DOCUMENT, client_for(call)
         try:
-            yield
+            with call.own_errors():
+                yield model
         except QuotaError as error:
+            # LlamaIndex caches only whole batches, but a batch that was split can fail halfway.
             if self.embeddings_cache:
                 for text, vector in zip(texts, error.partial, strict=False):
                     self.embeddings_cache.put(text, {str(uuid.uuid4()): vector}, _CACHE_COLLECTION)

@@ -1,6 +1,6 @@
 """gemini-quota for LlamaIndex."""
 
-from gemini_quota._integration import needs_extra
+from gemini_quota._runtime.extras import needs_extra
 
 with needs_extra("llamaindex", "llama_index.llms.gemini_quota"):
     from llama_index.llms.gemini_quota._engines import keep_blocks_of_engines

@@ -9,8 +9,7 @@ from typing import Any
 
 from google.genai.types import HttpOptions
 from llama_index.core.base.llms.types import ChatMessage
-from llama_index.llms.gemini_quota._exchange import Request
-from llama_index.llms.gemini_quota._private import client_of
+from llama_index.llms.gemini_quota._requests import Chat
 from pydantic import BaseModel, TypeAdapter
 
 from gemini_quota._integration import default_http_options
@@ -21,13 +20,13 @@ _DELIVERY = ("http_options", "service_tier", "labels")
 _BOOKKEEPING = ("num_tokens", "additional_information")
 
 
-def cache_key(request: Request, index: int) -> str:
-    settings = request.settings[index]
+def cache_key(request: Chat, index: int) -> str:
+    settings = request.settings(index)
     of_request = HttpOptions.model_validate(settings.get("http_options") or {})
-    of_client = default_http_options(client_of(request.models[index]))
+    of_client = default_http_options(request.models[index].client)
     described = [
         type(request).__name__,
-        request.routes[index].name,
+        request.models[index].route.name,
         sorted((k, v) for k, v in settings.items() if v is not None and k not in _DELIVERY),
         [options.extra_body for options in (of_client, of_request)],
         request.messages,

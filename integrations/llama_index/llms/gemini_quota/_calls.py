@@ -7,10 +7,11 @@ from typing import Any
 
 from llama_index.core.storage.kvstore.types import BaseKVStore
 from llama_index.llms.gemini_quota._cache import Cache
-from llama_index.llms.gemini_quota._exchange import Answer, Request
+from llama_index.llms.gemini_quota._requests import Chat
+from llama_index.llms.gemini_quota._stock import outside_loop
 
-from gemini_quota import QuotaError, QuotaGuard
-from gemini_quota._integration import arun, astream, has_deadline, isolated, run, stream
+from gemini_quota import QuotaError
+from gemini_quota._integration import deadline_of, isolated
 
 _LONGEST_HOLD = 60.0
 """The most seconds that an error waits for concurrent calls to reach the cache."""
@@ -19,73 +20,71 @@ _under_way: dict[asyncio.Future[None], BaseKVStore] = {}
 
 
 class Call:
-    def __init__(self, guard: QuotaGuard, store: BaseKVStore | None, request: Request) -> None:
-        self._guard, self._store, self._request = guard, store, request
+    def __init__(self, store: BaseKVStore | None, chat: Chat) -> None:
+        self._store, self._chat, self._cache = (
+            store,
+            chat,
+            None if store is None else Cache(store, chat),
+        )
         self._last: Any = None
-        self._reported: Answer | None = None
 
     def run(self) -> Any:
-        cache = self._cache(streaming=False)
-        if not (answer := cache and cache.get()):
-            answer = run(self._guard, self._request)
-            if cache:
-                cache.put(answer)
-        return self._request.present(answer)
+        chat, cache = self._chat, self._cache
+        if cache and (hit := cache.get()) is not None:
+            return hit
+        with self._running():
+            value = outside_loop(lambda: chat.ask(0))
+        if cache:
+            cache.put()
+        return chat.present(value)
 
     async def arun(self) -> Any:
-        cache = self._cache(streaming=False)
-        if not (answer := cache and await cache.aget()):
-            async with self._failing_last():
-                answer = await arun(self._guard, self._request)
-                if cache:
-                    await cache.aput(answer)
-        return self._request.present(answer)
+        chat, cache = self._chat, self._cache
+        if cache and (hit := await cache.aget()) is not None:
+            return hit
+        async with self._failing_last():
+            with self._running():
+                value = await chat.ask(1)
+            if cache:
+                await cache.aput()
+        return chat.present(value)
 
     @isolated
     def stream(self) -> Generator[Any, None, None]:
-        cache = self._cache(streaming=True)
-        if hit := cache and cache.get():
-            yield self._request.present(hit)
+        chat, cache = self._chat, self._cache
+        if cache and (hit := cache.get(as_chunk=True)) is not None:
+            yield hit
             return
-        with self._with_partial(), closing(stream(self._guard, self._request)) as answers:
-            for answer in answers:
-                yield from self._chunks(answer)
-        if cache and self._reported:
-            cache.put(self._reported)
+        with self._running(), closing(outside_loop(lambda: chat.ask(2))) as chunks, closing(chat):
+            for self._last in chunks:
+                yield chat.present(self._last)
+        yield from chat.closing_chunks(self._last)
+        if cache:
+            cache.put()
 
     @isolated
     async def astream(self) -> AsyncGenerator[Any, None]:
-        cache = self._cache(streaming=True)
-        if hit := cache and await cache.aget():
-            yield self._request.present(hit)
+        chat, cache = self._chat, self._cache
+        if cache and (hit := await cache.aget(as_chunk=True)) is not None:
+            yield hit
             return
-        with self._with_partial():
-            async with aclosing(astream(self._guard, self._request)) as answers:
-                async for answer in answers:
-                    for chunk in self._chunks(answer):
-                        yield chunk
-        if cache and self._reported:
-            await cache.aput(self._reported)
-
-    def _cache(self, *, streaming: bool) -> Cache | None:
-        if self._store is None:
-            return None
-        return Cache(self._store, self._guard, self._request, streaming=streaming)
-
-    def _chunks(self, answer: Answer) -> Iterator[Any]:
-        if answer.report:
-            self._reported = answer
-        if (chunk := self._request.present(answer, self._last)) is not None:
-            self._last = chunk
+        with self._running():
+            async with aclosing(await chat.ask(3)) as chunks, aclosing(chat):
+                async for self._last in chunks:
+                    yield chat.present(self._last)
+        for chunk in chat.closing_chunks(self._last):
             yield chunk
+        if cache:
+            await cache.aput()
 
     @contextmanager
-    def _with_partial(self) -> Iterator[None]:
+    def _running(self) -> Iterator[None]:
         try:
-            yield
+            with self._chat.uploads, self._chat.own_errors():
+                yield
         except QuotaError as error:
             if self._last is not None:
-                error.partial = self._request.partial(self._last, error.partial)
+                error.partial = self._chat.partial(self._last, error.partial)
             raise
 
     @asynccontextmanager
@@ -109,6 +108,6 @@ class Call:
         except QuotaError:
             calls = _under_way.copy().items()
             others = [end for end, to in calls if to is self._store and end.get_loop() is loop]
-            if others and not has_deadline(self._guard):
+            if others and not deadline_of(self._chat.guard):
                 await asyncio.wait(others, timeout=_LONGEST_HOLD)
             raise

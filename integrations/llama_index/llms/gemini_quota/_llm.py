@@ -23,9 +23,9 @@ from llama_index.core.storage.kvstore.types import BaseKVStore
 from llama_index.core.types import PydanticProgramMode
 from llama_index.llms.gemini_quota import _stock
 from llama_index.llms.gemini_quota._calls import Call
-from llama_index.llms.gemini_quota._exchange import Chat, Prediction
 from llama_index.llms.gemini_quota._pickling import PickledAsArguments
-from llama_index.llms.gemini_quota._private import client_of, prepare_chat_with_tools
+from llama_index.llms.gemini_quota._private import prepare_chat_with_tools
+from llama_index.llms.gemini_quota._requests import Chat, Prediction
 from llama_index.llms.gemini_quota._stock import Stock
 from llama_index.llms.gemini_quota._structured import ReportingStructuredLLM
 from pydantic import Field, PrivateAttr, field_serializer, model_serializer
@@ -38,7 +38,6 @@ from gemini_quota._integration import (
     chosen_guard,
     chosen_models,
     keeping_blocks,
-    project_of,
 )
 
 Keywords = dict[str, Any] | None
@@ -100,7 +99,7 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
         inherited["callback_manager"] = _stock.shared_callbacks(configured)
         super().__init__(**(inherited | own | {"models": entries, "guard": guard, "cache": cache}))
         self._stock, self._settings = stock, kwargs
-        adopt(guard, project_of(client_of(stock[0])), [model.model for model in stock])
+        adopt(guard, list(map(_stock.entry, stock)))
 
     @classmethod
     def class_name(cls) -> str:
@@ -114,7 +113,7 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
     # Chat and completion
 
     def _chat_call(self, messages: Sequence[ChatMessage], kwargs: dict[str, Any]) -> Call:
-        return Call(self.guard, self.cache, Chat(self._stock, messages, kwargs))
+        return Call(self.cache, Chat(self.guard, self._stock, messages, kwargs))
 
     def _prompt_call(self, prompt: str, kwargs: dict[str, Any]) -> Call:
         return self._chat_call(convert.prompt_to_messages(prompt), kwargs)
@@ -227,10 +226,11 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
     ) -> Call | None:
         if self.pydantic_program_mode != PydanticProgramMode.DEFAULT:
             return None
-        request = Prediction(
-            self._stock, prompt.format_messages(**args), llm_kwargs or {}, output_cls
+        asked = Prediction(
+            self.guard, self._stock, prompt.format_messages(**args), llm_kwargs or {}
         )
-        return Call(self.guard, self.cache, request)
+        asked.output_cls = output_cls
+        return Call(self.cache, asked)
 
     def as_structured_llm(self, output_cls: type, **kwargs: Any) -> StructuredLLM:
         return ReportingStructuredLLM(llm=self, output_cls=output_cls, **kwargs)

@@ -5,7 +5,7 @@ from typing import Any
 
 from llama_index.llms.google_genai import GoogleGenAI
 
-# These methods run no callbacks, so the callbacks see one call however often we retry.
+# These methods run no callbacks, which the wrapper's own methods do.
 CHAT_METHODS = ("_chat", "_achat", "_stream_chat", "_astream_chat")
 
 prepare_chat_with_tools = inspect.unwrap(GoogleGenAI._prepare_chat_with_tools)

@@ -4,7 +4,15 @@ from collections.abc import Sequence
 
 from google.genai.types import Candidate, Content, FinishReason, GenerateContentResponse
 
+from gemini_quota._integration import Response, parsed
+
 Replies = Sequence[GenerateContentResponse]
+
+
+def of(response: Response) -> Replies:
+    """The replies to all parts of an answer, as the SDK parses them."""
+    parts = (*response.earlier, response)
+    return [parsed(part.form.request.client, reply) for part in parts for reply in part.replies]
 
 
 def why_unusable(replies: Replies) -> Exception | None:

@@ -1,7 +1,7 @@
 """What we need to know about `GoogleGenAI`: how to build one, and its settings."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from google.genai.types import GenerateContentConfig
@@ -9,13 +9,25 @@ from llama_index.core.callbacks import CallbackManager
 from llama_index.core.llms import LLMMetadata
 from llama_index.core.types import PydanticProgramMode
 from llama_index.llms.gemini_quota._construct import construct
-from llama_index.llms.gemini_quota._private import generation_config, set_generation_config
+from llama_index.llms.gemini_quota._private import (
+    client_of,
+    generation_config,
+    set_generation_config,
+)
 from llama_index.llms.google_genai import GoogleGenAI
 
 from gemini_quota import QuotaGuard
-from gemini_quota._integration import Config, context_window, declared_tokens, plain_name
+from gemini_quota._integration import (
+    Model,
+    context_window,
+    declared_tokens,
+    interruptible,
+    plain_name,
+    running_loop,
+)
 
 Stock = GoogleGenAI
+Config = dict[str, Any]
 
 # Asking the API would let one retired name fail a chain at start-up. Gemini's text models
 # have these limits; for any other, pass context_window and max_tokens.
@@ -80,10 +92,15 @@ def setting(model: Stock, name: str) -> Any:
     return plain_name(model.model) if name == "model" else getattr(model, name)
 
 
-def without_tier(model: Stock) -> Stock:
-    """The model to send with. Until then, its `model` field may end in a service tier."""
-    name = plain_name(model.model)
-    return model if name == model.model else model.model_copy(update={"model": name})
+def entry(model: Stock) -> Model:
+    """The model as an entry of the wire's chain. The methods that we call skip its limiter."""
+    limiter = model.rate_limiter and (model.rate_limiter.acquire, model.rate_limiter.async_acquire)
+    return Model.named(client_of(model), model.model, limiter)
+
+
+def outside_loop(function: Callable[[], Any]) -> Any:
+    """The stock model's sync methods call `asyncio.run`, which fails in a running loop."""
+    return interruptible(function) if running_loop() else function()
 
 
 def shared_callbacks(models: Sequence[Stock]) -> CallbackManager:

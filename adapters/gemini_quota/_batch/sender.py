@@ -1,30 +1,25 @@
-"""A client whose requests become rows of batch jobs, and the wait for their answers."""
+"""The sender that turns a request into rows of a batch job, and waits for their answers."""
 
 import functools
-import json
-from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import closing
-from typing import Any
 
 import msgspec
 
 from gemini_quota._batch import faults
-from gemini_quota._batch.api import BatchApi
 from gemini_quota._batch.faults import Fault
 from gemini_quota._batch.gatherer import Gatherer
 from gemini_quota._batch.receipts import keep
 from gemini_quota._batch.record import Record, current_record
 from gemini_quota._batch.rows import Caller
 from gemini_quota._call.effects import Compute, Sleep
-from gemini_quota._call.exchange import Attempt
 from gemini_quota._call.ticket import Ticket
 from gemini_quota._ledger.remedy import HOUR
 from gemini_quota._runtime.clock import Bell, Clock
 from gemini_quota._runtime.fork import on_fork
 from gemini_quota._runtime.interrupt import woken_by_interrupt
 from gemini_quota._runtime.threads import in_thread, off_loop, running_loop, wait_for
-from gemini_quota._sdk.client import project_of
-from gemini_quota._sdk.transport import Transport, with_transport
+from gemini_quota._sdk.request import Reply, Request
 
 _LONGEST_SLEEP = 72 * HOUR
 """Longer than a job lives, so that a caller wakes only when it is rung."""
@@ -33,22 +28,14 @@ _gatherers: dict[tuple[str, Clock, Record], Gatherer] = {}
 on_fork(child=_gatherers.clear)
 
 
-def batching(client: Any, attempt: Attempt) -> Any:
-    """The client for this attempt: `client` itself, unless the attempt is on the batch tier."""
-    if attempt.ticket is None:
-        return client
-    return with_transport(_Rows(client, attempt.ticket))
+class BatchSender:
+    """A stream gets its whole answer as one chunk."""
 
-
-class _Rows(Transport):
-    """Replaces the four methods through which the SDK sends. A stream gets one chunk."""
-
-    def __init__(self, client: Any, ticket: Ticket) -> None:
-        super().__init__(client)
+    def __init__(self, ticket: Ticket) -> None:
         self._ticket = ticket
 
-    def request(self, verb: str, path: str, body: Any, options: Any = None) -> Any:
-        gatherer, caller = self._caller(path, body, options, loop=None)
+    def open(self, request: Request) -> Generator[Reply, None, None]:
+        gatherer, caller = self._caller(request, loop=None)
         with closing(_wait(gatherer, caller)) as steps:
             for step in steps:
                 if isinstance(step, Compute):
@@ -56,37 +43,25 @@ class _Rows(Transport):
                 else:
                     with woken_by_interrupt(step.bell, self._ticket.scopes):
                         self._ticket.clock.sleep(step.seconds, step.bell)
-        return _response(caller, path)
+        yield _reply(caller, request)
 
-    async def async_request(self, verb: str, path: str, body: Any, options: Any = None) -> Any:
-        gatherer, caller = self._caller(path, body, options, loop=running_loop())
+    async def aopen(self, request: Request) -> AsyncGenerator[Reply, None]:
+        gatherer, caller = self._caller(request, loop=running_loop())
         with closing(_wait(gatherer, caller)) as steps:
             for step in steps:
                 if isinstance(step, Compute):
                     await off_loop(True, step.run)
                 else:
                     await self._ticket.clock.asleep(step.seconds, step.bell)
-        return _response(caller, path)
+        yield _reply(caller, request)
 
-    def request_streamed(self, *request: Any) -> Iterator[Any]:
-        yield self.request(*request)
-
-    async def async_request_streamed(self, *request: Any) -> AsyncIterator[Any]:
-        async def chunks() -> AsyncIterator[Any]:
-            yield await self.async_request(*request)
-
-        return chunks()
-
-    def _caller(self, path: str, body: Any, options: Any, loop: object) -> tuple[Gatherer, Caller]:
-        body = self.final_body(path, body, options)
-        body.pop("serviceTier", None)
-        model, embeds = path.partition(":")[0], _embeds(path)
-        bodies = [json.dumps(row).encode() for row in (body["requests"] if embeds else [body])]
-        address = f"{project_of(self.client).credential} {model} {embeds}"
+    def _caller(self, request: Request, loop: object) -> tuple[Gatherer, Caller]:
+        model, embeds = request.path.partition(":")[0], request.api == "embeddings"
+        address = f"{request.project.credential} {model} {embeds}"
         key = address, self._ticket.clock, current_record()
         if not (gatherer := _gatherers.get(key)):
             gatherer = _gatherers.setdefault(key, Gatherer(model, *key[1:], embeds=embeds))
-        return gatherer, Caller(self._ticket, BatchApi(self.client), bodies, address, loop)
+        return gatherer, Caller(self._ticket, request, address, loop)
 
 
 def _wait(gatherer: Gatherer, caller: Caller) -> Generator[Compute | Sleep, None, None]:
@@ -141,23 +116,17 @@ def _note_answers(gatherer: Gatherer, caller: Caller) -> None:
         keep([(gatherer, entry._replace(booked=None))])
 
 
-def _response(caller: Caller, path: str) -> Any:
+def _reply(caller: Caller, request: Request) -> Reply:
     """What the request would have got over HTTP."""
-    from google.genai.types import HttpResponse
-
     answers = [msgspec.json.decode(row.outcome) for row in caller.rows]  # type: ignore[arg-type]
     caller.rows.clear()  # They refer to the caller, and would wait for the garbage collector.
-    if _embeds(path):
+    if request.api == "embeddings":
         body = {"embeddings": [answer.get("embedding", {}) for answer in answers]}
     else:
         body = answers[0]
         # A row says "standard" here, although it is billed at the batch price.
         body.get("usageMetadata", {}).pop("serviceTier", None)
-    return HttpResponse(headers={}, body=msgspec.json.encode(body).decode())
-
-
-def _embeds(path: str) -> bool:
-    return ":batchEmbedContents" in path
+    return Reply(msgspec.json.encode(body).decode(), {})
 
 
 def _in_own_thread(work: Callable[[], object]) -> None:

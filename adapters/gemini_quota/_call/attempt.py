@@ -2,13 +2,12 @@
 
 import re
 from concurrent.futures import Future
-from typing import Any
 
 from msgspec import Struct, field
 
 from gemini_quota._call import sizes
-from gemini_quota._call.exchange import Exchange, Reading
 from gemini_quota._call.plan import Plan
+from gemini_quota._call.spec import CallSpec, Outcome, Reading
 from gemini_quota._call.target import Target
 from gemini_quota._call.ticket import Ticket
 from gemini_quota._ledger.outcomes import Charged
@@ -22,8 +21,8 @@ from gemini_quota._values.price import Usage
 _NAMES_A_VARIANT = re.compile(r"search|grounding|maps|url.?context|flex|priority", re.IGNORECASE)
 
 
-class Flight(Struct, eq=False):
-    exchange: Exchange[Any]
+class Attempt(Struct, eq=False):
+    spec: CallSpec
     target: Target
     grant: Grant
     plan: Plan
@@ -32,7 +31,7 @@ class Flight(Struct, eq=False):
     """The estimate of its usage at the time when it was sent."""
     extra: bool = False
     """It was sent beside a silent request, out of the allowance for those."""
-    outcome: Future[tuple[Any, Reading]] = field(default_factory=Future)
+    outcome: Future[Outcome] = field(default_factory=Future)
     dollars: float | None = None
     """What the call's bill has booked for it, once it has ended."""
 
@@ -42,7 +41,7 @@ class Flight(Struct, eq=False):
 
     @property
     def ticket(self) -> Ticket | None:
-        return self.plan.attempt.ticket
+        return self.plan.ticket
 
     @property
     def age(self) -> float:
@@ -52,18 +51,18 @@ class Flight(Struct, eq=False):
     @property
     def tokens(self) -> int:
         """The estimated input tokens, less any that shrinking cut."""
-        cut, whole = self.plan.attempt.cut, self.expected.input_tokens
+        cut, whole = self.plan.cut, self.expected.input_tokens
         return whole - (cut.tokens_before - cut.tokens_after if cut else 0)
 
     @property
     def timed_out(self) -> bool:
         # The server is told the timeout too, and may end the request a moment before we would.
-        return self.age >= 0.95 * self.plan.attempt.timeout
+        return self.age >= 0.95 * self.plan.timeout
 
     def reported(self, reading: Reading) -> Usage:
         """The usage that the reply reported. Impossible figures count as no report."""
-        possible = sizes.is_possible(reading.usage, self.target.route, self.exchange)
-        return reading.usage if possible else Usage()
+        possible = sizes.is_possible(reading.usage, self.target.route, self.spec)
+        return self.target.estimate.apportioned(reading.usage) if possible else Usage()
 
     def charged_for(self, cause: Diagnosis) -> Charged:
         """What the request counts against, now that it has failed in this way."""
@@ -77,7 +76,7 @@ class Flight(Struct, eq=False):
         """The name or variant that a refusal concerns, or `None` if it concerns the whole model."""
         route, suspects = self.target.route, remedy_for(cause).may_be_about
         if "name" in suspects:
-            return route.name
+            return route.meter
         named = _NAMES_A_VARIANT.search(f"{cause.quota_id} {cause.message}")
         suspect = (route.tier and "tier" in suspects) or (route.tools and "tools" in suspects)
         return route.variant if named or suspect else None

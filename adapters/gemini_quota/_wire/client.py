@@ -1,0 +1,59 @@
+"""A client whose requests go through the wire, and what a framework's cache asks of it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+from google.genai import Client
+
+from gemini_quota._call.drive import adrive, drive
+from gemini_quota._sdk import seam
+from gemini_quota._sdk.request import Request
+from gemini_quota._wire.answer import Answer
+from gemini_quota._wire.interactions import origin_of
+from gemini_quota._wire.invocation import Invocation
+from gemini_quota._wire.part import Part
+from gemini_quota._wire.texts import Texts
+
+
+class _Interceptor(NamedTuple):
+    clients: Sequence[Client]
+    invocation_for: Callable[[str, str], Invocation]
+
+    def answer(self, model: str, api: str) -> tuple[Answer, str]:
+        invocation = self.invocation_for(model, api)
+        return Answer(invocation), invocation.models[0].route.model
+
+    def embed(self, model: str, contents: Any, config: Any) -> Any:
+        return Texts(self.invocation_for(model, "embeddings"), contents, config).embed()
+
+    async def aembed(self, model: str, contents: Any, config: Any) -> Any:
+        return await Texts(self.invocation_for(model, "embeddings"), contents, config).aembed()
+
+    def own_errors(self, answer: Answer) -> AbstractContextManager[None]:
+        return answer.invocation.own_errors()
+
+    def owner_of(self, interaction: str) -> Client:
+        project = (origin := origin_of(interaction)) and origin.route.project
+        return next((c for c in self.clients if seam.project_of(c) == project), self.clients[0])
+
+
+def guarded(clients: Sequence[Client], invocation_for: Callable[[str, str], Invocation]) -> Client:
+    """A client like the first of these. Each call's model and API are turned into an invocation."""
+    return seam.guarded(clients[0], _Interceptor(clients, invocation_for))
+
+
+def client_for(invocation: Invocation) -> Client:
+    """The client with which the first stock model of an invocation makes its requests."""
+    return guarded([model.client for model in invocation.models], lambda *_: invocation)
+
+
+def servable(invocation: Invocation, request: Request) -> range:
+    """The models whose cached answers will do: the one that would answer now, or better."""
+    call = Part(invocation, request).call()
+    return range(drive(call, call.destination()) + 1)
+
+
+async def aservable(invocation: Invocation, request: Request) -> range:
+    call = Part(invocation, request).call()
+    return range(await adrive(call, call.destination()) + 1)

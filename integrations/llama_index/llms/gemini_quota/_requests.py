@@ -1,0 +1,245 @@
+"""One call to a chain of stock models. The first of them runs once, on a guarded client."""
+
+import asyncio
+import inspect
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from google.genai.types import Content, GenerateContentConfig, GenerateContentResponse, HttpOptions
+from llama_index.core.base.llms.types import ChatMessage, ChatResponse, ImageBlock, MessageRole
+from llama_index.core.output_parsers.pydantic import PYDANTIC_FORMAT_TMPL
+from llama_index.core.output_parsers.utils import extract_json_str
+from llama_index.llms.gemini_quota import _instrumentation, _replies, _stock
+from llama_index.llms.gemini_quota._private import CHAT_METHODS, client_of, with_client
+from llama_index.llms.gemini_quota._stock import Stock
+from llama_index.llms.gemini_quota._structured import reports
+from llama_index.llms.google_genai.utils import (
+    chat_from_gemini_response,
+    chat_message_to_gemini,
+    delete_uploaded_files,
+)
+from msgspec import Struct
+from pydantic import BaseModel
+
+from gemini_quota import QuotaGuard
+from gemini_quota._integration import (
+    REPORT_KEY,
+    SIGNED_AT_KEY,
+    Invocation,
+    Request,
+    Response,
+    built,
+    client_for,
+    signers_of,
+)
+
+_SCHEMA_PHRASE = PYDANTIC_FORMAT_TMPL.partition("{")[0].strip()
+"""With these words a Pydantic output parser puts its schema into the text of a prompt."""
+
+
+class Chat(Invocation):
+    announce = staticmethod(_instrumentation.announce)
+    methods = CHAT_METHODS
+    """The names of the stock methods that send and that stream, each sync and then async."""
+
+    def __init__(
+        self,
+        guard: QuotaGuard,
+        stock: Sequence[Stock],
+        messages: Sequence[ChatMessage],
+        kwargs: dict[str, Any],
+    ) -> None:
+        super().__init__(guard, list(map(_stock.entry, stock)))
+        self.stock, self.messages, self._kwargs = stock, list(messages), kwargs
+        self.structured = any(_SCHEMA_PHRASE in (each.content or "") for each in messages)
+        self.signers = signers_of(
+            (message.additional_kwargs.get(SIGNED_AT_KEY), message.model_dump)
+            for message in messages
+        )
+        self.uploads = ExitStack()
+        """Deletes the files that a fallback has uploaded to its own project."""
+        self._media: dict[object, list[Any]] = {}
+        # Read these now, since a stream ends outside the span and the context that it began in.
+        self._trace, self._reports = _instrumentation.Trace(), reports.get()
+        self._unreported: dict[str, Any] | None = None
+
+    def settings(self, index: int) -> dict[str, Any]:
+        """All that a model's request says apart from the messages."""
+        return _stock.with_tools(_stock.config_of(self.stock[index], self._kwargs), self._kwargs)
+
+    def ask(self, method: int) -> Any:
+        """Run the stock method at this position in `methods`."""
+        model = with_client(self.stock[0], client_for(self))
+        # The stock model changes the messages that it is given, and the SDK adds to the headers.
+        config = _stock.config_of(model, self._kwargs)
+        if isinstance(options := config.get("http_options"), HttpOptions):
+            config["http_options"] = options.model_copy(
+                update={"headers": {**(options.headers or {})}}
+            )
+        kwargs = self._kwargs | {"generation_config": config}
+        return self._invoke(self.methods[method], model, list(map(_copy, self.messages)), kwargs)
+
+    def _invoke(self, method: str, model: Stock, messages: list[ChatMessage], kwargs: Any) -> Any:
+        return getattr(model, method)(messages, **kwargs)
+
+    def sketch(self) -> Request:
+        """A request like the first model's, but with only the messages' text and so no upload."""
+        first, texts = self.models[0], [message.content or "" for message in self.messages]
+        config = self.settings(0) | {"automatic_function_calling": {"disable": True}}
+        asked = {"model": first.route.model, "contents": texts, "config": config}
+        return built(first.client, lambda client: client.models.generate_content(**asked))
+
+    def request_to(self, index: int, first: Request) -> Request:
+        """A fallback's request: the first model's, with each setting in which the two differ."""
+        own, theirs, model = self.settings(index), self.settings(0), self.models[index]
+        changes = {
+            name: own.get(name) for name in {*own, *theirs} if own.get(name) != theirs.get(name)
+        }
+        if (
+            self.messages
+            and self.messages[0].role == MessageRole.SYSTEM
+            and self.methods is CHAT_METHODS
+        ):
+            changes.pop("system_instruction", None)
+        config = GenerateContentConfig(**dict(first.arguments["config"]) | changes)
+        contents = first.arguments["contents"]
+        if model.route.project != first.project and any(p.file_data for p in _media(contents)):
+            contents = self._with_own_uploads(index, contents)
+        return first.rebuild(model.client, model.route.model, config=config, contents=contents)
+
+    def _with_own_uploads(self, index: int, contents: list[Content]) -> list[Content]:
+        """An uploaded file belongs to one project, so a fallback in another needs its own."""
+        model, project = self.stock[index], self.models[index].route.project
+        if project not in self._media:
+            convert = partial(
+                chat_message_to_gemini, file_mode=model.file_mode, client=client_of(model)
+            )
+            converted = [
+                _stock.outside_loop(partial(asyncio.run, convert(each))) for each in self.messages
+            ]
+            names = [name for _, uploaded in converted for name in uploaded]
+            self.uploads.callback(delete_uploaded_files, names, client_of(model))
+            self._media[project] = list(_media([content for content, _ in converted]))
+        own = dict(zip(map(id, _media(contents)), self._media[project], strict=False))
+        return [
+            Content(role=c.role, parts=[own.get(id(p), p) for p in c.parts or ()]) for c in contents
+        ]
+
+    def objection(self, response: Response) -> Exception | None:
+        if response.reading.has_content and response.reading.is_whole:
+            return None
+        return _replies.why_unusable(_replies.of(response))
+
+    def answered(self, response: Response) -> None:
+        super().answered(response)
+        assert self.report
+        self.note(self.report)
+
+    def note(self, report: dict[str, Any]) -> None:
+        """Tell the traces of a report, and keep it for the next response that is presented."""
+        self._unreported = report
+        self._trace.answered_by(report["model"])
+        if self._reports is not None:
+            self._reports[:] = [report]
+
+    def present(self, value: ChatResponse, signed_at: str | None = None) -> Any:
+        if report := self._unreported:
+            self._unreported = None
+            value.additional_kwargs = value.additional_kwargs | {REPORT_KEY: report}
+            if signed_at := signed_at or self.signed_at:
+                value.message.additional_kwargs[SIGNED_AT_KEY] = signed_at
+        return value
+
+    def closing_chunks(self, last: ChatResponse | None) -> list[Any]:
+        """A chunk for the report, if the stock model has dropped Gemini's last for having no parts."""
+        last = last or ChatResponse(message=ChatMessage(role=MessageRole.ASSISTANT))
+        return [self.present(last.model_copy(update={"delta": ""}))] if self._unreported else []
+
+    def partial(self, last: Any, text: str) -> str:
+        return text
+
+    def parse(self, reply: GenerateContentResponse, *, as_chunk: bool = False) -> Any:
+        """Turns a cached reply into the caller's value. Raises `ValueError` if it does not fit."""
+        response: ChatResponse = chat_from_gemini_response(reply, [])
+        text = response.message.content or ""
+        has_image = any(isinstance(block, ImageBlock) for block in response.message.blocks)
+        if not (text or reply.function_calls or has_image):
+            raise ValueError("The answer is empty.")
+        if not reply.function_calls:
+            if self.settings(0).get("response_mime_type") == "application/json":
+                json.loads(text)
+            elif self.structured:
+                json.loads(extract_json_str(text))
+        response.delta = text if as_chunk else None
+        return response
+
+
+class _Formatted(Struct, frozen=True):
+    """Stands in for a prompt template whose messages are settled."""
+
+    messages: list[ChatMessage]
+
+    def format_messages(self) -> list[ChatMessage]:
+        return self.messages
+
+
+class Prediction(Chat):
+    """It gives bare objects, which have no place for a report."""
+
+    methods = (
+        "structured_predict",
+        "astructured_predict",
+        "stream_structured_predict",
+        "astream_structured_predict",
+    )
+    output_cls: type[BaseModel]
+
+    def settings(self, index: int) -> dict[str, Any]:
+        return _stock.config_of(self.stock[index], self._kwargs) | {
+            "response_schema": self.output_cls
+        }
+
+    def _invoke(self, method: str, model: Stock, messages: list[ChatMessage], kwargs: Any) -> Any:
+        without_span = inspect.unwrap(getattr(type(model), method))
+        return without_span(model, self.output_cls, _Formatted(messages), kwargs)
+
+    def objection(self, response: Response) -> Exception | None:
+        is_empty = not response.reading.has_content
+        return super().objection(response) or (
+            _replies.empty(_replies.of(response)) if is_empty else None
+        )
+
+    def is_worth_keeping(self, text: str) -> bool:
+        try:
+            return bool(self.output_cls.model_validate_json(text))
+        except ValueError:
+            return False
+
+    def present(self, value: Any, signed_at: str | None = None) -> Any:
+        self._unreported = None
+        return value
+
+    def closing_chunks(self, last: Any) -> list[Any]:
+        return []
+
+    def partial(self, last: BaseModel, text: str) -> str:
+        """Each chunk is the whole object so far, so the last one is all that was delivered."""
+        return last.model_dump_json(exclude_unset=True)
+
+    def parse(self, reply: GenerateContentResponse, *, as_chunk: bool = False) -> BaseModel:
+        return self.output_cls.model_validate_json(reply.text or "")
+
+
+def _media(contents: Sequence[Content]) -> Iterator[Any]:
+    return (
+        part for each in contents for part in each.parts or () if part.file_data or part.inline_data
+    )
+
+
+def _copy(message: ChatMessage) -> ChatMessage:
+    blocks = [block.model_copy() for block in message.blocks]
+    extras = dict(message.additional_kwargs)
+    return message.model_copy(update={"blocks": blocks, "additional_kwargs": extras})
