@@ -115,7 +115,9 @@ def _has_content(generation: Generation) -> bool:
     if not isinstance(generation, ChatGeneration) or generation.text:
         return bool(generation.text)
     kinds = {block["type"] for block in generation.message.content_blocks}
-    return bool(kinds - {"text", "reasoning", "refusal"} or "audio" in generation.message.additional_kwargs)
+    return bool(
+        kinds - {"text", "reasoning", "refusal"} or "audio" in generation.message.additional_kwargs
+    )
 
 
 def _as_hit(entry: Entry, defaults: dict[str, Any]) -> Entry:

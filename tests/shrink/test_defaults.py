@@ -134,13 +134,12 @@ class TestOurCap:
     @pytest.mark.parametrize(
         "config",
         [
-            {"should_return_http_response": True},
             {"tools": [{"code_execution": {}}]},
             {"response_modalities": ["IMAGE"]},
         ],
         ids=str,
     )
-    def test_an_answer_that_could_not_be_checked_or_repeated_has_none(self, gemini, guard, config):
+    def test_an_answer_that_could_not_be_repeated_has_none(self, gemini, guard, config):
         press(gemini, app := Genai(guard, [PRO]))
         app.send("Hello", **config)
         assert caps(gemini) == [None]

@@ -1,8 +1,7 @@
 """The sender that turns a request into rows of a batch job, and waits for their answers."""
 
 import functools
-from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import closing
+from collections.abc import Callable
 
 import msgspec
 
@@ -12,13 +11,12 @@ from gemini_quota._batch.gatherer import Gatherer
 from gemini_quota._batch.receipts import keep
 from gemini_quota._batch.record import Record, current_record
 from gemini_quota._batch.rows import Caller
-from gemini_quota._call.effects import Compute, Sleep
+from gemini_quota._call.effects import Compute, Sleep, Steps
 from gemini_quota._call.ticket import Ticket
 from gemini_quota._ledger.remedy import HOUR
 from gemini_quota._runtime.clock import Bell, Clock
 from gemini_quota._runtime.fork import on_fork
-from gemini_quota._runtime.interrupt import woken_by_interrupt
-from gemini_quota._runtime.threads import in_thread, off_loop, running_loop, wait_for
+from gemini_quota._runtime.threads import in_thread, wait_for
 from gemini_quota._sdk.request import Reply, Request
 
 _LONGEST_SLEEP = 72 * HOUR
@@ -28,44 +26,30 @@ _gatherers: dict[tuple[str, Clock, Record], Gatherer] = {}
 on_fork(child=_gatherers.clear)
 
 
-class BatchSender:
-    """A stream gets its whole answer as one chunk."""
+def send(request: Request, ticket: Ticket, loop: object) -> Steps[Reply]:
+    """Return what the request would have got over HTTP. A stream gets it all in one chunk.
 
-    def __init__(self, ticket: Ticket) -> None:
-        self._ticket = ticket
-
-    def open(self, request: Request) -> Generator[Reply, None, None]:
-        gatherer, caller = self._caller(request, loop=None)
-        with closing(_wait(gatherer, caller)) as steps:
-            for step in steps:
-                if isinstance(step, Compute):
-                    _in_own_thread(step.run)
-                else:
-                    with woken_by_interrupt(step.bell, self._ticket.scopes):
-                        self._ticket.clock.sleep(step.seconds, step.bell)
-        yield _reply(caller, request)
-
-    async def aopen(self, request: Request) -> AsyncGenerator[Reply, None]:
-        gatherer, caller = self._caller(request, loop=running_loop())
-        with closing(_wait(gatherer, caller)) as steps:
-            for step in steps:
-                if isinstance(step, Compute):
-                    await off_loop(True, step.run)
-                else:
-                    await self._ticket.clock.asleep(step.seconds, step.bell)
-        yield _reply(caller, request)
-
-    def _caller(self, request: Request, loop: object) -> tuple[Gatherer, Caller]:
-        model, embeds = request.path.partition(":")[0], request.api == "embeddings"
-        address = f"{request.project.credential} {model} {embeds}"
-        key = address, self._ticket.clock, current_record()
-        if not (gatherer := _gatherers.get(key)):
-            gatherer = _gatherers.setdefault(key, Gatherer(model, *key[1:], embeds=embeds))
-        return gatherer, Caller(self._ticket, request, address, loop)
+    `loop` is the event loop that the caller waits on, or `None` for a thread.
+    """
+    model, embeds = request.path.partition(":")[0], request.api == "embeddings"
+    address = f"{request.project.credential} {model} {embeds}"
+    key = address, ticket.clock, current_record()
+    if not (gatherer := _gatherers.get(key)):
+        gatherer = _gatherers.setdefault(key, Gatherer(model, *key[1:], embeds=embeds))
+    yield from _wait(gatherer, caller := Caller(ticket, request, address, loop))
+    answers = [msgspec.json.decode(row.outcome) for row in caller.rows]  # type: ignore[arg-type]
+    caller.rows.clear()  # They refer to the caller, and would wait for the garbage collector.
+    if embeds:
+        body = {"embeddings": [answer.get("embedding", {}) for answer in answers]}
+    else:
+        body = answers[0]
+        # A row says "standard" here, although it is billed at the batch price.
+        body.get("usageMetadata", {}).pop("serviceTier", None)
+    return Reply(msgspec.json.encode(body).decode(), {})
 
 
-def _wait(gatherer: Gatherer, caller: Caller) -> Generator[Compute | Sleep, None, None]:
-    """Yields what the caller must do until its rows are answered, and raises a row's error."""
+def _wait(gatherer: Gatherer, caller: Caller) -> Steps[None]:
+    """Sleep, and do the gatherer's work, until the caller's rows are answered or one has failed."""
     ticket, record, answered = caller.ticket, gatherer.record, False
     record.waiting.add(caller)
     gatherer.lobby.join(caller)
@@ -81,9 +65,12 @@ def _wait(gatherer: Gatherer, caller: Caller) -> Generator[Compute | Sleep, None
                 raise _error(faults.TOO_LATE, ticket)
             due = gatherer.due if gatherer.lobby.leads(caller) else ticket.until
             if now >= due:
-                yield Compute(functools.partial(gatherer.work, caller.api))
+                work = functools.partial(gatherer.work, caller.api)
+                yield Compute(work if caller.loop else functools.partial(_in_own_thread, work))
             else:
-                yield Sleep(min(due - now, ticket.until - now, _LONGEST_SLEEP), caller.bell)
+                yield Sleep(
+                    min(due - now, ticket.until - now, _LONGEST_SLEEP), caller.bell, ticket.scopes
+                )
         caller.was_interrupted = False
         for row in caller.rows:
             if isinstance(row.outcome, Fault):
@@ -114,19 +101,6 @@ def _note_answers(gatherer: Gatherer, caller: Caller) -> None:
         else:
             ticket.booked += entry.booked
         keep([(gatherer, entry._replace(booked=None))])
-
-
-def _reply(caller: Caller, request: Request) -> Reply:
-    """What the request would have got over HTTP."""
-    answers = [msgspec.json.decode(row.outcome) for row in caller.rows]  # type: ignore[arg-type]
-    caller.rows.clear()  # They refer to the caller, and would wait for the garbage collector.
-    if request.api == "embeddings":
-        body = {"embeddings": [answer.get("embedding", {}) for answer in answers]}
-    else:
-        body = answers[0]
-        # A row says "standard" here, although it is billed at the batch price.
-        body.get("usageMetadata", {}).pop("serviceTier", None)
-    return Reply(msgspec.json.encode(body).decode(), {})
 
 
 def _in_own_thread(work: Callable[[], object]) -> None:

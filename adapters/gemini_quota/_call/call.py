@@ -1,25 +1,26 @@
 """One guarded call, which carries out the steps that `next_step` chooses."""
 
 import math
-from collections.abc import Callable, Sized
-from typing import Any
+from collections.abc import Sized
+from functools import partial
+from typing import Any, Protocol, Self
 
 from msgspec.structs import replace
 
 from gemini_quota._call import batch_row, rejections
 from gemini_quota._call.attempt import Attempt
 from gemini_quota._call.bill import cost_so_far
-from gemini_quota._call.blocks import Blocks, scopes_of
-from gemini_quota._call.effects import Announce, Compute, Request, Sleep, Steps, UseStore
+from gemini_quota._call.blocks import scopes_of
+from gemini_quota._call.effects import Compute, Either, Sleep, Spawn, Steps, UseStore
 from gemini_quota._call.failure import cut_too_slow, not_repeated
 from gemini_quota._call.history import Candidate, History
 from gemini_quota._call.next_step import UNKNOWN_MODELS_SHARE, next_step
 from gemini_quota._call.options import FOREVER
 from gemini_quota._call.plan import DEFAULT_TIMEOUT, Plan, Planner
-from gemini_quota._call.policy import Policy
 from gemini_quota._call.recorder import Recorder, has_remedy
 from gemini_quota._call.reporter import Reporter
 from gemini_quota._call.reservations import Reservations
+from gemini_quota._call.script_job import warn_if_outside
 from gemini_quota._call.sizes import PromptSize
 from gemini_quota._call.spec import CallSpec, Outcome, Reading
 from gemini_quota._call.steps import Fail, Listen, Send, Wait
@@ -34,6 +35,7 @@ from gemini_quota._pool.wait_queue import Waiter
 from gemini_quota._report.advice import REJECTS_REQUEST, too_large
 from gemini_quota._runtime.clock import Bell, ring
 from gemini_quota._runtime.interrupt import check_interrupt
+from gemini_quota._runtime.threads import in_background, running_loop
 from gemini_quota._sdk.names import thinks_long
 from gemini_quota._shrink.checkpoints import checked_by
 from gemini_quota._values.cases import Case
@@ -52,21 +54,27 @@ class _OutOfTimeError(Exception):
     """A stream was silent for longer than the deadline, or its job's timeout has passed."""
 
 
-class Call:
-    """A driver runs `begin`, reads the reply that it returns to its end, and then runs `end`."""
+class Wire(Protocol):
+    """What a call needs from the wire."""
 
-    def __init__(
-        self,
-        policy: Policy,
-        blocks: Blocks,
-        spec: CallSpec,
-        start: float,
-        build: Callable[[int], Route],
-    ) -> None:
-        """`build` makes a fallback's request, and returns its true route. It blocks."""
-        self._route_of = build
-        self.policy, self.spec, self.scopes = policy, spec, scopes_of(blocks)
-        self._options = options = policy.options_in(blocks)
+    spec: CallSpec
+    in_task: bool
+
+    def route(self, index: int) -> Route:
+        """Build a fallback's request, and return its true route. It blocks."""
+
+    def send(self, plan: Plan) -> Steps[Any]:
+        """Send exactly one request, and return its `Outcome`."""
+
+
+class Call:
+    """In a `with` block, run `begin`, read the reply that it returns, and then run `end`."""
+
+    def __init__(self, wire: Wire, start: float) -> None:
+        """The deadline counts from `start`."""
+        self._wire, self.spec = wire, (spec := wire.spec)
+        self.policy, blocks = (policy := spec.caller.policy), spec.caller.blocks
+        self._options, self.scopes = (options := policy.options_in(blocks)), scopes_of(blocks)
         self._kind = spec.streams, options.priority
         self._now = policy.clock.monotonic
         size = PromptSize.of(spec)
@@ -77,15 +85,15 @@ class Call:
         self._own_deadline = self._deadline(start)
         self._history = History(
             candidates,
-            spec.has_fallback,
-            renews=spec.bulk,
+            spec.caller.has_fallback,
+            renews=spec.caller.bulk,
             repeatable=spec.repeatable,
             deadline=min(self._own_deadline, options.job_ends),
         )
         self._history = batch_row.skip_if_too_late(self._history, self._now())
         self._reporter = Reporter(policy, blocks, options, spec, self._targets)
         self._planner = Planner(spec, options)
-        patient = spec.bulk or options.max_wait >= FOREVER
+        patient = spec.caller.bulk or options.max_wait >= FOREVER
         self.reservations = Reservations(Waiter(self._now(), self._targets[0].load, patient))
         self._recorder = Recorder(
             policy.clock, options, spec, self.reservations, self._reporter, self._planner
@@ -96,9 +104,26 @@ class Call:
         if spec.shrinkable:
             policy.adopt(spec.home)
 
-    @property
-    def is_timed(self) -> bool:
-        return self._history.deadline < math.inf
+        # Ctrl-C would not reach a request that blocks a batch's thread or an event loop.
+        is_deaf = not wire.in_task and (self.scopes or running_loop())
+        self.detaches = bool(is_deaf or self._history.deadline < math.inf)
+        """Its requests run beside it, so that it can end without them."""
+
+    def __enter__(self) -> Self:
+        warn_if_outside(self.spec.caller.blocks)
+        waiter, loop = self.reservations.waiter, running_loop()
+        if self._wire.in_task:
+            waiter.is_stranded = lambda: not loop.is_running()
+        elif self.spec.caller.blocks_loop:
+            waiter.order *= -1  # A sync call blocks the loop's tasks, so it must go ahead of them.
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error:
+            self._give_up_attempts()
+            if not isinstance(error, rejections.Divide):
+                self._reporter.failed(self._history, error)
+            in_background(self._wire.in_task and self.policy.store.shared, self.reservations.close)
 
     def begin(self) -> Steps[Any]:
         """Run the call until a reply has ended or a stream has content, and return that outcome."""
@@ -109,6 +134,7 @@ class Call:
         rejections.check_batch(self.spec, self._targets[0], self._now())
         self._extra_requests.earn()
         while True:
+            check_interrupt(self.scopes)
             for attempt in [attempt for attempt in self._attempts if attempt.outcome.done()]:
                 self._attempts.remove(attempt)
                 self._history = self._history.afresh()
@@ -129,16 +155,12 @@ class Call:
 
     def listen(self, arrived: Sized) -> Steps[None]:
         """Sleep until more of the stream that has begun has arrived."""
-        deadline = min(self._deadline(self._now()), self._options.job_ends)
-        while not arrived:
-            if (left := deadline - self._now()) <= 0:
-                raise _OutOfTimeError
-            yield from self._sleep(left)
-
-    def check_job(self) -> None:
-        """End a stream whose job has run out of time or has been interrupted."""
         check_interrupt(self.scopes)
-        if self._now() >= self._options.job_ends:
+        deadline = min(self._deadline(now := self._now()), self._options.job_ends)
+        while now < deadline and not arrived:
+            yield from self._sleep(deadline - now)
+            now = self._now()
+        if not arrived or now >= self._options.job_ends:
             raise _OutOfTimeError
 
     def end(self, outcome: Outcome) -> Steps[dict[str, Any]]:
@@ -185,12 +207,6 @@ class Call:
             self._turned_away(step, reply)
         return step.index if isinstance(step, Send | Wait) else len(self._targets) - 1
 
-    def stop(self, error: BaseException) -> None:
-        """End the call with this exception. The driver then closes its `reservations`."""
-        self._give_up_attempts()
-        if not isinstance(error, rejections.Divide):
-            self._reporter.failed(self._history, error)
-
     def _candidate(self, target: Target) -> Candidate:
         # Flex and provisioned throughput refuse when they are full, so a quick retry is no help.
         is_scarce = target.route.tier == "flex" or target.route.dedicated
@@ -205,7 +221,7 @@ class Call:
         """Have a fallback's request built, now that its turn has come."""
         spec, index = self.spec, guess.index
         try:
-            spec.routes[index] = yield Compute(lambda: self._route_of(index))
+            spec.routes[index] = yield Compute(lambda: self._wire.route(index))
         except ValueError as error:
             if not refused_unsent(error):
                 raise
@@ -269,7 +285,10 @@ class Call:
         attempt = Attempt(self.spec, target, grant, plan, self.policy.clock, expected, step.extra)
         self._attempts.append(attempt)
         self.reservations.sending(grant, target, lambda: cost_so_far(attempt))
-        attempt.outcome = yield Request(plan, detached=self.is_timed)
+        if self.detaches:
+            attempt.outcome = yield Spawn(self._wire.send(plan))
+        else:
+            attempt.outcome.set_result((yield from self._wire.send(plan)))
         attempt.outcome.add_done_callback(self.wake)
 
     def _turned_away(self, step: Send, reply: Hold | TooLarge) -> None:
@@ -286,7 +305,8 @@ class Call:
         else:
             self.reservations.leave_line()
         if event := self._reporter.waiting(self._history, target, step.hold):
-            yield Announce(event)
+            caller = self.spec.caller
+            yield Either(partial(caller.announce, event), partial(caller.aannounce, event))
         yield from self._sleep(step.seconds)
         history = self._history.slept(step.index, self._now() - began, counts=step.counts)
         if history.renews:
@@ -295,7 +315,7 @@ class Call:
         self._history = history
 
     def _sleep(self, seconds: float) -> Steps[None]:
-        yield Sleep(min(seconds, _LONGEST_SLEEP), self.reservations.waiter.bell)
+        yield Sleep(min(seconds, _LONGEST_SLEEP), self.reservations.waiter.bell, self.scopes)
         # Change the bell before the next decision, so that a ring during it is not lost.
         self.reservations.waiter.bell = Bell()
 

@@ -1,13 +1,12 @@
 """The I/O that a call asks its driver for. A call is a generator that yields these effects."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from gemini_quota._call.plan import Plan
 from gemini_quota._runtime.clock import Bell
-from gemini_quota._values.events import Event
+from gemini_quota._runtime.interrupt import Scopes
 
 R = TypeVar("R")
 
@@ -19,27 +18,38 @@ class UseStore(Struct, frozen=True):
 
 
 class Compute(Struct, frozen=True):
-    """Run this, which keeps the processor busy for a while, and send back its result."""
+    """Run this, which blocks for a while, and send back its result."""
 
     run: Callable[[], Any]
+
+
+class Either(Struct, frozen=True):
+    """Run the first in a thread, or await the second in a task, and send back the result."""
+
+    run: Callable[[], Any]
+    arun: Callable[[], Awaitable[Any]]
 
 
 class Sleep(Struct, frozen=True):
     seconds: float
     bell: Bell
+    scopes: Scopes
 
 
-class Request(Struct, frozen=True):
-    """Send this request, and send back a future of its outcome. Cancelling that gives it up."""
+class Spawn(Struct, frozen=True):
+    """Run these steps beside the caller, and send back a future. Cancelling it gives them up."""
 
-    plan: Plan
-    detached: bool
-    """The call must keep running meanwhile. Otherwise the driver may wait for the outcome."""
+    steps: "Steps[Any]"
 
 
-class Announce(Struct, frozen=True):
-    wait: Event
+class Emit(Struct, frozen=True):
+    """Give these to the stream's reader. If it wants no more, `ReaderLeft` is thrown in."""
+
+    items: Sequence[Any]
 
 
-Effect = UseStore | Compute | Sleep | Request | Announce
-Steps = Generator[Effect, Any, R]
+class ReaderLeft(BaseException):
+    """Unlike after `GeneratorExit`, the steps may go on, to settle what they have begun."""
+
+
+Steps = Generator[UseStore | Compute | Either | Sleep | Spawn | Emit, Any, R]

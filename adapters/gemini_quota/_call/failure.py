@@ -34,7 +34,7 @@ def quota_error(
     # A fallback's 400 is not why the call has failed.
     last = ([c for c in tried if not c.skip_reason] or tried or history.candidates)[-1]
     retry_at, first_back = min(returning, key=lambda pair: pair[0], default=(None, last))
-    error = spec.audience.error(
+    error = spec.caller.error(
         "\n  ".join(lines),
         diagnosis=first_back.cause,
         attempts=history.attempts,
@@ -46,7 +46,7 @@ def quota_error(
 
 
 def cut_too_slow(spec: CallSpec, history: History) -> QuotaError:
-    return spec.audience.error(
+    return spec.caller.error(
         "The deadline passed while the guard was shortening the prompt for the spend limit. "
         "Pass a longer deadline, or shrink=False to send the prompt as it is.",
         diagnosis=Case.DEADLINE.diagnosis,

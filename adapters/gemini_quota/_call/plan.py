@@ -142,7 +142,7 @@ class Planner:
         if target.index:
             inherited += [THOUGHTS] if route.shows_thoughts and first.shows_thoughts else []
             inherited += [each for each in route.tuning if each in first.tuning]
-        is_fallback = target.index or self._spec.is_fallback
+        is_fallback = target.index or self._spec.caller.is_fallback
         if resign or (is_fallback and any(turn.signed for turn in route.turns or ())):
             inherited.append(SIGNATURES)
         return inherited

@@ -1,10 +1,12 @@
 """What the wire tells a call: what it is for, and what Gemini has replied."""
 
-from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from gemini_quota._call.blocks import Blocks
+from gemini_quota._call.policy import Policy
 from gemini_quota._report.advice import SkipReason
 from gemini_quota._values.error import QuotaError
 from gemini_quota._values.events import Event
@@ -15,19 +17,30 @@ from gemini_quota._values.route import Project, Route
 _MALFORMED = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE")
 
 
-class Audience(Protocol):
+class Caller(Protocol):
     """Whoever made the call."""
 
+    policy: Policy
+    blocks: Blocks
     error: type[QuotaError]
-    announce: Callable[[Event], object]
-    aannounce: Callable[[Event], Awaitable[object]]
+    blocks_loop: bool
+    """It was made while an event loop was running in its thread."""
+    bulk: bool
+    """The call is one batch of many, so `max_wait` starts again whenever any batch succeeds."""
+    has_fallback: bool
+    """The framework has another model to try if this call fails."""
+    is_fallback: bool
+    """The framework has turned to this chain from another model."""
+
+    def announce(self, wait: Event) -> None: ...
+    async def aannounce(self, wait: Event) -> None: ...
 
 
 class CallSpec(Struct, kw_only=True):
     """What a call asks for, as the request to its first model shows it."""
 
     routes: list[Route]
-    audience: Audience
+    caller: Caller
     home: Project
     """The project of the application's first model, which `pool=` names.
 
@@ -56,12 +69,6 @@ class CallSpec(Struct, kw_only=True):
     continues: bool = False
     """The request continues earlier ones, so its usage teaches nothing about `turns`."""
     shrinkable: bool = True
-    bulk: bool = False
-    """The call is one batch of many, so `max_wait` starts again whenever any batch succeeds."""
-    has_fallback: bool = False
-    """The framework has another model to try if this call fails."""
-    is_fallback: bool = False
-    """The framework has turned to this chain from another model."""
 
 
 class Reading(Struct, frozen=True):

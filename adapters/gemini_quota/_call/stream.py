@@ -1,95 +1,57 @@
-"""Reading the rest of a stream that has begun, under the call's deadline and within Ctrl-C's reach.
-
-A read cannot be broken off. So a thread or a task of the stream's own reads ahead, and the caller
-sleeps until something has arrived.
-"""
+"""Reading a reply, chunk by chunk."""
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Generator
-from contextlib import aclosing, closing, suppress
+from concurrent.futures import Future
 from typing import Any
 
 from gemini_quota._call.call import Call
-from gemini_quota._call.drive import adrive, drive
-from gemini_quota._runtime.threads import in_thread, running_loop
-
-Chunks = Generator[Any, None, None]
-AsyncChunks = AsyncGenerator[Any, None]
+from gemini_quota._call.effects import Either, Spawn, Steps
 
 
-def timed(call: Call, chunks: Chunks) -> Chunks:
-    return _read_ahead(call, chunks) if call.is_timed or call.scopes or running_loop() else chunks
+class Stream:
+    """A sender's generator of replies, which is sync for a thread and async for a task."""
 
+    def __init__(self, replies: Any, silence: float | None) -> None:
+        self._replies, self._silence = replies, silence
+        self._read = Either(lambda: next(replies, None), self._anext)
+        self._reader: Future[None] | None = None
+        self._inbox: deque[Any] = deque()
 
-def atimed(call: Call, chunks: AsyncChunks) -> AsyncChunks:
-    return _aread_ahead(call, chunks) if call.is_timed else chunks
+    def next(self, call: Call | None = None) -> Steps[Any]:
+        """The next reply, or `None` at the end. With a call, its deadline and Ctrl-C apply.
 
+        A read cannot be broken off. So one thread or task reads ahead, and the caller sleeps.
+        """
+        if not (call and call.detaches):
+            return (yield self._read)
+        self._reader = self._reader or (yield Spawn(self._read_ahead(call)))
+        yield from call.listen(self._inbox)
+        if isinstance(reply := self._inbox.popleft(), Exception):
+            raise reply
+        return reply
 
-class _Inbox:
-    """The chunks that have been read, and after them `None` or the error that ended the stream."""
+    def close(self) -> Steps[None]:
+        if self._reader:
+            self._reader.cancel()
+        else:
+            yield from self._close()
 
-    def __init__(self, call: Call) -> None:
-        self._call, self.is_wanted = call, True
-        self.items: deque[Any] = deque()
+    def _read_ahead(self, call: Call) -> Steps[None]:
+        reply: object = True
+        while reply and not isinstance(reply, Exception):
+            if self._reader and self._reader.cancelled():
+                return (yield from self._close())
+            try:
+                reply = yield self._read
+            except Exception as error:
+                reply = error
+            self._inbox.append(reply)
+            call.wake()
 
-    def put(self, item: object) -> None:
-        self.items.append(item)
-        self._call.wake()
+    def _close(self) -> Steps[None]:
+        yield Either(lambda: self._replies.close(), lambda: self._replies.aclose())
 
-    def take(self) -> Any:
-        self._call.check_job()
-        if isinstance(item := self.items.popleft(), Exception):
-            raise item
-        return item
-
-
-def _read_ahead(call: Call, chunks: Chunks) -> Chunks:
-    def fill() -> None:
-        try:
-            with closing(chunks):
-                for chunk in chunks:
-                    if not inbox.is_wanted:
-                        break
-                    inbox.put(chunk)
-            inbox.put(None)
-        except Exception as error:
-            inbox.put(error)
-
-    inbox = _Inbox(call)
-    in_thread(fill)
-    try:
-        while True:
-            if not inbox.items:
-                with call.policy.clock.running():  # A virtual clock must wait for the thread.
-                    drive(call, call.listen(inbox.items))
-            if (chunk := inbox.take()) is None:
-                return
-            yield chunk
-    finally:
-        inbox.is_wanted = False
-
-
-async def _aread_ahead(call: Call, chunks: AsyncChunks) -> AsyncChunks:
-    async def fill() -> None:
-        try:
-            async with aclosing(chunks):
-                async for chunk in chunks:
-                    inbox.put(chunk)
-            inbox.put(None)
-        except Exception as error:
-            inbox.put(error)
-
-    inbox = _Inbox(call)
-    task = asyncio.create_task(fill())
-    try:
-        while True:
-            if not inbox.items:
-                with call.policy.clock.running():
-                    await adrive(call, call.listen(inbox.items))
-            if (chunk := inbox.take()) is None:
-                return
-            yield chunk
-    finally:
-        with suppress(RuntimeError):  # Its loop has been closed.
-            task.cancel()
+    async def _anext(self) -> Any:
+        async with asyncio.timeout(self._silence):
+            return await anext(self._replies, None)

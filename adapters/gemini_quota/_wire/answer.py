@@ -2,11 +2,11 @@
 
 from base64 import urlsafe_b64decode
 from collections.abc import AsyncGenerator, Generator, Iterator
-from contextlib import aclosing, closing, contextmanager
+from contextlib import contextmanager
 
-from gemini_quota._call.drive import adrive, drive, opened
-from gemini_quota._call.script_job import warn_if_outside
-from gemini_quota._call.stream import atimed, timed
+from gemini_quota._call.call import Call
+from gemini_quota._call.drive import adrive, astream, drive, stream
+from gemini_quota._call.effects import Emit, ReaderLeft, Steps
 from gemini_quota._sdk.request import Json, Reply, Request
 from gemini_quota._values.error import QuotaError
 from gemini_quota._wire.invocation import Invocation
@@ -26,84 +26,75 @@ class Answer:
     def __init__(self, invocation: Invocation) -> None:
         self.invocation, self.client = invocation, invocation.models[0].client
         self._part: Part
-        self._stored: Stored | None = None
         self._earlier: list[Response] = []
         """The parts that have ended."""
         self._unread: list[Reply] = []
         self._error: Exception | None = None
 
+    # The SDK calls one of these four for each part.
+
     def whole(self, request: Request) -> Reply:
-        while self._needs_part:
-            self._unread.append(list(self._replies(request))[-1])
-        return self._unread.pop(0)
+        return drive(self.invocation.policy, self._whole(request, in_task=False))  # type: ignore[no-any-return]
 
     async def awhole(self, request: Request) -> Reply:
-        while self._needs_part:
-            self._unread.append([reply async for reply in self._areplies(request)][-1])
-        return self._unread.pop(0)
+        return await adrive(self.invocation.policy, self._whole(request, in_task=True))  # type: ignore[no-any-return]
 
     def stream(self, request: Request) -> Generator[Reply, None, None]:
-        self.invocation.streams.add(replies := self._replies(request))
+        replies = stream(self.invocation.policy, self._next_part(request, in_task=False))
+        self.invocation.streams.add(replies)
         return replies
 
     def astream(self, request: Request) -> AsyncGenerator[Reply, None]:
-        self.invocation.streams.add(replies := self._areplies(request))
+        replies = astream(self.invocation.policy, self._next_part(request, in_task=True))
+        self.invocation.streams.add(replies)
         return replies
 
-    def _replies(self, request: Request) -> Generator[Reply, None, None]:
-        """One part. `_areplies` differs from this only in `await`."""
-        with self._failing() as begun:
-            if (rest := self._begin(request)) is None:
-                call, blocks_loop = self._part.call(), self.invocation.blocks_loop
-                with opened(call, in_task=False, blocks_loop=blocks_loop):
-                    begun.append(
-                        response := self._heard(drive(call, call.begin(), self._part.send))
-                    )
-                    try:
-                        if not response.has_ended:
-                            with closing(timed(call, response.source)) as replies:
-                                while not response.has_ended:
-                                    yield from response.ready()
-                                    response.take(next(replies, None))
-                        yield from self._unless_flawed(response)
-                    except GeneratorExit:
-                        raise  # The reader has all that it wants.
-                    except BaseException as error:
-                        response.error = error
-                    finally:
-                        report = drive(call, call.end(response))
-                rest = self._end(response, report, is_new=True)
-        yield from rest
+    def _whole(self, request: Request, *, in_task: bool) -> Steps[Reply]:
+        while not self._unread or (self._earlier[-1].token and self._earlier[-1].form.restarts):
+            *_, reply = yield from self._next_part(request, in_task=in_task)
+            self._unread.append(reply)
+        return self._unread.pop(0)
 
-    async def _areplies(self, request: Request) -> AsyncGenerator[Reply, None]:
+    def _next_part(self, request: Request, *, in_task: bool) -> Steps[list[Reply]]:
+        """Emit a part's replies as they become safe to pass on, and return the last ones."""
         with self._failing() as begun:
-            if (rest := self._begin(request)) is None:
-                with opened(call := self._part.call(), in_task=True):
-                    response = self._heard(await adrive(call, call.begin(), self._part.asend))
-                    begun.append(response)
-                    try:
-                        if not response.has_ended:
-                            async with aclosing(atimed(call, response.source)) as replies:
-                                while not response.has_ended:
-                                    for reply in response.ready():
-                                        yield reply
-                                    response.take(await anext(replies, None))
-                        for reply in self._unless_flawed(response):
-                            yield reply
-                    except GeneratorExit:
-                        raise
-                    except BaseException as error:
-                        response.error = error
-                    finally:
-                        report = await adrive(call, call.end(response))
-                rest = self._end(response, report, is_new=True)
-        for reply in rest:
-            yield reply
+            if self._earlier and self._earlier[-1].token:
+                self._part.go_on(self._earlier[-1], request)
+            else:
+                self._part, self._earlier = Part(self.invocation, request, in_task=in_task), []
+            if stored := Stored.of(self._part):
+                for response, answer in stored.found():
+                    if not self._flaw(response) and self._is_worth_keeping(response):
+                        return self._end(self._heard(response), stored.report(response, answer))
+            with self._part.call() as call:
+                begun.append(response := self._heard((yield from call.begin())))
+                has_reader = yield from self._read(call, response)
+                report = yield from call.end(response)
+            replies = self._end(response, report) if has_reader else []
+            if stored and has_reader and self._is_worth_keeping(response):
+                stored.keep(response, report)
+            return replies
 
-    @property
-    def _needs_part(self) -> bool:
-        latest = self._earlier[-1] if self._unread else None
-        return not latest or bool(latest.token and latest.form.restarts)
+    def _read(self, call: Call, response: Response) -> Steps[bool]:
+        """Read to the end, or to the response's error. Returns whether the reader is still there."""
+        has_reader = True
+        try:
+            while response.stream and not response.has_ended:
+                if replies := response.ready():
+                    yield Emit(replies)
+                response.take((yield from response.stream.next(call)))
+            if flaw := self._flaw(response):
+                if response.form.request.streams:
+                    yield Emit(response.unfinished())
+                raise flaw
+        except ReaderLeft:
+            has_reader = False
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            response.error = error
+        yield from response.stream.close() if response.stream else ()
+        return has_reader
 
     @contextmanager
     def _failing(self) -> Iterator[list[Response]]:
@@ -122,19 +113,6 @@ class Answer:
                     error.partial = _said(parts)
             raise
 
-    def _begin(self, request: Request) -> list[Reply] | None:
-        """Make the next part. Returns its replies if a job's file has them."""
-        if self._earlier and self._earlier[-1].token:
-            self._part.go_on(self._earlier[-1], request)
-        else:
-            self._part, self._earlier = Part(self.invocation, request), []
-        self._stored = stored = Stored.of(self._part)
-        for response, answer in stored.found() if stored else ():
-            if stored and not self._flaw(response) and self._is_worth_keeping(response):
-                return self._end(self._heard(response), stored.report(response, answer))
-        warn_if_outside(self.invocation.blocks)
-        return None
-
     def _heard(self, response: Response) -> Response:
         """Take the response that is this part's. If a fallback gave it, it has begun afresh."""
         self.client = response.form.request.client
@@ -142,11 +120,6 @@ class Answer:
             self._earlier.clear()
             self._unread.clear()
         return response
-
-    def _unless_flawed(self, response: Response) -> Iterator[Reply]:
-        if flaw := self._flaw(response):
-            yield from response.unfinished() if response.form.request.streams else ()
-            raise flaw
 
     def _flaw(self, response: Response) -> Exception | None:
         """Most callers read only the text, and a parser would even complete half an object."""
@@ -175,16 +148,14 @@ class Answer:
         return self.invocation.objection(response)
 
     def _is_worth_keeping(self, response: Response) -> bool:
-        is_part = response.token or self._earlier
+        is_part = response.token or self._part.spec.continues
         return not response.reading.fault and bool(
             is_part or self.invocation.is_worth_keeping(response.text)
         )
 
-    def _end(self, response: Response, report: Json, *, is_new: bool = False) -> list[Reply]:
+    def _end(self, response: Response, report: Json) -> list[Reply]:
         """The part's last replies. The last one of all carries the report."""
         replies = response.rest()
-        if is_new and self._stored and self._is_worth_keeping(response):
-            self._stored.keep(response, report)
         response.earlier, report = list(self._earlier), self.invocation.add_report(report)
         self._earlier.append(response)
         if response.token:

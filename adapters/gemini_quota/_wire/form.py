@@ -124,7 +124,7 @@ class Form(ABC):
         # A tier in the model's name wins, so each entry of a chain keeps its own.
         if tier := self._tier or self.route.tier:
             field = "service_tier" if request.api == "interactions" else "serviceTier"
-            if request.project.vertex and request.api != "interactions":
+            if request.project.vertex:
                 headers = {k: v for k, v in headers.items() if k.lower() != TIER_HEADER.lower()}
                 headers[TIER_HEADER], tier = tier, None
             body = changed(body, {field: None if tier == "batch" else tier})

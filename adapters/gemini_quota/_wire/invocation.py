@@ -51,11 +51,12 @@ class Model(Struct, frozen=True):
 
 
 class Invocation:
-    """One use of a wrapper. It belongs to the blocks that are open when it is made."""
+    """One use of a wrapper, and the `Caller` of its calls. It belongs to the blocks that are open when it is made."""
 
     error: type[QuotaError] = QuotaError
-    # `CallSpec` describes these three.
-    bulk = has_fallback = structured = False
+    bulk = has_fallback = False
+    structured = False
+    """The prompt's text asks for a schema."""
     home: Project | None = None
     """The project of the application's first model, if the framework fell back to this chain."""
     signers: Mapping[str, str] | None = None
@@ -77,6 +78,10 @@ class Invocation:
     @property
     def first_project(self) -> Project:
         return self.home or self.models[0].route.project
+
+    @property
+    def is_fallback(self) -> bool:
+        return self.home is not None
 
     @property
     def signed_at(self) -> str | None:

@@ -1,17 +1,16 @@
 """One part of an answer: the call that asks for it, and the attempts that the call plans."""
 
-import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
-
 from msgspec.structs import replace
 
-from gemini_quota._batch.sender import BatchSender
+from gemini_quota._batch import sender as batch
 from gemini_quota._call.call import Call
+from gemini_quota._call.effects import Either, Steps
 from gemini_quota._call.plan import Plan
 from gemini_quota._call.spec import CallSpec
+from gemini_quota._call.stream import Stream
 from gemini_quota._report.advice import BEGUN_ELSEWHERE
-from gemini_quota._sdk.request import Reply, Request, Sender
+from gemini_quota._runtime.threads import running_loop
+from gemini_quota._sdk.request import Request
 from gemini_quota._values.prompt import Turn
 from gemini_quota._values.route import Route
 from gemini_quota._wire.embeddings import Embeddings
@@ -29,22 +28,19 @@ _FORMS: dict[str, type[Form]] = {
 
 
 class Part:
-    def __init__(self, invocation: Invocation, request: Request) -> None:
+    def __init__(self, invocation: Invocation, request: Request, *, in_task: bool) -> None:
         """The first part of an answer. `go_on` turns it into the next."""
-        self.invocation = invocation
+        self.invocation, self.in_task = invocation, in_task
         self._forms = {0: self._form(0, request)}
         first = self._forms[0]
         routes = [first.route, *map(self._guess, range(1, len(invocation.models)))]
         self.spec = CallSpec(
             routes=routes,
-            audience=invocation,
+            caller=invocation,
             home=invocation.first_project,
             turns=first.route.turns or (),
             skipped=dict.fromkeys(first.unable(routes), BEGUN_ELSEWHERE),
             streams=request.streams,
-            bulk=invocation.bulk,
-            has_fallback=invocation.has_fallback,
-            is_fallback=invocation.home is not None,
             **first.demands(),
         )
         self.spec.structured |= invocation.structured
@@ -82,9 +78,10 @@ class Part:
         invocation = self.invocation
         is_later = self.spec.streams and invocation.report
         start = invocation.policy.clock.monotonic() if is_later else invocation.start
-        return Call(
-            invocation.policy, invocation.blocks, self.spec, start, lambda at: self.form(at).route
-        )
+        return Call(self, start)
+
+    def route(self, index: int) -> Route:
+        return self.form(index).route
 
     def form(self, index: int) -> Form:
         """The request to one model. It blocks if that has not been built yet."""
@@ -111,37 +108,25 @@ class Part:
             portable=is_foreign and self.invocation.signers is None,
         )
 
-    def send(self, plan: Plan) -> Response:
+    def send(self, plan: Plan) -> Steps[Response]:
         """Send one request, and read until its reply has ended or its stream has begun."""
-        response = self.response(plan)
+        response, limiter = self.response(plan), self.invocation.models[plan.index].limiter
         try:
-            if limiter := self.invocation.models[plan.index].limiter:
-                limiter[0]()
-            sender, request = _sending(response)
-            response.source = sender.open(request)
+            if limiter:
+                yield Either(*limiter)
+            request = response.form.fitted(response.plan)
+            if plan.ticket:
+                loop = running_loop() if self.in_task else None
+                response.take((yield from batch.send(request, plan.ticket, loop)))
+                response.take(None)
+                return response
+            replies = (request.http.aopen if self.in_task else request.http.open)(request)
+            response.stream = Stream(replies, plan.timeout if request.streams else None)
             while not response.has_begun:
-                response.take(next(response.source, None))
+                response.take((yield from response.stream.next()))
         except Exception as error:
             response.error = error
-            if response.source:
-                response.source.close()
-        return response
-
-    async def asend(self, plan: Plan) -> Response:
-        response = self.response(plan)
-        try:
-            if limiter := self.invocation.models[plan.index].limiter:
-                await limiter[1]()
-            sender, request = _sending(response)
-            response.source = sender.aopen(request)
-            if request.streams:
-                response.source = _with_timeout(response.source, plan.timeout)
-            while not response.has_begun:
-                response.take(await anext(response.source, None))
-        except Exception as error:
-            response.error = error
-            if response.source:
-                await response.source.aclose()
+            yield from response.stream.close() if response.stream else ()
         return response
 
     def _form(self, index: int, request: Request) -> Form:
@@ -157,19 +142,3 @@ class Part:
         tier = own.tier or (None if self.invocation.models[0].route.tier else first.route.tier)
         known = {name: getattr(own, name) for name in ("model", "project", "dedicated")}
         return replace(first.route, **known, tier=None if tier == "standard" else tier, turns=None)
-
-
-def _sending(response: Response) -> tuple[Sender, Request]:
-    request, ticket = response.form.fitted(response.plan), response.plan.ticket
-    return BatchSender(ticket) if ticket else request.http, request
-
-
-async def _with_timeout(
-    replies: AsyncGenerator[Reply, None], silence: float
-) -> AsyncGenerator[Reply, None]:
-    async with aclosing(replies):
-        while True:
-            async with asyncio.timeout(silence):
-                if (reply := await anext(replies, None)) is None:
-                    return
-            yield reply

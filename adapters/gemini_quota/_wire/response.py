@@ -8,10 +8,10 @@ after the last checkpoint anew, and the reader must not get both versions.
 
 import json
 import re
-from typing import Any
 
 from gemini_quota._call.plan import Plan
 from gemini_quota._call.spec import Reading
+from gemini_quota._call.stream import Stream
 from gemini_quota._classify import classify
 from gemini_quota._sdk.request import Json, Reply
 from gemini_quota._sdk.seam import refusal
@@ -26,8 +26,7 @@ class Response:
     def __init__(self, form: Form, plan: Plan, *, follows_content: bool, portable: bool) -> None:
         """With `portable`, the reply's thought signatures become placeholders."""
         self.form, self.plan, self._portable = form, plan, portable
-        self.source: Any = None
-        """The sender's generator of replies."""
+        self.stream: Stream | None = None
         self.error: BaseException | None = None
         self.replies: list[Reply] = []
         self.audio: list[str] = []
