@@ -206,8 +206,9 @@ def test_an_extractor_finishes_the_next_day_and_buys_nothing_twice(
     with pytest.raises(QuotaError):
         extract(llm)
     assert entries(cache) == 20
-    for task in asyncio.all_tasks(loop):  # The process would have ended, and its tasks with it.
-        task.cancel()
+    # LlamaIndex has left its other calls on the loop. They must end today, as a process would.
+    while tasks := asyncio.all_tasks(loop):
+        loop.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
     clock.advance(DAY)
 
     assert len(extract(llm)) == len(gemini.answered) == 30

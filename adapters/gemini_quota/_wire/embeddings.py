@@ -1,8 +1,9 @@
 """The formats for embeddings: `batchEmbedContents`, and Vertex's `predict` and `embedContent`."""
 
-import math
+import re
+from typing import Any, TypedDict
 
-from pydantic_core import from_json
+import msgspec
 
 from gemini_quota._sdk.request import Json
 from gemini_quota._values.prompt import Turn
@@ -13,10 +14,29 @@ VECTORS = {"requests": "embeddings", "instances": "predictions"}
 """For each name of a request's list of texts, that of its reply's list of vectors."""
 
 
+_NOT_ZERO = re.compile(rb"[1-9]")
+_NOT_A_NUMBER = (b'"', b"n")
+"""Gemini's JSON writes "NaN" and "Infinity" as text. A proxy may write `null`."""
+
+
+class _Vector(TypedDict, total=False):
+    values: msgspec.Raw
+    statistics: Json
+
+
+class _Reply(TypedDict, total=False):
+    """The numbers stay unread, since reading them takes most of the time that the SDK does."""
+
+    embeddings: list[_Vector]
+    predictions: list[dict[str, _Vector]]
+    embedding: _Vector
+    usageMetadata: Json
+    error: Any
+
+
 class Embeddings(Form):
     """A reply without a sound vector for each text counts as empty."""
 
-    decode = staticmethod(from_json)  # It reads numbers several times as fast as `json` does.
     usage_fields = (("promptTokenCount",), (), (), ())
     # The Gemini API and Vertex spell this field differently.
     details_fields = (("promptTokenDetails", "promptTokensDetails"), (), ())
@@ -33,6 +53,9 @@ class Embeddings(Form):
     def turn(self, message: Json | str) -> Turn:
         return Turn("user", (message,)) if isinstance(message, str) else turn_of(message, {})
 
+    def decode(self, body: str) -> Any:
+        return msgspec.json.decode(body, type=_Reply)
+
     def read(self, data: Json) -> Chunk:
         predicted = [each.get("embeddings") for each in data.get("predictions") or ()]
         found = [
@@ -40,18 +63,12 @@ class Embeddings(Form):
         ]
         counts = (each.get("statistics") or {} for each in found)
         by_text = sum(each.get("token_count") or each.get("tokenCount", 0) for each in counts)
-        vectors = [each.get("values") or () for each in found]
+        vectors = [bytes(each.get("values", b"")) for each in found]
         is_sound = (
             len(vectors) == len(self.messages)
-            and len(set(map(len, vectors))) == 1
-            and all(map(_is_sound, vectors))
+            and len({vector.count(b",") for vector in vectors}) == 1
+            and all(_NOT_ZERO.search(vector) for vector in vectors)
+            and not any(word in vector for vector in vectors for word in _NOT_A_NUMBER)
         )
         usage = {"promptTokenCount": by_text} | (data.get("usageMetadata") or {})
         return Chunk(content=(0,) if is_sound else (), reasons={0: "STOP"}, usage=usage)
-
-
-def _is_sound(vector: list[float]) -> bool:
-    try:
-        return 0 < math.hypot(*vector) < math.inf
-    except TypeError:  # Gemini's JSON writes what is not a number as text.
-        return False

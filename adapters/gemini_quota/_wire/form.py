@@ -55,7 +55,6 @@ class Chunk(Struct):
 class Form(ABC):
     """One model's request. `route` comes with what the model's name and its wrapper say."""
 
-    decode: ClassVar[Callable[[str], Any]] = staticmethod(json.loads)
     usage_fields: ClassVar[tuple[tuple[str, ...], ...]]
     """Where a reply counts its input, output, cached input, and what its tools have read."""
     details_fields: ClassVar[tuple[tuple[str, ...], ...]]
@@ -167,6 +166,9 @@ class Form(ABC):
     def with_report(self, reply: Reply, report: Json) -> Reply:
         """Most of the SDK's types take no extra field, but all keep the headers."""
         return Reply(reply.body, {**reply.headers, REPORT_HEADER: json.dumps(report)})
+
+    def decode(self, body: str) -> Any:
+        return json.loads(body)
 
     def unable(self, routes: Sequence[Route]) -> Sequence[int]:
         """The models that cannot go on from a token or a conversation that the request names."""

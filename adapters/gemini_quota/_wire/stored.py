@@ -76,7 +76,7 @@ class Stored:
         if self._vectors:
             fields = msgspec.json.decode(rows[0][0], type=dict[str, msgspec.Raw])
             vectors = msgspec.json.decode(fields[self._vectors], type=list[msgspec.Raw])
-            rows = [["".join(bytes(vector).decode().split())] for vector in vectors]
+            rows = [[msgspec.json.format(vector, indent=-1).decode()] for vector in vectors]
         self._file.keep(self._digests, self._tenant, [Answer(row, *about) for row in rows])
 
     def _has(self, fallback: str) -> bool:
