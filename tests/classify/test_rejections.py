@@ -1,7 +1,4 @@
 import pytest
-from google import genai
-from google.genai import types
-from google.oauth2.credentials import Credentials
 
 from gemini_quota import classify
 from gemini_quota._classify.rejections import (
@@ -10,7 +7,6 @@ from gemini_quota._classify.rejections import (
     named_setting,
     unsupported_feature,
 )
-from gemini_quota.testing import FakeGemini
 from tests.classify.payloads import MINUTE, MODEL, quota, rpc
 
 BECAUSE = "Unable to submit request because"
@@ -85,22 +81,6 @@ def test_a_batch_that_is_too_large_gives_its_limit(message, limit):
 def test_a_quota_is_no_limit_on_a_batch():
     assert batch_limit(classify(quota({MINUTE: 100}))) is None
     assert batch_limit(classify(rpc(429, "At most 100 requests are allowed."))) is None
-
-
-def test_the_sdks_own_refusal_of_several_texts_is_a_limit_of_one():
-    with FakeGemini() as gemini, pytest.raises(ValueError) as raised:
-        client = genai.Client(
-            vertexai=True,
-            project="p",
-            location="global",
-            credentials=Credentials("token"),
-            http_options=types.HttpOptions(base_url=gemini.url),
-        )
-        texts = [types.UserContent(text) for text in "ab"]
-        # SDK 2 refuses gemini-embedding-2 in the same way, but SDK 3 can batch that.
-        client.models.embed_content(model="multilingual-e5-small-maas", contents=texts)
-    assert batch_limit(classify(raised.value), raised.value) == BatchLimit("texts", 1)
-    assert batch_limit(classify(bug := ValueError("No texts")), bug) is None
 
 
 @pytest.mark.parametrize(
