@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
 from itertools import groupby
-from typing import Any
 
 import click
 
@@ -40,7 +39,8 @@ def status(store: str | None, pool: str | None, tenant: str | None, as_json: boo
     with _guard(store) as guard:
         statuses = guard.status(pool, tenant=tenant)
     if as_json:
-        echo_json({"models": [_as_data(status) for status in statuses]})
+        models = [asdict(status) | {"cost_today": _cost_today(status)} for status in statuses]
+        echo_json({"models": models})
     elif statuses:
         pools = groupby(statuses, key=lambda status: status.pool)
         click.echo("\n\n".join(_as_text(list(models), tenant) for _, models in pools))
@@ -82,16 +82,6 @@ def _guard(store: str | None) -> Iterator[QuotaGuard]:
         yield guard
     except (OSError, ValueError, ModuleNotFoundError) as error:
         raise click.ClickException(str(error)) from error
-
-
-def _as_data(status: ModelStatus) -> dict[str, object]:
-    def with_times_as_text(fields: list[tuple[str, Any]]) -> dict[str, object]:
-        return {
-            name: value.isoformat(timespec="seconds") if isinstance(value, datetime) else value
-            for name, value in fields
-        }
-
-    return asdict(status, dict_factory=with_times_as_text) | {"cost_today": _cost_today(status)}
 
 
 def _as_text(models: list[ModelStatus], tenant: str | None) -> str:

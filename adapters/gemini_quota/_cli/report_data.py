@@ -9,8 +9,8 @@ from gemini_quota._cli.summary import ModelSummary, Summary
 
 def overview(summary: Summary, events: EventFile) -> dict[str, object]:
     return {
-        "start": summary.start.isoformat(),
-        "end": summary.end.isoformat(),
+        "start": summary.start,
+        "end": summary.end,
         **_with_cost(summary.totals, *OUTCOMES, "budget_warnings"),
         "untraced_answers": summary.totals["untraced"],
         "broken": events.broken,

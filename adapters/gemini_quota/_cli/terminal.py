@@ -4,6 +4,8 @@ import json
 import shutil
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import partial
 
 import click
 
@@ -12,19 +14,20 @@ from gemini_quota._classify.text import excerpt
 TEXT_FILE = click.File(encoding="utf-8-sig", errors="replace")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+_as_json = partial(json.dumps, default=partial(datetime.isoformat, timespec="seconds"))
 
 
 def echo_json(members: Mapping[str, object]) -> None:
     """Print a JSON object. An iterator in it is printed as a list, without being kept in memory."""
     for position, (name, value) in enumerate(members.items()):
-        click.echo(f"{',' if position else '{'}\n  {json.dumps(name)}: ", nl=False)
+        click.echo(f"{',' if position else '{'}\n  {_as_json(name)}: ", nl=False)
         if isinstance(value, Iterator):
             click.echo("[", nl=False)
             for number, item in enumerate(value):
-                click.echo(f"{',' if number else ''}\n    {json.dumps(item)}", nl=False)
+                click.echo(f"{',' if number else ''}\n    {_as_json(item)}", nl=False)
             click.echo("\n  ]", nl=False)
         else:
-            click.echo(json.dumps(value, indent=2).replace("\n", "\n  "), nl=False)
+            click.echo(_as_json(value, indent=2).replace("\n", "\n  "), nl=False)
     click.echo("\n}")
 
 
