@@ -10,7 +10,7 @@ from gemini_quota._classify.delay import SPELLED, seconds_in
 from gemini_quota._classify.violations import Violation
 from gemini_quota._report import advice
 from gemini_quota._values.cases import Case, case_of
-from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Kind
+from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 _NAME = r"(?P<indent>  )?(?<![\w./@-])(?P<model>[\w./@-]++)(?: of pool .+)?\Z"
 _FIGURE = r"(?: \((?P<limit>\d[\d,]{0,18})(?P<unit>[a-z ]{0,40})\))?"
@@ -20,7 +20,7 @@ _FAILED = "(?:the call failed, because )?"  # The log puts this before the cause
 _DEADLINE = "No Gemini model can take this request within its deadline"
 _EVIDENCE = "gemini-quota's own message says so"
 
-_EXCUSES = {
+_SKIP_REASONS = {
     advice.TOO_LARGE: Diagnosis(Kind.RATE_LIMIT, "input_tokens"),
     advice.OVER_BUDGET: Case.BUDGET_DAY.diagnosis,
     advice.OVER_TENANT_BUDGET: Case.TENANT_DAY.diagnosis,
@@ -47,9 +47,9 @@ def read_verdicts(text: str) -> list[Verdict]:
     return sorted(verdicts, key=lambda verdict: verdict.start)
 
 
-def excuse_in(diagnosis: Diagnosis) -> advice.SkipReason | None:
+def skip_reason_in(diagnosis: Diagnosis) -> advice.SkipReason | None:
     """Return why a model could not take the request, if that is what the diagnosis says."""
-    return next((each for each in _EXCUSES if diagnosis.message.startswith(each.cause)), None)
+    return next((each for each in _SKIP_REASONS if diagnosis.message.startswith(each.cause)), None)
 
 
 def is_listed(line: str) -> bool:
@@ -62,7 +62,7 @@ def is_listed(line: str) -> bool:
 def conclude(verdicts: Sequence[Verdict], raised_from: Diagnosis | None) -> Diagnosis:
     """Diagnose the model that is back first, from the server's fuller error where there is one."""
     # A fallback that could not take the request is not the reason why the call failed.
-    reasons = [each for each in verdicts if not _is_excuse(each.diagnosis)] or verdicts
+    reasons = [each for each in verdicts if not _was_skipped(each.diagnosis)] or verdicts
     soonest = min(each.wait for each in reasons)
     first_back = [each.diagnosis for each in reversed(reasons) if each.wait == soonest]
     for diagnosis in first_back:
@@ -71,14 +71,14 @@ def conclude(verdicts: Sequence[Verdict], raised_from: Diagnosis | None) -> Diag
     return first_back[0]
 
 
-def _is_excuse(diagnosis: Diagnosis) -> bool:
-    return diagnosis.kind is Kind.CONTEXT_OVERFLOW or excuse_in(diagnosis) is not None
+def _was_skipped(diagnosis: Diagnosis) -> bool:
+    return diagnosis.kind is Kind.CONTEXT_OVERFLOW or skip_reason_in(diagnosis) is not None
 
 
 def _stands_for(ours: Diagnosis, servers: Diagnosis) -> bool:
     """Whether both name one problem. A declared limit and Google's quota share only a kind."""
     same_case = ours.quota_id in (None, case_of(servers))
-    return ours.kind is servers.kind and same_case and not excuse_in(ours)
+    return ours.kind is servers.kind and same_case and not skip_reason_in(ours)
 
 
 def _verdicts(text: str) -> Iterator[Verdict]:
@@ -117,13 +117,9 @@ def _name_before(text: str, end: int) -> re.Match[str] | None:
 @functools.cache
 def _causes() -> list[tuple[str, Diagnosis]]:
     """A pattern for each clause that `cause` can write, and what it stands for."""
-    meanings = [Diagnosis(kind) for kind in Kind if kind is not Kind.OTHER]
-    meanings += [
-        replace(case, dimension="requests") if case.quota_id == IDENTICAL_PAYLOAD else case
-        for case in advice.CASES
-    ]
-    causes = [(re.escape(skip_reason.cause), meaning) for skip_reason, meaning in _EXCUSES.items()]
-    for meaning in meanings:
+    kinds = [Diagnosis(kind) for kind in Kind if kind is not Kind.OTHER]
+    causes = [(re.escape(reason.cause), meaning) for reason, meaning in _SKIP_REASONS.items()]
+    for meaning in (*kinds, *advice.CASES):
         around_figure = re.split(r" \(1\b[^)]*\)", advice.cause(replace(meaning, limit=1)))
         causes.append((_FIGURE.join(map(re.escape, around_figure)), meaning))
     return causes

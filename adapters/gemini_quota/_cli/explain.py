@@ -9,7 +9,7 @@ from typing import TextIO
 import click
 
 from gemini_quota._classify.log import last_error
-from gemini_quota._classify.own import excuse_in
+from gemini_quota._classify.own import skip_reason_in
 from gemini_quota._cli.terminal import TEXT_FILE, echo_json, heading, json_option, labelled
 from gemini_quota._ledger.midnight import (
     daily_reset,
@@ -68,8 +68,7 @@ def _as_data(diagnosis: Diagnosis, now: float) -> dict[str, object]:
     reset = _own_reset(diagnosis, now)
     if diagnosis.kind is Kind.DAILY_QUOTA:
         reset = reset or daily_reset(now, diagnosis.retry_after)
-    resets_at = reset and _local(reset).isoformat(timespec="seconds")
-    return {**asdict(diagnosis), **_words(diagnosis), "resets_at": resets_at}
+    return {**asdict(diagnosis), **_words(diagnosis), "resets_at": reset and _local(reset)}
 
 
 def _as_text(diagnosis: Diagnosis, now: float) -> str:
@@ -87,7 +86,7 @@ def _as_text(diagnosis: Diagnosis, now: float) -> str:
 
 
 def _words(diagnosis: Diagnosis) -> dict[str, str]:
-    if skip_reason := excuse_in(diagnosis):
+    if skip_reason := skip_reason_in(diagnosis):
         return {"cause": skip_reason.cause, "waiting_helps": "No.", "advice": skip_reason.advice}
     helps = waiting(diagnosis.kind)
     if diagnosis.quota_id in _OWN_PERIODS:

@@ -207,7 +207,8 @@ _CASES: dict[str | None, tuple[str, str]] = {
         "Check the server or file that store= names.",
     ),
 }
-CASES = [Diagnosis(Kind.RATE_LIMIT, quota_id=IDENTICAL_PAYLOAD), *(case.diagnosis for case in Case)]
+_REPEATED = Diagnosis(Kind.RATE_LIMIT, "requests", quota_id=IDENTICAL_PAYLOAD)
+CASES = [_REPEATED, *(case.diagnosis for case in Case)]
 
 
 def cause(diagnosis: Diagnosis) -> str:
