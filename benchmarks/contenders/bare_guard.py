@@ -1,4 +1,4 @@
-"""The guard with no framework, no SDK and no HTTP, so that nearly all of a call's cost is its own."""
+"""The guard with no framework and no HTTP, so that nearly all of a call's cost is its own."""
 
 import asyncio
 import json

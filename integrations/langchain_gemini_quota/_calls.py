@@ -112,7 +112,7 @@ def calls_for(
     *,
     whole: bool = False,
 ) -> list[ChatCall]:
-    """A call for each run of models that use the same API, since one stock model parses its reply."""
+    """A call for each run of models with the same API, since the first of them parses the reply."""
     kwargs, stock = _stock.with_code_execution(dict(kwargs)), list(chain._stock)
     if name := kwargs.pop("model", None):
         # Left in the keywords, it would send every fallback's request to this model too.

@@ -102,7 +102,7 @@ class QuotaAwareEmbeddings(Embeddings):
 
     @contextmanager
     def _guarded(self, bar: Any = None) -> Iterator[Stock]:
-        """The stock model on a guarded client. Only documents have a bar, and count as bulk work."""
+        """The stock model on a guarded client. Documents have a bar, and count as bulk work."""
         with attributed_to():
             call = InRun(self.guard, [self._entry()])
         if bar is not None:
@@ -113,7 +113,7 @@ class QuotaAwareEmbeddings(Embeddings):
     async def _all_at_once(
         self, texts: list[str], bar: Any, titles: list[str] | None = None, **kwargs: Any
     ) -> Vectors:
-        """The stock model sends its batches in turn, which on the batch tier would be a job each."""
+        """The stock model sends batches in turn, which on the batch tier would be a job each."""
         parts = batches(texts, kwargs.get("batch_size", MOST_TEXTS))
         starts, done = [0, *accumulate(map(len, parts))], dict[int, Vectors]()
 
@@ -127,7 +127,9 @@ class QuotaAwareEmbeddings(Embeddings):
             with one_deadline(self.guard):
                 return list(chain(*await together(embed, len(parts))))
         except QuotaError as error:
-            error.partial = list(chain(*takewhile(bool, map(done.get, count()))))
+            error.partial = [
+                each for at in takewhile(done.__contains__, count()) for each in done[at]
+            ]
             raise
 
     def _entry(self) -> Model:

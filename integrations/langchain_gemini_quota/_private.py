@@ -80,9 +80,8 @@ def method(model: Stock, name: str, client: Any) -> Callable[..., Any]:
     """A stock method that sends through this client, past the model's cache and callbacks."""
     own = model.model_copy(update={"client": client, "max_retries": None})
     if _HAS_INTERACTIONS:
-        own._client_cleanup = _Resources(model, client)  # type: ignore[assignment]
-    methods = own._generate, own._agenerate, own._stream, own._astream
-    return dict(zip(("generate", "agenerate", "stream", "astream"), methods, strict=True))[name]
+        own._client_cleanup = _Resources(model, client)
+    return cast(Callable[..., Any], getattr(own, f"_{name}"))
 
 
 class _Resources(_ClientCleanup):

@@ -56,7 +56,7 @@ class InRun(Invocation):
 
 
 def attributed_to(run: BaseRunManager | Callbacks = None) -> AbstractContextManager[None]:
-    """A block with the tenant and the label in the metadata of this run, or of the step around it."""
+    """A block with the tenant and label in the metadata of this run, or of the step around it."""
     step = ensure_config()
     inherited, own = (getattr(each, "metadata", {}) for each in (step.get("callbacks"), run))
     metadata = inherited | step["metadata"] | own

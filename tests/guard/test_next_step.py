@@ -46,7 +46,7 @@ def due_in(seconds, silent_for=None):
 
 TABLE = {
     "the first model": ([OPEN, OPEN], {}, {}, Send(0)),
-    "a skipped model is passed over": ([Candidate("pool", SkipReason("", "")), OPEN], {}, {}, Send(1)),
+    "a model is skipped": ([Candidate("pool", SkipReason("", "")), OPEN], {}, {}, Send(1)),
     "a minute limit is waited for": ([held("rate_limit", 30), OPEN], {}, {}, (0, 30)),
     "unless too long": ([held("rate_limit", 30), OPEN], {"max_wait": 10}, {}, Send(1)),
     "or the wait is used up": ([held("rate_limit", 30), OPEN], {}, {"spent": 110}, Send(1)),

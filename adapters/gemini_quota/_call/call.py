@@ -193,7 +193,7 @@ class Call:
         ring(self.reservations.waiter.bell)
 
     def destination(self) -> Steps[int]:
-        """The model that the call would go to or wait for now, or else the last. Nothing is taken."""
+        """The model that the call would go to or wait for now, or else the last."""
         if self._options.priority == "background":  # A job that is resumed must buy nothing twice.
             return len(self._targets) - 1
         while isinstance(step := next_step(self._options, self._history, self._now()), Send):

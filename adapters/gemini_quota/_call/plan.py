@@ -133,7 +133,7 @@ class Planner:
         return self._refits[target.index].withdraw(plan.optional, cause)
 
     def _is_cappable(self, target: Target) -> bool:
-        """Whether an answer that the cap cuts can be asked for again. Built-in tools would rerun."""
+        """Whether an answer that is cut can be asked for again. Built-in tools would rerun."""
         return self._may_cap and not (target.route.tools or outputs_needed(self._spec))
 
     def _inherited(self, target: Target, resign: frozenset[int]) -> list[Setting]:
@@ -142,7 +142,7 @@ class Planner:
         if target.index:
             inherited += [THOUGHTS] if route.shows_thoughts and first.shows_thoughts else []
             inherited += [each for each in route.tuning if each in first.tuning]
-        is_fallback = target.index or self._spec.caller.is_fallback
+        is_fallback = target.index or self._spec.caller.home
         if resign or (is_fallback and any(turn.signed for turn in route.turns or ())):
             inherited.append(SIGNATURES)
         return inherited

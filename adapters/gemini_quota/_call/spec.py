@@ -29,8 +29,8 @@ class Caller(Protocol):
     """The call is one batch of many, so `max_wait` starts again whenever any batch succeeds."""
     has_fallback: bool
     """The framework has another model to try if this call fails."""
-    is_fallback: bool
-    """The framework has turned to this chain from another model."""
+    home: Project | None
+    """The project of the application's first model, if the framework fell back to this chain."""
 
     def announce(self, wait: Event) -> None: ...
     async def aannounce(self, wait: Event) -> None: ...
@@ -90,7 +90,7 @@ class Reading(Struct, frozen=True):
 
     @property
     def fault(self) -> Literal["empty", "malformed"] | None:
-        """It ended with nothing in it, or with a broken tool call. A blocked answer has no fault."""
+        """It ended with nothing in it, or with a broken tool call. Being blocked is no fault."""
         if self.reason in _MALFORMED:
             return "malformed"
         return "empty" if self.finished and not self.has_content and self.is_whole else None

@@ -27,6 +27,7 @@ _SKIP_REASONS = {
     advice.LACKS_CACHE: Diagnosis(Kind.BAD_REQUEST),
     advice.LACKS_OUTPUT: Diagnosis(Kind.BAD_REQUEST),
     advice.REJECTS_REQUEST: Diagnosis(Kind.BAD_REQUEST),
+    advice.BEGUN_ELSEWHERE: Diagnosis(Kind.BAD_REQUEST),
 }
 
 

@@ -100,7 +100,7 @@ def wants_signatures(diagnosis: Diagnosis) -> bool:
 
 
 def refused_unsent(error: ValueError) -> bool:
-    """Whether the framework or the SDK would not build a request, since the model lacks a feature."""
+    """Whether a request could not be built because its model lacks a feature."""
     return bool(re.search(_UNSUPPORTED, flatten(error.args).lower()))
 
 

@@ -16,7 +16,7 @@ from gemini_quota._wire.invocation import Model
 
 
 def adopt(guard: QuotaGuard, models: Sequence[Model], home: Project | None = None) -> None:
-    """Check the models of a wrapper that is being built, and tell the guard of its first project."""
+    """Check the models of a wrapper that is being built, and tell the guard of its project."""
     check_models(guard, models)
     policy = policy_of(guard)
     policy.adopt(home or models[0].route.project)
@@ -25,10 +25,10 @@ def adopt(guard: QuotaGuard, models: Sequence[Model], home: Project | None = Non
 
 
 def check_models(guard: QuotaGuard, models: Sequence[Model]) -> None:
-    """Raise if a model's SDK cannot be guarded, or if the guard has a budget and it has no price."""
+    """Raise if a model's SDK cannot be guarded, or if it has no price under a budget."""
     for model in models:
         check_sdk(model.client)
-    check_prices(guard, (model.route.entry.replace("@dedicated", "") for model in models))
+    check_prices(guard, (model.route.name for model in models))
 
 
 def check_prices(guard: QuotaGuard, models: Iterable[str]) -> None:

@@ -82,7 +82,7 @@ class JobFile:
             )
 
     def claim(
-        self, requests: Sequence[bytes], tenant: str | None, has_fallback: Callable[[str], bool]
+        self, requests: Sequence[bytes], tenant: str | None, has_fallback: Callable[[str], object]
     ) -> list[Answer] | int:
         """Take and return a stored answer for each request, if all of them have one.
 

@@ -8,13 +8,13 @@ uploads and callbacks all run above this point, so none of them is ever repeated
 import copy
 import dataclasses
 import functools
-import hashlib
 import json
 import math
 import re
 import sys
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import AbstractContextManager, aclosing, closing, nullcontext
+from hashlib import sha256
 from itertools import chain
 from operator import attrgetter
 from pkgutil import resolve_name
@@ -56,7 +56,7 @@ _STREAM_DEADLINE = 1_800  # The longest that Vertex's Flex allows, and above Goo
 _END_OF_EVENT = re.compile(rb"\r?\n\r?\n")
 
 Interrupted: Any = getattr(errors, "ContinuationInterruptedError", InterruptedError)
-"""The SDK wraps the failure of an interaction's later part in this. Early releases have no parts."""
+"""The SDK wraps the failure of an interaction's later part in this, if it knows of parts."""
 
 
 class Answer(Protocol):
@@ -108,16 +108,13 @@ def default_http_options(client: Any) -> Any:
     return client._api_client._http_options
 
 
-def project_of(client: Client) -> Project:
+def project_of(client: Any) -> Project:
     api = client._api_client
     identity = f"{api.project}/{api.location}" if api.vertexai and api.project else api.api_key
-    return _project(api._http_options.base_url or "", identity, bool(api.vertexai))
-
-
-def _project(url: str, identity: str | None, vertex: bool) -> Project:
-    endpoint = f"{'vertex' if vertex else 'gemini'} {url.rstrip('/')}"
-    hashes = (hashlib.sha256(text.encode()) for text in (endpoint, f"{endpoint} {identity}"))
-    return Project(next(hashes).hexdigest()[:12], next(hashes).hexdigest()[:12], vertex)
+    url = (api._http_options.base_url or "").rstrip("/")
+    endpoint = f"{'vertex' if api.vertexai else 'gemini'} {url}"
+    own, credential = (sha256(text.encode()) for text in (endpoint, f"{endpoint} {identity}"))
+    return Project(own.hexdigest()[:12], credential.hexdigest()[:12], bool(api.vertexai))
 
 
 def contents_to_embed(client: Client, model: str, contents: Any) -> list[Any]:
@@ -158,7 +155,7 @@ def parsed(client: Client, reply: Reply) -> types.GenerateContentResponse:
     return models._generate_content(model="any", contents="any")  # type: ignore[no-any-return]
 
 
-def built(client: Client, ask: Callable[[Client], object]) -> Request:
+def built(client: Any, ask: Callable[[Client], object]) -> Request:
     """The request that `ask` would make with this client. Nothing is sent."""
 
     def stop(request: Request) -> NoReturn:
@@ -197,7 +194,7 @@ def guarded(client: Client, interceptor: Any) -> Client:
 
     def side(original: Any, models: type, interactions: type, **more: Any) -> Any:
         result: Any = object.__new__(_mixed(_GuardedClient, original.__class__))
-        own = object.__new__(_mixed(_GuardedModels, models))
+        own: Any = object.__new__(_mixed(_GuardedModels, models))
         vars(own).update(_api_client=client._api_client, _client=client, _interceptor=interceptor)
         if not isinstance(interceptor, _Canned):
             _keep_patches(original.models, own)
@@ -216,7 +213,7 @@ class _Name(str):
 
 
 def _keep_patches(original: Any, own: Any) -> None:
-    """Call a patch such as LangSmith's `wrap_gemini`, although it goes on to the original models."""
+    """Keep a patch such as LangSmith's `wrap_gemini`, although it calls the original models."""
 
     def patched(patch: Any, *, model: str, **arguments: Any) -> Any:
         (name := _Name(model)).models = own
@@ -317,7 +314,8 @@ class _Transport(Struct):
         return self.answer.astream(self._request(*request, streams=True))
 
     def _request(self, verb: str, path: str, body: Json, options: Any, *, streams: bool) -> Request:
-        api, config = self.client._api_client, self.arguments.get("config")
+        api: Any = self.client._api_client
+        config: Any = self.arguments.get("config")
         if not (options and options.api_version) and _needs_beta(self.client, path.split(":")[0]):
             options = (options or types.HttpOptions()).model_copy(update={"api_version": "v1beta"})
         http = api._build_request(verb, path, body, options)
@@ -429,7 +427,7 @@ class _Intercepting:
             arguments["api_version"] = "v1beta"
         # The SDK would count the guard's waits against it, so it bounds each request instead.
         arguments.pop("timeout", None)
-        return once._answer, functools.partial(super(_Intercepting, once).create, **arguments)
+        return once._answer, functools.partial(super(_Intercepting, once).create, **arguments)  # type: ignore[misc]
 
     def _request(self, context: Any, http: httpx.Request) -> Request:
         body, given = json.loads(http.content), self._arguments
@@ -439,7 +437,11 @@ class _Intercepting:
 
         def rebuild(client: Client, model: str) -> Request:
             # Only its address is needed. An open file in the input could not be read again.
-            asked = options | {"model": model, "input": "", "stream": body.get("stream", False)}
+            asked: Any = options | {
+                "model": model,
+                "input": "",
+                "stream": body.get("stream", False),
+            }
             request = built(client, lambda stand_in: stand_in.interactions.create(**asked))
             return replace(request, body=body)
 

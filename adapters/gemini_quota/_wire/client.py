@@ -50,10 +50,10 @@ def client_for(invocation: Invocation) -> Client:
 
 def servable(invocation: Invocation, request: Request) -> range:
     """The models whose cached answers will do: the one that would answer now, or better."""
-    steps = Part(invocation, request, in_task=False).call().destination()
+    steps = Part(invocation, request, (), {}, in_task=False).call().destination()
     return range(drive(invocation.policy, steps) + 1)
 
 
 async def aservable(invocation: Invocation, request: Request) -> range:
-    steps = Part(invocation, request, in_task=True).call().destination()
+    steps = Part(invocation, request, (), {}, in_task=True).call().destination()
     return range(await adrive(invocation.policy, steps) + 1)

@@ -5,7 +5,9 @@ from typing import Any, TypedDict
 
 import msgspec
 
+from gemini_quota._classify import classify
 from gemini_quota._sdk.request import Json
+from gemini_quota._values.diagnosis import Kind
 from gemini_quota._values.prompt import Turn
 from gemini_quota._wire.form import Chunk, Form
 from gemini_quota._wire.generate_content import turn_of
@@ -31,7 +33,6 @@ class _Reply(TypedDict, total=False):
     predictions: list[dict[str, _Vector]]
     embedding: _Vector
     usageMetadata: Json
-    error: Any
 
 
 class Embeddings(Form):
@@ -54,7 +55,12 @@ class Embeddings(Form):
         return Turn("user", (message,)) if isinstance(message, str) else turn_of(message, {})
 
     def decode(self, body: str) -> Any:
-        return msgspec.json.decode(body, type=_Reply)
+        if '"values"' not in body and classify(body).kind is not Kind.OTHER:
+            return super().decode(body)  # It is a refusal.
+        try:
+            return msgspec.json.decode(body, type=_Reply)
+        except ValueError:
+            return {}
 
     def read(self, data: Json) -> Chunk:
         predicted = [each.get("embeddings") for each in data.get("predictions") or ()]

@@ -4,8 +4,8 @@ import functools
 import json
 import re
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -152,15 +152,15 @@ class Form(ABC):
         with suppress(TypeError, ValueError, AttributeError, OverflowError):
             totals = (sum(int(stated.get(n, 0)) for n in names) for names in self.usage_fields)
             inputs, outputs, cached = (_by_modality(stated, each) for each in self.details_fields)
-            return Usage(
-                *totals,
-                inputs["audio"],
-                inputs["image"] + inputs["document"],  # A page is billed as an image.
-                inputs["video"],
-                cached["audio"],
-                outputs["image"],
-                outputs["video"],
-            )
+            parts = {
+                "input_audio_tokens": inputs["audio"],
+                "input_image_tokens": inputs["image"] + inputs["document"],  # A page is an image.
+                "input_video_tokens": inputs["video"],
+                "cached_audio_tokens": cached["audio"],
+                "output_image_tokens": outputs["image"],
+                "output_video_tokens": outputs["video"],
+            }
+            return Usage(*totals, **parts)
         return Usage()
 
     def with_report(self, reply: Reply, report: Json) -> Reply:
@@ -207,7 +207,7 @@ class Form(ABC):
         """The body that asks for the next part. `asked` is the SDK's body for the first model."""
         raise NotImplementedError
 
-    def portable(self, data: Json) -> None:
+    def portable(self, data: Json) -> None:  # noqa: B027
         """Put the placeholder in the place of a reply's signatures."""
 
     def unfinished(self, data: Json) -> Json | None:
@@ -245,8 +245,8 @@ def _outline(value: object, depth: int) -> frozenset[Hashable]:
     )
 
 
-def _by_modality(stated: Json, names: Sequence[str]) -> Counter[str | None]:
-    tokens = Counter[str | None]()
+def _by_modality(stated: Json, names: Sequence[str]) -> Mapping[str | None, int]:
+    tokens = defaultdict[str | None, int](int)
     for each in (each for name in names for each in stated.get(name, ())):
         tokens[_word(each.get("modality"))] += int(each.get("tokenCount", each.get("tokens", 0)))
     return tokens

@@ -181,7 +181,7 @@ def _text(part: Json) -> str:
     response = part["functionResponse"].get("response") or {}
     return (
         response[key] if (key := _only_text(response)) else json.dumps(response, ensure_ascii=False)
-    )  # type: ignore[no-any-return]
+    )
 
 
 def _only_text(response: Json) -> str | None:

@@ -50,7 +50,7 @@ def origin_of(handle: str | None) -> Origin | None:
 
 
 class Interactions(Form):
-    """A message is a run of steps that have the same role. The first stands for what is not sent."""
+    """A message is a run of steps with the same role. An empty one stands for what is stored."""
 
     usage_fields = (
         ("total_input_tokens",),

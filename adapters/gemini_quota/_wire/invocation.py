@@ -36,7 +36,7 @@ class Model(Struct, frozen=True):
     """The user's rate limiter, sync and async, which is asked before each request."""
 
     @classmethod
-    def named(cls, client: Client, name: str, limiter: Any = None, **known: Any) -> "Model":
+    def named(cls, client: Any, name: str, limiter: Any = None, **known: Any) -> "Model":
         """`name` may end in a service tier."""
         client, (model, tier) = seam.original_of(client), split_tier(name)
         headers = seam.default_http_options(client).headers or {}
@@ -51,14 +51,14 @@ class Model(Struct, frozen=True):
 
 
 class Invocation:
-    """One use of a wrapper, and the `Caller` of its calls. It belongs to the blocks that are open when it is made."""
+    """One use of a wrapper. Its calls belong to the blocks that are open when it is made."""
 
     error: type[QuotaError] = QuotaError
     bulk = has_fallback = False
+    home: Project | None = None
+    """`Caller` describes these three."""
     structured = False
     """The prompt's text asks for a schema."""
-    home: Project | None = None
-    """The project of the application's first model, if the framework fell back to this chain."""
     signers: Mapping[str, str] | None = None
     """The endpoint of each signature that is marked. Without marks, foreign ones are replaced."""
 
@@ -80,13 +80,9 @@ class Invocation:
         return self.home or self.models[0].route.project
 
     @property
-    def is_fallback(self) -> bool:
-        return self.home is not None
-
-    @property
     def signed_at(self) -> str | None:
         """The endpoint that answered, if its messages need a mark."""
-        endpoint = self.response and self.response.form.route.project.endpoint
+        endpoint = self.response.form.route.project.endpoint if self.response else None
         return endpoint if endpoint != self.first_project.endpoint else None
 
     def add_report(self, report: Json) -> Json:
@@ -114,7 +110,7 @@ class Invocation:
             raise error from error.__cause__
 
     def close(self) -> None:
-        """Settle a stream that its reader has left. The SDK leaves that to the garbage collector."""
+        """Settle a stream that its reader has left, which the SDK leaves to garbage collection."""
         for stream in self.streams:
             stream.close()
 
@@ -126,7 +122,7 @@ class Invocation:
     # What a framework may override
 
     def request_to(self, index: int, first: Request) -> Request:
-        """Build a fallback's request. By default it has the first model's settings. It may block."""
+        """Build a fallback's request, by default with the first model's settings. It may block."""
         model = self.models[index]
         return first.rebuild(model.client, model.route.model)
 
@@ -147,7 +143,7 @@ class Invocation:
         """The error that the framework would raise for this answer, so that it counts as failed."""
         return None
 
-    def is_worth_keeping(self, text: str) -> bool:
+    def accepts(self, response: Response) -> bool:
         """Whether a job's file should keep or replay an answer, which a schema may reject."""
         return True
 

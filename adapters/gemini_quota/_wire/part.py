@@ -1,5 +1,7 @@
 """One part of an answer: the call that asks for it, and the attempts that the call plans."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from gemini_quota._batch import sender as batch
@@ -28,49 +30,48 @@ _FORMS: dict[str, type[Form]] = {
 
 
 class Part:
-    def __init__(self, invocation: Invocation, request: Request, *, in_task: bool) -> None:
-        """The first part of an answer. `go_on` turns it into the next."""
-        self.invocation, self.in_task = invocation, in_task
-        self._forms = {0: self._form(0, request)}
-        first = self._forms[0]
-        routes = [first.route, *map(self._guess, range(1, len(invocation.models)))]
+    def __init__(
+        self,
+        invocation: Invocation,
+        request: Request,
+        earlier: Sequence[Response],
+        forms: dict[int, Form],
+        *,
+        in_task: bool,
+    ) -> None:
+        """`request` is the SDK's, and `forms` keeps each model's request for the first part."""
+        self.invocation, self.in_task, self._earlier, self._forms = (
+            invocation,
+            in_task,
+            earlier,
+            forms,
+        )
+        self.attempts, self.author = 0, earlier[-1].plan.index if earlier else 0
+        """The model that has begun the answer, or else the first."""
+        first = forms[0] = forms.get(0) or self._form(0, request)
+        routes = list(map(self._guess, range(len(invocation.models))))
+        turns, unable, demands = first.route.turns or (), set(first.unable(routes)), first.demands()
+        demands["structured"] = invocation.structured or demands.get("structured", False)
+        self._own = own = forms[self.author]
+        if earlier:
+            body = own.continued(earlier[-1].token or "", request.body)
+            self._own = self._form(self.author, replace(own.request, body=body))
+            # Another model would have to begin again, which a stream that has begun cannot.
+            restarts = own.restarts and not any(part.has_delivered for part in earlier)
+            able = range(self.author, len(routes) if restarts else self.author + 1)
+            unable |= set(range(len(routes))) - set(able)
+            # Gemini reads all that it has written so far again, and bills it as input.
+            written = sum(max(0, part.reading.usage.output_tokens) for part in earlier)
+            turns += (Turn("model", (), written),)
+            demands |= {"shrinkable": False, "continues": True}
         self.spec = CallSpec(
             routes=routes,
             caller=invocation,
             home=invocation.first_project,
-            turns=first.route.turns or (),
-            skipped=dict.fromkeys(first.unable(routes), BEGUN_ELSEWHERE),
+            turns=turns,
+            skipped=dict.fromkeys(unable, BEGUN_ELSEWHERE),
             streams=request.streams,
-            **first.demands(),
-        )
-        self.spec.structured |= invocation.structured
-        self.attempts = self.author = 0
-        """The model that has begun the answer, or else the first."""
-        self._earlier: Response | None = None
-        self._continuation: Form | None = None
-        self._is_delivered = self._has_content = False
-
-    def go_on(self, earlier: Response, request: Request) -> None:
-        """Ask the model that gave `earlier` for more. `request` is the SDK's, to the first model."""
-        assert earlier.token
-        spec, index = self.spec, earlier.plan.index
-        original, is_afresh = self._forms[index], index != self.author
-        body = original.continued(earlier.token, request.body)
-        self._continuation = self._form(index, replace(original.request, body=body))
-        self._is_delivered |= earlier.has_delivered and spec.streams
-        self._has_content = bool(earlier.content) or (self._has_content and not is_afresh)
-        self.author, self._earlier = index, earlier
-        # Another model would have to begin again, which a stream that has begun cannot.
-        last = len(spec.routes) if original.restarts and not self._is_delivered else index + 1
-        others = set(range(len(spec.routes))) - set(range(index, last))
-        # Gemini reads all that it has written so far again, and bills it as input.
-        written = Turn("model", (), max(0, earlier.reading.usage.output_tokens))
-        self.spec = replace(
-            spec,
-            turns=(*spec.turns, written),
-            skipped={**spec.skipped, **dict.fromkeys(others, BEGUN_ELSEWHERE)},
-            shrinkable=False,
-            continues=True,
+            **demands,
         )
 
     def call(self) -> Call:
@@ -85,32 +86,28 @@ class Part:
 
     def form(self, index: int) -> Form:
         """The request to one model. It blocks if that has not been built yet."""
-        if self._continuation and index == self.author:
-            return self._continuation
+        if index == self.author:
+            return self._own
         if index not in self._forms:
             built = self.invocation.request_to(index, self._forms[0].request)
             self._forms[index] = self._form(index, built)
         return self._forms[index]
 
     def response(self, plan: Plan) -> Response:
-        form, continues = self.form(plan.index), self._earlier and plan.index == self.author
-        self.attempts += 1
-        if self._earlier and continues:
-            # A continuation repeats the first request, but no cap of ours may end the answer.
+        form, earlier = self.form(plan.index), self._earlier if plan.index == self.author else ()
+        if earlier:  # A later part repeats the first request, but no cap of ours may end it.
             plan = replace(
-                self._earlier.plan, timeout=plan.timeout, ticket=plan.ticket, max_output=None
+                earlier[0].plan, timeout=plan.timeout, ticket=plan.ticket, max_output=None
             )
         is_foreign = form.route.project.endpoint != self.spec.home.endpoint
         return Response(
-            form,
-            plan,
-            follows_content=bool(continues and self._has_content),
-            portable=is_foreign and self.invocation.signers is None,
+            form, plan, earlier, portable=is_foreign and self.invocation.signers is None
         )
 
     def send(self, plan: Plan) -> Steps[Response]:
         """Send one request, and read until its reply has ended or its stream has begun."""
         response, limiter = self.response(plan), self.invocation.models[plan.index].limiter
+        self.attempts += 1
         try:
             if limiter:
                 yield Either(*limiter)
@@ -136,7 +133,9 @@ class Part:
         )
 
     def _guess(self, index: int) -> Route:
-        """A fallback's route until its request is built: its own name, with the first's settings."""
+        """Until its request is built, a fallback is taken to have the first model's settings."""
+        if index in self._forms:
+            return self._forms[index].route
         own, first = self.invocation.models[index].route, self._forms[0]
         first.check_tier(own)
         tier = own.tier or (None if self.invocation.models[0].route.tier else first.route.tier)

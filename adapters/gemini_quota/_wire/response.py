@@ -8,6 +8,9 @@ after the last checkpoint anew, and the reader must not get both versions.
 
 import json
 import re
+from base64 import urlsafe_b64decode
+from collections.abc import Sequence
+from functools import cached_property
 
 from gemini_quota._call.plan import Plan
 from gemini_quota._call.spec import Reading
@@ -16,64 +19,75 @@ from gemini_quota._classify import classify
 from gemini_quota._sdk.request import Json, Reply
 from gemini_quota._sdk.seam import refusal
 from gemini_quota._sdk.tier import header
-from gemini_quota._wire.form import Form
+from gemini_quota._wire.form import Chunk, Form
 
 _FRAMING = re.compile(r"^(?:data: ?(?:\[DONE\])?|(?:event|id|retry)?:.*)", re.MULTILINE)
 """What server-sent events put around their data."""
 
 
 class Response:
-    def __init__(self, form: Form, plan: Plan, *, follows_content: bool, portable: bool) -> None:
-        """With `portable`, the reply's thought signatures become placeholders."""
-        self.form, self.plan, self._portable = form, plan, portable
+    def __init__(
+        self, form: Form, plan: Plan, earlier: Sequence["Response"], *, portable: bool
+    ) -> None:
+        """`earlier` are the answer's other parts. `portable` turns signatures into placeholders."""
+        self.form, self.plan, self.earlier, self._portable = form, plan, earlier, portable
         self.stream: Stream | None = None
         self.error: BaseException | None = None
         self.replies: list[Reply] = []
-        self.audio: list[str] = []
-        self.earlier: list[Response] = []
-        """The earlier parts of its answer."""
         self.token: str | None = None
         """From this, another request would go on."""
-        self.has_ended = self.has_delivered = False
-        self._follows_content = follows_content
-        self._texts: list[str] = []
-        self.content: set[int] = set()
-        self._has_thoughts = self._has_stopped = False
+        self.has_ended = False
+        self._chunks: list[Chunk] = []
+        self._content: set[int] = set()
         self._reasons: dict[int, str | None] = {}
-        self._usage: Json = {}
-        self._version: str | None = None
-        self._tier: str | None = None
+        self._has_thoughts = self._has_stopped = False
+        self._stated: Json = {}
         self._stray = ""
-        self._passed_on = self._safe = self._first_content = 0
+        """What has arrived that is not a chunk."""
+        self._passed_on = self._safe = 0
 
     @property
     def has_begun(self) -> bool:
-        return bool(self.has_ended or (self.form.request.streams and self._has_output))
+        has_output = self._content or self._has_thoughts or self.token
+        return bool(self.has_ended or (self.form.request.streams and has_output))
 
     @property
-    def text(self) -> str:
-        return "".join(self._texts)
+    def has_delivered(self) -> bool:
+        passed_on = self._chunks[: self._passed_on] if self.form.request.streams else ()
+        return any(chunk.content or chunk.has_thoughts for chunk in passed_on)
+
+    @property
+    def partial(self) -> str | bytes:
+        """The text of all parts so far, or else their audio."""
+        chunks = [chunk for part in (*self.earlier, self) for chunk in part._chunks]
+        text = "".join(chunk.text for chunk in chunks)
+        return (
+            text or b"".join(urlsafe_b64decode(each.audio) for each in chunks if each.audio) or ""
+        )
 
     @property
     def reading(self) -> Reading:
-        usage, is_broken = self.form.usage(self._usage), not self.has_ended
+        return self._last_reading if self.has_ended else self._reading()
+
+    def _reading(self) -> Reading:
+        usage, chunks = self.form.usage(self._stated), self._chunks[::-1]
         # SDK 2's endpoint shows the tier only in a header.
-        tier = self._tier or (
-            self.replies and header(self.replies[0].headers, "x-gemini-service-tier")
-        )
+        in_headers = (header(each.headers, "x-gemini-service-tier") for each in self.replies[:1])
+        tier = next(filter(None, (*(chunk.tier for chunk in chunks), *in_headers)), "").lower()
+        follows_content = self.has_ended and any(part._content for part in self.earlier)
         return Reading(
-            has_content=bool(
-                self.content or self.token or (self._follows_content and not is_broken)
-            ),
+            has_content=bool(self._content or self.token or follows_content),
             has_thoughts=self._has_thoughts,
             # A broken stream that has not stated its output is billed by an estimate.
-            finished=bool(self._reason or (usage.output_tokens if self.token else not is_broken)),
+            finished=bool(self._reason or self.has_ended or (self.token and usage.output_tokens)),
             reason=None if self.token else self._reason,
             resumes=bool(self.token),
             usage=usage,
-            version=self._version,
-            tier=tier.lower() if tier and tier.lower() != "unspecified" else None,
+            version=next((chunk.version for chunk in chunks if chunk.version), None),
+            tier=None if tier in ("", "unspecified") else tier,
         )
+
+    _last_reading = cached_property(_reading)
 
     def take(self, reply: Reply | None) -> None:
         """Read the next reply. `None` is the end. Raises the error that a 200 turns out to be."""
@@ -85,13 +99,12 @@ class Response:
     def ready(self) -> list[Reply]:
         """The replies that are now safe to pass on."""
         replies, self._passed_on = self.replies[self._passed_on : self._safe], self._safe
-        self.has_delivered |= 0 < self._first_content <= self._safe
         return replies
 
     def rest(self) -> list[Reply]:
         """What is left to pass on of a part that has ended, up to the checkpoint if it broke."""
         if self.token and self._reason != "CONTINUATION":
-            del self.replies[self._safe :], self._texts[self._safe :]
+            del self.replies[self._safe :], self._chunks[self._safe :]
         self._safe = len(self.replies)
         return self.ready()
 
@@ -101,15 +114,11 @@ class Response:
         return [Reply(json.dumps(data), headers) for data, headers in left if data]
 
     @property
-    def _has_output(self) -> bool:
-        return bool(self.content or self._has_thoughts or self.token)
-
-    @property
     def _reason(self) -> str | None:
         """Once every candidate has ended: why one was cut short, or else why the first ended."""
         if not (self._reasons and all(self._reasons.values())):
             return None
-        cut = (why for at, why in self._reasons.items() if why != "STOP" and at in self.content)
+        cut = (why for at, why in self._reasons.items() if why != "STOP" and at in self._content)
         return next(cut, self._reasons[min(self._reasons)])
 
     def _decoded(self, reply: Reply) -> tuple[Reply, Json] | None:
@@ -131,21 +140,17 @@ class Response:
             raise self._refusal({"error": data["error"]} if data.get("error") else data)
         chunk = self.form.read(data)
         if chunk.usage:  # The counts are running totals, and a chunk may leave some out.
-            self._usage |= {name: count for name, count in chunk.usage.items() if count}
+            self._stated |= {name: count for name, count in chunk.usage.items() if count}
         if chunk.refusal:
             raise self._refusal(chunk.refusal)
         if self._portable:
             self.form.portable(data)
             reply = Reply(json.dumps(data), reply.headers)
         self.replies.append(reply)
-        self._texts.append(chunk.text)
-        self.audio += [chunk.audio] if chunk.audio else ()
-        self.content.update(chunk.content)
+        self._chunks.append(chunk)
+        self._content.update(chunk.content)
         self._has_thoughts |= chunk.has_thoughts
         self._reasons |= chunk.reasons
-        self._version, self._tier = chunk.version or self._version, chunk.tier or self._tier
-        if not self._first_content and (chunk.content or chunk.has_thoughts):
-            self._first_content = len(self.replies)
         # After a final reason the SDK never goes on from a checkpoint.
         reason = self._reason
         self._has_stopped |= reason not in (None, "CONTINUATION")
@@ -158,13 +163,10 @@ class Response:
 
     def _end(self) -> None:
         # JSON that breaks off is a cut connection, whatever the model had written in it.
-        is_cut = self._stray.startswith("{") and '"error"' not in self._stray
-        if self._stray and not is_cut and self.form.request.api != "embeddings":
+        if self._stray and not (self._stray.startswith("{") and '"error"' not in self._stray):
             raise self._refusal(self._stray)
-        if self._stray and classify(self._stray).status:
-            raise self._refusal(self._stray)
-        has_stream = self.form.request.streams and (self.replies or self._follows_content)
-        if (has_stream and not self._reason) or (is_cut and self.form.request.api != "embeddings"):
+        has_stream = self.form.request.streams and (self.replies or self.earlier)
+        if self._stray or (has_stream and not self._reason):
             raise ConnectionError("The reply ended without a finish reason.")
         self.has_ended = True
 

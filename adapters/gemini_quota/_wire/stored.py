@@ -47,8 +47,11 @@ class Stored:
 
     def found(self) -> Iterator[tuple[Response, Answer]]:
         """Each stored answer to the request. Raises `Divide` if only some of its texts have one."""
-        while isinstance(found := self._file.claim(self._digests, self._tenant, self._has), list):
-            response, bodies = self._part.response(Plan(self._index(found[0]), 0)), found[0].replies
+        while isinstance(found := self._file.claim(self._digests, self._tenant, self._index), list):
+            response, bodies = (
+                self._part.response(Plan(self._index(found[0].fallback) or 0, 0)),
+                found[0].replies,
+            )
             if self._vectors:
                 bodies = [f'{{"{self._vectors}": [{",".join(each.replies[0] for each in found)}]}}']
             try:
@@ -71,7 +74,13 @@ class Stored:
     def keep(self, response: Response, report: Json) -> None:
         index, ticket = response.plan.index, response.plan.ticket
         cost = report["cost"] and report["cost"] / len(self._digests)
-        about = cost, report["tier"], self._name(index), report["shrunk"], ticket and ticket.origin
+        about = (
+            cost,
+            report["tier"],
+            self._name(index),
+            report["shrunk"],
+            ticket.origin if ticket else None,
+        )
         rows = [[reply.body for reply in response.replies]]
         if self._vectors:
             fields = msgspec.json.decode(rows[0][0], type=dict[str, msgspec.Raw])
@@ -79,15 +88,17 @@ class Stored:
             rows = [[msgspec.json.format(vector, indent=-1).decode()] for vector in vectors]
         self._file.keep(self._digests, self._tenant, [Answer(row, *about) for row in rows])
 
-    def _has(self, fallback: str) -> bool:
-        return self._index(Answer([], None, "", fallback)) != self._part.author
+    def is_worth_keeping(self, response: Response) -> bool:
+        accepts = self._invocation.accepts
+        return not response.reading.fault and bool(response.token or accepts(response))
 
-    def _index(self, stored: Answer) -> int:
-        """The position of the fallback that gave an answer, or else that of the model asked first."""
+    def _index(self, fallback: str | None) -> int | None:
+        """The position in the chain of the model that gave a stored answer, if it is in it."""
         routes, author = self._part.spec.routes, self._part.author
-        named = (at for at, route in enumerate(routes) if at > author)
-        alike = (at for at in named if (stored.fallback or "").startswith(f"{routes[at].name} "))
-        return next((at for at in alike if self._name(at) == stored.fallback), author)
+        if not fallback:
+            return author
+        alike = (at for at, route in enumerate(routes) if fallback.startswith(f"{route.name} "))
+        return next((at for at in alike if at > author and self._name(at) == fallback), None)
 
     def _name(self, index: int) -> str | None:
         """Name a fallback with the settings in which it may differ from the first model."""

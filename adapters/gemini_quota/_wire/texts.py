@@ -94,9 +94,9 @@ class Texts:
                 vectors += [embedding.values for embedding in response.embeddings]
 
     def _response(self) -> EmbedContentResponse:
-        """One response for all the batches, with the headers of the one that has the whole report."""
+        """One response for all the batches. The latest has the whole report in its headers."""
         *_, latest = self._done.values()
-        whole: EmbedContentResponse = reduce(_added, map(self._done.get, sorted(self._done)))
+        whole: EmbedContentResponse = reduce(_added, (self._done[at] for at in sorted(self._done)))
         whole.sdk_http_response = latest.sdk_http_response
         return whole
 

@@ -14,7 +14,7 @@ from gemini_quota.genai._error import (
 compat_errors = interaction_errors()
 
 
-class InteractionQuotaError(GenaiQuotaError, compat_errors.APIStatusError):  # type: ignore[misc]
+class InteractionQuotaError(GenaiQuotaError, compat_errors.APIStatusError):  # type: ignore[misc, name-defined]
     """A `QuotaError` that handlers of the Interactions API's own exceptions also catch."""
 
     def __init__(self, message: str, **details: Any) -> None:
@@ -26,15 +26,15 @@ class InteractionQuotaError(GenaiQuotaError, compat_errors.APIStatusError):  # t
         return {404: NoModelError, 429: NoQuotaError}.get(status_for(diagnosis)[0], NoAnswerError)
 
 
-class NoQuotaError(InteractionQuotaError, ClientQuotaError, compat_errors.RateLimitError):  # type: ignore[misc]
+class NoQuotaError(InteractionQuotaError, ClientQuotaError, compat_errors.RateLimitError):  # type: ignore[misc, name-defined]
     pass
 
 
-class NoModelError(InteractionQuotaError, ClientQuotaError, compat_errors.NotFoundError):  # type: ignore[misc]
+class NoModelError(InteractionQuotaError, ClientQuotaError, compat_errors.NotFoundError):  # type: ignore[misc, name-defined]
     pass
 
 
-class NoAnswerError(InteractionQuotaError, ServerQuotaError, compat_errors.InternalServerError):  # type: ignore[misc]
+class NoAnswerError(InteractionQuotaError, ServerQuotaError, compat_errors.InternalServerError):  # type: ignore[misc, name-defined]
     pass
 
 
@@ -46,7 +46,7 @@ class InterruptedQuotaError(InteractionQuotaError, Interrupted):  # type: ignore
         return InterruptedQuotaError
 
     @classmethod
-    def of(cls, error: QuotaError, wrapper: Exception) -> QuotaError:
+    def of(cls, error: Any, wrapper: Exception) -> QuotaError:
         both = cls(str(error), diagnosis=error.diagnosis)
         both.__dict__ = vars(error) | vars(wrapper)
         both.__cause__ = error.__cause__

@@ -89,7 +89,7 @@ class Chat(Invocation):
         """A request like the first model's, but with only the messages' text and so no upload."""
         first, texts = self.models[0], [message.content or "" for message in self.messages]
         config = self.settings(0) | {"automatic_function_calling": {"disable": True}}
-        asked = {"model": first.route.model, "contents": texts, "config": config}
+        asked: Any = {"model": first.route.model, "contents": texts, "config": config}
         return built(first.client, lambda client: client.models.generate_content(**asked))
 
     def request_to(self, index: int, first: Request) -> Request:
@@ -154,7 +154,7 @@ class Chat(Invocation):
         return value
 
     def closing_chunks(self, last: ChatResponse | None) -> list[Any]:
-        """A chunk for the report, if the stock model has dropped Gemini's last for having no parts."""
+        """A chunk for the report, since the stock model drops a last chunk that has no parts."""
         last = last or ChatResponse(message=ChatMessage(role=MessageRole.ASSISTANT))
         return [self.present(last.model_copy(update={"delta": ""}))] if self._unreported else []
 
@@ -212,9 +212,9 @@ class Prediction(Chat):
             _replies.empty(_replies.of(response)) if is_empty else None
         )
 
-    def is_worth_keeping(self, text: str) -> bool:
+    def accepts(self, response: Response) -> bool:
         try:
-            return bool(self.output_cls.model_validate_json(text))
+            return bool(self.output_cls.model_validate_json(response.partial))
         except ValueError:
             return False
 
