@@ -14,7 +14,7 @@ from benchmarks.result import Result
 from benchmarks.workload import Workload
 
 _FOLDER = ROOT / ".bench_cache"
-_HARNESS = ("callers", "player", "race", "result", "trial", "worker")
+_HARNESS = ("callers", "direct", "player", "race", "result", "trial", "worker")
 _BATCH_API = ("_batch", "_files")
 """The simulator's files with these prefixes serve routes that no workload uses."""
 

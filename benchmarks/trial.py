@@ -10,12 +10,12 @@ from inspect import signature
 
 from benchmarks.callers import WARM_UP_MODEL, prompt
 from benchmarks.contenders import Client, Contender
+from benchmarks.direct import send
 from benchmarks.player import Player
 from benchmarks.result import Result, quota_used
 from benchmarks.workload import Workload
 from gemini_quota.testing import FakeGemini, VirtualLoop
 from gemini_quota.testing._clock import START
-from gemini_quota.testing._direct import send
 
 HORIZON = 2 * 86_400
 """Seconds after which whatever is unanswered counts as lost."""

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from benchmarks.contenders import Client
+from benchmarks.direct import play
 from gemini_quota import QuotaGuard
 from gemini_quota._runtime.clock import WALL_CLOCK, Bell
 from gemini_quota._sdk.request import Reply, Request
@@ -16,7 +17,6 @@ from gemini_quota._values.route import Project, Route
 from gemini_quota._wire import answer as wire
 from gemini_quota._wire.invocation import Invocation, Model
 from gemini_quota.testing import FakeGemini
-from gemini_quota.testing._direct import play
 
 Answer = dict[str, Any]
 

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
+from benchmarks.direct import send
 from gemini_quota import Limits
 from gemini_quota.testing import Conditions, Failure, Quota
-from gemini_quota.testing._direct import send
 from tests.names import FLASH, LITE, PRO
 from tests.traffic import lost, slowest
 

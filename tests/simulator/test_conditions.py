@@ -9,9 +9,9 @@ from google import genai
 from google.genai.errors import APIError
 
 from benchmarks.contenders import bare_guard
+from benchmarks.direct import play
 from gemini_quota import QuotaGuard, classify
 from gemini_quota.testing import Conditions, Failure, FakeGemini, Quota, VirtualLoop
-from gemini_quota.testing._direct import play
 from tests.simulator.calls import FLASH, PRO, ask, refusal, stream
 
 STEADY = {"spread": 0, "startup": 1, "thinking_tokens": 600, "answer_tokens": 300}

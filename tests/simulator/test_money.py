@@ -8,8 +8,8 @@ import pytest
 from google import genai
 from google.genai import types
 
+from benchmarks.direct import send
 from gemini_quota.testing import Conditions, Failure, FakeGemini, Quota, Reply, Spend, VirtualLoop
-from gemini_quota.testing._direct import send
 from tests.simulator.calls import FLASH, PRO, ask, refusal, stream, violation
 
 BEHIND = "gemini-3.8-flash"
