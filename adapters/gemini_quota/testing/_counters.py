@@ -1,8 +1,9 @@
 """What one project has used, and whether one more request fits."""
 
 import heapq
-from collections import defaultdict, deque
-from dataclasses import dataclass
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable
+from functools import partial
 
 from gemini_quota._ledger.midnight import next_midnight, pacific
 from gemini_quota._values.diagnosis import Kind
@@ -10,58 +11,49 @@ from gemini_quota.testing._errors import ApiError
 from gemini_quota.testing._failures import typical_error
 from gemini_quota.testing._quotas import Quota, Spend
 from gemini_quota.testing._request import EMBEDDING, Request
-from gemini_quota.testing._violations import ALL_ZERO, Limit, Violation, quota_error, rest_of_minute
+from gemini_quota.testing._violations import Limit, quota_error, rest_of_minute
 
 _OUTPUT_PRICE = 6  # Pro's output costs six times its input.
 _USUAL_SPEND = Spend()
 _NANO = 10**9
 """Money is counted in whole billionths of a dollar, so that a running total does not drift."""
 
-
-@dataclass(slots=True)
-class _Entry:
-    expires: float
-    amount: int = 0
+Refund = Callable[[], None]
+"""Takes back an amount that was counted."""
 
 
 class _Window:
     """A running total of amounts that expire. In a fixed window they all expire together."""
 
     def __init__(self) -> None:
-        self._entries: deque[_Entry] = deque()
+        self._by_expiry: OrderedDict[float, int] = OrderedDict()
         self._total = 0
 
     def total(self, now: float) -> int:
-        while self._entries and self._entries[0].expires <= now:
-            oldest = self._entries.popleft()
-            self.remove(oldest, oldest.amount)
+        while self._by_expiry and next(iter(self._by_expiry)) <= now:
+            self._total -= self._by_expiry.popitem(last=False)[1]
         return self._total
 
-    def add(self, amount: int, now: float, expires: float) -> _Entry:
+    def add(self, amount: int, now: float, expires: float) -> Refund:
         self._total = self.total(now) + amount
-        if not self._entries or self._entries[-1].expires != expires:
-            self._entries.append(_Entry(expires))
-        self._entries[-1].amount += amount
-        return self._entries[-1]
+        self._by_expiry[expires] = self._by_expiry.get(expires, 0) + amount
+        return partial(self._remove, amount, expires)
 
-    def remove(self, entry: _Entry, amount: int) -> None:
-        amount = min(amount, entry.amount)
-        entry.amount -= amount
-        self._total -= amount
+    def _remove(self, amount: int, expires: float) -> None:
+        if expires in self._by_expiry:
+            self._by_expiry[expires] -= amount
+            self._total -= amount
 
     def wait(self, amount: int, limit: int | None, now: float) -> float | None:
         """Seconds until `amount` fits, or `None` if it does now."""
         if limit is None or (excess := self.total(now) + amount - limit) <= 0:
             return None
         if amount <= limit:
-            for entry in self._entries:
-                if (excess := excess - entry.amount) <= 0:
-                    return entry.expires - now
+            for expires, counted in self._by_expiry.items():
+                if (excess := excess - counted) <= 0:
+                    return expires - now
         # It will never fit, but Gemini suggests the next minute all the same.
         return rest_of_minute(now)
-
-
-Charges = list[tuple[_Window, _Entry, int]]
 
 
 class Counters:
@@ -76,7 +68,7 @@ class Counters:
 
     def admit(
         self, request: Request, now: float, quota: Quota, of_tier: Quota | None, spend: Spend | None
-    ) -> Charges:
+    ) -> list[Refund]:
         """Count the request, or raise the error that refuses it.
 
         Every tier counts against `quota`, and against its own as well if it has one.
@@ -95,31 +87,26 @@ class Counters:
         self._collect(now, spend)
         if spend and self._has_spent(spend, now):
             raise typical_error(request, Kind.SPEND_RATE if spend.explicit else Kind.UNKNOWN_429)
-        tokens = request.input_tokens
-        spent = self._spent.add(tokens, now, _spend_end(now, spend))
-        charges = [c for name, own in quotas.items() for c in self.charge(request, name, now, own)]
-        return [*charges, (self._spent, spent, tokens)]
+        refunds = [self._spent.add(request.input_tokens, now, _spend_end(now, spend))]
+        for name, own in quotas.items():
+            refunds += self.charge(request, name, now, own)
+        return refunds
 
-    def charge(self, request: Request, name: str, now: float, quota: Quota) -> Charges:
+    def charge(self, request: Request, name: str, now: float, quota: Quota) -> list[Refund]:
         """Count the request against the quota of that name, whether or not it fits."""
         requests = _requests(request)
         minute_end = now + 60 if quota.sliding else (now // 60 + 1) * 60
-        usage = [
-            (self._windows[name, Limit.RPM], requests, minute_end),
-            (self._windows[name, Limit.TPM], request.input_tokens, minute_end),
-            (self._windows[name, Limit.RPD], requests, next_midnight(now, pacific())),
+        return [
+            self._windows[name, Limit.RPM].add(requests, now, minute_end),
+            self._windows[name, Limit.TPM].add(request.input_tokens, now, minute_end),
+            self._windows[name, Limit.RPD].add(requests, now, next_midnight(now, pacific())),
         ]
-        return [(window, window.add(amount, now, end), amount) for window, amount, end in usage]
 
     def bill(self, dollars: float, due: float) -> None:
         heapq.heappush(self._due, (due, round(dollars * _NANO)))
 
     def bill_output(self, tokens: int, now: float, spend: Spend | None) -> None:
         self._spent.add(_OUTPUT_PRICE * tokens, now, _spend_end(now, spend))
-
-    def refund(self, charges: Charges) -> None:
-        for window, entry, amount in charges:
-            window.remove(entry, amount)
 
     def _collect(self, now: float, spend: Spend | None) -> None:
         while self._due and self._due[0][0] <= now:
@@ -136,7 +123,7 @@ class Counters:
     ) -> None:
         requests = _requests(request)
         if 0 in (quota.rpm, quota.tpm, quota.rpd):
-            raise quota_error(request, ALL_ZERO, None, paid=paid)
+            raise typical_error(request, Kind.ZERO_QUOTA, paid=paid)
         for limit, amount, admitted, stated in (
             (Limit.RPD, requests, quota.rpd, quota.rpd),
             (Limit.RPM, requests, quota.rpm, quota.stated_rpm or quota.rpm),
@@ -146,7 +133,7 @@ class Counters:
             if stated and wait is not None:
                 # Google states the true wait only for a minute limit on the developer API.
                 delay = None if limit is Limit.RPD or request.vertex else wait
-                raise quota_error(request, [Violation(limit, stated)], delay, paid=paid)
+                raise quota_error(request, limit, stated, delay, paid=paid)
 
 
 def _requests(request: Request) -> int:

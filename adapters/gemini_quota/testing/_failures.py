@@ -5,13 +5,13 @@ from gemini_quota.testing._errors import ApiError, api_error
 from gemini_quota.testing._request import Request
 from gemini_quota.testing._script import Failure
 from gemini_quota.testing._tokens import CONTEXT_WINDOW
-from gemini_quota.testing._violations import ALL_ZERO, Limit, Violation, quota_error
+from gemini_quota.testing._violations import Limit, quota_error
 
 # A guard learns the limit that an error states. These are too high to slow a test's later calls.
-_VIOLATIONS = {
-    Kind.RATE_LIMIT: (Violation(Limit.RPM, 1_000),),
-    Kind.DAILY_QUOTA: (Violation(Limit.RPD, 10_000),),
-    Kind.ZERO_QUOTA: ALL_ZERO,
+_LIMITS = {
+    Kind.RATE_LIMIT: (Limit.RPM, 1_000),
+    Kind.DAILY_QUOTA: (Limit.RPD, 10_000),
+    Kind.ZERO_QUOTA: (Limit.RPD, 0),
 }
 
 _WORDINGS = {
@@ -60,8 +60,8 @@ def typical_error(
     if kind is Kind.OTHER:
         # Every error of Gemini's has a kind, so this one imitates a proxy's.
         return ApiError(kind, 305, "This network requires a proxy.")
-    if kind in _VIOLATIONS:
-        return quota_error(request, _VIOLATIONS[kind], delay, paid=paid)
+    if kind in _LIMITS:
+        return quota_error(request, *_LIMITS[kind], delay, paid=paid)
     wordings = _INTERACTIONS_WORDINGS if request.method == "interactions" else _WORDINGS
     status, wording = wordings[kind]
     tokens = max(request.input_tokens, CONTEXT_WINDOW + 1)

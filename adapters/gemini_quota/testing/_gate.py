@@ -74,12 +74,13 @@ class Gate:
                     raise self.error(request, outage.failure)
             counters = self._counters_for(request)
             of_tier = self._for_tier(self.settings.quotas, request)
-            charges = counters.admit(
+            refunds = counters.admit(
                 request, now, self._quota(request), of_tier, self.settings.spend
             )
             conditions, servers = self._conditions(request), _servers(request)
             if conditions and (kind := self._failure(servers, conditions)):
-                counters.refund(charges)
+                for refund in refunds:
+                    refund()
                 raise self.error(request, Failure(kind))
             embedding = request.method in EMBEDDING
             scripted = self._script.take(self._names(request), embedding=embedding)
@@ -100,7 +101,8 @@ class Gate:
                 if served:
                     counters.bill_output(request.output_tokens, now, self.settings.spend)
                 else:
-                    counters.refund(charges)
+                    for refund in refunds:
+                        refund()
 
     def release(self, request: Request) -> None:
         with self._lock:

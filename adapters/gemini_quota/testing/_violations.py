@@ -1,8 +1,6 @@
 """The 429 that names the quota it is about."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
 
 from gemini_quota._ledger.midnight import next_midnight, pacific
@@ -26,14 +24,6 @@ class Limit(Enum):
     TPM = "input tokens per minute"
     RPD = "requests per day"
 
-
-@dataclass(frozen=True, slots=True)
-class Violation:
-    limit: Limit
-    value: int
-
-
-ALL_ZERO = tuple(Violation(limit, 0) for limit in (Limit.RPD, Limit.RPM, Limit.TPM))
 
 # The metric and the quota id. On the free tier, only the id tells a day from a minute.
 _FREE = {
@@ -72,29 +62,28 @@ _EMBEDDING = {
 
 
 def quota_error(
-    request: Request, violations: Sequence[Violation], delay: float | None, *, paid: bool
+    request: Request, limit: Limit, value: int, delay: float | None, *, paid: bool
 ) -> ApiError:
-    """The 429 for these violations. The first gives its kind. `delay` defaults to Gemini's."""
-    first = violations[0]
-    if first.value == 0:
-        kind = Kind.ZERO_QUOTA
-    else:
-        kind = Kind.DAILY_QUOTA if first.limit is Limit.RPD else Kind.RATE_LIMIT
+    """The 429 for a limit of this value. `delay` defaults to Gemini's."""
+    kind, violated = Kind.DAILY_QUOTA if limit is Limit.RPD else Kind.RATE_LIMIT, [limit]
+    if value == 0:
+        # A tier that lacks the model has 0 for every limit, and the error lists them all.
+        kind, violated = Kind.ZERO_QUOTA, [Limit.RPD, Limit.RPM, Limit.TPM]
     if request.method == "interactions":
-        return _interactions_error(request, kind, first, delay, paid)
+        return _interactions_error(request, kind, limit, value, delay, paid)
     if request.vertex and kind is Kind.RATE_LIMIT:
-        return _vertex_error(request, first.limit, delay)
+        return _vertex_error(request, limit, delay)
     if delay is None:
         # Even a spent day, or a limit of 0, invites a retry when the minute is over.
         delay = rest_of_minute(request.time)
 
-    entries = [_entry(request, violation, paid) for violation in violations]
+    entries = [_violation(request, each, value, paid) for each in violated]
     lines = [
         EXCEEDED,
         *(
             f"* Quota exceeded for metric: {entry['quotaMetric']}, "
-            f"limit: {violation.value}, model: {request.version}"
-            for entry, violation in zip(entries, violations, strict=True)
+            f"limit: {value}, model: {request.version}"
+            for entry in entries
         ),
         f"Please retry in {_duration(delay)}.",
     ]
@@ -102,9 +91,9 @@ def quota_error(
     return api_error(request, kind, 429, "\n".join(lines), details=details, delay=delay)
 
 
-def _entry(request: Request, violation: Violation, paid: bool) -> Json:
+def _violation(request: Request, limit: Limit, value: int, paid: bool) -> Json:
     names = _EMBEDDING if request.method in EMBEDDING else _PAID if paid else _FREE
-    metric, quota_id = names[violation.limit]
+    metric, quota_id = names[limit]
     metric = metric.format(tier="paid_tier" if paid else "free_tier")
     entry: Json = {
         "quotaMetric": f"generativelanguage.googleapis.com/{metric}",
@@ -112,13 +101,13 @@ def _entry(request: Request, violation: Violation, paid: bool) -> Json:
         "quotaDimensions": {"location": "global", "model": request.version},
     }
     # Protobuf leaves out a zero.
-    if violation.value:
-        entry["quotaValue"] = str(violation.value)
+    if value:
+        entry["quotaValue"] = str(value)
     return entry
 
 
 def _interactions_error(
-    request: Request, kind: Kind, violation: Violation, delay: float | None, paid: bool
+    request: Request, kind: Kind, limit: Limit, value: int, delay: float | None, paid: bool
 ) -> ApiError:
     if delay is None and kind is Kind.DAILY_QUOTA:
         delay = next_midnight(request.time, pacific()) - request.time
@@ -126,8 +115,8 @@ def _interactions_error(
         delay = rest_of_minute(request.time)
     retry = "" if delay is None else f"retry in {_duration(math.ceil(delay))} or "
     message = (
-        f"Rate limit exceeded for model {request.version} (limit: {violation.value} "
-        f"{violation.limit.value} on {'Tier 1' if paid else 'Free Tier'}). "
+        f"Rate limit exceeded for model {request.version} (limit: {value} "
+        f"{limit.value} on {'Tier 1' if paid else 'Free Tier'}). "
         f"Please {retry}upgrade your tier at https://ai.dev/rate-limit."
     )
     return api_error(request, kind, 429, message, delay=delay)
