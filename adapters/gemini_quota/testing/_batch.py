@@ -14,7 +14,13 @@ from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing import _embeddings, _generate_content
 from gemini_quota.testing._batch_job import LIFETIME, BatchJob, result_of, rpc_status
 from gemini_quota.testing._clock import VirtualClock
-from gemini_quota.testing._errors import ApiError, api_error, bad_request
+from gemini_quota.testing._errors import (
+    ApiError,
+    api_error,
+    bad_request,
+    malformed_as_400,
+    not_found,
+)
 from gemini_quota.testing._failures import typical_error
 from gemini_quota.testing._files import Files
 from gemini_quota.testing._gate import Gate
@@ -82,10 +88,8 @@ class BatchApi:
     def respond(self, request: Request, verb: str, target: str, content: bytes) -> Response:
         query = dict(parse_qsl(target.partition("?")[2]))
         try:
-            with self._lock:
+            with self._lock, malformed_as_400(request):
                 reply = self._route(request, verb, query, content)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            reply = bad_request(request, f"Invalid JSON payload received. {error!r}").response()
         except ApiError as error:
             request.kind, reply = error.kind, error.response()
         response = reply if isinstance(reply, Response) else Response(200, [encode(reply)])
@@ -132,7 +136,7 @@ class BatchApi:
                 return self._download(request, name)
             case "DELETE", "files", None:
                 return files.delete(request, name)
-        raise api_error(request, Kind.BAD_REQUEST, 404, f"{request.path} was not found.")
+        raise not_found(request, f"{request.path} was not found.")
 
     def _create(self, request: Request, size: int) -> Json:
         self._check(request, "create")
@@ -210,7 +214,7 @@ class BatchApi:
         for job in self._visible(request):
             if job.name == name:
                 return job
-        raise api_error(request, Kind.BAD_REQUEST, 404, "Requested entity was not found.")
+        raise not_found(request)
 
     def _download(self, request: Request, name: str) -> Response:
         for job in self._visible(request):

@@ -4,21 +4,15 @@ import base64
 import itertools
 import secrets
 import zlib
-from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from gemini_quota.testing._request import Json
+from gemini_quota._values.diagnosis import Kind
+from gemini_quota.testing._errors import api_error, bad_request, not_found
+from gemini_quota.testing._prompt import Prompt
+from gemini_quota.testing._request import Json, Request
 from gemini_quota.testing._script import Reply
 
 _PLACEHOLDERS = ("skip_thought_signature_validator", "context_engineering_is_the_way_to_go")
-
-
-@dataclass(frozen=True, slots=True)
-class Cache:
-    project: str
-    model: str
-    tokens: int
-    media_tokens: Counter[str]
 
 
 class Endpoint:
@@ -27,7 +21,8 @@ class Endpoint:
     def __init__(self) -> None:
         self._mark = secrets.token_hex(6)
         self._serial = itertools.count(1)
-        self.caches: dict[str, Cache] = {}
+        self.caches: dict[str, Request] = {}
+        """For each cache's id, the request that created it."""
         self.checkpoints: dict[str, tuple[Reply, int]] = {}
         """For each checkpoint's token, the answer and how many of its characters had been sent."""
         self.background: dict[str, tuple[float, Json]] = {}
@@ -57,6 +52,35 @@ class Endpoint:
         owner, _, tokens = handle.rpartition("_")
         ours = owner.startswith(self._mark) and owner.endswith(f"_{zlib.crc32(project.encode())}")
         return int(tokens) if ours and tokens.isdecimal() else None
+
+    def add_stored_input(self, request: Request, prompt: Prompt) -> None:
+        """Count the input that the server holds: an interaction, a cache or a partial answer."""
+        if earlier := prompt.previous_interaction:
+            if (tokens := self.tokens_behind(request.project, earlier)) is None:
+                raise not_found(request)
+            request.input_tokens += tokens
+        elif prompt.cache:
+            self._add_cache(request, prompt.cache)
+        if prompt.continuation:
+            if (tokens := self.tokens_behind(request.project, prompt.continuation)) is None:
+                raise bad_request(request, "Invalid continuation token.")
+            # A continuation pays again for the prompt, and for the answer so far.
+            request.input_tokens = tokens
+
+    def _add_cache(self, request: Request, name: str) -> None:
+        cache = self.caches.get(name.rpartition("/")[2])
+        if cache is None or cache.project != request.project:
+            message = "CachedContent not found (or permission denied)"
+            raise api_error(request, Kind.BAD_REQUEST, 403, message)
+        if cache.version != request.version:
+            raise bad_request(
+                request,
+                f"Model used by GenerateContent request (models/{request.model}) and "
+                f"CachedContent (models/{cache.version}) has to be the same.",
+            )
+        request.cached_tokens, request.cached_media_tokens = cache.input_tokens, cache.media_tokens
+        request.input_tokens += cache.input_tokens
+        request.media_tokens += cache.media_tokens
 
     def rest_of_answer(self, token: str | None, reply: Reply) -> Reply:
         """After a checkpoint, the default reply is what remains of the interrupted answer."""

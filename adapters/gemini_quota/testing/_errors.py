@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from gemini_quota._values.diagnosis import Kind
@@ -68,3 +69,16 @@ def api_error(
 
 def bad_request(request: Request, message: str) -> ApiError:
     return api_error(request, Kind.BAD_REQUEST, 400, message)
+
+
+def not_found(request: Request, message: str = "Requested entity was not found.") -> ApiError:
+    return api_error(request, Kind.BAD_REQUEST, 404, message)
+
+
+@contextmanager
+def malformed_as_400(request: Request) -> Iterator[None]:
+    """Turn the exception that a body of the wrong shape causes in a reader into Gemini's 400."""
+    try:
+        yield
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise bad_request(request, f"Invalid JSON payload received. {error!r}") from error

@@ -57,13 +57,10 @@ FEATURES = {
 }
 
 
-def really_lacks(model: str) -> set[str]:
-    return {name for name, f in FEATURES.items() if f.lacking and re.match(f.lacking, model)}
-
-
-def check(request: Request, prompt: Prompt, lacks: Collection[str]) -> None:
+def check(request: Request, prompt: Prompt, lacks: Collection[str], *, strict: bool) -> None:
     for name, feature in FEATURES.items():
-        if name in lacks and feature.used(prompt):
+        really_lacks = strict and feature.lacking and re.match(feature.lacking, request.version)
+        if (name in lacks or really_lacks) and feature.used(prompt):
             if name == "search":
                 # The free tier has no quota for it, and the error does not say which quota.
                 raise api_error(request, Kind.UNKNOWN_429, 429, feature.complaint, details=[HELP])

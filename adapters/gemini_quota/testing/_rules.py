@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing import _features
 from gemini_quota.testing._answer import THINKING_TOKENS
-from gemini_quota.testing._endpoint import Cache, Endpoint
-from gemini_quota.testing._errors import api_error, bad_request
+from gemini_quota.testing._endpoint import Endpoint
+from gemini_quota.testing._errors import bad_request
 from gemini_quota.testing._failures import typical_error
 from gemini_quota.testing._prompt import Prompt, Turn
 from gemini_quota.testing._request import Request
@@ -40,40 +40,10 @@ def check_timeout(request: Request) -> None:
 def check(request: Request, prompt: Prompt, endpoint: Endpoint, settings: Settings) -> None:
     for complaint in _complaints(request.version, prompt, endpoint):
         raise bad_request(request, complaint)
-    lacks = set(for_model(settings.lacks, settings, request) or ())
-    if settings.strict:
-        lacks |= _features.really_lacks(request.version)
-    _features.check(request, prompt, lacks)
+    lacks = for_model(settings.lacks, settings, request) or ()
+    _features.check(request, prompt, lacks, strict=settings.strict)
     if request.input_tokens > CONTEXT_WINDOW:
         raise typical_error(request, Kind.CONTEXT_OVERFLOW)
-
-
-def continued_tokens(request: Request, token: str, endpoint: Endpoint) -> int:
-    """A continuation pays again for the prompt, and for the answer so far."""
-    if (tokens := endpoint.tokens_behind(request.project, token)) is None:
-        raise bad_request(request, "Invalid continuation token.")
-    return tokens
-
-
-def interaction_tokens(request: Request, interaction: str, endpoint: Endpoint) -> int:
-    """The size of an earlier interaction, which only its own project can use."""
-    if (tokens := endpoint.tokens_behind(request.project, interaction)) is None:
-        raise api_error(request, Kind.BAD_REQUEST, 404, "Requested entity was not found.")
-    return tokens
-
-
-def usable_cache(request: Request, name: str, endpoint: Endpoint) -> Cache:
-    cache = endpoint.caches.get(name.rpartition("/")[2])
-    if cache is None or cache.project != request.project:
-        message = "CachedContent not found (or permission denied)"
-        raise api_error(request, Kind.BAD_REQUEST, 403, message)
-    if cache.model != request.version:
-        raise bad_request(
-            request,
-            f"Model used by GenerateContent request (models/{request.model}) and "
-            f"CachedContent (models/{cache.model}) has to be the same.",
-        )
-    return cache
 
 
 def _complaints(model: str, prompt: Prompt, endpoint: Endpoint) -> Iterator[str]:

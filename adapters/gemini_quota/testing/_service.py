@@ -1,7 +1,5 @@
 """The API's routes: from a request to its response."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 from gemini_quota._values.diagnosis import Kind
@@ -14,8 +12,8 @@ from gemini_quota.testing import (
 )
 from gemini_quota.testing._answer import compose
 from gemini_quota.testing._conditions import HANG, Draw
-from gemini_quota.testing._endpoint import Cache, Endpoint
-from gemini_quota.testing._errors import ApiError, api_error, bad_request
+from gemini_quota.testing._endpoint import Endpoint
+from gemini_quota.testing._errors import ApiError, api_error, malformed_as_400, not_found
 from gemini_quota.testing._failures import typical_error
 from gemini_quota.testing._gate import Gate
 from gemini_quota.testing._media import tokens_by_kind
@@ -39,7 +37,7 @@ class Service:
     def respond(self, request: Request) -> Response:
         """Decide the response, and note the outcome on the request."""
         try:
-            with _malformed_as_400(request):
+            with malformed_as_400(request):
                 response = self._route(request)
         except ApiError as error:
             response = replace(error.response(), wait=self._gate.fail(request, error))
@@ -66,7 +64,7 @@ class Service:
         api = _APIS.get(request.method, _generate_content)
         prompt: Prompt = api.read(request.body)
         _measure(request, prompt, self._settings)
-        _add_stored_input(request, prompt, endpoint)
+        endpoint.add_stored_input(request, prompt)
         _rules.check(request, prompt, endpoint, self._settings)
         with self._gate.admit(request) as (reply, draw):
             answer = compose(request, prompt, reply, draw, endpoint)
@@ -90,13 +88,11 @@ class Service:
 
     def _background(self, request: Request, endpoint: Endpoint) -> Json:
         """A background interaction as it stands now. Its id is the last word of the URL."""
-        _rules.interaction_tokens(request, request.method, endpoint)
+        if endpoint.tokens_behind(request.project, request.method) is None:
+            raise not_found(request)
         ends, interaction = endpoint.background[request.method]
-        return (
-            interaction
-            if self._gate.clock.now() >= ends
-            else _interactions.in_progress(interaction)
-        )
+        has_ended = self._gate.clock.now() >= ends
+        return interaction if has_ended else _interactions.in_progress(interaction)
 
     def _embed(self, request: Request) -> Response:
         passages, settings = _embeddings.read(request), self._settings
@@ -171,41 +167,17 @@ def _unmetered(request: Request, endpoint: Endpoint, settings: Settings) -> Json
         case "cachedContents" if request.model:
             _measure(request, _generate_content.read(request.body), settings)
             cache_id = endpoint.new_id()
-            endpoint.caches[cache_id] = Cache(
-                request.project, request.version, request.input_tokens, request.media_tokens
-            )
+            endpoint.caches[cache_id] = request
             collection = request.path.split("/", 2)[-1]
             return {
                 "name": f"{collection}/{cache_id}",
                 "model": request.body["model"],
                 "usageMetadata": {"totalTokenCount": request.input_tokens},
             }
-    raise api_error(request, Kind.BAD_REQUEST, 404, f"FakeGemini does not serve {request.path}.")
+    raise not_found(request, f"FakeGemini does not serve {request.path}.")
 
 
 def _measure(request: Request, prompt: Prompt, settings: Settings) -> None:
     request.media_tokens = tokens_by_kind(prompt.media, settings.files, strict=settings.strict)
     request.input_tokens = prompt.text_tokens + request.media_tokens.total()
     request.texts = prompt.texts
-
-
-def _add_stored_input(request: Request, prompt: Prompt, endpoint: Endpoint) -> None:
-    """Count the input that the server holds: an interaction, a cache or a partial answer."""
-    if earlier := prompt.previous_interaction:
-        request.input_tokens += _rules.interaction_tokens(request, earlier, endpoint)
-    elif prompt.cache:
-        cache = _rules.usable_cache(request, prompt.cache, endpoint)
-        request.cached_tokens, request.cached_media_tokens = cache.tokens, cache.media_tokens
-        request.input_tokens += cache.tokens
-        request.media_tokens += cache.media_tokens
-    if prompt.continuation:
-        request.input_tokens = _rules.continued_tokens(request, prompt.continuation, endpoint)
-
-
-@contextmanager
-def _malformed_as_400(request: Request) -> Iterator[None]:
-    """Turn the exception that a body of the wrong shape causes in a reader into Gemini's 400."""
-    try:
-        yield
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        raise bad_request(request, f"Invalid JSON payload received. {error!r}") from error
