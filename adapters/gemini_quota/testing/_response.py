@@ -2,18 +2,18 @@
 
 import json
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 # Bytes are written, an event is waited for, and a number is seconds of silence on the clock.
 Frame = bytes | threading.Event | float
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Response:
     status: int | None
     """`None` drops the connection without sending anything."""
-    frames: Sequence[Frame] = ()
+    frames: list[Frame] = field(default_factory=list)
     headers: Mapping[str, str] = field(default_factory=dict)
     stream: bool = False
     broken: bool = False

@@ -1,7 +1,5 @@
 """The API's routes: from a request to its response."""
 
-from dataclasses import replace
-
 from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing import (
     _chat_completions,
@@ -19,7 +17,7 @@ from gemini_quota.testing._gate import Gate
 from gemini_quota.testing._media import tokens_by_kind
 from gemini_quota.testing._prompt import Prompt
 from gemini_quota.testing._request import EMBEDDING, GENERATING, Json, Request, member
-from gemini_quota.testing._response import Frame, Response, encode
+from gemini_quota.testing._response import Response, encode
 from gemini_quota.testing._script import Reply
 from gemini_quota.testing._settings import Settings
 from gemini_quota.testing._tokens import CONTEXT_WINDOW, OUTPUT_LIMIT, count_tokens
@@ -40,7 +38,8 @@ class Service:
             with malformed_as_400(request):
                 response = self._route(request)
         except ApiError as error:
-            response = replace(error.response(), wait=self._gate.fail(request, error))
+            response = error.response()
+            response.wait = self._gate.fail(request, error)
         request.status = response.status
         return response
 
@@ -69,22 +68,23 @@ class Service:
         with self._gate.admit(request) as (reply, draw):
             answer = compose(request, prompt, reply, draw, endpoint)
             if request.stream:
-                response = self._stream(request, reply, api.stream(request, answer, endpoint))
-                wait = answer.seconds - answer.gap * max(len(answer.pieces) - 1, 0)
+                response = Response(200, api.stream(request, answer, endpoint), stream=True)
+                response.wait = answer.seconds - answer.gap * max(len(answer.pieces) - 1, 0)
             else:
                 body, wait = api.whole(request, answer, endpoint), answer.seconds
                 if api is _interactions and request.body.get("background"):
                     endpoint.background[body["id"]] = self._gate.clock.now() + wait, body
                     body, wait = _interactions.in_progress(body), 0.0
-                response = self._whole(request, reply, body)
-            response = self._timed(request, response, wait, draw)
+                response = Response(200, [encode(body)], wait=wait)
+            self._apply_script(request, response, reply)
+            self._apply_conditions(request, response, draw)
             if not (reply.then or request.hung) or (response.stream and answer.has_content):
                 request.output_tokens = answer.output_tokens + answer.thinking_tokens
                 request.image_tokens, request.tool_tokens = answer.image_tokens, reply.tool_tokens
                 self._gate.bill(request, answer.seconds, response.delay)
-            if request.vertex or reply.then:
-                return response
-            return replace(response, headers={"x-gemini-service-tier": request.served_tier})
+            if not (request.vertex or reply.then):
+                response.headers = {"x-gemini-service-tier": request.served_tier}
+            return response
 
     def _background(self, request: Request, endpoint: Endpoint) -> Json:
         """A background interaction as it stands now. Its id is the last word of the URL."""
@@ -102,50 +102,43 @@ class Service:
         request.input_tokens = sum(map(count_tokens, request.texts)) + request.media_tokens.total()
         _embeddings.check(request, passages, strict=settings.strict)
         with self._gate.admit(request) as (reply, draw):
-            response = self._whole(request, reply, _embeddings.whole(request, passages, reply))
-            response = self._timed(request, response, draw.conditions.startup if draw else 0, draw)
+            response = Response(200, [encode(_embeddings.whole(request, passages, reply))])
+            response.wait = draw.conditions.startup if draw else 0
+            self._apply_script(request, response, reply)
+            self._apply_conditions(request, response, draw)
             if not (reply.then or request.hung):
                 self._gate.bill(request, response.wait, response.delay)
             return response
 
-    def _timed(
-        self, request: Request, response: Response, wait: float, draw: Draw | None
-    ) -> Response:
+    def _apply_script(self, request: Request, response: Response, reply: Reply) -> None:
+        """Add the reply's error and its pauses. A stream's pause is among its frames already."""
+        response.delay = self._settings.latency + reply.silence
+        if reply.then:
+            error = self._gate.error(request, reply.then)
+            self._gate.fail(request, error)
+            if response.stream:
+                response.frames.append(error.in_stream(request))
+                response.broken = error.status is None
+            else:
+                response.status, response.headers = error.status, error.headers
+                response.frames = [encode(error.body)]
+        if reply.hold and not response.stream:
+            response.frames.insert(0, reply.hold)
+
+    def _apply_conditions(self, request: Request, response: Response, draw: Draw | None) -> None:
+        """Let the response stall, hang or travel, and free its seat when it is over."""
+        response.release = lambda: self._gate.release(request)
         if draw and draw.stalls and response.stream:
-            request.hung = True
-            frames = response.frames[: response.frames.index(HANG) + 1]
-            response = replace(response, frames=frames, broken=True)
+            request.hung = response.broken = True
+            response.frames = response.frames[: response.frames.index(HANG) + 1]
         elif draw and (draw.hangs or draw.stalls):
             request.hung = True
-            response, wait = Response(None), HANG
+            response.status, response.frames, response.stream = None, [], False
+            response.delay, response.wait = 0.0, HANG
         elif draw and draw.conditions.answer_travel:
             pauses = sum(frame for frame in response.frames if isinstance(frame, int | float))
-            self._gate.release_after(request, wait + pauses)
-            wait += draw.conditions.answer_travel
-        return replace(response, wait=wait, release=lambda: self._gate.release(request))
-
-    def _whole(self, request: Request, reply: Reply, body: Json) -> Response:
-        error = self._late_error(request, reply)
-        response = error.response() if error else Response(200, [encode(body)])
-        frames = [reply.hold, *response.frames] if reply.hold else response.frames
-        return replace(response, frames=frames, delay=self._delay(reply))
-
-    def _stream(self, request: Request, reply: Reply, frames: list[Frame]) -> Response:
-        broken = False
-        if error := self._late_error(request, reply):
-            frames.append(error.in_stream(request))
-            broken = error.status is None
-        return Response(200, frames, stream=True, broken=broken, delay=self._delay(reply))
-
-    def _delay(self, reply: Reply) -> float:
-        return self._settings.latency + reply.silence
-
-    def _late_error(self, request: Request, reply: Reply) -> ApiError | None:
-        if reply.then is None:
-            return None
-        error = self._gate.error(request, reply.then)
-        self._gate.fail(request, error)
-        return error
+            self._gate.release_after(request, response.wait + pauses)
+            response.wait += draw.conditions.answer_travel
 
 
 def _unmetered(request: Request, endpoint: Endpoint, settings: Settings) -> Json:
