@@ -5,8 +5,7 @@ import functools
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 
 def variables(url: str, api_key: str) -> dict[str, str | None]:
@@ -33,19 +32,12 @@ def _state_directory() -> str:
     return folder
 
 
-@contextmanager
-def applied(changes: Mapping[str, str | None]) -> Iterator[None]:
+def apply(changes: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Change the environment. Returns the changes that undo this."""
     before = {name: os.environ.get(name) for name in changes}
-    _apply(changes)
-    try:
-        yield
-    finally:
-        _apply(before)
-
-
-def _apply(changes: Mapping[str, str | None]) -> None:
     for name, value in changes.items():
         if value is None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = value
+    return before

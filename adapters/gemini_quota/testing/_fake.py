@@ -13,7 +13,7 @@ from gemini_quota.testing import _environment
 from gemini_quota.testing._batch import BatchApi
 from gemini_quota.testing._conditions import Conditions
 from gemini_quota.testing._connection import Sleep
-from gemini_quota.testing._gate import Gate, Outage
+from gemini_quota.testing._gate import Gate
 from gemini_quota.testing._quotas import Quota, Spend
 from gemini_quota.testing._request import METERED, Request, heeded_tier, model_name, read_request
 from gemini_quota.testing._response import Response
@@ -89,9 +89,8 @@ class FakeGemini(Settings):
             raise RuntimeError("This FakeGemini is already running. Make another one to nest.")
         self._server = Server(self._port, self._receive, self._gate.clock)
         self._exit.callback(self._server.stop)
-        self._exit.enter_context(
-            _environment.applied(_environment.variables(self.url, self.api_key))
-        )
+        undo = _environment.apply(_environment.variables(self.url, self.api_key))
+        self._exit.callback(_environment.apply, undo)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -122,7 +121,7 @@ class FakeGemini(Settings):
 
     def script(self, *steps: Step, model: str | None = None) -> None:
         """Queue outcomes, one for each request that passes the limits, to one model or to any."""
-        self._gate.script(steps, model and model_name(model))
+        self._gate.script.add(steps, model and model_name(model))
 
     def outage(
         self, model: str | None, seconds: float | None = None, kind: Kind | str = "overloaded"
@@ -131,7 +130,7 @@ class FakeGemini(Settings):
         if seconds is not None:
             require_number("seconds", seconds, least=0, example=30)
         until = math.inf if seconds is None else self._gate.clock.now() + seconds
-        self._gate.outages[model and model_name(model)] = Outage(Failure(kind), until)
+        self._gate.outages[model and model_name(model)] = Failure(kind), until
 
     def retire(self, model: str) -> None:
         """Answer 404 for this model from now on."""

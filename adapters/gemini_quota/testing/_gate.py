@@ -4,9 +4,8 @@ import functools
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import TypeVar
 
 from gemini_quota._runtime.clock import Clock
@@ -19,18 +18,12 @@ from gemini_quota.testing._errors import ApiError, bad_request
 from gemini_quota.testing._failures import scripted_error
 from gemini_quota.testing._quotas import Quota
 from gemini_quota.testing._request import EMBEDDING, METERED, Request
-from gemini_quota.testing._script import Failure, Reply, Script, Step, as_outcome
-from gemini_quota.testing._settings import Settings, for_model, names
+from gemini_quota.testing._script import Failure, Reply, Script, as_outcome
+from gemini_quota.testing._settings import Settings, for_model, model_names
 
 T = TypeVar("T")
 
 _UNLIMITED = Quota()
-
-
-@dataclass(frozen=True, slots=True)
-class Outage:
-    failure: Failure
-    until: float
 
 
 class Gate:
@@ -38,8 +31,9 @@ class Gate:
         self.settings = settings
         self.clock = clock
         self.retired: set[str] = set()
-        self.outages: dict[str | None, Outage] = {}
-        self._script = Script()
+        self.outages: dict[str | None, tuple[Failure, float]] = {}
+        """For each model, or `None` for all of them, its failure and when that ends."""
+        self.script = Script()
         self._counters: defaultdict[str, Counters] = defaultdict(Counters)
         self._chance = functools.cache(functools.partial(Chance, seed))
         self._seats: defaultdict[str, dict[int, float]] = defaultdict(dict)
@@ -48,10 +42,6 @@ class Gate:
 
     def error(self, request: Request, failure: Failure) -> ApiError:
         return scripted_error(request, failure, paid=self.settings.spend is not None)
-
-    def script(self, steps: Iterable[Step], model: str | None) -> None:
-        with self._lock:
-            self._script.add(steps, model)
 
     def request_travel(self, request: Request) -> float:
         """Seconds that the request is on its way before it arrives."""
@@ -68,10 +58,10 @@ class Gate:
         one of the model's seats until `release`.
         """
         with self._lock:
-            now = self.clock.now()
-            for outage in map(self.outages.get, (*self._names(request), None)):
-                if outage and now < outage.until:
-                    raise self.error(request, outage.failure)
+            now, names = self.clock.now(), self._names(request)
+            for failure, until in filter(None, map(self.outages.get, (*names, None))):
+                if now < until:
+                    raise self.error(request, failure)
             counters = self._counters_for(request)
             of_tier = self._for_tier(self.settings.quotas, request)
             refunds = counters.admit(
@@ -82,8 +72,7 @@ class Gate:
                 for refund in refunds:
                     refund()
                 raise self.error(request, Failure(kind))
-            embedding = request.method in EMBEDDING
-            scripted = self._script.take(self._names(request), embedding=embedding)
+            scripted = self.script.take(names, embedding=request.method in EMBEDDING)
             draw = self._chance(servers).answer(conditions) if conditions else None
             self._seats[servers][id(request)] = math.inf
         served = False
@@ -155,7 +144,7 @@ class Gate:
         return for_model(setting, self.settings, request, f"@{request.served_tier}")
 
     def _names(self, request: Request) -> list[str]:
-        plain = names(self.settings, request)
+        plain = model_names(self.settings, request)
         return [*(f"{name}@{request.served_tier}" for name in plain), *plain]
 
     def _ask(self, request: Request) -> Reply | Failure:

@@ -79,7 +79,7 @@ class Settings:
         super().__setattr__(name, value)
 
 
-def names(settings: Settings, request: Request) -> list[str]:
+def model_names(settings: Settings, request: Request) -> list[str]:
     """All the names of the request's model, beginning with the one that the request used."""
     others = (alias for alias, model in settings.aliases.items() if model == request.version)
     return [request.model, request.version, *others]
@@ -89,7 +89,7 @@ def for_model(
     setting: Mapping[str, T], settings: Settings, request: Request, suffix: str = ""
 ) -> T | None:
     """The entry under any of the model's names, else under "*"."""
-    keys = (name + suffix for name in (*names(settings, request), "*"))
+    keys = (name + suffix for name in (*model_names(settings, request), "*"))
     return next((setting[key] for key in keys if key in setting), None)
 
 
