@@ -77,7 +77,7 @@ class Service:
                     body, wait = _interactions.in_progress(body), 0.0
                 response = Response(200, [encode(body)], wait=wait)
             self._apply_script(request, response, reply)
-            self._apply_conditions(request, response, draw)
+            response = self._with_conditions(request, response, draw)
             if not (reply.then or request.hung) or (response.stream and answer.has_content):
                 request.output_tokens = answer.output_tokens + answer.thinking_tokens
                 request.image_tokens, request.tool_tokens = answer.image_tokens, reply.tool_tokens
@@ -105,7 +105,7 @@ class Service:
             response = Response(200, [encode(_embeddings.whole(request, passages, reply))])
             response.wait = draw.conditions.startup if draw else 0
             self._apply_script(request, response, reply)
-            self._apply_conditions(request, response, draw)
+            response = self._with_conditions(request, response, draw)
             if not (reply.then or request.hung):
                 self._gate.bill(request, response.wait, response.delay)
             return response
@@ -125,7 +125,7 @@ class Service:
         if reply.hold and not response.stream:
             response.frames.insert(0, reply.hold)
 
-    def _apply_conditions(self, request: Request, response: Response, draw: Draw | None) -> None:
+    def _with_conditions(self, request: Request, response: Response, draw: Draw | None) -> Response:
         """Let the response stall, hang or travel, and free its seat when it is over."""
         response.release = lambda: self._gate.release(request)
         if draw and draw.stalls and response.stream:
@@ -133,12 +133,12 @@ class Service:
             response.frames = response.frames[: response.frames.index(HANG) + 1]
         elif draw and (draw.hangs or draw.stalls):
             request.hung = True
-            response.status, response.frames, response.stream = None, [], False
-            response.delay, response.wait = 0.0, HANG
+            return Response(None, wait=HANG, release=response.release)
         elif draw and draw.conditions.answer_travel:
             pauses = sum(frame for frame in response.frames if isinstance(frame, int | float))
             self._gate.release_after(request, response.wait + pauses)
             response.wait += draw.conditions.answer_travel
+        return response
 
 
 def _unmetered(request: Request, endpoint: Endpoint, settings: Settings) -> Json:
