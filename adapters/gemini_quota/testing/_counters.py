@@ -1,8 +1,9 @@
 """What one project has used, and whether one more request fits."""
 
 import heapq
-from collections import OrderedDict, defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from gemini_quota._ledger.midnight import next_midnight, pacific
@@ -22,36 +23,45 @@ Refund = Callable[[], None]
 """Takes back an amount that was counted."""
 
 
+@dataclass(slots=True)
+class _Entry:
+    expires: float
+    amount: int = 0
+
+
 class _Window:
     """A running total of amounts that expire. In a fixed window they all expire together."""
 
     def __init__(self) -> None:
-        self._by_expiry: OrderedDict[float, int] = OrderedDict()
+        self._entries: deque[_Entry] = deque()
         self._total = 0
 
     def total(self, now: float) -> int:
-        while self._by_expiry and next(iter(self._by_expiry)) <= now:
-            self._total -= self._by_expiry.popitem(last=False)[1]
+        while self._entries and self._entries[0].expires <= now:
+            oldest = self._entries.popleft()
+            self._remove(oldest, oldest.amount)
         return self._total
 
     def add(self, amount: int, now: float, expires: float) -> Refund:
         self._total = self.total(now) + amount
-        self._by_expiry[expires] = self._by_expiry.get(expires, 0) + amount
-        return partial(self._remove, amount, expires)
+        if not self._entries or self._entries[-1].expires != expires:
+            self._entries.append(_Entry(expires))
+        self._entries[-1].amount += amount
+        return partial(self._remove, self._entries[-1], amount)
 
-    def _remove(self, amount: int, expires: float) -> None:
-        if expires in self._by_expiry:
-            self._by_expiry[expires] -= amount
-            self._total -= amount
+    def _remove(self, entry: _Entry, amount: int) -> None:
+        amount = min(amount, entry.amount)
+        entry.amount -= amount
+        self._total -= amount
 
     def wait(self, amount: int, limit: int | None, now: float) -> float | None:
         """Seconds until `amount` fits, or `None` if it does now."""
         if limit is None or (excess := self.total(now) + amount - limit) <= 0:
             return None
         if amount <= limit:
-            for expires, counted in self._by_expiry.items():
-                if (excess := excess - counted) <= 0:
-                    return expires - now
+            for entry in self._entries:
+                if (excess := excess - entry.amount) <= 0:
+                    return entry.expires - now
         # It will never fit, but Gemini suggests the next minute all the same.
         return rest_of_minute(now)
 
