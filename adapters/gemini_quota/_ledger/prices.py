@@ -4,14 +4,13 @@ import functools
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, NamedTuple
+from decimal import Decimal
+from typing import TYPE_CHECKING, TypeAlias
 
 from gemini_quota._values.price import Price, Usage
 
 if TYPE_CHECKING:
-    from decimal import Decimal
-
-    from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
+    from genai_prices.types import ModelInfo, TieredPrices
 
 # Each tier's price as a share of the standard one, for models whose tiers the list does not price.
 _TIER_FACTORS = {"flex": 0.5, "priority": 1.8, "batch": 0.5}
@@ -24,20 +23,8 @@ _UNLISTED = dict.fromkeys(
     ("text-embedding-004", "text-embedding-005", "text-multilingual-embedding-002"),
     Price(input=0.10, output=0),
 )
-
-
-class _Rates(NamedTuple):
-    """Dollars a million tokens."""
-
-    input: float
-    output: float
-    cached: float
-    input_audio: float
-    input_image: float
-    input_video: float
-    cached_audio: float
-    output_image: float
-    output_video: float
+_Rates: TypeAlias = "Mapping[str, float | Decimal | TieredPrices]"
+"""Dollars a million tokens, for each kind of token that has a price, as `genai-prices` names it."""
 
 
 def cost(
@@ -67,9 +54,9 @@ def cost(
             return _charge(usage, _own_rates(price)) * _TIER_FACTORS.get(tier, 1)
     # An alias may have moved to a model that the list lacks. Its old price beats counting nothing.
     for name in reversed(names):
-        for above, rates in _listed_rates(name, tier, int(at // _DAY)):
-            if usage.input_tokens + usage.tool_tokens > above:
-                return _charge(usage, rates)
+        if listed := _listed_rates(name, tier, int(at // _DAY)):
+            rates, factor = listed
+            return _charge(usage, rates) * factor
     return None
 
 
@@ -83,56 +70,56 @@ def load() -> None:
 
 
 def _charge(usage: Usage, rates: _Rates) -> float:
+    """The library's own sum would raise for a reply that does not say which media were cached."""
+    prompt = usage.input_tokens + usage.tool_tokens
     cached = min(usage.cached_tokens, usage.input_tokens)
-    new_input = _split(
-        usage.input_tokens + usage.tool_tokens - cached,
-        rates.input,
-        (usage.input_audio_tokens - usage.cached_audio_tokens, rates.input_audio),
-        (usage.input_image_tokens, rates.input_image),
-        (usage.input_video_tokens, rates.input_video),
+
+    def rate(kind: str, otherwise: float = 0.0) -> float:
+        price = rates.get(f"{kind}_mtok", otherwise)
+        if isinstance(price, int | float | Decimal):
+            return float(price)
+        return float(next((t.price for t in reversed(price.tiers) if prompt > t.start), price.base))
+
+    def split(tokens: int, text_rate: float, **media: int) -> float:
+        """Charges each kind of media among `tokens` at its own rate, and the rest as text."""
+        charge = 0.0
+        for kind, stated in media.items():
+            counted = max(0, min(stated, tokens))
+            charge, tokens = charge + counted * rate(kind, text_rate), tokens - counted
+        return charge + tokens * text_rate
+
+    new_input = split(
+        prompt - cached,
+        rate("input"),
+        input_audio=usage.input_audio_tokens - usage.cached_audio_tokens,
+        input_image=usage.input_image_tokens,
+        input_video=usage.input_video_tokens,
     )
-    cached_input = _split(cached, rates.cached, (usage.cached_audio_tokens, rates.cached_audio))
-    output = _split(
+    cached_rate = rate("cache_read", rate("input"))
+    cached_input = split(cached, cached_rate, cache_audio_read=usage.cached_audio_tokens)
+    output = split(
         usage.output_tokens,
-        rates.output,
-        (usage.output_image_tokens, rates.output_image),
-        (usage.output_video_tokens, rates.output_video),
+        rate("output"),
+        output_image=usage.output_image_tokens,
+        output_video=usage.output_video_tokens,
     )
     return (new_input + cached_input + output) / 1e6
 
 
-def _split(tokens: int, text_rate: float, *media: tuple[int, float]) -> float:
-    """Charges each kind of media among `tokens` at its own rate, and the rest as text."""
-    charge = 0.0
-    for stated, rate in media:
-        counted = max(0, min(stated, tokens))
-        charge, tokens = charge + counted * rate, tokens - counted
-    return charge + tokens * text_rate
-
-
 def _own_rates(price: Price) -> _Rates:
     cached = price.input / 10 if price.cached is None else price.cached
-    text = {"input": price.input, "output": price.output, "cached": cached}
-    return _Rates(*(text[kind.partition("_")[0]] for kind in _Rates._fields))
+    return {"input_mtok": price.input, "output_mtok": price.output, "cache_read_mtok": cached}
 
 
 @functools.lru_cache(maxsize=256)
-def _listed_rates(name: str, tier: str, day: int) -> tuple[tuple[int, _Rates], ...]:
-    """Pairs of a prompt's size and the rates that apply above it, the largest size first.
-
-    The library's own sum takes far longer, since it validates the prices on every call.
-    """
+def _listed_rates(name: str, tier: str, day: int) -> tuple[_Rates, float] | None:
+    """A model's rates on a day, and the factor for its tier if they do not include that."""
     if (listed := _find(name)) is None:
-        return ((-1, _own_rates(_UNLISTED[name])),) if name in _UNLISTED else ()
+        return (_own_rates(_UNLISTED[name]), 1) if name in _UNLISTED else None
     date = datetime.fromtimestamp(day * _DAY, UTC)
     prices = listed.get_prices(date, {"service_tier": tier})
     factor = _TIER_FACTORS.get(tier, 1) if prices == listed.get_prices(date) else 1
-    by_kind = _by_kind(prices)
-    steps = {-1, *(step.start for price in by_kind for step in getattr(price, "tiers", ()))}
-    return tuple(
-        (above, _Rates(*(factor * _rate(price, above) for price in by_kind)))
-        for above in sorted(steps, reverse=True)
-    )
+    return {kind: price for kind, price in vars(prices).items() if price}, factor
 
 
 def _find(name: str) -> "ModelInfo | None":
@@ -146,26 +133,3 @@ def _find(name: str) -> "ModelInfo | None":
 
 def _words(name: str) -> set[str]:
     return set(re.findall("[a-z]+", name.lower()))
-
-
-def _by_kind(prices: "ModelPrice") -> "list[Decimal | TieredPrices | None]":
-    """The listed price of each kind of token, in the order of the fields of `_Rates`."""
-    return [
-        prices.input_mtok,
-        prices.output_mtok,
-        prices.cache_read_mtok or prices.input_mtok,
-        prices.input_audio_mtok or prices.input_mtok,
-        prices.input_image_mtok or prices.input_mtok,
-        prices.input_video_mtok or prices.input_mtok,
-        prices.cache_audio_read_mtok or prices.cache_read_mtok or prices.input_mtok,
-        prices.output_image_mtok or prices.output_mtok,
-        prices.output_video_mtok or prices.output_mtok,
-    ]
-
-
-def _rate(price: "Decimal | TieredPrices | None", above: int) -> float:
-    from genai_prices.types import TieredPrices
-
-    if isinstance(price, TieredPrices):
-        price = next((t.price for t in reversed(price.tiers) if t.start <= above), price.base)
-    return float(price or 0)
