@@ -11,6 +11,7 @@ import threading
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -91,20 +92,35 @@ class _Group:
 @dataclass(slots=True)
 class _Line:
     told: _Told
+    leads_under: Callable[[Hold], Mapping[str, float]]
     groups: dict[Party, _Group] = field(default_factory=dict)
     """Among parties with equal leads, the one that was served longest ago comes first."""
     aside: dict[Party, _Told] = field(default_factory=dict)
     length: int = 0
     awake: Waiter | None = None
 
-    def first(self, leads: Mapping[str, float]) -> Waiter | None:
-        best, least = None, math.inf
+    def first(self) -> Waiter | None:
+        leads, best, least = self.leads_under(self.told.hold), None, math.inf
         for party, group in self.groups.items():
             if party not in self.aside and (lead := leads.get(party.tenant, 0.0)) < least:
                 best, least = group.waiters[0], lead
                 if not lead:
                     break
         return best
+
+    def wake_first(self) -> None:
+        if first := self.first():
+            self.awake = first
+            ring(first.bell)
+
+    def ahead_of(self, waiter: Waiter) -> Waiter | None:
+        if (group := self.groups.get(waiter.party)) and group.position(waiter):
+            return group.waiters[0]
+        if (first := self.first()) is None or first.party == waiter.party:
+            return None
+        leads = self.leads_under(self.told.hold)
+        own, theirs = (leads.get(each.party.tenant, 0.0) for each in (waiter, first))
+        return first if theirs <= own else None
 
     def remove(self, waiter: Waiter) -> None:
         group = self.groups[waiter.party]
@@ -136,15 +152,15 @@ class WaitQueue:
         """The wait to expect, or `None` if nobody is ahead."""
         with self._lock:
             if (line := self._lines.get(name)) and waiter.order > 0:
-                while (other := self._ahead_of(name, waiter)) and other.is_gone(now):
+                while (other := line.ahead_of(waiter)) and other.is_gone(now):
                     line.remove(other)
-                    self._wake_first(name)
+                    line.wake_first()
                 if other:
                     return _forecast(line, waiter, now)
             # A normal call that waits for a request to end gets the next free slot.
             for other_name, line in self._lines.items() if name.background else ():
                 rival = other_name.model == name.model and not other_name.background
-                first = rival and not line.told.hold.wait and self._first(other_name)
+                first = rival and not line.told.hold.wait and line.first()
                 if first and not first.is_gone(now):
                     return Hold(Case.BACKGROUND, 0.0, 1.0)
             return None
@@ -161,7 +177,7 @@ class WaitQueue:
     def join(self, name: LineName, waiter: Waiter, hold: Hold, now: float) -> None:
         """Take or keep a place in line."""
         with self._lock:
-            line = self._lines.setdefault(name, _Line(_Told(hold, now)))
+            line = self._lines.setdefault(name, _Line(_Told(hold, now), partial(self._leads, name)))
             group = line.groups.setdefault(waiter.party, _Group())
             if is_new := not group.holds(waiter):
                 group.waiters.insert(group.position(waiter), waiter)
@@ -175,12 +191,12 @@ class WaitQueue:
                 line.aside[waiter.party] = _Told(hold, now)
             elif not hold.queued:
                 _tell(line, waiter, hold, now)
-            if hold.by_account or self._first(name) is waiter:
+            if hold.by_account or line.first() is waiter:
                 if is_new or hold.queued:
                     ring(waiter.bell)  # Nobody could wake it for what changed since it asked.
                 line.awake = line.awake if hold.by_account else waiter
-            if self._first(name) is not line.awake:
-                self._wake_first(name)
+            if line.first() is not line.awake:
+                line.wake_first()
 
     def leave(self, name: LineName, waiter: Waiter) -> None:
         with self._lock:
@@ -193,7 +209,7 @@ class WaitQueue:
                     del self._lines[name]
                     self._wake(waiter.party)
                 elif was_first_of_party:
-                    self._wake_first(name)
+                    line.wake_first()
 
     def wake(self, party: Party | None = None) -> None:
         """Wake the first call of each line, and of this party if its own account holds it."""
@@ -201,29 +217,10 @@ class WaitQueue:
             self._wake(party)
 
     def _wake(self, party: Party | None) -> None:
-        for name, line in self._lines.items():
-            self._wake_first(name)
+        for line in self._lines.values():
+            line.wake_first()
             if party in line.aside:
                 ring(line.groups[party].waiters[0].bell)
-
-    def _first(self, name: LineName) -> Waiter | None:
-        line = self._lines[name]
-        return line.first(self._leads(name, line.told.hold))
-
-    def _wake_first(self, name: LineName) -> None:
-        if first := self._first(name):
-            self._lines[name].awake = first
-            ring(first.bell)
-
-    def _ahead_of(self, name: LineName, waiter: Waiter) -> Waiter | None:
-        line = self._lines[name]
-        if (group := line.groups.get(waiter.party)) and group.position(waiter):
-            return group.waiters[0]
-        if (first := self._first(name)) is None or first.party == waiter.party:
-            return None
-        leads = self._leads(name, line.told.hold)
-        own, theirs = (leads.get(each.party.tenant, 0.0) for each in (waiter, first))
-        return first if theirs <= own else None
 
 
 def _tell(line: _Line, first: Waiter, hold: Hold, now: float) -> None:
