@@ -345,7 +345,7 @@ class Call:
         target.notes.slow |= silence > DEFAULT_TIMEOUT or thinks_long(
             reading.version or target.route.name
         )
-        target.model.silences.note(silence, self._kind)
+        target.model.silences[self._kind].note(silence)
         if probed := attempt.grant.permit.probing:
             self._reporter.recovered(target, probed.cause)
             yield UseStore(lambda: target.model.reopen(attempt.grant))
@@ -375,8 +375,8 @@ class Call:
 
     def _judge_silence(self, attempt: Attempt) -> None:
         """Hold a request that was given up against its model, if it had had long enough."""
-        silences, deadline = attempt.target.model.silences, self._options.deadline or 0.0
-        speed = silences.speed(self._kind)
+        silences = attempt.target.model.silences[self._kind]
+        speed, deadline = silences.speed(), self._options.deadline or 0.0
         late = speed.slow if speed else UNKNOWN_MODELS_SHARE * deadline
         hung = attempt.age >= (late if speed else max(late, _SURELY_LATE))
         if self._now() >= self._history.deadline:
@@ -384,7 +384,7 @@ class Call:
         if hung:
             self.reservations.hung(attempt.grant)
         if hung or (deadline and attempt.age >= late):
-            silences.note_miss(self._kind)
+            silences.note_miss()
 
     def _up_to_date(self) -> History:
         """The history with the requests in flight and, under a deadline, each model's speed."""
@@ -392,9 +392,8 @@ class Call:
         if in_flight != self._history.in_flight:
             self._history = replace(self._history, in_flight=in_flight)
         for target in self._targets if self._options.deadline else ():
-            silences, kind = target.model.silences, self._kind
-            speed, unreliable = silences.speed(kind), silences.is_unreliable(kind)
-            self._change(target.index, speed=speed, unreliable=unreliable)
+            silences = target.model.silences[self._kind]
+            self._change(target.index, speed=silences.speed(), unreliable=silences.is_unreliable())
         return self._history
 
     def _change(self, index: int, **changes: Any) -> None:

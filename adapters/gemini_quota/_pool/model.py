@@ -3,7 +3,8 @@
 import functools
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -51,7 +52,8 @@ class Model:
 
     def __init__(self, ledger: LedgerClient, queue: WaitQueue, clock: Clock) -> None:
         self.traffic = Traffic()
-        self.silences = Silences()
+        self.silences: defaultdict[Hashable, Silences] = defaultdict(Silences)
+        """By kind of call, since a stream begins sooner and bulk work may take longer."""
         self.answers, self.dollars = 0, 0.0
         """How many answers it has given this process, and what they cost."""
         self._ledger, self._queue, self._clock = ledger, queue, clock

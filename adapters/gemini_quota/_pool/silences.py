@@ -2,7 +2,6 @@
 
 import threading
 from collections import deque
-from collections.abc import Hashable
 from typing import NamedTuple
 
 _PERCENTILE = 0.95
@@ -24,40 +23,31 @@ class Speed(NamedTuple):
     """Enough for nearly every answer. A request that is silent for longer is late."""
 
 
-class _Sample:
-    def __init__(self) -> None:
-        self.seconds: deque[float] = deque(maxlen=_SAMPLE)
-        self.missed: deque[bool] = deque(maxlen=round(1 / _HEDGED_SHARE))
-
-
 class Silences:
-    """Kept for each kind of call, since a stream begins sooner and bulk work may take longer."""
+    """How long one model has lately kept one kind of call waiting."""
 
     def __init__(self) -> None:
-        self._samples: dict[Hashable, _Sample] = {}
+        self._seconds: deque[float] = deque(maxlen=_SAMPLE)
+        self._missed: deque[bool] = deque(maxlen=round(1 / _HEDGED_SHARE))
 
-    def note(self, seconds: float, kind: Hashable) -> None:
-        sample = self._of(kind)
-        sample.seconds.append(seconds)
-        sample.missed.append(False)
+    def note(self, seconds: float) -> None:
+        self._seconds.append(seconds)
+        self._missed.append(False)
 
-    def note_miss(self, kind: Hashable) -> None:
+    def note_miss(self) -> None:
         """Record a request that was given up because it was late, or its deadline had come."""
-        self._of(kind).missed.append(True)
+        self._missed.append(True)
 
-    def speed(self, kind: Hashable) -> Speed | None:
-        if not (times := sorted(self._of(kind).seconds.copy())):
+    def speed(self) -> Speed | None:
+        if not (times := sorted(self._seconds.copy())):
             return None
         slow = _MARGIN * times[int(_PERCENTILE * len(times))] + _NETWORK_NOISE
         return Speed(times[len(times) // 2], slow)
 
-    def is_unreliable(self, kind: Hashable) -> bool:
+    def is_unreliable(self) -> bool:
         """Whether the latest request was a miss, or more of them are than hedging allows for."""
-        missed = self._of(kind).missed.copy()
+        missed = self._missed.copy()
         return sum(missed) > 1 or (bool(missed) and missed[-1])
-
-    def _of(self, kind: Hashable) -> _Sample:
-        return self._samples.get(kind) or self._samples.setdefault(kind, _Sample())
 
 
 class ExtraRequests:
