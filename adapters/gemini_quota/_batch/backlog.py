@@ -8,10 +8,11 @@ else is running: behind other jobs we wait, and with the queue empty we halve th
 import math
 import random
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from gemini_quota._batch import faults
-from gemini_quota._batch.api import Operation
+from gemini_quota._batch.api import BatchApi, Operation
 from gemini_quota._batch.faults import Fault
 from gemini_quota._batch.rows import Row, count_rows
 from gemini_quota._call import ticket
@@ -67,14 +68,12 @@ class Backlog:
     def room_was_made(self) -> None:
         self.not_before = 0.0
 
-    def refused(
-        self, rows: Sequence[Row], error: Exception, running: Callable[[], list[Operation]]
-    ) -> None:
+    def refused(self, rows: Sequence[Row], error: Exception, api: BatchApi) -> None:
         """Put the job's rows back, and then pause, split the job, or fail rows."""
         self.put_back(rows)
         cause = classify(error)
         if cause.status == 429 and is_passing(cause):
-            self._no_room(rows, error, running)
+            self._no_room(rows, error, api)
         elif cause.code == "FAILED_PRECONDITION" and cause.kind is Kind.BAD_REQUEST:
             self._fail(self.rows, faults.of_exception(error, ticket.NOT_PAID))
         elif cause.status in (400, 413) and cause.kind in (Kind.BAD_REQUEST, Kind.CONTEXT_OVERFLOW):
@@ -85,10 +84,8 @@ class Backlog:
         else:
             self._fail(self.rows, faults.of_exception(error))
 
-    def _no_room(
-        self, rows: Sequence[Row], error: Exception, running: Callable[[], list[Operation]]
-    ) -> None:
-        jobs = running()
+    def _no_room(self, rows: Sequence[Row], error: Exception, api: BatchApi) -> None:
+        jobs = _running(api)
         # Gemini may list a job under the model behind our alias, so one row waits for any job.
         in_the_way = [job for job in jobs if job.metadata.model == self._model or len(rows) == 1]
         if in_the_way or len(jobs) >= _MOST_RUNNING:
@@ -132,3 +129,10 @@ class Backlog:
         if not self.rows:
             self._size = self._most_rows
             self.accepted()
+
+
+def _running(api: BatchApi) -> list[Operation]:
+    """Without the list we assume that nothing runs, which at worst makes jobs smaller."""
+    with suppress(Exception):
+        return [job for job in api.jobs() if not job.has_ended]
+    return []

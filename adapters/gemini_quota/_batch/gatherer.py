@@ -131,7 +131,7 @@ class Gatherer:
             try:
                 file = api.upload(bodies, label)
             except Exception as error:
-                self._backlog.refused(rows, error, lambda: _running(api))
+                self._backlog.refused(rows, error, api)
                 return
         submission = Submission(label, len(rows), self._clock.now(), file=file)
         job = Job(submission, self._now(), dict(zip(bodies, rows, strict=True)), seen_running=True)
@@ -166,7 +166,7 @@ class Gatherer:
         for row in rows:
             row.caller.ticket.submitted = False
         if error:
-            self._backlog.refused(rows, error, lambda: _running(api))
+            self._backlog.refused(rows, error, api)
         else:
             self._backlog.put_back(rows)
 
@@ -264,10 +264,3 @@ def _late(rows: Iterable[Row], next_chance: float) -> list[Row]:
 def _find(api: BatchApi, submission: Submission) -> Operation | None:
     ours = (job for job in api.jobs() if job.metadata.display_name == submission.display_name)
     return api.get(found.name) if (found := next(ours, None)) else None
-
-
-def _running(api: BatchApi) -> list[Operation]:
-    """Without the list we assume that nothing runs, which at worst makes jobs smaller."""
-    with suppress(Exception):
-        return [job for job in api.jobs() if not job.has_ended]
-    return []
