@@ -80,10 +80,7 @@ Window = tuple[Bucket, ...]
 def add(window: Window, period: Period, used_at: float, load: Load) -> Window:
     """The window with this load in it. A negative load takes back what was added for that time."""
     until, width = period.end(used_at), period.width
-    end = len(window)
-    while end and window[end - 1].until // width > until // width:
-        end -= 1
-    start = end
+    start = end = bisect_right(window, until // width, key=lambda bucket: bucket.until // width)
     if end and window[end - 1].until // width == until // width:
         start -= 1
         until, load = max(until, window[start].until), load.plus(window[start].load)

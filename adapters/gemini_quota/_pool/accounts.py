@@ -36,10 +36,6 @@ class AccountClient(Struct, frozen=True):
         self.ledger.defer(lambda s, now: replace(s, account=s.account.booking(None, load, now)))
         self.ledger.read()
 
-    @property
-    def spent(self) -> float:
-        return self.ledger.seen.account.dollars(Period.EVER, 0.0)
-
     def known_stop(self, ask: Ask) -> Hold | TooLarge | None:
         """Blocks. The verdict, if the budget is used up, so that waiting in line is of no use."""
         if not self.limits:

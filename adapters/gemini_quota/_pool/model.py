@@ -27,7 +27,6 @@ from gemini_quota._pool.silences import Silences
 from gemini_quota._pool.traffic import Slot, Traffic
 from gemini_quota._pool.wait_queue import LineName, Waiter, WaitQueue
 from gemini_quota._runtime.clock import Clock
-from gemini_quota._values.diagnosis import Diagnosis
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.2, 5.0
 """Another process cannot wake our calls, so they poll at a tenth of their wait, within these."""
@@ -82,11 +81,11 @@ class Model:
             stops = (account.known_stop(ask) for account in accounts if not hold.by_account)
             never_fits = too_large(gauges_for(self._ledger.seen, ask, self._ledger.now()), ask)
             return never_fits or next(filter(None, stops), hold)
-        slot: Slot | Diagnosis = Slot(now, 0, waiter.order)
+        slot: Slot | Hold = Slot(now, 0, waiter.order)
         if not ask.batch:  # A row in a batch job takes no connection, and no seat at the server.
             slot = self.traffic.take(waiter.order, now, background=ask.background)
-        if isinstance(slot, Diagnosis):
-            return Hold(slot, 0.0, 1.0)
+        if isinstance(slot, Hold):
+            return slot
 
         local = self._local.admit(ask, now)
         ask = self._placed(ask, line, waiter)

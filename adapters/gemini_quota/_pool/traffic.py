@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from gemini_quota._ledger import health
+from gemini_quota._ledger.permit import Hold
 from gemini_quota._ledger.remedy import HOUR, Remedy
 from gemini_quota._values.cases import Case
 from gemini_quota._values.diagnosis import Diagnosis, Kind
@@ -78,8 +79,8 @@ class Traffic:
         """The longest that each kind of refusal has lately taken to arrive."""
         return dict(sorted(self._refusal_times.copy()))
 
-    def take(self, call: int, now: float, *, background: bool) -> Slot | Diagnosis:
-        """Returns a slot, or why there is none. Ask again when a request ends, or in a second."""
+    def take(self, call: int, now: float, *, background: bool) -> Slot | Hold:
+        """A slot, or a hold that lasts until a request ends, or for a second."""
         with self._lock:
             if not (in_flight := len(self._in_flight)):
                 self._answers_since_idle = 0
@@ -87,9 +88,9 @@ class Traffic:
                 background
                 and in_flight >= _FIRST_BURST + self._answers_since_idle / _SHORTEST_ROUND
             ):
-                return Case.BACKGROUND.diagnosis
+                return Hold(Case.BACKGROUND.diagnosis, 0.0, 1.0)
             if self._limit and in_flight >= self._limit.at(now):
-                return self._limit.cause
+                return Hold(self._limit.cause, 0.0, 1.0)
             slot = Slot(now, in_flight, call)
             self._in_flight.add(slot)
             self._slots.append(slot)

@@ -4,15 +4,11 @@ import os
 from collections.abc import Callable
 
 
-def _nothing() -> None:
-    pass
-
-
 def on_fork(
     *,
     child: Callable[[], object],
-    before: Callable[[], object] = _nothing,
-    parent: Callable[[], object] = _nothing,
+    before: Callable[[], object] = lambda: None,
+    parent: Callable[[], object] = lambda: None,
 ) -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=before, after_in_parent=parent, after_in_child=child)
