@@ -345,7 +345,7 @@ class Call:
         target.notes.slow |= silence > DEFAULT_TIMEOUT or thinks_long(
             reading.version or target.route.name
         )
-        target.model.silences[self._kind].note(silence)
+        target.model.silences(self._kind).note(silence)
         if probed := attempt.grant.permit.probing:
             self._reporter.recovered(target, probed.cause)
             yield UseStore(lambda: target.model.reopen(attempt.grant))
@@ -375,7 +375,7 @@ class Call:
 
     def _judge_silence(self, attempt: Attempt) -> None:
         """Hold a request that was given up against its model, if it had had long enough."""
-        silences = attempt.target.model.silences[self._kind]
+        silences = attempt.target.model.silences(self._kind)
         speed, deadline = silences.speed(), self._options.deadline or 0.0
         late = speed.slow if speed else UNKNOWN_MODELS_SHARE * deadline
         hung = attempt.age >= (late if speed else max(late, _SURELY_LATE))
@@ -392,7 +392,7 @@ class Call:
         if in_flight != self._history.in_flight:
             self._history = replace(self._history, in_flight=in_flight)
         for target in self._targets if self._options.deadline else ():
-            silences = target.model.silences[self._kind]
+            silences = target.model.silences(self._kind)
             self._change(target.index, speed=silences.speed(), unreliable=silences.is_unreliable())
         return self._history
 

@@ -3,7 +3,6 @@
 import functools
 import math
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 
 from msgspec import Struct
@@ -51,8 +50,6 @@ class Model:
 
     def __init__(self, ledger: LedgerClient, queue: WaitQueue, clock: Clock) -> None:
         self.traffic = Traffic()
-        self.silences: defaultdict[Hashable, Silences] = defaultdict(Silences)
-        """By kind of call, since a stream begins sooner and bulk work may take longer."""
         self.answers, self.dollars = 0, 0.0
         """How many answers it has given this process, and what they cost."""
         self._ledger, self._queue, self._clock = ledger, queue, clock
@@ -60,6 +57,11 @@ class Model:
         self._leases = Leases(ledger)
         self._asking = threading.Lock()
         self._passed_over = 0
+        self._silences: dict[Hashable, Silences] = {}
+
+    def silences(self, kind: Hashable) -> Silences:
+        """Kept for each kind of call, since a stream begins sooner and bulk work may be slower."""
+        return self._silences.get(kind) or self._silences.setdefault(kind, Silences())
 
     def admit_by_lease(self, ask: Ask, line: LineName, waiter: Waiter) -> Grant | None:
         """A grant without the store, so that a busy process's calls need not leave their loop."""
