@@ -27,17 +27,17 @@ class Reservations:
     def ask(
         self, target: Target, ask: Ask, *, by_lease: bool = False
     ) -> Grant | Hold | TooLarge | None:
-        """Blocks, unless `by_lease`."""
-        admit = target.model.admit_by_lease if by_lease else target.model.admit
+        """Blocks, unless `by_lease`, which gives a grant or nothing."""
         with self._lock:
             if self._closed:
                 return None
             self.waiter.party = target.party
-            reply = admit(ask, target.line(ask), self.waiter)
+            reply = target.model.admit(ask, target.line(ask), self.waiter, by_lease=by_lease)
             if isinstance(reply, Grant):
                 self._grants[reply] = target, None
                 self.leave_line()
-            return reply
+                return reply
+            return None if by_lease else reply
 
     def sending(self, grant: Grant, target: Target, cost_so_far: Callable[[], float]) -> None:
         self._grants[grant] = target, cost_so_far

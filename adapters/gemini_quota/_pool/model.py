@@ -63,22 +63,17 @@ class Model:
         """Kept for each kind of call, since a stream begins sooner and bulk work may be slower."""
         return self._silences.get(kind) or self._silences.setdefault(kind, Silences())
 
-    def admit_by_lease(self, ask: Ask, line: LineName, waiter: Waiter) -> Grant | None:
-        """A grant without the store, so that a busy process's calls need not leave their loop."""
-        if not self._leases.any_held or any(p.ledger.store.shared for p in waiter.party.accounts):
-            return None
-        reply = self._admit(ask, line, waiter, self._leases.draw)
-        return reply if isinstance(reply, Grant) else None
-
-    def admit(self, ask: Ask, line: LineName, waiter: Waiter) -> Grant | Hold | TooLarge | None:
-        """Blocks."""
-        return self._admit(ask, line, waiter, self._ask_ledger)
-
-    def _admit(
-        self, ask: Ask, line: LineName, waiter: Waiter, ledger: Callable[[Ask], Admission | None]
+    def admit(
+        self, ask: Ask, line: LineName, waiter: Waiter, *, by_lease: bool = False
     ) -> Grant | Hold | TooLarge | None:
-        now, ask = self._clock.monotonic(), self._informed(ask)
+        """Blocks, unless `by_lease`, with which a busy process's calls need not leave their loop.
+
+        The reply is `None` if no lease can serve the request.
+        """
         accounts = waiter.party.accounts
+        if by_lease and (not self._leases.any_held or any(a.ledger.store.shared for a in accounts)):
+            return None
+        now, ask = self._clock.monotonic(), self._informed(ask)
         if ask.urgency < Urgency.INSISTENT and (hold := self._queue.hold_for(line, waiter, now)):
             stops = (account.known_stop(ask) for account in accounts if not hold.by_account)
             never_fits = too_large(gauges_for(self._ledger.seen, ask, self._ledger.now()), ask)
@@ -91,6 +86,7 @@ class Model:
 
         local = self._local.admit(ask, now)
         ask = self._placed(ask, line, waiter)
+        ledger = self._leases.draw if by_lease else self._ask_ledger
         reply = local if isinstance(local, Hold) else _reserve(accounts, ask, ledger)
         closed = reply.probing if isinstance(reply, Permit) else reply
         if closed and remedy_for(closed.cause).raises_pressure:
