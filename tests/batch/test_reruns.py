@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, closing
+from hashlib import blake2b, sha256
 from pathlib import Path
 
 import pytest
@@ -247,3 +248,24 @@ def test_forgotten_rows_are_asked_afresh(gemini, start):
     gemini.batch.seconds = 0
     output(start())
     assert sizes(gemini) == [SAMPLES] * 3
+
+
+def test_rows_that_version_0_2_recorded_are_collected(gemini, start):
+    gemini.batch.seconds = 0
+    with pytest.raises(AssertionError, match="A bug in the program"):
+        output(start("--crash"))
+    paid = len(gemini.answered)
+    endpoint = f"gemini {gemini.url} {gemini.api_key}".encode()
+    address = f"{sha256(endpoint).hexdigest()[:12]} models/gemini-flash-latest False"
+    with closing(sqlite3.connect(state_directory() / "batch-jobs.db")) as db, db:
+        rows = db.execute("SELECT rowid FROM rows ORDER BY rowid").fetchall()
+        for (row,), request in zip(rows[-paid:], gemini.answered, strict=True):
+            body = {
+                "contents": [{"parts": [{"text": request.text}], "role": "user"}],
+                "generationConfig": {},
+            }
+            digest = blake2b((address + json.dumps(body)).encode(), digest_size=16).digest()
+            db.execute("UPDATE rows SET digest=? WHERE rowid=?", (digest, row))
+
+    assert len(output(start())) == SAMPLES
+    assert len(gemini.answered) == paid

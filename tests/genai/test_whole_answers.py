@@ -9,6 +9,7 @@ from gemini_quota.testing import Failure, Reply
 from langchain_gemini_quota import QuotaAwareChatModel
 from tests.frameworks import INSTALLED, City, Genai
 from tests.genai.calls import STREAMS, answer_of
+from tests.genai.test_interactions import ask, each_way
 from tests.langchain.parts import needs_interactions
 from tests.names import PRO
 
@@ -118,3 +119,41 @@ def test_a_cut_in_any_candidate_counts(gemini, guard):
     client = quota_aware(genai.Client(), guard=guard)
     with pytest.raises(ValueError, match="MAX_TOKENS"):
         client.models.generate_content(model=PRO, contents="Count", config=config)
+
+
+@pytest.mark.parametrize("path", ["invoke", "ainvoke", *STREAMS])
+@pytest.mark.parametrize("reason", ["RECITATION", "SAFETY", "OTHER", "SPII", "MAX_TOKENS"])
+async def test_text_that_was_stopped_raises_and_is_not_bought_again(
+    app, gemini, guard, path, reason
+):
+    """No cap is set, so `MAX_TOKENS` is the model's limit and not the user's."""
+    gemini.script(Reply(TEXT, finish_reason=reason))
+    with guard.track() as events, pytest.raises(ValueError, match=reason) as raised:
+        await answer_of(app, path)
+    assert (raised.value.partial, len(gemini.requests)) == (TEXT, 1)
+    assert [(e.type, e.cost) for e in events] == [("failure", pytest.approx(gemini.bill))]
+
+
+def test_a_stream_that_was_stopped_has_delivered_its_partial_text(app, gemini):
+    gemini.script(Reply(TEXT, finish_reason="RECITATION"))
+    delivered = []
+    with pytest.raises(ValueError, match="RECITATION"):
+        delivered.extend(getattr(each, "delta", None) or each.text for each in app.chunks("Count"))
+    assert "".join(delivered) == TEXT
+
+
+def test_audio_that_was_stopped_raises_with_its_bytes(app, gemini):
+    sound = {"inlineData": {"mimeType": "audio/L16;rate=24000", "data": "AAEC"}}
+    candidate = {"content": {"role": "model", "parts": [sound]}, "finishReason": "OTHER"}
+    gemini.script(Failure(status=200, body={"candidates": [candidate]}))
+    with pytest.raises(ValueError, match="OTHER") as raised:
+        app.invoke("Say it")
+    assert raised.value.partial == b"\0\1\2"
+
+
+@each_way
+async def test_an_interaction_that_was_stopped_raises(client, gemini, way):
+    gemini.script(Reply(TEXT, finish_reason="RECITATION"))
+    with pytest.raises(ValueError, match="RECITATION") as raised:
+        await ask(client, way)
+    assert raised.value.partial == TEXT

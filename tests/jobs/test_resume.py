@@ -1,9 +1,11 @@
 import asyncio
 import inspect
 import random
+import shutil
 import sqlite3
 import stat
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from google import genai
@@ -15,6 +17,7 @@ from gemini_quota.testing import Failure, Reply
 from langchain_gemini_quota import QuotaAwareChatModel, QuotaAwareEmbeddings
 from tests.batch.rows import when_submitted
 from tests.frameworks import HAS_LLAMAINDEX, Genai, weather
+from tests.jobs import released
 from tests.names import EMBEDDING, FLASH, LITE, PRO
 
 PATHS = ["invoke", "batch", "stream", "structured", "tools"]
@@ -292,3 +295,14 @@ def test_a_full_disk_loses_no_answer_and_stops_further_calls(app, gemini, guard,
         with pytest.raises(OSError, match="cannot be written"):
             app.ask()
     assert len(gemini.requests) == 1
+
+
+def test_a_file_that_version_0_2_wrote_is_replayed(gemini, guard, tmp_path):
+    path = shutil.copy(Path(__file__).with_name("release-0.2.db"), tmp_path)
+    long = "One, two."
+    with guard.job(resume=path):
+        assert released.answers(guard) == (
+            2,
+            ["Plain.", long, long, "LangChain.", "LlamaIndex.", long],
+        )
+    assert not gemini.requests

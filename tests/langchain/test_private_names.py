@@ -21,7 +21,6 @@ FUNCTIONS = {
     f"{CHAT}._agenerate": "self messages stop",
     f"{CHAT}._stream": "self messages stop",
     f"{CHAT}._astream": "self messages stop",
-    f"{CHAT}._build_thinking_config": "self",
     f"{CHAT}._get_invocation_params": "self stop",
     f"{CHAT}._get_llm_string": "self stop",
     f"{CHAT}._get_ls_params": "self stop",
@@ -45,15 +44,17 @@ def test_init_chat_model_keeps_its_private_attribute(name):
     assert name in vars(init_chat_model())
 
 
-@pytest.mark.parametrize(
-    ("holder", "name"),
-    [
-        ("langchain_core.runnables.history", "_call_runnable_sync"),
-        ("langchain_google_genai.chat_models", "__gemini_function_call_thought_signatures__"),
-    ],
-)
-def test_private_key_is_still_in_use(holder, name):
-    assert name in inspect.getsource(resolve_name(holder))
+def test_history_still_names_its_runnable():
+    history = resolve_name("langchain_core.runnables.history")
+    assert "_call_runnable_sync" in inspect.getsource(history)
+
+
+@needs_interactions
+@pytest.mark.parametrize("name", ["source", "client_id", "interactions"])
+def test_the_model_still_keeps_its_resources_with_its_clean_up(gemini, name):
+    kept = stock()._client_cleanup
+    assert type(kept).__name__ == "_ClientCleanup"
+    assert {f"_private_sync_{name}", f"_private_async_{name}", "_closed"} <= vars(kept).keys()
 
 
 @needs_interactions

@@ -50,4 +50,4 @@ def test_one_file_uses_private_names_and_all_are_checked_here(kind):
     checked = Path(__file__).read_text("utf-8")
     assert {name for name in used.pop("_private.py") if name not in checked} == set()
     # Ours, from the base class in that file.
-    assert set().union(*used.values()) <= {"_for_task", "_partial_from_cache"}
+    assert set().union(*used.values()) <= {"_entry", "_for_task", "_partial_from_cache"}

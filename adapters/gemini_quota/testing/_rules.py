@@ -60,7 +60,10 @@ def _complaints(model: str, prompt: Prompt, endpoint: Endpoint) -> Iterator[str]
         yield from _about_tool_order(prompt.turns)
     if not all(endpoint.accepts(s) for turn in prompt.turns for s in turn.signatures):
         yield "Corrupted thought signature."
-    if not _is_gemini_2(model):
+    if "gemma" in model:
+        if any(turn.signatures for turn in prompt.turns):
+            yield "Request contains an invalid argument."
+    elif not _is_gemini_2(model):
         yield from _about_unsigned_calls(prompt.turns)
 
 
