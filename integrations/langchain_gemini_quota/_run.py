@@ -27,6 +27,7 @@ class InRun(Invocation):
     """An invocation that reports its waits to the run's callbacks and to LangGraph's stream."""
 
     error = GoogleQuotaError
+    converts_errors = True
     run: BaseRunManager | None = None
     """The model's run. Embeddings have none, so they use the run of the step that calls them."""
 

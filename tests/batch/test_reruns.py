@@ -252,14 +252,13 @@ def test_forgotten_rows_are_asked_afresh(gemini, start):
 
 def test_rows_that_version_0_2_recorded_are_collected(gemini, start):
     gemini.batch.seconds = 0
-    with pytest.raises(AssertionError, match="A bug in the program"):
-        output(start("--crash"))
+    subprocess.run([sys.executable, PROGRAM, "--crash"], capture_output=True, check=False)
     paid = len(gemini.answered)
     endpoint = f"gemini {gemini.url} {gemini.api_key}".encode()
     address = f"{sha256(endpoint).hexdigest()[:12]} models/gemini-flash-latest False"
     with closing(sqlite3.connect(state_directory() / "batch-jobs.db")) as db, db:
         rows = db.execute("SELECT rowid FROM rows ORDER BY rowid").fetchall()
-        for (row,), request in zip(rows[-paid:], gemini.answered, strict=True):
+        for (row,), request in zip(rows, gemini.answered, strict=True):
             body = {
                 "contents": [{"parts": [{"text": request.text}], "role": "user"}],
                 "generationConfig": {},

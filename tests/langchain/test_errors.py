@@ -5,13 +5,13 @@ import pickle
 
 import pytest
 from langchain_core.load import dumps
-from langchain_google_genai.chat_models import GoogleRateLimitError
+from langchain_google_genai.chat_models import GoogleAPIError, GoogleRateLimitError
 
 import langchain_gemini_quota
 from gemini_quota import QuotaError, classify
 from gemini_quota.testing import Failure
 from langchain_gemini_quota import QuotaAwareChatModel, QuotaAwareEmbeddings, quota_aware
-from tests.langchain.parts import Recorder, add, other_vendor, spend_the_day, stock
+from tests.langchain.parts import WAYS, Recorder, add, ask, other_vendor, spend_the_day, stock
 from tests.names import EMBEDDING, FLASH, LITE, PRO, wire
 
 
@@ -118,3 +118,15 @@ def test_no_repr_dump_trace_or_log_holds_a_key(gemini, chat, guard, caplog):
     shown += [answer, raised.value, vars(raised.value), recorder.trace, caplog.text]
     assert [item for item in shown if key in f"{item} {item!r}"] == []
     assert f"using {FLASH} instead" in caplog.text
+
+
+@pytest.mark.parametrize("how", WAYS)
+@pytest.mark.parametrize(
+    ("kind", "cause"), [("daily_quota", GoogleRateLimitError), ("overloaded", GoogleAPIError)]
+)
+async def test_the_cause_is_the_stock_models_own_error(gemini, chat, api, how, kind, cause):
+    gemini.outage(PRO, kind=kind)
+    with pytest.raises(QuotaError) as raised:
+        await ask(chat(PRO, **api), how)
+    assert isinstance(raised.value.__cause__, cause)
+    assert not isinstance(raised.value.__cause__, QuotaError)

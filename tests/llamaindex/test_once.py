@@ -5,6 +5,7 @@ from google.genai.types import GenerateContentConfig
 from llama_index.core.llms import ChatMessage, DocumentBlock
 from llama_index.llms.gemini_quota import QuotaAwareLLM
 
+from gemini_quota import QuotaError, QuotaGuard
 from gemini_quota.testing import Failure, Reply
 from tests.llamaindex.app import call, collect, forms, stock
 from tests.names import FLASH, PRO
@@ -65,3 +66,18 @@ async def test_a_fallback_in_another_project_gets_one_upload_of_its_own(
     models = [stock(PRO, api_key=key, file_mode="fileapi") for key in ("one", "two")]
     await collect(getattr(QuotaAwareLLM(models=models, guard=guard), method)([LETTER]))
     assert (uploads, gemini.answered[-1].key) == (["one", "two"], "two")
+
+
+@pytest.mark.parametrize("method", forms("chat"))
+async def test_an_upload_that_is_refused_is_tried_again(gemini, guard, caplog, method):
+    gemini.batch.fail("upload", Failure("overloaded"), Failure("rate_limit", retry_after=20))
+    await collect(getattr(QuotaAwareLLM(PRO, guard=guard, file_mode="fileapi"), method)([LETTER]))
+    assert (len(gemini.answered), caplog.text.count("An upload failed")) == (1, 2)
+
+
+def test_the_deadline_covers_an_upload(gemini):
+    gemini.batch.fail("upload", Failure("rate_limit", retry_after=20))
+    llm = QuotaAwareLLM(PRO, guard=QuotaGuard(deadline=0.2), file_mode="fileapi")
+    with pytest.raises(QuotaError, match="uploaded") as raised:
+        llm.chat([LETTER])
+    assert raised.value.diagnosis.kind == "deadline"

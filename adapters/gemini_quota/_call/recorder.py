@@ -86,6 +86,8 @@ class Recorder(Struct, frozen=True):
         if reason := rejections.skip_reason_for(self.spec, target, cause, clock.now()):
             candidate = replace(candidate, skip_reason=reason, cause=cause, error=error)
             return history.with_candidate(target.index, candidate)
+        if target.index:  # A framework's own message would name the first model.
+            error.add_note(f"This error is from the fallback {target.route.entry}.")
         raise error
 
     def refused(

@@ -247,6 +247,11 @@ class _GuardedClient:
         vars(result).update(vars(theirs), _client=client, _interceptor=interceptor)
         return result
 
+    @functools.cached_property
+    def files(self) -> Any:
+        """The original's, unless an integration assigns its own."""
+        return self._original.files
+
     def __del__(self) -> None:
         """The connections are the original's, so they stay open."""
 

@@ -64,7 +64,9 @@ class Answer:
             if isinstance(error, QuotaError | CutShortError):
                 self.invocation.failure = error
                 error.partial = self._parts[-1].partial if self._parts else None
-            raise
+                if self.invocation.converts_errors and isinstance(error.__cause__, Exception):
+                    self._error = error.__cause__
+        raise self._error
 
     def _replies(self, part: Part) -> Steps[list[Reply]]:
         """Emit a part's replies as they become safe to pass on, and return the last ones."""

@@ -43,9 +43,9 @@ def guarded(clients: Sequence[Client], invocation_for: Callable[[str, str], Invo
     return seam.guarded(clients[0], _Interceptor(clients, invocation_for))
 
 
-def client_for(invocation: Invocation) -> Client:
-    """The client with which the first stock model of an invocation makes its requests."""
-    return guarded([model.client for model in invocation.models], lambda *_: invocation)
+def client_for(invocation: Invocation, index: int = 0) -> Client:
+    """The client with which a stock model of an invocation makes its requests."""
+    return guarded([model.client for model in invocation.models[index:]], lambda *_: invocation)
 
 
 def servable(invocation: Invocation, request: Request) -> range:

@@ -1,5 +1,6 @@
 """What an integration gives the wire: its guard, its models, and what only its framework knows."""
 
+import math
 from base64 import urlsafe_b64encode
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from msgspec import Struct
 
 from gemini_quota._call.reporter import free_report
 from gemini_quota._guard import QuotaGuard, policy_of
+from gemini_quota._runtime.clock import Bell
 from gemini_quota._runtime.threads import running_loop
 from gemini_quota._sdk import seam
 from gemini_quota._sdk.request import Json, Request
@@ -57,6 +59,8 @@ class Invocation:
     bulk = has_fallback = False
     home: Project | None = None
     """`Caller` describes these three."""
+    converts_errors = False
+    """The framework has its own types for the SDK's errors, so it is given a failure's cause."""
     structured = False
     """The prompt's text asks for a schema."""
     signers: Mapping[str, str] | None = None
@@ -85,6 +89,16 @@ class Invocation:
         endpoint = self.response.form.route.project.endpoint if self.response else None
         return endpoint if endpoint != self.first_project.endpoint else None
 
+    @property
+    def time_left(self) -> float | None:
+        """Seconds until its deadline or its job's timeout, if it has either."""
+        options = self.policy.options_in(self.blocks)
+        ends = min(self.start + (options.deadline or math.inf), options.job_ends)
+        return None if ends == math.inf else ends - self.policy.clock.monotonic()
+
+    async def asleep(self, seconds: float) -> None:
+        await self.policy.clock.asleep(seconds, Bell())
+
     def add_report(self, report: Json) -> Json:
         if earlier := self.report:
             figures = ((name, earlier[name], report[name]) for name in _SUMMED)
@@ -107,7 +121,7 @@ class Invocation:
         except Exception as raised:
             if self.failure is None or (error := self.unwrapped(raised)) is raised:
                 raise
-            raise error from error.__cause__
+            raise error from raised if self.converts_errors and error.__cause__ else error.__cause__
 
     def close(self) -> None:
         """Settle a stream that its reader has left, which the SDK leaves to garbage collection."""

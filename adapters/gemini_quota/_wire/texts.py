@@ -85,10 +85,9 @@ class Texts:
         vectors = self._invocation.vectors
         try:
             yield
-        except QuotaError as error:
-            error.partial = vectors
-            raise
         finally:
+            if isinstance(failure := self._invocation.failure, QuotaError):
+                failure.partial = vectors
             before = len(vectors)
             while response := self._done.get(len(vectors) - before):
                 vectors += [embedding.values for embedding in response.embeddings]

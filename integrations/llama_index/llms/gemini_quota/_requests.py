@@ -1,25 +1,22 @@
 """One call to a chain of stock models. The first of them runs once, on a guarded client."""
 
-import asyncio
 import inspect
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
-from google.genai.types import Content, GenerateContentConfig, GenerateContentResponse, HttpOptions
+from google.genai.types import GenerateContentConfig, GenerateContentResponse, HttpOptions
 from llama_index.core.base.llms.types import ChatMessage, ChatResponse, ImageBlock, MessageRole
 from llama_index.core.output_parsers.pydantic import PYDANTIC_FORMAT_TMPL
 from llama_index.core.output_parsers.utils import extract_json_str
 from llama_index.llms.gemini_quota import _instrumentation, _replies, _stock
-from llama_index.llms.gemini_quota._private import CHAT_METHODS, client_of, with_client
+from llama_index.llms.gemini_quota._private import CHAT_METHODS, with_client
 from llama_index.llms.gemini_quota._stock import Stock
 from llama_index.llms.gemini_quota._structured import reports
+from llama_index.llms.gemini_quota._uploads import Files, media_in, uploaded_anew, with_media
 from llama_index.llms.google_genai.utils import (
     chat_from_gemini_response,
-    chat_message_to_gemini,
-    delete_uploaded_files,
 )
 from msgspec import Struct
 from pydantic import BaseModel
@@ -72,7 +69,7 @@ class Chat(Invocation):
 
     def ask(self, method: int) -> Any:
         """Run the stock method at this position in `methods`."""
-        model = with_client(self.stock[0], client_for(self))
+        model = with_client(self.stock[0], self._client(0))
         # The stock model changes the messages that it is given, and the SDK adds to the headers.
         config = _stock.config_of(model, self._kwargs)
         if isinstance(options := config.get("http_options"), HttpOptions):
@@ -106,27 +103,18 @@ class Chat(Invocation):
             changes.pop("system_instruction", None)
         config = GenerateContentConfig(**dict(first.arguments["config"]) | changes)
         contents = first.arguments["contents"]
-        if model.route.project != first.project and any(p.file_data for p in _media(contents)):
-            contents = self._with_own_uploads(index, contents)
+        project, has_files = model.route.project, any(p.file_data for p in media_in(contents))
+        if has_files and project != first.project:
+            if project not in self._media:
+                mode, client = self.stock[index].file_mode, self._client(index)
+                self._media[project] = uploaded_anew(self.messages, mode, client, self.uploads)
+            contents = with_media(contents, self._media[project])
         return first.rebuild(model.client, model.route.model, config=config, contents=contents)
 
-    def _with_own_uploads(self, index: int, contents: list[Content]) -> list[Content]:
-        """An uploaded file belongs to one project, so a fallback in another needs its own."""
-        model, project = self.stock[index], self.models[index].route.project
-        if project not in self._media:
-            convert = partial(
-                chat_message_to_gemini, file_mode=model.file_mode, client=client_of(model)
-            )
-            converted = [
-                _stock.outside_loop(partial(asyncio.run, convert(each))) for each in self.messages
-            ]
-            names = [name for _, uploaded in converted for name in uploaded]
-            self.uploads.callback(delete_uploaded_files, names, client_of(model))
-            self._media[project] = list(_media([content for content, _ in converted]))
-        own = dict(zip(map(id, _media(contents)), self._media[project], strict=False))
-        return [
-            Content(role=c.role, parts=[own.get(id(p), p) for p in c.parts or ()]) for c in contents
-        ]
+    def _client(self, index: int) -> Any:
+        client: Any = client_for(self, index)
+        client.aio.files = Files(client.aio.files, self)
+        return client
 
     def objection(self, response: Response) -> Exception | None:
         if response.reading.has_content and response.reading.is_whole:
@@ -231,12 +219,6 @@ class Prediction(Chat):
 
     def parse(self, reply: GenerateContentResponse, *, as_chunk: bool = False) -> BaseModel:
         return self.output_cls.model_validate_json(reply.text or "")
-
-
-def _media(contents: Sequence[Content]) -> Iterator[Any]:
-    return (
-        part for each in contents for part in each.parts or () if part.file_data or part.inline_data
-    )
 
 
 def _copy(message: ChatMessage) -> ChatMessage:
