@@ -22,7 +22,7 @@ _TRIES = 6
 
 
 class Files:
-    """Stands in for `client.aio.files`. An upload that fails is tried again, within the deadline."""
+    """Stands in for `client.aio.files`. A failed upload is tried again, within the deadline."""
 
     def __init__(self, files: Any, invocation: Invocation) -> None:
         self._files, self._invocation, self.delete = files, invocation, files.delete
