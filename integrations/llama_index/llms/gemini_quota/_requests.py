@@ -6,7 +6,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from google.genai.types import GenerateContentConfig, GenerateContentResponse, HttpOptions
+from google.genai.types import (
+    GenerateContentConfig,
+    GenerateContentResponse,
+    HttpOptions,
+    UserContent,
+)
 from llama_index.core.base.llms.types import ChatMessage, ChatResponse, ImageBlock, MessageRole
 from llama_index.core.output_parsers.pydantic import PYDANTIC_FORMAT_TMPL
 from llama_index.core.output_parsers.utils import extract_json_str
@@ -84,7 +89,8 @@ class Chat(Invocation):
 
     def sketch(self) -> Request:
         """A request like the first model's, but with only the messages' text and so no upload."""
-        first, texts = self.models[0], [message.content or "" for message in self.messages]
+        first = self.models[0]
+        texts = [UserContent(message.content or "") for message in self.messages]
         config = self.settings(0) | {"automatic_function_calling": {"disable": True}}
         asked: Any = {"model": first.route.model, "contents": texts, "config": config}
         return built(first.client, lambda client: client.models.generate_content(**asked))
@@ -103,8 +109,8 @@ class Chat(Invocation):
             changes.pop("system_instruction", None)
         config = GenerateContentConfig(**dict(first.arguments["config"]) | changes)
         contents = first.arguments["contents"]
-        project, has_files = model.route.project, any(p.file_data for p in media_in(contents))
-        if has_files and project != first.project:
+        project = model.route.project
+        if project != first.project and any(part.file_data for part in media_in(contents)):
             if project not in self._media:
                 mode, client = self.stock[index].file_mode, self._client(index)
                 self._media[project] = uploaded_anew(self.messages, mode, client, self.uploads)
