@@ -1,19 +1,18 @@
 """One call to a chain of stock chat models. The first of them runs once, on a guarded client."""
 
-from collections.abc import AsyncGenerator, Generator, Iterator, Sequence
-from contextlib import aclosing, closing, contextmanager
+from collections.abc import AsyncGenerator, Generator, Sequence
+from contextlib import aclosing, closing, suppress
 from functools import partial
-from itertools import groupby, pairwise
 from typing import Any
 
 from langchain_core.callbacks import BaseRunManager
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 
-from gemini_quota import QuotaError
 from gemini_quota._integration import (
     REPORT_KEY,
     SIGNED_AT_KEY,
+    OtherApi,
     Request,
     Response,
     built,
@@ -31,66 +30,86 @@ class ChatCall(InRun):
     def __init__(
         self,
         chain: ModelChain,
-        stock: Sequence[Stock],
         messages: Sequence[BaseMessage],
         kwargs: dict[str, Any],
-        run: BaseRunManager | None,
+        run: BaseRunManager | None = None,
     ) -> None:
-        self.stock, self._messages, self._kwargs, self.run = stock, messages, kwargs, run
-        super().__init__(chain.guard, [_stock.entry(model, kwargs) for model in stock])
+        self._kwargs, self._stock = _stock.with_code_execution(dict(kwargs)), list(chain._stock)
+        if name := self._kwargs.pop("model", None):
+            # Left in the keywords, it would send every fallback's request to this model too.
+            self._stock[0] = _stock.renamed(self._stock[0], name)
+        super().__init__(chain.guard, [_stock.entry(model, self._kwargs) for model in self._stock])
+        self._messages, self.run = messages, run
         self.has_fallback, self.home = chain._has_fallback, chain._home
         self.signers = signers_of(
             (message.response_metadata.get(SIGNED_AT_KEY), message.model_dump)
             for message in messages
         )
-        self.hands_over = False
-        """Later models of the chain use the other API, and take over if this call gives up."""
+
+    def generate(self) -> ChatResult:
+        while True:
+            with self.own_errors(), suppress(OtherApi):
+                return self._with_report(self._ask("generate"))
+
+    async def agenerate(self) -> ChatResult:
+        while True:
+            with self.own_errors(), suppress(OtherApi):
+                return self._with_report(await self._ask("agenerate"))
+
+    def stream(self) -> Generator[ChatGenerationChunk, None, None]:
+        while True:
+            with self.own_errors(), suppress(OtherApi):
+                with closing(self._ask("stream")) as chunks, closing(self):
+                    yield from map(self._reported, chunks)
+                yield from self._closing_chunks()
+                return
+
+    async def astream(self) -> AsyncGenerator[ChatGenerationChunk, None]:
+        while True:
+            with self.own_errors(), suppress(OtherApi):
+                async with aclosing(self._ask("astream")) as chunks, aclosing(self):
+                    async for chunk in chunks:
+                        yield self._reported(chunk)
+                for chunk in self._closing_chunks():
+                    yield chunk
+                return
 
     def request_to(self, index: int, first: Request | None = None) -> Request:
         """The request that this model would make by itself."""
-        model, method = self.stock[index], "stream" if first and first.streams else "generate"
-        return built(model.client, partial(self._ask, model, method))
+        method = "stream" if first and first.streams else "generate"
+        return built(self.models[index].client, partial(self._run, self._stock[index], method))
 
-    def ask(self, method: str) -> Any:
-        return self._ask(self.stock[0], method, client_for(self))
+    def _ask(self, method: str) -> Any:
+        return self._run(self._stock[self.parser], method, client_for(self))
 
-    def _ask(self, model: Stock, method: str, client: Any) -> Any:
+    def _run(self, model: Stock, method: str, client: Any) -> Any:
         kwargs = self._kwargs | {"max_retries": None}
         kwargs.pop("service_tier", None)  # The wire sends it, also where the stock model does not.
         if (deadline := deadline_of(self.guard)) and _private.uses_interactions(model, kwargs):
             kwargs["timeout"] = deadline  # The stock model polls background work for this long.
         return _private.method(_stock.without_tier(model), method, client)(self._messages, **kwargs)
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        try:
-            with self.own_errors():
-                yield
-        except QuotaError as error:
-            if not self.hands_over or error.partial:
-                raise
-
     def objection(self, response: Response) -> Exception | None:
         if response.form.request.streams and not response.replies:
             return ValueError("No generation chunks were returned: Gemini's stream was empty.")
         return None
 
-    def with_report(self, result: ChatResult) -> ChatResult:
+    def _with_report(self, result: ChatResult) -> ChatResult:
         for generation in result.generations:
             self._annotate(generation)
         return result
 
-    def reported(self, chunk: ChatGenerationChunk) -> ChatGenerationChunk:
+    def _reported(self, chunk: ChatGenerationChunk) -> ChatGenerationChunk:
         """The first chunk after the answer has ended is its last, and carries the report."""
         if self.response:
             self._annotate(chunk)
             self.response = None
         return chunk
 
-    def closing_chunks(self) -> list[ChatGenerationChunk]:
+    def _closing_chunks(self) -> list[ChatGenerationChunk]:
         """A chunk for the report, if the stock model made none of Gemini's last."""
         empty = ChatGenerationChunk(message=AIMessageChunk(content=""))
-        return [self.reported(empty)] if self.response else []
+        return [self._reported(empty)] if self.response else []
 
     def _annotate(self, generation: ChatGeneration) -> None:
         """LangChain copies a generation's info into its message's `response_metadata`."""
@@ -102,57 +121,3 @@ class ChatCall(InRun):
             REPORT_KEY: self.report,
         }
         self.name_in_traces(self.report["model"])
-
-
-def calls_for(
-    chain: ModelChain,
-    messages: Sequence[BaseMessage],
-    kwargs: dict[str, Any],
-    run: BaseRunManager | None = None,
-    *,
-    whole: bool = False,
-) -> list[ChatCall]:
-    """A call for each run of models with the same API, since the first of them parses the reply."""
-    kwargs, stock = _stock.with_code_execution(dict(kwargs)), list(chain._stock)
-    if name := kwargs.pop("model", None):
-        # Left in the keywords, it would send every fallback's request to this model too.
-        stock[0] = _stock.renamed(stock[0], name)
-    runs = groupby(stock, lambda model: whole or _private.uses_interactions(model, kwargs))
-    calls = [ChatCall(chain, list(models), messages, kwargs, run) for _, models in runs]
-    for call, later in pairwise(calls):
-        call.has_fallback = call.hands_over = True
-        later.home = call.first_project
-    return calls
-
-
-def generate(calls: Sequence[ChatCall]) -> ChatResult:
-    for call in calls:
-        with call.running():
-            return call.with_report(call.ask("generate"))
-    raise AssertionError("The last call raises its error.")
-
-
-async def agenerate(calls: Sequence[ChatCall]) -> ChatResult:
-    for call in calls:
-        with call.running():
-            return call.with_report(await call.ask("agenerate"))
-    raise AssertionError("The last call raises its error.")
-
-
-def stream(calls: Sequence[ChatCall]) -> Generator[ChatGenerationChunk, None, None]:
-    for call in calls:
-        with call.running(), closing(call.ask("stream")) as chunks, closing(call):
-            yield from map(call.reported, chunks)
-            yield from call.closing_chunks()
-            return
-
-
-async def astream(calls: Sequence[ChatCall]) -> AsyncGenerator[ChatGenerationChunk, None]:
-    for call in calls:
-        with call.running():
-            async with aclosing(call.ask("astream")) as chunks, aclosing(call):
-                async for chunk in chunks:
-                    yield call.reported(chunk)
-            for chunk in call.closing_chunks():
-                yield chunk
-            return

@@ -113,17 +113,17 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
     def _generate(
         self, messages: Messages, stop: Stop = None, run_manager: Run = None, **kwargs: Any
     ) -> ChatResult:
-        return _calls.generate(self._begin(messages, stop, run_manager, kwargs))
+        return self._begin(messages, stop, run_manager, kwargs).generate()
 
     async def _agenerate(
         self, messages: Messages, stop: Stop = None, run_manager: AsyncRun = None, **kwargs: Any
     ) -> ChatResult:
-        return await _calls.agenerate(self._begin(messages, stop, run_manager, kwargs))
+        return await self._begin(messages, stop, run_manager, kwargs).agenerate()
 
     def _stream(
         self, messages: Messages, stop: Stop = None, run_manager: Run = None, **kwargs: Any
     ) -> Iterator[ChatGenerationChunk]:
-        with closing(_calls.stream(self._begin(messages, stop, run_manager, kwargs))) as chunks:
+        with closing(self._begin(messages, stop, run_manager, kwargs).stream()) as chunks:
             for chunk in chunks:
                 if run_manager:
                     run_manager.on_llm_new_token(chunk.text, chunk=chunk)
@@ -132,25 +132,22 @@ class QuotaAwareChatModel(PassesGuardOn, ModelChain):
     async def _astream(
         self, messages: Messages, stop: Stop = None, run_manager: AsyncRun = None, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
-        calls = self._begin(messages, stop, run_manager, kwargs)
-        async with aclosing(_calls.astream(calls)) as chunks:
+        async with aclosing(self._begin(messages, stop, run_manager, kwargs).astream()) as chunks:
             async for chunk in chunks:
                 if run_manager:
                     await run_manager.on_llm_new_token(chunk.text, chunk=chunk)
                 yield chunk
 
-    def _begin(
-        self, messages: Messages, stop: Stop, run: Any, kwargs: Any, *, whole: bool = False
-    ) -> list[_calls.ChatCall]:
+    def _begin(self, messages: Messages, stop: Stop, run: Any, kwargs: Any) -> _calls.ChatCall:
         with self._blocks, attributed_to(run := run or self._run):
-            return _calls.calls_for(self, messages, kwargs | {"stop": stop}, run, whole=whole)
+            return _calls.ChatCall(self, messages, kwargs | {"stop": stop}, run)
 
     def _for_call(
         self, messages: Messages, stop: Stop = None, run_manager: Any = None, **kwargs: Any
     ) -> Self:
         return caching_by_model(
             self._in_run(run_manager),
-            lambda _: self._begin(messages, stop, run_manager, kwargs, whole=True)[0],
+            lambda _: self._begin(messages, stop, run_manager, kwargs),
             lambda: self._fallback_keys(stop, kwargs),
         )
 

@@ -11,7 +11,6 @@ from langchain_core.runnables import Runnable
 from langchain_google_genai import GoogleGenerativeAI
 
 from langchain_gemini_quota._cache import caching_by_model
-from langchain_gemini_quota._calls import stream
 from langchain_gemini_quota._chain import ModelChain
 from langchain_gemini_quota._derived import PassesGuardOn
 
@@ -54,7 +53,7 @@ class GuardedTextModel(PassesGuardOn, _RunPerPrompt, GoogleGenerativeAI):
         chain = self.client
         return caching_by_model(
             self,
-            lambda prompt: chain._begin([HumanMessage(prompt)], stop, None, {}, whole=True)[0],
+            lambda prompt: chain._begin([HumanMessage(prompt)], stop, None, {}),
             lambda: chain._fallback_keys(stop, {}),
         )
 
@@ -66,8 +65,8 @@ class GuardedTextModel(PassesGuardOn, _RunPerPrompt, GoogleGenerativeAI):
         **kwargs: Any,
     ) -> Iterator[GenerationChunk]:
         # The stock method would report each token twice, once from each layer.
-        calls = self.client._begin([HumanMessage(prompt)], stop, run_manager, kwargs)
-        with closing(stream(calls)) as chunks:
+        call = self.client._begin([HumanMessage(prompt)], stop, run_manager, kwargs)
+        with closing(call.stream()) as chunks:
             for each in chunks:
                 chunk = GenerationChunk(text=each.message.text)
                 if run_manager:

@@ -366,7 +366,8 @@ class Call:
     def _give_up_attempts(self, winner: tuple[Target, Usage] | None = None) -> None:
         attempts, self._attempts = self._attempts, []
         for attempt in attempts:
-            attempt.outcome.cancel()
+            if not attempt.outcome.cancel():
+                attempt.outcome.result().discard()
             # The same model's answer to the same request says how long this one would be.
             twin = winner[1] if winner and winner[0] is attempt.target else Usage()
             self._reporter.bill.add(attempt, Reading(usage=twin))

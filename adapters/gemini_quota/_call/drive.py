@@ -15,6 +15,7 @@ from gemini_quota._call.effects import (
     Compute,
     Either,
     Emit,
+    Pause,
     ReaderLeft,
     Sleep,
     Spawn,
@@ -66,6 +67,8 @@ def _drive(policy: Policy, steps: Steps[Any], error: BaseException | None = None
             effect, error = steps.throw(error) if error else steps.send(result), None
         except StopIteration as done:
             return done.value
+        if isinstance(effect, Pause):
+            raise effect.signal
         try:
             match effect:
                 case Either(work) | UseStore(work) | Compute(work):
@@ -88,6 +91,8 @@ async def _adrive(policy: Policy, steps: Steps[Any], error: BaseException | None
             effect, error = steps.throw(error) if error else steps.send(result), None
         except StopIteration as done:
             return done.value
+        if isinstance(effect, Pause):
+            raise effect.signal
         try:
             match effect:
                 case Either(_, awork):

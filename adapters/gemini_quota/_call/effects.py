@@ -48,8 +48,14 @@ class Emit(Struct, frozen=True):
     items: Sequence[Any]
 
 
+class Pause(Struct, frozen=True):
+    """Raise this to the driver's caller. The steps go on from here when they are driven again."""
+
+    signal: BaseException
+
+
 class ReaderLeft(BaseException):
     """Unlike after `GeneratorExit`, the steps may go on, to settle what they have begun."""
 
 
-Steps = Generator[UseStore | Compute | Either | Sleep | Spawn | Emit, Any, R]
+Steps = Generator[UseStore | Compute | Either | Sleep | Spawn | Emit | Pause, Any, R]

@@ -113,3 +113,6 @@ class Outcome(Protocol):
 
     @property
     def reading(self) -> Reading: ...
+
+    def discard(self) -> None:
+        """Let go of its stream, which closes the connection."""

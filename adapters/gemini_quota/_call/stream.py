@@ -13,8 +13,9 @@ class Stream:
     """A sender's generator of replies, which is sync for a thread and async for a task."""
 
     def __init__(self, replies: Any, silence: float | None) -> None:
-        self._replies, self._silence = replies, silence
-        self._read = Either(lambda: next(replies, None), self._anext)
+        # Nothing here refers back to the stream, so one that is dropped closes at once.
+        self._replies = replies
+        self._read = Either(lambda: next(replies, None), lambda: _anext(replies, silence))
         self._reader: Future[None] | None = None
         self._inbox: deque[Any] = deque()
 
@@ -52,6 +53,7 @@ class Stream:
     def _close(self) -> Steps[None]:
         yield Either(lambda: self._replies.close(), lambda: self._replies.aclose())
 
-    async def _anext(self) -> Any:
-        async with asyncio.timeout(self._silence):
-            return await anext(self._replies, None)
+
+async def _anext(replies: Any, silence: float | None) -> Any:
+    async with asyncio.timeout(silence):
+        return await anext(replies, None)

@@ -23,7 +23,7 @@ from gemini_quota._integration.calls import (
 )
 from gemini_quota._integration.retrieval import documents_to_keep
 from gemini_quota._runtime.interrupt import interruptible, interruptible_items
-from gemini_quota._runtime.threads import running_loop
+from gemini_quota._runtime.threads import in_thread, running_loop
 from gemini_quota._sdk.names import context_window
 from gemini_quota._sdk.request import Request
 from gemini_quota._sdk.seam import (
@@ -40,8 +40,8 @@ from gemini_quota._sdk.tier import TIERS, is_batch, plain_name
 from gemini_quota._values.events import REPORT_KEY
 from gemini_quota._values.route import Project
 from gemini_quota._wire.client import aservable, client_for, guarded, servable
-from gemini_quota._wire.form import REPORT_HEADER
-from gemini_quota._wire.invocation import SIGNED_AT_KEY, Invocation, Model, signers_of
+from gemini_quota._wire.form import REPORT_HEADER, fields
+from gemini_quota._wire.invocation import SIGNED_AT_KEY, Invocation, Model, OtherApi, signers_of
 from gemini_quota._wire.response import Response
 from gemini_quota._wire.texts import MOST_TEXTS
 

@@ -48,6 +48,10 @@ class Request(Struct, frozen=True, kw_only=True):
     rebuild: Callable[..., "Request"]
     """Takes a client, a model's name and any other `arguments`, and builds the request for them."""
 
+    def __repr__(self) -> str:
+        """Its headers hold the key and its body the prompt, so a traceback must show neither."""
+        return f"<Request {self.path}>"
+
     @property
     def list_name(self) -> str | None:
         return next((name for name in _LISTS if name in self.body), None)
@@ -69,16 +73,22 @@ class Request(Struct, frozen=True, kw_only=True):
         # The tier changes the price of an answer and not the answer.
         rest = {key: value for key, value in self.body.items() if key not in (texts, "serviceTier")}
         if self.contents:
-            rest["contents"] = [[turn.get("role"), *_parts(turn)] for turn in self.contents]
+            rest["contents"] = [[turn.get("role"), *_without_ids(turn)] for turn in self.contents]
         return [
             blake2b(json.dumps([self.path, rest, text]).encode(), digest_size=16).digest()
             for text in (self.body[texts] if texts else [None])
         ]
 
 
-def _parts(turn: Json) -> list[Json]:
+def parts_of(content: Json | None) -> list[Json]:
+    """Gemini also takes one part in the place of a list."""
+    parts = (content and content.get("parts")) or []
+    return parts if isinstance(parts, list) else [parts]
+
+
+def _without_ids(turn: Json) -> list[Json]:
     """Leave out the ids of tool calls, which a framework makes up anew in each run."""
     return [
         {key: value | {"id": None} if isinstance(value, dict) else value for key, value in items}
-        for items in map(dict.items, turn.get("parts") or ())
+        for items in map(dict.items, parts_of(turn))
     ]

@@ -9,9 +9,11 @@ import copy
 import dataclasses
 import functools
 import json
+import logging
 import math
 import re
 import sys
+import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import AbstractContextManager, aclosing, closing, nullcontext
 from hashlib import sha256
@@ -31,8 +33,11 @@ from gemini_quota._values.route import Project
 
 _WHOLE = "_generate_content_with_continuation"
 _STREAMED = "_generate_content_stream_with_continuation"
+_PUBLIC = {"generate_content": _WHOLE, "generate_content_stream": _STREAMED}
+_ONE_PART = ("_generate_content", "_generate_content_stream")
+_OF_MODELS = (_WHOLE, _STREAMED, *_ONE_PART)
 _OF_A_CLIENT = (
-    *(f"{side}.{name}" for side in ("_models", "_aio._models") for name in (_WHOLE, _STREAMED)),
+    *(f"{side}.{name}" for side in ("_models", "_aio._models") for name in _OF_MODELS),
     *(f"_api_client.{name}" for name in ("_http_options", "_build_request", "request_streamed")),
     *(f"_api_client.{name}" for name in ("_request", "_async_request", "async_request_streamed")),
     *(f"_api_client.{name}" for name in ("request", "async_request")),
@@ -157,15 +162,17 @@ def parsed(client: Client, reply: Reply) -> types.GenerateContentResponse:
 
 def built(client: Any, ask: Callable[[Client], object]) -> Request:
     """The request that `ask` would make with this client. Nothing is sent."""
+    requests: list[Request] = []
 
     def stop(request: Request) -> NoReturn:
-        raise _Built(request)
+        requests.append(request)
+        raise _Built
 
     try:
         if isinstance(result := ask(guarded(client, _Canned(client, stop))), Iterator):
             next(result, None)
-    except _Built as signal:
-        return signal.args[0]  # type: ignore[no-any-return]
+    except _Built:
+        return requests[0]
     raise RuntimeError("The model made no request through its google-genai client.")
 
 
@@ -196,7 +203,9 @@ def guarded(client: Client, interceptor: Any) -> Client:
         result: Any = object.__new__(_mixed(_GuardedClient, original.__class__))
         own: Any = object.__new__(_mixed(_GuardedModels, models))
         vars(own).update(_api_client=client._api_client, _client=client, _interceptor=interceptor)
-        if not isinstance(interceptor, _Canned):
+        if isinstance(interceptor, _Canned):  # Nothing is sent, so no tracer should see a call.
+            vars(own).update({public: getattr(own, private) for public, private in _PUBLIC.items()})
+        else:
             _keep_patches(original.models, own)
         vars(result).update(vars(original), _original=original, _models=own, **more)
         vars(result)["_guarded_by"] = interactions, client, interceptor
@@ -210,6 +219,7 @@ class _Name(str):
     """A model's name that carries the guarded `models` of its call through a tracer's patch."""
 
     models: Any
+    if_lost: Any
 
 
 def _keep_patches(original: Any, own: Any) -> None:
@@ -217,17 +227,27 @@ def _keep_patches(original: Any, own: Any) -> None:
 
     def patched(patch: Any, *, model: str, **arguments: Any) -> Any:
         (name := _Name(model)).models = own
+        name.if_lost = weakref.finalize(name, _warn_of_patch)
         return patch(model=name, **arguments)
 
     def redirected(method: str, *, model: str, **arguments: Any) -> Any:
         if isinstance(model, _Name):
+            model.if_lost.detach()
             return getattr(model.models, method)(model=str(model), **arguments)
         return getattr(type(original), method)(original, model=model, **arguments)
 
-    for public, private in ("generate_content", _WHOLE), ("generate_content_stream", _STREAMED):
+    for public, private in _PUBLIC.items():
         if patch := vars(original).get(public):
             vars(own)[public] = functools.partial(patched, patch)
             vars(original).setdefault(private, functools.partial(redirected, private))
+
+
+@functools.cache
+def _warn_of_patch() -> None:
+    logging.getLogger("gemini_quota").warning(
+        "A patch on the client did not pass a call's `model` on unchanged, so the guard did not "
+        "see that call. Apply the patch last, as in wrap_gemini(quota_aware(client))."
+    )
 
 
 @functools.cache
@@ -283,15 +303,19 @@ class _GuardedModels:
         answer, name = self._interceptor.answer(model, "generate_content")
         config = types.GenerateContentConfig.model_validate(config or {})
         arguments = {"model": name, "contents": contents, "config": config}
-        models = models_for(self._client, answer, arguments, is_async=self._is_async)
+        kind: Any = AsyncModels if self._is_async else Models
+
+        def one_part(name: str, **asked: Any) -> Any:
+            return getattr(kind(_Transport(self._client, answer, arguments)), name)(**asked)
+
+        models = kind(self._client._api_client)
+        vars(models).update({name: functools.partial(one_part, name) for name in _ONE_PART})
         return getattr(models, method)(**arguments)
 
 
-def models_for(
-    client: Client, answer: Any, arguments: Json | None = None, *, is_async: bool = False
-) -> Any:
+def models_for(client: Client, answer: Any, *, is_async: bool = False) -> Any:
     """The SDK's own `models`, whose requests go to this answer."""
-    transport: Any = _Transport(client, answer, arguments or {})
+    transport: Any = _Transport(client, answer, {})
     return AsyncModels(transport) if is_async else Models(transport)
 
 
@@ -301,10 +325,11 @@ class _Transport(Struct):
     client: Client
     answer: Answer
     arguments: Json
+    has_asked: bool = False
 
     def __getattr__(self, name: str) -> Any:
         # The SDK asks it whether a reply is Vertex's, and a fallback's may be.
-        return getattr(self.answer.client._api_client, name)
+        return getattr((self.answer.client if self.has_asked else self.client)._api_client, name)
 
     def request(self, *request: Any) -> Any:
         return _for_sdk(self.answer.whole(self._request(*request, streams=False)))
@@ -319,6 +344,7 @@ class _Transport(Struct):
         return self.answer.astream(self._request(*request, streams=True))
 
     def _request(self, verb: str, path: str, body: Json, options: Any, *, streams: bool) -> Request:
+        self.has_asked = True
         api: Any = self.client._api_client
         config: Any = self.arguments.get("config")
         if not (options and options.api_version) and _needs_beta(self.client, path.split(":")[0]):
@@ -566,10 +592,9 @@ class _InteractionsHttp(Struct):
             if not (request.streams and response.is_success):
                 yield _whole(response, response.read())
                 return
-            rest = b""
+            rest = bytearray()
             for chunk in response.iter_bytes():
-                *events, rest = _END_OF_EVENT.split(rest + chunk)
-                yield from (Reply(event.decode(), response.headers) for event in events)
+                yield from _ended_by(chunk, rest, response)
             yield Reply(rest.decode(errors="replace"), response.headers)
 
     async def aopen(self, request: Request) -> AsyncGenerator[Reply, None]:
@@ -581,11 +606,10 @@ class _InteractionsHttp(Struct):
             if not (request.streams and response.is_success):
                 yield _whole(response, await response.aread())
                 return
-            rest = b""
+            rest = bytearray()
             async for chunk in response.aiter_bytes():
-                *events, rest = _END_OF_EVENT.split(rest + chunk)
-                for event in events:
-                    yield Reply(event.decode(), response.headers)
+                for reply in _ended_by(chunk, rest, response):
+                    yield reply
             yield Reply(rest.decode(errors="replace"), response.headers)
 
     def _arguments(self, request: Request) -> tuple[Any, ...]:
@@ -597,6 +621,15 @@ class _InteractionsHttp(Struct):
             extensions={"timeout": httpx.Timeout(request.timeout).as_dict()},
         )
         return self.context, http, lambda status: status >= 400, request.streams
+
+
+def _ended_by(chunk: bytes, rest: bytearray, response: httpx.Response) -> list[Reply]:
+    """Add a chunk to what has arrived, and take out the events that it completes."""
+    rest += chunk
+    if not _END_OF_EVENT.search(rest, max(0, len(rest) - len(chunk) - 3)):
+        return []
+    *events, rest[:] = _END_OF_EVENT.split(bytes(rest))
+    return [Reply(event.decode(), response.headers) for event in events]
 
 
 def _whole(response: httpx.Response, content: bytes) -> Reply:

@@ -1,14 +1,15 @@
 """One answer, in as many calls as it has parts."""
 
 from collections.abc import AsyncGenerator, Generator
+from typing import Any
 
 from gemini_quota._call.call import Call
 from gemini_quota._call.drive import adrive, astream, drive, stream
-from gemini_quota._call.effects import Emit, ReaderLeft, Steps
+from gemini_quota._call.effects import Emit, Pause, ReaderLeft, Steps
 from gemini_quota._sdk.request import Json, Reply, Request
 from gemini_quota._values.error import QuotaError
 from gemini_quota._wire.form import Form
-from gemini_quota._wire.invocation import Invocation
+from gemini_quota._wire.invocation import Invocation, OtherApi
 from gemini_quota._wire.part import Part
 from gemini_quota._wire.response import Response
 from gemini_quota._wire.stored import Stored
@@ -32,20 +33,27 @@ class Answer:
     # The SDK calls one of these four for each part.
 
     def whole(self, request: Request) -> Reply:
-        return drive(self.invocation.policy, self._whole(request, in_task=False))  # type: ignore[no-any-return]
+        return drive(self.invocation.policy, self._steps_for(request, in_task=False))  # type: ignore[no-any-return]
 
     async def awhole(self, request: Request) -> Reply:
-        return await adrive(self.invocation.policy, self._whole(request, in_task=True))  # type: ignore[no-any-return]
+        return await adrive(self.invocation.policy, self._steps_for(request, in_task=True))  # type: ignore[no-any-return]
 
     def stream(self, request: Request) -> Generator[Reply, None, None]:
-        replies = stream(self.invocation.policy, self._next_part(request, in_task=False))
+        replies = stream(self.invocation.policy, self._steps_for(request, in_task=False))
         self.invocation.streams.add(replies)
         return replies
 
     def astream(self, request: Request) -> AsyncGenerator[Reply, None]:
-        replies = astream(self.invocation.policy, self._next_part(request, in_task=True))
+        replies = astream(self.invocation.policy, self._steps_for(request, in_task=True))
         self.invocation.streams.add(replies)
         return replies
+
+    def _steps_for(self, request: Request, *, in_task: bool) -> Steps[Any]:
+        if not self.invocation.unparsed:
+            begin = self._next_part if request.streams else self._whole
+            self._steps: Steps[Any] = begin(request, in_task=in_task)
+        self._api, self.invocation.unparsed = request.api, None
+        return self._steps
 
     def _whole(self, request: Request, *, in_task: bool) -> Steps[Reply]:
         while not self._unread or (self._parts[-1].token and self._parts[-1].form.restarts):
@@ -59,13 +67,20 @@ class Answer:
         try:
             part = Part(self.invocation, request, self._parts, self._forms, in_task=in_task)
             return (yield from self._replies(part))
+        except ReaderLeft:
+            return []
         except Exception as error:
             self._error = error
+            unfinished = self._parts[-1].unfinished() if self._parts and request.streams else []
             if isinstance(error, QuotaError | CutShortError):
                 self.invocation.failure = error
                 error.partial = self._parts[-1].partial if self._parts else None
                 if self.invocation.converts_errors and isinstance(error.__cause__, Exception):
                     self._error = error.__cause__
+        try:
+            yield from [Emit(unfinished)] if unfinished else ()
+        except ReaderLeft:
+            return []
         raise self._error
 
     def _replies(self, part: Part) -> Steps[list[Reply]]:
@@ -74,30 +89,38 @@ class Answer:
             for response, answer in stored.found():
                 if not _flaw(part, response) and stored.is_worth_keeping(response):
                     self._take(response)
-                    return self._end(response, stored.report(response, answer))
+                    report = stored.report(response, answer)
+                    return (yield from self._end(response, response.rest(), report))
         with part.call() as call:
             self._take(response := (yield from call.begin()))
+            if response.form.request.api != self._api:
+                self.invocation.unparsed, self.invocation.parser = self, response.plan.index
+                yield Pause(OtherApi())
             has_reader = yield from _read(part, call, response)
             report = yield from call.end(response)
-        replies = self._end(response, report) if has_reader else []
-        if stored and has_reader and stored.is_worth_keeping(response):
+        if not has_reader:
+            return []
+        replies = response.rest()
+        if stored and stored.is_worth_keeping(response):
             stored.keep(response, report)
-        return replies
+        return (yield from self._end(response, replies, report))
 
     def _take(self, response: Response) -> None:
         if not response.earlier:  # It is the first part, or a fallback has begun afresh.
             self._unread.clear()
         self.client, self._parts = response.form.request.client, [*response.earlier, response]
 
-    def _end(self, response: Response, report: Json) -> list[Reply]:
-        """The part's last replies. The last one of all carries the report."""
-        replies, report = response.rest(), self.invocation.add_report(report)
+    def _end(self, response: Response, replies: list[Reply], report: Json) -> Steps[list[Reply]]:
+        """Pass on the part's last replies. The last one of all carries the report."""
+        report = self.invocation.add_report(report)
         if response.token:
             return replies
+        if not response.form.request.streams:
+            replies = replies or [Reply("{}", {})]
+        elif replies[:-1]:
+            yield Emit(replies[:-1])
         self.invocation.answered(response)
-        if not (replies or response.form.request.streams):
-            replies = [Reply("{}", {})]
-        return [*replies[:-1], *(response.form.with_report(last, report) for last in replies[-1:])]
+        return [response.form.with_report(last, report) for last in replies[-1:]]
 
 
 def _read(part: Part, call: Call, response: Response) -> Steps[bool]:
@@ -108,10 +131,7 @@ def _read(part: Part, call: Call, response: Response) -> Steps[bool]:
             if replies := response.ready():
                 yield Emit(replies)
             response.take((yield from response.stream.next(call)))
-        if flaw := _flaw(part, response):
-            if part.spec.streams:
-                yield Emit(response.unfinished())
-            raise flaw
+        response.error = _flaw(part, response)
     except ReaderLeft:
         has_reader = False
     except GeneratorExit:

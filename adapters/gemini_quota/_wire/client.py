@@ -22,7 +22,7 @@ class _Interceptor(NamedTuple):
 
     def answer(self, model: str, api: str) -> tuple[Answer, str]:
         invocation = self.invocation_for(model, api)
-        return Answer(invocation), invocation.models[0].route.model
+        return invocation.unparsed or Answer(invocation), invocation.models[0].route.model
 
     def embed(self, model: str, contents: Any, config: Any) -> Any:
         return Texts(self.invocation_for(model, "embeddings"), contents, config).embed()
@@ -43,9 +43,10 @@ def guarded(clients: Sequence[Client], invocation_for: Callable[[str, str], Invo
     return seam.guarded(clients[0], _Interceptor(clients, invocation_for))
 
 
-def client_for(invocation: Invocation, index: int = 0) -> Client:
+def client_for(invocation: Invocation) -> Client:
     """The client with which a stock model of an invocation makes its requests."""
-    return guarded([model.client for model in invocation.models[index:]], lambda *_: invocation)
+    models = invocation.models[invocation.parser :]
+    return guarded([model.client for model in models], lambda *_: invocation)
 
 
 def servable(invocation: Invocation, request: Request) -> range:

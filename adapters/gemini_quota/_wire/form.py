@@ -81,7 +81,7 @@ class Form(ABC):
             tools=frozenset(_BUILT_IN_TOOLS & {n for t in tools for n in (*t, t.get("type"))}),
             thinking=Thinking.of(thinking.get("thinking_level"), thinking.get("thinking_budget")),
             shows_thoughts=bool(thinking.get("include_thoughts")),
-            max_output=settings.get("max_output_tokens"),
+            max_output=int(settings.get("max_output_tokens", 0)) or None,
             timeout=(request.timeout if route.timeout is None else route.timeout) or None,
             cache=settings.get("cached_content"),
             tuning=tuple((name, _word(settings[name])) for name in TUNING if name in settings),

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from gemini_quota._sdk.request import Json
+from gemini_quota._sdk.request import Json, parts_of
 from gemini_quota._shrink.media import Media, media_of
 from gemini_quota._shrink.tokens import estimate
 from gemini_quota._values.prompt import Role, Turn
@@ -71,7 +71,7 @@ class GenerateContent(Form):
         return body
 
     def cut(self, message: Json, texts: Mapping[int, str], *, without_thoughts: bool) -> Json:
-        parts = list(_parts(message))
+        parts = list(parts_of(message))
         positions = [at for at, part in enumerate(parts) if _is_text(part)]
         for nth, text in texts.items():
             parts[positions[nth]] = _with_text(parts[positions[nth]], text)
@@ -83,7 +83,7 @@ class GenerateContent(Form):
             changed(part, {_SIGNATURE: signature})
             if _SIGNATURE in part or "functionCall" in part
             else part
-            for part in _parts(message)
+            for part in parts_of(message)
         ]
         said = [part for part in parts if signature or _is_content(part)]
         return message | {"parts": said or parts}
@@ -104,7 +104,7 @@ class GenerateContent(Form):
         chunk = Chunk(usage=usage, version=data.get("modelVersion"), tier=tier)
         chunk.content, chunk.reasons = content, reasons = [], {}
         for position, candidate in enumerate(candidates):
-            index, parts = candidate.get("index") or position, _parts(candidate.get("content"))
+            index, parts = candidate.get("index") or position, parts_of(candidate.get("content"))
             if said := [part for part in parts if _is_content(part)]:
                 content.append(index)
             thinks = any(p.get("thought") and (p.get("text") or "inlineData" in p) for p in parts)
@@ -136,11 +136,11 @@ class GenerateContent(Form):
 
 
 def turn_of(content: Json, signers: Mapping[str, str]) -> Turn:
-    parts = _parts(content)
+    parts = parts_of(content)
     texts = tuple(_text(part) for part in parts if _is_text(part))
     others = [part for part in parts if not _is_text(part)]
     results = [part["functionResponse"] for part in parts if "functionResponse" in part]
-    others += [part for result in results for part in _parts(result)]
+    others += [part for result in results for part in parts_of(result)]
     media = list(map(_media, others))
     calls_tools = any("functionCall" in part for part in parts)
     signature = next((part[_SIGNATURE] for part in parts if part.get(_SIGNATURE)), None)
@@ -156,10 +156,6 @@ def turn_of(content: Json, signers: Mapping[str, str]) -> Turn:
         signed_at=signers.get(signature or ""),
         thought_tokens=sum(map(_size, filter(_is_unsigned_thought, parts))) if has_more else 0,
     )
-
-
-def _parts(content: Json | None) -> list[Json]:
-    return (content and content.get("parts")) or []
 
 
 def _is_content(part: Json) -> bool:

@@ -65,7 +65,7 @@ class Interactions(Form):
     )
 
     def read_settings(self) -> Json:
-        body = self.request.body
+        body = changed(None, self.request.body)
         self._token, self._previous = map(
             body.get, ("continuation_token", "previous_interaction_id")
         )
@@ -242,6 +242,9 @@ class Interactions(Form):
         for holder in (data, data.get("interaction", data)):
             holder[REPORT_KEY] = report
         return Reply(json.dumps(data), reply.headers)
+
+    def unfinished(self, data: Json) -> Json | None:
+        return None if self.read(data).reasons else data
 
     def portable(self, data: Json) -> None:
         steps = (data.get("interaction") or data).get("steps") or ()

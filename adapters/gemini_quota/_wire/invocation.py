@@ -1,6 +1,5 @@
 """What an integration gives the wire: its guard, its models, and what only its framework knows."""
 
-import math
 from base64 import urlsafe_b64encode
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -12,7 +11,6 @@ from msgspec import Struct
 
 from gemini_quota._call.reporter import free_report
 from gemini_quota._guard import QuotaGuard, policy_of
-from gemini_quota._runtime.clock import Bell
 from gemini_quota._runtime.threads import running_loop
 from gemini_quota._sdk import seam
 from gemini_quota._sdk.request import Json, Request
@@ -26,6 +24,13 @@ SIGNED_AT_KEY = "gemini_quota_endpoint"
 """Marks a message whose thought signatures are not from the chain's first endpoint."""
 
 _SUMMED = ("attempts", "waited", "cost")
+
+
+class OtherApi(BaseException):
+    """A fallback has answered in an API that the running stock model cannot parse.
+
+    The integration then runs that fallback's own stock model, whose request is given this answer.
+    """
 
 
 class Model(Struct, frozen=True):
@@ -76,6 +81,10 @@ class Invocation:
         """The last part of the latest answer."""
         self.failure: Exception | None = None
         """The guard's own error, which the SDK or a framework may have wrapped."""
+        self.unparsed: Any = None
+        """The answer that has raised `OtherApi`."""
+        self.parser = 0
+        """The model whose stock class must parse the answer."""
         self.vectors: list[list[float]] = []
         self.streams = WeakSet[Any]()
 
@@ -88,16 +97,6 @@ class Invocation:
         """The endpoint that answered, if its messages need a mark."""
         endpoint = self.response.form.route.project.endpoint if self.response else None
         return endpoint if endpoint != self.first_project.endpoint else None
-
-    @property
-    def time_left(self) -> float | None:
-        """Seconds until its deadline or its job's timeout, if it has either."""
-        options = self.policy.options_in(self.blocks)
-        ends = min(self.start + (options.deadline or math.inf), options.job_ends)
-        return None if ends == math.inf else ends - self.policy.clock.monotonic()
-
-    async def asleep(self, seconds: float) -> None:
-        await self.policy.clock.asleep(seconds, Bell())
 
     def add_report(self, report: Json) -> Json:
         if earlier := self.report:
@@ -139,6 +138,10 @@ class Invocation:
         """Build a fallback's request, by default with the first model's settings. It may block."""
         model = self.models[index]
         return first.rebuild(model.client, model.route.model)
+
+    def uploads_for(self, index: int, request: Request) -> Callable[[], Request] | None:
+        """Work that uploads a request's files, and returns the request with their addresses."""
+        return None
 
     def announce(self, wait: Event) -> None:
         """Tell the framework's user interface that a call has begun to wait."""

@@ -1,5 +1,6 @@
 """One part of an answer: the call that asks for it, and the attempts that the call plans."""
 
+import asyncio
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from gemini_quota._call.plan import Plan
 from gemini_quota._call.spec import CallSpec
 from gemini_quota._call.stream import Stream
 from gemini_quota._report.advice import BEGUN_ELSEWHERE
-from gemini_quota._runtime.threads import running_loop
+from gemini_quota._runtime.threads import in_thread, running_loop
 from gemini_quota._sdk.request import Request
 from gemini_quota._values.prompt import Turn
 from gemini_quota._values.route import Route
@@ -82,7 +83,9 @@ class Part:
         return Call(self, start)
 
     def route(self, index: int) -> Route:
-        return self.form(index).route
+        form = self.form(index)
+        self.spec.repeatable &= form.demands().get("repeatable", True)
+        return form.route
 
     def form(self, index: int) -> Form:
         """The request to one model. It blocks if that has not been built yet."""
@@ -112,6 +115,8 @@ class Part:
             if limiter:
                 yield Either(*limiter)
             request = response.form.fitted(response.plan)
+            if upload := self.invocation.uploads_for(plan.index, request):
+                request = yield Either(upload, lambda: asyncio.wrap_future(in_thread(upload)))
             if plan.ticket:
                 loop = running_loop() if self.in_task else None
                 response.take((yield from batch.send(request, plan.ticket, loop)))

@@ -96,6 +96,9 @@ class Response:
         elif found := self._decoded(reply):
             self._read(*found)
 
+    def discard(self) -> None:
+        self.stream = None
+
     def ready(self) -> list[Reply]:
         """The replies that are now safe to pass on."""
         replies, self._passed_on = self.replies[self._passed_on : self._safe], self._safe

@@ -89,8 +89,9 @@ class Stored:
         self._file.keep(self._digests, self._tenant, [Answer(row, *about) for row in rows])
 
     def is_worth_keeping(self, response: Response) -> bool:
-        accepts = self._invocation.accepts
-        return not response.reading.fault and bool(response.token or accepts(response))
+        if response.reading.fault or response.form.request.api == "interactions":
+            return False
+        return bool(response.token or self._invocation.accepts(response))
 
     def _index(self, fallback: str | None) -> int | None:
         """The position in the chain of the model that gave a stored answer, if it is in it."""

@@ -80,7 +80,7 @@ class Call:
     @contextmanager
     def _running(self) -> Iterator[None]:
         try:
-            with self._chat.uploads, self._chat.own_errors():
+            with closing(self._chat.uploads), self._chat.own_errors():
                 yield
         except QuotaError as error:
             if self._last is not None:

@@ -2,8 +2,8 @@
 
 import inspect
 import json
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from google.genai.types import (
@@ -19,7 +19,7 @@ from llama_index.llms.gemini_quota import _instrumentation, _replies, _stock
 from llama_index.llms.gemini_quota._private import CHAT_METHODS, with_client
 from llama_index.llms.gemini_quota._stock import Stock
 from llama_index.llms.gemini_quota._structured import reports
-from llama_index.llms.gemini_quota._uploads import Files, media_in, uploaded_anew, with_media
+from llama_index.llms.gemini_quota._uploads import Uploads
 from llama_index.llms.google_genai.utils import (
     chat_from_gemini_response,
 )
@@ -61,9 +61,7 @@ class Chat(Invocation):
             (message.additional_kwargs.get(SIGNED_AT_KEY), message.model_dump)
             for message in messages
         )
-        self.uploads = ExitStack()
-        """Deletes the files that a fallback has uploaded to its own project."""
-        self._media: dict[object, list[Any]] = {}
+        self.uploads = Uploads()
         # Read these now, since a stream ends outside the span and the context that it began in.
         self._trace, self._reports = _instrumentation.Trace(), reports.get()
         self._unreported: dict[str, Any] | None = None
@@ -74,7 +72,8 @@ class Chat(Invocation):
 
     def ask(self, method: int) -> Any:
         """Run the stock method at this position in `methods`."""
-        model = with_client(self.stock[0], self._client(0))
+        self.uploads.intercept(client := client_for(self))
+        model = with_client(self.stock[0], client)
         # The stock model changes the messages that it is given, and the SDK adds to the headers.
         config = _stock.config_of(model, self._kwargs)
         if isinstance(options := config.get("http_options"), HttpOptions):
@@ -101,26 +100,16 @@ class Chat(Invocation):
         changes = {
             name: own.get(name) for name in {*own, *theirs} if own.get(name) != theirs.get(name)
         }
-        if (
-            self.messages
-            and self.messages[0].role == MessageRole.SYSTEM
-            and self.methods is CHAT_METHODS
-        ):
+        has_system = any(m.role == MessageRole.SYSTEM and m.content for m in self.messages[:1])
+        if has_system and self.methods is CHAT_METHODS:
             changes.pop("system_instruction", None)
         config = GenerateContentConfig(**dict(first.arguments["config"]) | changes)
-        contents = first.arguments["contents"]
-        project = model.route.project
-        if project != first.project and any(part.file_data for part in media_in(contents)):
-            if project not in self._media:
-                mode, client = self.stock[index].file_mode, self._client(index)
-                self._media[project] = uploaded_anew(self.messages, mode, client, self.uploads)
-            contents = with_media(contents, self._media[project])
-        return first.rebuild(model.client, model.route.model, config=config, contents=contents)
+        return first.rebuild(model.client, model.route.model, config=config)
 
-    def _client(self, index: int) -> Any:
-        client: Any = client_for(self, index)
-        client.aio.files = Files(client.aio.files, self)
-        return client
+    def uploads_for(self, index: int, request: Request) -> Callable[[], Request] | None:
+        if not self.uploads.files:
+            return None
+        return partial(self.uploads.placed_in, request, self.stock[index].file_mode)
 
     def objection(self, response: Response) -> Exception | None:
         if response.reading.has_content and response.reading.is_whole:
@@ -193,7 +182,8 @@ class Prediction(Chat):
 
     def settings(self, index: int) -> dict[str, Any]:
         return _stock.config_of(self.stock[index], self._kwargs) | {
-            "response_schema": self.output_cls
+            "response_mime_type": "application/json",
+            "response_schema": self.output_cls,
         }
 
     def _invoke(self, method: str, model: Stock, messages: list[ChatMessage], kwargs: Any) -> Any:

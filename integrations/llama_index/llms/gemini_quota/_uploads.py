@@ -1,80 +1,90 @@
-"""The files that a stock model uploads before its request."""
+"""The files of a stock model's messages, which are uploaded only when a request needs them.
+
+The stock model is given an address that stands for a file's content. So the call decides which
+project gets the file, an upload is retried like any request, and a replay uploads nothing.
+"""
 
 import asyncio
-import logging
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+import time
+from base64 import urlsafe_b64encode
+from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
+from hashlib import sha256
+from io import BytesIO
+from threading import Lock
+from types import SimpleNamespace
 from typing import Any
 
-from google.genai.types import Content
-from llama_index.core.base.llms.types import ChatMessage
-from llama_index.llms.gemini_quota._stock import outside_loop
-from llama_index.llms.google_genai.utils import chat_message_to_gemini, delete_uploaded_files
-from tenacity import AsyncRetrying, RetryCallState, stop_after_attempt
+from google.genai.types import File, FileState, UploadFileConfig
+from msgspec.structs import replace
 
-from gemini_quota import Diagnosis, Kind, QuotaError, classify
-from gemini_quota._integration import Invocation
-from gemini_quota.retry import retry_if_transient, wait_server_delay
+from gemini_quota._integration import Project, Request, fields, in_thread
 
-_TRIES = 6
-"""With its backoff, this outlasts a limit for a minute."""
+_MOST_INLINE = 20 * 1024 * 1024
+"""The stock model uploads a file of this many bytes in any mode that lets it."""
+_POLL = 2
+"""Seconds between the stock model's looks at a file that Gemini is still processing."""
 
 
-class Files:
-    """Stands in for `client.aio.files`. A failed upload is tried again, within the deadline."""
+class Uploads:
+    def __init__(self) -> None:
+        self.files: dict[str, tuple[bytes, UploadFileConfig]] = {}
+        self._uploaded: dict[tuple[Project, str], File] = {}
+        self._locks = defaultdict[Project, Lock](Lock)
+        self._deletions: list[Callable[[], object]] = []
+        self._is_closed = False
 
-    def __init__(self, files: Any, invocation: Invocation) -> None:
-        self._files, self._invocation, self.delete = files, invocation, files.delete
-
-    async def upload(self, *, file: Any, config: Any) -> Any:
-        retrying = AsyncRetrying(
-            self._invocation.asleep,
-            stop_after_attempt(_TRIES),
-            wait_server_delay(),
-            retry_if_transient(),
-            before_sleep=_log,
-            reraise=True,
+    def intercept(self, client: Any) -> None:
+        client.files = SimpleNamespace(delete=lambda name: self.close())
+        client.aio.files = SimpleNamespace(
+            upload=self._note, delete=lambda name: asyncio.wrap_future(in_thread(self.close))
         )
-        try:
-            async with asyncio.timeout(self._invocation.time_left) as limit:
-                async for attempt in retrying:
-                    with attempt:
-                        file.seek(0)
-                        return await self._files.upload(file=file, config=config)
-        except TimeoutError:
-            if not limit.expired():
-                raise
-        message = "The call's time ran out while a file was being uploaded."
-        raise QuotaError(message, diagnosis=Diagnosis(Kind.DEADLINE))
 
+    def placed_in(self, request: Request, file_mode: str) -> Request:
+        """The request with its files, as a model with this mode would send them. It blocks."""
 
-def _log(state: RetryCallState) -> None:
-    kind = classify(state.outcome and state.outcome.exception()).kind
-    logging.getLogger("gemini_quota").warning("An upload failed (%s); trying again.", kind)
+        def placed(part: dict[str, Any]) -> dict[str, Any]:
+            if (address := fields(part.get("fileData")).get("file_uri")) not in self.files:
+                return part
+            data, config = self.files[address]
+            if file_mode != "fileapi" and len(data) < _MOST_INLINE:
+                name, source = "inlineData", {"data": urlsafe_b64encode(data).decode()}
+            else:
+                with self._locks[request.project]:  # A second request waits for the first's upload.
+                    name, source = "fileData", {"fileUri": self._uri(request, address)}
+            rest = {key: value for key, value in part.items() if key != "fileData"}
+            return rest | {name: source | {"mimeType": config.mime_type}}
 
+        contents = [
+            turn | {"parts": list(map(placed, turn.get("parts", ())))} for turn in request.contents
+        ]
+        return replace(request, body=request.body | {"contents": contents})
 
-def uploaded_anew(
-    messages: Sequence[ChatMessage], file_mode: Any, client: Any, afterwards: ExitStack
-) -> list[Any]:
-    """The messages' media for another project, since an uploaded file belongs to one."""
-    contents = []
-    for message in messages:
-        converting = chat_message_to_gemini(message, file_mode, client)
-        content, names = outside_loop(partial(asyncio.run, converting))
-        afterwards.callback(delete_uploaded_files, names, client)
-        contents.append(content)
-    return list(media_in(contents))
+    def close(self) -> None:
+        """Delete what was uploaded."""
+        self._is_closed = True
+        deletions, self._deletions = self._deletions, []
+        for delete in deletions:
+            delete()
 
+    async def _note(self, *, file: Any, config: UploadFileConfig) -> File:
+        address = f"sha256:{sha256(data := file.read()).hexdigest()}"
+        self.files[address] = data, config
+        return File(name=address, uri=address, state=FileState.ACTIVE)
 
-def with_media(contents: Sequence[Content], media: Sequence[Any]) -> list[Content]:
-    own = dict(zip(map(id, media_in(contents)), media, strict=False))
-    return [
-        Content(role=each.role, parts=[own.get(id(part), part) for part in each.parts or ()])
-        for each in contents
-    ]
-
-
-def media_in(contents: Sequence[Content]) -> Iterator[Any]:
-    parts = (part for each in contents for part in each.parts or ())
-    return (part for part in parts if part.file_data or part.inline_data)
+    def _uri(self, request: Request, address: str) -> str:
+        files, key = request.client.files, (request.project, address)
+        if key not in self._uploaded:
+            data, config = self.files[address]
+            self._uploaded[key] = files.upload(file=BytesIO(data), config=config)
+            self._deletions.append(partial(files.delete, name=self._uploaded[key].name))
+        while (file := self._uploaded[key]).state == FileState.PROCESSING and not self._is_closed:
+            time.sleep(_POLL)
+            self._uploaded[key] = files.get(name=file.name)
+        if self._is_closed:
+            self.close()
+            raise RuntimeError("The call ended while its file was being uploaded.")
+        if file.state == FileState.FAILED:
+            raise ValueError("Gemini could not process an uploaded file.")
+        return str(file.uri)
