@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
@@ -229,3 +230,24 @@ async def test_a_stream_is_the_tenants_that_created_it_wherever_it_is_read(clien
         chunks = await chunks if is_async else chunks
     assert [chunk async for chunk in chunks] if is_async else list(chunks)
     assert [(event.type, bool(event.tenant)) for event in events] == [("answer", True)]
+
+
+def test_a_patch_that_hides_a_call_from_the_guard_is_reported(gemini, guard, caplog):
+    original = genai.Client()
+    send = original.models.generate_content
+    original.models.generate_content = lambda model, **rest: send(model=f"models/{model}", **rest)
+    ask(quota_aware(original, guard=guard))
+    assert "the guard did not see that call" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"systemInstruction": {"parts": {"text": "Be brief."}}},
+        {"generationConfig": {"maxOutputTokens": "100"}},
+    ],
+)
+def test_an_extra_body_in_another_spelling_is_sent_as_it_is(client, gemini, extra):
+    with suppress(errors.ClientError):
+        ask(client, http_options={"extra_body": extra})
+    assert extra.items() <= gemini.requests[0].body.items()

@@ -9,8 +9,10 @@ from google import genai
 
 from gemini_quota import QuotaError
 from gemini_quota.testing import Failure, Reply
+from langchain_gemini_quota import QuotaAwareChatModel
 from tests.frameworks import INSTALLED, Genai
 from tests.genai.calls import STREAMS, answer_of
+from tests.langchain.parts import on_vertex, stock
 from tests.names import FLASH, PRO, long_prompt, wire
 
 ONE, TWO = (Reply(text, finish_reason="CONTINUATION") for text in ("One, ", "two, "))
@@ -135,3 +137,26 @@ async def test_a_stream_that_stalls_after_a_checkpoint_goes_on(gemini, guard, pa
     assert await answer_of(app, path) == "One, two, three"
     end.set()
     assert "continuationToken" in str(gemini.requests[-1].body)
+
+
+def test_the_report_follows_the_chunks_that_were_held_back(argon, gemini, checkpoint):
+    gemini.script(
+        sse(("a", checkpoint), ("b", {}), ("c", {}), ("d", {"finishReason": "STOP"})),
+    )
+    chunks = [str(vars(chunk)) for chunk in argon.chunks("Count")]
+    assert ["attempts" in chunk for chunk in chunks[:4]] == [False, False, False, True]
+
+
+def test_a_stream_that_breaks_after_a_stop_delivers_all_of_its_partial(argon, gemini, checkpoint):
+    body = sse(("a", checkpoint), ("b", {}), ("c", {"finishReason": "STOP"})).body
+    gemini.script(Failure(status=200, body=body + 'data: {"candi'))
+    chunks = []
+    with pytest.raises(QuotaError) as raised:
+        chunks.extend(argon.chunks("Count"))
+    assert (raised.value.partial, len(chunks)) == ("abc", 3)
+
+
+def test_a_later_part_is_not_built_with_settings_that_only_the_first_endpoint_takes(gemini):
+    first = on_vertex(image_config={"person_generation": "ALLOW_ALL"})
+    gemini.script(Failure("daily_quota"), ONE, "two.")
+    assert QuotaAwareChatModel(models=[first, stock(FLASH)]).invoke("Count").text == "One, two."

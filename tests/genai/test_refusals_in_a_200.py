@@ -105,3 +105,10 @@ async def test_an_answer_that_quotes_a_refusal_is_none_even_if_it_breaks_off(gem
     with guard.track() as events:
         assert await answer_of(Genai(guard, [PRO, FLASH]), path) == quoted
     assert refusals(events) == ["network"]
+
+
+@pytest.mark.parametrize("path", ["invoke", "stream"])
+def test_an_error_that_is_only_a_sentence_is_quoted(gemini, guard, path):
+    gemini.script(Failure(status=200, body={"error": "Something broke."}))
+    with pytest.raises(APIError, match="Something broke"):
+        getattr(Genai(guard, [PRO]), path)("Hello")

@@ -2,7 +2,8 @@
 
 import pytest
 
-from gemini_quota.testing import Failure, Quota
+from gemini_quota import QuotaError
+from gemini_quota.testing import Failure, Quota, Reply
 from tests.langchain.parts import (
     CALLS_ADD,
     WAYS,
@@ -60,3 +61,38 @@ def test_tool_loop_crosses_between_the_two_apis(gemini, chat, interactions_first
     llm = chat(first, stock(FLASH, use_interactions_api=not interactions_first)).bind_tools([add])
     llm.invoke(with_results(llm.invoke("Hello")))
     assert wire(gemini) == [(PRO, None), (PRO, "daily_quota"), (FLASH, None)]
+
+
+@pytest.fixture(params=[False, True], ids=["interactions last", "interactions first"])
+def mixed(request, chat):
+    first = stock(use_interactions_api=request.param)
+    return chat(first, stock(FLASH, use_interactions_api=not request.param))
+
+
+@pytest.mark.parametrize("how", WAYS)
+async def test_a_chain_of_both_apis_makes_one_call(gemini, guard, mixed, how):
+    gemini.script(Failure("daily_quota"), "Hello there.")
+    with guard.track() as events:
+        answer = await ask(mixed, how)
+    assert (answer.text, report(answer)["attempts"]) == ("Hello there.", 2)
+    assert [event.type for event in events] == ["refusal", "fallback", "answer"]
+    assert [each.method for each in gemini.requests].count("interactions") == 1
+
+
+def test_the_other_api_never_restarts_a_stream_that_has_begun(gemini, mixed):
+    gemini.script(Reply(tool_calls=CALLS_ADD.tool_calls, then=Failure("network")))
+    with pytest.raises(QuotaError):
+        list(mixed.bind_tools([add]).stream("Hello"))
+    assert len(gemini.requests) == 1
+
+
+def test_the_other_api_begins_a_long_answer_afresh(gemini, chat):
+    gemini.script(Reply("One, ", finish_reason="CONTINUATION"), Failure("daily_quota"), "One, two.")
+    assert chat(PRO, stock(FLASH, use_interactions_api=True)).invoke("Count").text == "One, two."
+
+
+def test_a_text_model_of_the_other_api_never_answers_for_an_image_model(gemini, chat):
+    gemini.script(Failure("daily_quota"))
+    with pytest.raises(QuotaError):
+        chat("gemini-3-pro-image", stock(FLASH, use_interactions_api=True)).invoke("Draw")
+    assert len(gemini.requests) == 1

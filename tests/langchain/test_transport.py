@@ -4,12 +4,14 @@ import asyncio
 import threading
 
 import pytest
+from google.genai.models import Models
 from langsmith.wrappers import wrap_gemini
 
+from gemini_quota.genai import quota_aware
 from gemini_quota.testing import Failure, Reply
 from langchain_gemini_quota import QuotaAwareEmbeddings
 from tests.langchain.parts import WAYS, ask, report, stock
-from tests.names import EMBEDDING, PRO
+from tests.names import EMBEDDING, FLASH, PRO
 
 
 def deadline(gemini):
@@ -64,3 +66,22 @@ async def test_async_stream_may_last_longer_than_the_timeout(gemini, chat):
     await asyncio.sleep(1.2)
     hold.set()
     assert first.text + "".join([chunk.text async for chunk in chunks]) == text
+
+
+def test_a_tracer_of_the_sdk_sees_nothing_of_how_a_fallback_is_built(gemini, chat, monkeypatch):
+    send, models = Models.generate_content, []
+
+    def traced(self, **arguments):
+        models.append(arguments["model"])
+        return send(self, **arguments)
+
+    monkeypatch.setattr(Models, "generate_content", traced)
+    gemini.script(Failure("daily_quota"))
+    assert (report(chat(PRO, FLASH).invoke("Hello"))["model"], models) == (FLASH, [PRO])
+
+
+def test_a_fallback_may_have_a_client_that_is_guarded_already(gemini, chat):
+    fallback = stock(FLASH)
+    fallback.client = quota_aware(fallback.client)
+    gemini.script(Failure("daily_quota"))
+    assert report(chat(PRO, fallback).invoke("Hello"))["attempts"] == len(gemini.requests) == 2

@@ -1,13 +1,15 @@
 """Whatever the guard repeats, the user's tools run once and each file is uploaded once."""
 
 import pytest
+from google.genai.errors import ClientError
 from google.genai.types import GenerateContentConfig
 from llama_index.core.llms import ChatMessage, DocumentBlock
+from llama_index.core.prompts import ChatPromptTemplate
 from llama_index.llms.gemini_quota import QuotaAwareLLM
 
 from gemini_quota import QuotaError, QuotaGuard
 from gemini_quota.testing import Failure, Reply
-from tests.llamaindex.app import call, collect, forms, stock
+from tests.llamaindex.app import PROMPT, City, call, collect, forms, stock, user
 from tests.names import FLASH, PRO
 
 LETTER = ChatMessage(blocks=[DocumentBlock(data=b"Dear all,", document_mimetype="text/plain")])
@@ -69,15 +71,64 @@ async def test_a_fallback_in_another_project_gets_one_upload_of_its_own(
 
 
 @pytest.mark.parametrize("method", forms("chat"))
-async def test_an_upload_that_is_refused_is_tried_again(gemini, guard, caplog, method):
-    gemini.batch.fail("upload", Failure("overloaded"), Failure("rate_limit", retry_after=20))
-    await collect(getattr(QuotaAwareLLM(PRO, guard=guard, file_mode="fileapi"), method)([LETTER]))
-    assert (len(gemini.answered), caplog.text.count("An upload failed")) == (1, 2)
+async def test_an_upload_that_is_refused_is_tried_again(gemini, guard, method):
+    gemini.batch.fail("upload", Failure("overloaded"), Failure("rate_limit", retry_after=5))
+    llm = QuotaAwareLLM(PRO, guard=guard, file_mode="fileapi")
+    *_, last = await collect(getattr(llm, method)([LETTER]))
+    assert (len(gemini.answered), last.additional_kwargs["gemini_quota"]["attempts"]) == (1, 3)
 
 
 def test_the_deadline_covers_an_upload(gemini):
     gemini.batch.fail("upload", Failure("rate_limit", retry_after=20))
-    llm = QuotaAwareLLM(PRO, guard=QuotaGuard(deadline=0.2), file_mode="fileapi")
-    with pytest.raises(QuotaError, match="uploaded") as raised:
+    llm = QuotaAwareLLM(PRO, guard=QuotaGuard(deadline=5), file_mode="fileapi")
+    with pytest.raises(QuotaError, match="deadline"):
         llm.chat([LETTER])
-    assert raised.value.diagnosis.kind == "deadline"
+
+
+def test_a_project_that_refuses_an_upload_is_passed_over_and_gets_no_more(gemini, guard, uploads):
+    gemini.batch.fail("upload", Failure("billing"))
+    models = [stock(PRO, api_key=key, file_mode="fileapi") for key in ("one", "two")]
+    llm = QuotaAwareLLM(models=models, guard=guard)
+    for _ in range(2):
+        llm.chat([LETTER])
+    assert uploads == [each.key for each in gemini.answered] == ["two", "two"]
+
+
+def test_each_model_gets_the_users_file_in_its_own_mode(gemini, guard, uploads):
+    gemini.script(Failure("daily_quota"))
+    models = [stock(PRO, file_mode="fileapi"), stock(FLASH, file_mode="inline")]
+    logo = DocumentBlock(data=b"A logo.", document_mimetype="text/plain")
+    system = ChatMessage(role="system", blocks=[logo])
+    QuotaAwareLLM(models=models, guard=guard).chat([system, LETTER])
+    [part] = gemini.answered[-1].body["contents"][0]["parts"]
+    assert part == {"inlineData": {"data": "RGVhciBhbGws", "mimeType": "text/plain"}}
+
+
+def test_a_job_replays_a_call_with_a_file_and_uploads_nothing(gemini, guard, uploads, tmp_path):
+    llm = QuotaAwareLLM(PRO, guard=guard, file_mode="fileapi")
+    other = ChatMessage(blocks=[DocumentBlock(data=b"Dear Jo,", document_mimetype="text/plain")])
+    for message in LETTER, LETTER, other:
+        with guard.job(resume=tmp_path / "job.db"):
+            llm.chat([message])
+    assert len(uploads) == len(gemini.answered) == 2
+
+
+def test_files_are_deleted_when_a_prediction_fails(gemini, guard, uploads):
+    gemini.script(Failure("bad_request"))
+    llm = QuotaAwareLLM(PRO, guard=guard, file_mode="fileapi")
+    with pytest.raises(ClientError):
+        llm.structured_predict(City, ChatPromptTemplate([LETTER]))
+    assert len(uploads) == 1
+
+
+def test_a_fallback_keeps_its_own_system_text_and_a_predictions_json_mode(gemini, guard):
+    first = GenerateContentConfig(system_instruction="A", response_mime_type="application/json")
+    second = GenerateContentConfig(system_instruction="B")
+    models = [stock(PRO, generation_config=first), stock(FLASH, generation_config=second)]
+    llm = QuotaAwareLLM(models=models, guard=guard)
+    gemini.script(Failure("daily_quota"))
+    llm.chat([ChatMessage(role="system", content=""), user("Hello")])
+    llm.structured_predict(City, PROMPT, name="Oslo")
+    chat, prediction = (each.body for each in gemini.answered)
+    assert chat["systemInstruction"]["parts"] == [{"text": "B"}]
+    assert prediction["generationConfig"]["responseMimeType"] == "application/json"

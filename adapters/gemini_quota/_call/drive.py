@@ -24,7 +24,7 @@ from gemini_quota._call.effects import (
 )
 from gemini_quota._call.policy import Policy
 from gemini_quota._runtime.interrupt import woken_by_interrupt
-from gemini_quota._runtime.threads import in_thread, off_loop
+from gemini_quota._runtime.threads import in_garbage_collection, in_thread, off_loop
 
 
 def drive(policy: Policy, steps: Steps[Any], error: BaseException | None = None) -> Any:
@@ -43,7 +43,9 @@ def stream(policy: Policy, steps: Steps[Sequence[Any]]) -> Generator[Any, None, 
         try:
             yield from result.items
         except BaseException:
-            drive(policy, steps, ReaderLeft())
+            if not in_garbage_collection():
+                with suppress(ReaderLeft):
+                    drive(policy, steps, ReaderLeft())
             raise
     yield from result
 
@@ -54,7 +56,8 @@ async def astream(policy: Policy, steps: Steps[Sequence[Any]]) -> AsyncGenerator
             for item in result.items:
                 yield item
         except BaseException:
-            await adrive(policy, steps, ReaderLeft())
+            with suppress(ReaderLeft):
+                await adrive(policy, steps, ReaderLeft())
             raise
     for item in result:
         yield item
@@ -121,7 +124,8 @@ def _in_task(policy: Policy, steps: Steps[Any]) -> Future[Any]:
 
     task, running = asyncio.create_task(work()), _running(policy)
     task.add_done_callback(lambda _: running.close())
-    future.add_done_callback(lambda _: future.cancelled() and task.cancel())
+    cancel = partial(task.get_loop().call_soon_threadsafe, task.cancel)
+    future.add_done_callback(lambda _: future.cancelled() and not task.done() and cancel())
     return future
 
 

@@ -55,7 +55,10 @@ class Pause(Struct, frozen=True):
 
 
 class ReaderLeft(BaseException):
-    """Unlike after `GeneratorExit`, the steps may go on, to settle what they have begun."""
+    """The steps may go on, to settle what they have begun.
+
+    If the garbage collector finds a stream first, they get `GeneratorExit` instead.
+    """
 
 
 Steps = Generator[UseStore | Compute | Either | Sleep | Spawn | Emit | Pause, Any, R]

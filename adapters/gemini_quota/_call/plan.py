@@ -65,7 +65,7 @@ class Planner:
     def __init__(self, spec: CallSpec, options: Options) -> None:
         self._spec = spec
         self._shrink = options.shrink if spec.shrinkable else None
-        self._deadline = options.deadline
+        self._deadline, self._job_ends = options.deadline, options.job_ends
         self._faults = 0
         self._cuts: dict[Hashable, Cut | None] = {}
         self._refits: dict[int, Refit] = {}
@@ -102,8 +102,9 @@ class Planner:
             optional.append(("thinking", thinking))
         optional += [each for each in inherited if each not in rejected] + ([CUT] if cut else [])
         timeout = route.timeout or _default_timeout(target, after_timeout)
-        # The call enforces its deadline itself. This only ends a request that it has left behind.
-        longest = (self._deadline or math.inf) + _AFTER_DEADLINE
+        # The call keeps to its time by itself. This only ends a request that it has left behind.
+        of_job = max(0, self._job_ends - spec.caller.policy.clock.monotonic())
+        longest = min(self._deadline or math.inf, of_job) + _AFTER_DEADLINE
         return Plan(
             index=target.index,
             timeout=min(timeout, longest),

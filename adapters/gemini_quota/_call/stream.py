@@ -16,7 +16,7 @@ class Stream:
         # Nothing here refers back to the stream, so one that is dropped closes at once.
         self._replies = replies
         self._read = Either(lambda: next(replies, None), lambda: _anext(replies, silence))
-        self._reader: Future[None] | None = None
+        self.reader: Future[None] | None = None
         self._inbox: deque[Any] = deque()
 
     def next(self, call: Call | None = None) -> Steps[Any]:
@@ -26,22 +26,22 @@ class Stream:
         """
         if not (call and call.detaches):
             return (yield self._read)
-        self._reader = self._reader or (yield Spawn(self._read_ahead(call)))
+        self.reader = self.reader or (yield Spawn(self._read_ahead(call)))
         yield from call.listen(self._inbox)
         if isinstance(reply := self._inbox.popleft(), Exception):
             raise reply
         return reply
 
     def close(self) -> Steps[None]:
-        if self._reader:
-            self._reader.cancel()
+        if self.reader:
+            self.reader.cancel()
         else:
             yield from self._close()
 
     def _read_ahead(self, call: Call) -> Steps[None]:
         reply: object = True
         while reply and not isinstance(reply, Exception):
-            if self._reader and self._reader.cancelled():
+            if self.reader and self.reader.cancelled():
                 return (yield from self._close())
             try:
                 reply = yield self._read

@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import gc
 import sys
 import threading
 from collections.abc import Callable
@@ -24,6 +25,15 @@ def _workers() -> ThreadPoolExecutor:
 
 
 on_fork(child=_workers.cache_clear)
+
+
+_collector = threading.local()
+gc.callbacks.append(lambda phase, _: setattr(_collector, "is_running", phase == "start"))
+
+
+def in_garbage_collection() -> bool:
+    """Whether the collector has broken into this thread, which may then hold any of our locks."""
+    return getattr(_collector, "is_running", False)
 
 
 def running_loop() -> Any:

@@ -15,7 +15,7 @@ import re
 import sys
 import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
-from contextlib import AbstractContextManager, aclosing, closing, nullcontext
+from contextlib import AbstractContextManager, aclosing, closing, nullcontext, suppress
 from hashlib import sha256
 from itertools import chain
 from operator import attrgetter
@@ -105,6 +105,14 @@ def check_sdk(client: Client) -> None:
         ) from error
 
 
+def lift_connection_limit(client: Client) -> None:
+    """Lift httpx's default, under which a hundred hung requests leave no room for a fallback's."""
+    api: Any = client._api_client
+    if not (api._http_options.httpx_client or "limits" in (api._http_options.client_args or ())):
+        with suppress(AttributeError):  # It has a transport of the user's own, or uses mTLS.
+            api._httpx_client._transport._pool._max_connections = sys.maxsize
+
+
 def original_of(client: Client) -> Client:
     return vars(client).get("_original", client)  # type: ignore[no-any-return]
 
@@ -147,7 +155,8 @@ def refusal(request: Request, status: int | None, body: Any) -> Exception:
     if isinstance(body, str) and not status:
         return errors.UnknownApiResponseError(f"Gemini's reply is not JSON: {body}")
     kind = {4: errors.ClientError, 5: errors.ServerError}.get((status or 0) // 100, errors.APIError)
-    return kind(status or 0, {"message": body} if isinstance(body, str) else body)
+    said = body.get("error", body) if isinstance(body, dict) else body
+    return kind(status or 0, body if isinstance(said, dict) else {"message": str(said)})
 
 
 def send_once(client: Client, verb: str, path: str, body: Json, options: Json) -> str | None:

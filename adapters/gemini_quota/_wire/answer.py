@@ -1,11 +1,15 @@
 """One answer, in as many calls as it has parts."""
 
+import sys
 from collections.abc import AsyncGenerator, Generator
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from gemini_quota._call.call import Call
 from gemini_quota._call.drive import adrive, astream, drive, stream
 from gemini_quota._call.effects import Emit, Pause, ReaderLeft, Steps
+from gemini_quota._runtime.threads import in_thread
 from gemini_quota._sdk.request import Json, Reply, Request
 from gemini_quota._values.error import QuotaError
 from gemini_quota._wire.form import Form
@@ -67,8 +71,6 @@ class Answer:
         try:
             part = Part(self.invocation, request, self._parts, self._forms, in_task=in_task)
             return (yield from self._replies(part))
-        except ReaderLeft:
-            return []
         except Exception as error:
             self._error = error
             unfinished = self._parts[-1].unfinished() if self._parts and request.streams else []
@@ -77,10 +79,8 @@ class Answer:
                 error.partial = self._parts[-1].partial if self._parts else None
                 if self.invocation.converts_errors and isinstance(error.__cause__, Exception):
                     self._error = error.__cause__
-        try:
-            yield from [Emit(unfinished)] if unfinished else ()
-        except ReaderLeft:
-            return []
+        if unfinished:
+            yield Emit(unfinished)
         raise self._error
 
     def _replies(self, part: Part) -> Steps[list[Reply]]:
@@ -91,12 +91,19 @@ class Answer:
                     self._take(response)
                     report = stored.report(response, answer)
                     return (yield from self._end(response, response.rest(), report))
-        with part.call() as call:
+        with ExitStack() as under_way:
+            call = under_way.enter_context(part.call())
             self._take(response := (yield from call.begin()))
-            if response.form.request.api != self._api:
-                self.invocation.unparsed, self.invocation.parser = self, response.plan.index
-                yield Pause(OtherApi())
-            has_reader = yield from _read(part, call, response)
+            try:
+                if response.form.request.api != self._api:
+                    self.invocation.unparsed, self.invocation.parser = self, response.plan.index
+                    yield Pause(OtherApi())
+                has_reader = yield from _read(part, call, response)
+            except GeneratorExit:  # The garbage collector's thread may hold a lock that we need.
+                response.discard()
+                if not sys.is_finalizing():
+                    in_thread(partial(_settle_dropped, call, response, under_way.pop_all()))
+                raise
             report = yield from call.end(response)
         if not has_reader:
             return []
@@ -140,6 +147,11 @@ def _read(part: Part, call: Call, response: Response) -> Steps[bool]:
         response.error = error
     yield from response.stream.close() if response.stream else ()
     return has_reader
+
+
+def _settle_dropped(call: Call, response: Response, under_way: ExitStack) -> None:
+    with under_way:
+        drive(call.policy, call.end(response))
 
 
 def _flaw(part: Part, response: Response) -> Exception | None:

@@ -206,7 +206,7 @@ class Interactions(Form):
             blocks = [block for step in steps for block in step.get("content") or ()]
             has_content = bool(blocks) or any(step["type"] != "model_output" for step in steps)
             if not event:  # In a stream, the deltas have brought the text.
-                chunk.text = "".join(block["text"] for block in blocks if block["type"] == "text")
+                chunk.text = "".join(block.get("text") or "" for block in blocks)
                 chunk.audio = next(filter(None, (block.get("data") for block in blocks)), None)
             # Any other status says that the work goes on.
             reason = _REASONS.get(whole.get("status", ""))

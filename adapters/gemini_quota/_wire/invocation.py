@@ -46,6 +46,7 @@ class Model(Struct, frozen=True):
     def named(cls, client: Any, name: str, limiter: Any = None, **known: Any) -> "Model":
         """`name` may end in a service tier."""
         client, (model, tier) = seam.original_of(client), split_tier(name)
+        seam.lift_connection_limit(client)
         headers = seam.default_http_options(client).headers or {}
         dedicated = header(headers, CAPACITY_HEADER) == "dedicated"
         route = Route(model, seam.project_of(client), tier, dedicated, **known)

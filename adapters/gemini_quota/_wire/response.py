@@ -97,7 +97,9 @@ class Response:
             self._read(*found)
 
     def discard(self) -> None:
-        self.stream = None
+        stream, self.stream = self.stream, None
+        if stream and stream.reader:
+            stream.reader.cancel()
 
     def ready(self) -> list[Reply]:
         """The replies that are now safe to pass on."""

@@ -46,6 +46,8 @@ class Answer:
     pieces: Sequence[Piece]
     thinking_checkpoint: str | None
     """The token with which a client can ask for what follows the thinking."""
+    is_signed: bool
+    """Gemma gives no thought signatures."""
     hold: Frame | None
     """What a stream waits for after its first text."""
     seconds: float
@@ -107,6 +109,7 @@ def compose(
         output_tokens=output,
         pieces=pieces,
         thinking_checkpoint=checkpoint(0, 0),
+        is_signed="gemma" not in request.model,
         hold=HANG if stalls else whole.hold,
         seconds=seconds,
         gap=gap,

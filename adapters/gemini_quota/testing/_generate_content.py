@@ -133,7 +133,7 @@ def _last_parts(answer: Answer, endpoint: Endpoint) -> list[Json]:
         {"functionCall": {"name": name, "args": dict(arguments)}}
         for name, arguments in answer.reply.tool_calls
     ]
-    if calls:
+    if calls and answer.is_signed:
         calls[0]["thoughtSignature"] = endpoint.sign()
     image: Json = {"inlineData": {"mimeType": "image/png", "data": PIXEL}}
     return [image] * answer.reply.images + calls

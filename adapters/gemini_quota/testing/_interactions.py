@@ -176,7 +176,7 @@ def _details(total: int, media: Mapping[str, int]) -> list[Json]:
 
 def _steps(answer: Answer, endpoint: Endpoint) -> list[Json]:
     steps: list[Json] = []
-    if answer.thoughts or answer.reply.tool_calls:
+    if answer.is_signed and (answer.thoughts or answer.reply.tool_calls):
         summary = [{"type": "text", "text": answer.thoughts}] if answer.thoughts else []
         steps.append({"type": "thought", "signature": endpoint.sign(), "summary": summary})
     text = [{"type": "text", "text": answer.text}] if answer.text else []
