@@ -1,7 +1,7 @@
 """A client whose requests go through the wire, and what a framework's cache asks of it."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from google.genai import Client
@@ -31,7 +31,8 @@ class _Interceptor(NamedTuple):
         return await Texts(self.invocation_for(model, "embeddings"), contents, config).aembed()
 
     def own_errors(self, answer: Answer) -> AbstractContextManager[None]:
-        return answer.invocation.own_errors()
+        invocation = answer.invocation
+        return nullcontext() if invocation.converts_errors else invocation.own_errors()
 
     def owner_of(self, interaction: str) -> Client:
         project = (origin := origin_of(interaction)) and origin.route.project
