@@ -13,16 +13,23 @@ PEERS := .venv-pydantic-ai/.ready .venv-litellm/.ready
 .venv-litellm/.ready: PACKAGES := 'litellm==1.114.*' redis
 
 # The tests whose outcome depends on the version of the SDK or of langchain-google-genai.
-SDK_TESTS := tests/batch tests/genai tests/langchain \
+SDK_TESTS := tests/genai tests/langchain tests/batch/test_frameworks.py \
 	tests/classify/test_exceptions.py tests/classify/test_stock_models.py \
-	tests/simulator $(patsubst %,--ignore tests/simulator/test_%.py,command conditions trials) \
-	tests/guard/test_call_paths.py tests/guard/test_remedies.py \
-	-k 'Genai or not (test_call_paths.py or test_remedies.py)'
+	tests/simulator/test_frameworks.py tests/simulator/test_batch_routes.py \
+	tests/guard/test_call_paths.py -k 'Genai or not test_call_paths.py'
+
+# `make test` has all of LangChain's tests with its newest release, and these with the older one too.
+OLDER_LANGCHAIN := $(patsubst %,tests/langchain/test_%.py,\
+	embeddings errors parity private_names standard tiers transport)
+
+# `make test-more` has the others, and runs the cookbook and the manual's examples as programs.
+MORE := $(filter-out $(OLDER_LANGCHAIN),$(wildcard tests/langchain/test_*.py)) \
+	tests/cookbook tests/test_docs.py
 
 # Without cached bytecode, every process of the tests would compile the package and the tests again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-both test-newest lint bench clean
+.PHONY: demo test test-both test-newest test-more lint bench clean
 
 demo: $(BOTH)/.ready
 	@$(BOTH)/bin/python cookbook/demo.py
@@ -32,10 +39,13 @@ test: $(BOTH)/.ready $(NEWEST)/.ready
 	@$(MAKE) --no-print-directory --keep-going --jobs 2 test-both test-newest
 
 test-both: $(BOTH)/.ready
-	$(BOTH)/bin/pytest -q -n auto --dist worksteal
+	$(BOTH)/bin/pytest -q -n auto --dist worksteal $(MORE:%=--ignore %)
 
 test-newest: $(NEWEST)/.ready
 	$(NEWEST)/bin/pytest -q -o cache_dir=$(NEWEST)/.pytest_cache $(SDK_TESTS)
+
+test-more: $(BOTH)/.ready
+	$(BOTH)/bin/pytest -q -n auto --dist worksteal $(MORE)
 
 lint: $(BOTH)/.ready
 	$(BOTH)/bin/ruff check .

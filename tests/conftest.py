@@ -24,6 +24,11 @@ if importlib.util.find_spec("llama_index") and (
     os.environ["TIKTOKEN_CACHE_DIR"] = str(Path(core.origin).parent / "_static/tiktoken_cache")
 
 
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait for a process or a real timeout."""
+    return os.cpu_count() + 1
+
+
 def pytest_collection():
     gc.disable()
 

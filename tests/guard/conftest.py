@@ -5,14 +5,19 @@ from tests import traffic
 from tests.frameworks import Genai, LangChain, LlamaIndex
 from tests.names import FLASH, PRO
 
-# The other files test the core, which a third framework would only run once more.
-WITH_BARE_CLIENT = ("test_call_paths", "test_remedies")
+# The other files test what lies below the wire, which each framework would only run once more.
+OTHER_INTEGRATIONS = {
+    "test_call_paths": [LlamaIndex, Genai],
+    "test_remedies": [LlamaIndex, Genai],
+    "test_deadlines": [LlamaIndex],
+    "test_events": [LlamaIndex],
+}
 
 
 def pytest_generate_tests(metafunc):
     if "framework" in metafunc.fixturenames:
-        bare = [Genai] if metafunc.definition.path.stem in WITH_BARE_CLIENT else []
-        metafunc.parametrize("framework", [LangChain, LlamaIndex, *bare])
+        others = OTHER_INTEGRATIONS.get(metafunc.definition.path.stem, [])
+        metafunc.parametrize("framework", [LangChain, *others])
 
 
 @pytest.fixture
