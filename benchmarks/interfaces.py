@@ -18,10 +18,9 @@ async def measure() -> str:
     with FakeGemini() as gemini:
         gemini.script(*[long_stream] * 10_000, model=FLASH)
         environment = ENVIRONMENT | variables(gemini.url, gemini.api_key)
-        environment |= {
-            "GEMINI_QUOTA_STORE": None,
-            "GEMINI_QUOTA_HOME": os.environ["GEMINI_QUOTA_HOME"],
-        }
+        # The ledger is the default file, in the simulator's temporary home.
+        environment["GEMINI_QUOTA_HOME"] = os.environ["GEMINI_QUOTA_HOME"]
+        environment.pop("GEMINI_QUOTA_STORE")
         process = await asyncio.create_subprocess_exec(
             *(python(".venv"), "-m", "benchmarks.interface_calls"),
             stdout=asyncio.subprocess.PIPE,

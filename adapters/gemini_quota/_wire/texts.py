@@ -1,18 +1,22 @@
 """`embed_content`, in as many requests as the limits call for. No text is ever cut."""
 
+import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any
 
+import msgspec
 from google.genai.types import EmbedContentResponse
 from pydantic import BaseModel
 
 from gemini_quota._batch.together import blocking, together
 from gemini_quota._call.blocks import scopes_of
+from gemini_quota._call.effects import Steps
 from gemini_quota._call.rejections import Divide
 from gemini_quota._sdk import seam
+from gemini_quota._sdk.request import Reply, Request
 from gemini_quota._values.error import QuotaError
 from gemini_quota._wire.answer import Answer
 from gemini_quota._wire.invocation import Invocation
@@ -22,6 +26,23 @@ MOST_TEXTS = 100
 
 _ONE_AT_A_TIME = "only supports one content at a time"
 """With these words the SDK itself refuses a list, for some of Vertex's models."""
+
+_VALUES = re.compile(r'"values"\s*:\s*(\[[^\]]*\])')
+
+
+class _Vectors(Answer):
+    """Keeps a reply's numbers from the SDK, which is several times slower at reading them."""
+
+    def _whole(self, request: Request, *, in_task: bool) -> Steps[Reply]:
+        reply = yield from super()._whole(request, in_task=in_task)
+        pieces = _VALUES.split(reply.body)
+        self._vectors = [msgspec.json.decode(each, type=list[float]) for each in pieces[1::2]]
+        return Reply('"values": []'.join(pieces[::2]), reply.headers)
+
+    def put_into(self, response: Any) -> Any:
+        for embedding, values in zip(response.embeddings, self._vectors, strict=True):
+            embedding.values = values
+        return response
 
 
 class Texts:
@@ -42,14 +63,16 @@ class Texts:
         with self._whole():
             for batch in _taken_from(left := deque(self._batches)):
                 with self._embedding(batch, left):
-                    self._done[batch.start] = self._send(batch, is_async=False)
+                    answer, response = self._send(batch, is_async=False)
+                    self._done[batch.start] = answer.put_into(response)
         return self._response()
 
     async def aembed(self) -> EmbedContentResponse:
         async def work(*batches: range) -> None:
             for batch in _taken_from(left := deque(batches)):
                 with self._embedding(batch, left):
-                    self._done[batch.start] = await self._send(batch, is_async=True)
+                    answer, response = self._send(batch, is_async=True)
+                    self._done[batch.start] = answer.put_into(await response)
 
         with self._whole():
             if self._go_together:
@@ -58,10 +81,11 @@ class Texts:
                 await work(*self._batches)
         return self._response()
 
-    def _send(self, batch: range, *, is_async: bool) -> Any:
-        models = seam.models_for(self._model.client, Answer(self._invocation), is_async=is_async)
+    def _send(self, batch: range, *, is_async: bool) -> tuple[_Vectors, Any]:
+        answer = _Vectors(self._invocation)
+        models = seam.models_for(self._model.client, answer, is_async=is_async)
         contents = self._contents[batch.start : batch.stop]
-        return models.embed_content(
+        return answer, models.embed_content(
             model=self._model.route.model, contents=contents, config=self._config
         )
 
