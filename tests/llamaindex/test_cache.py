@@ -19,7 +19,7 @@ from pydantic import create_model
 
 from gemini_quota import QuotaError, QuotaGuard
 from gemini_quota.testing import Failure, Quota, Reply
-from tests.llamaindex.app import ADD, CHATS, PREDICTIONS, PROMPT, call, collect, press, user
+from tests.llamaindex.app import ADD, CHATS, PREDICTIONS, PROMPT, City, call, collect, press, user
 from tests.names import EMBEDDING, FLASH, PRO, long_prompt, wire
 
 DAY = 24 * 3600
@@ -234,3 +234,11 @@ def test_a_refusal_that_is_read_the_next_day_closes_nothing(gemini, guard, clock
 
     assert llm.complete("Today").text
     assert wire(gemini)[0] == (FLASH, "daily_quota")
+
+
+def test_keys_are_those_of_the_last_release(gemini, guard):
+    llm = QuotaAwareLLM(PRO, guard=guard, cache=(store := SimpleKVStore()))
+    llm.complete("Hello")
+    llm.structured_predict(City, PROMPT, name="Oslo")
+    keys = [key[:16] for key in store.get_all("gemini_quota_answers_1")]
+    assert keys == ["bb989be47f5b30a7", "369515900959e26d"]

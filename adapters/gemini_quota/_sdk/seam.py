@@ -1,8 +1,8 @@
 """The only file that knows the SDK's private names.
 
 The SDK builds a request and parses a reply. In between, a guarded client hands the request to an
-`Interceptor`, which may send any number of requests before it returns the reply to parse. Tools,
-uploads and callbacks all run above this point, so none of them is ever repeated.
+`Interceptor`, which may send any number of requests before it returns the reply to parse. Tools
+and callbacks run above this point, so none of them is ever repeated.
 """
 
 import copy

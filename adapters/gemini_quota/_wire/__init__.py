@@ -28,7 +28,8 @@ One answer's way through
 2. The seam gives the request to an `Answer`, which makes a `Part` of it.
 3. If a job's file has the part's reply, it is `stored`, and nothing is sent. Otherwise a call runs.
    A fallback's request is built only when its turn comes, by the SDK or by the fallback's own stock
-   model, so it has that model's settings, key and endpoint.
+   model, so it has that model's settings, key and endpoint. If it answers in another format, the
+   answer pauses until that stock model has been run to parse it.
 4. The `Response` passes chunks on as soon as that is safe, and raises an error that arrives inside
    a 200. The last chunk waits until the call is settled, and carries the report.
 5. If the answer goes on, the SDK asks again, and the next part goes to the model that began it.

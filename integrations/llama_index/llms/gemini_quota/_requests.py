@@ -100,11 +100,14 @@ class Chat(Invocation):
         changes = {
             name: own.get(name) for name in {*own, *theirs} if own.get(name) != theirs.get(name)
         }
-        has_system = any(m.role == MessageRole.SYSTEM and m.content for m in self.messages[:1])
-        if has_system and self.methods is CHAT_METHODS:
-            changes.pop("system_instruction", None)
+        changes.pop(self._overridden(), None)
         config = GenerateContentConfig(**dict(first.arguments["config"]) | changes)
         return first.rebuild(model.client, model.route.model, config=config)
+
+    def _overridden(self) -> str:
+        """The setting that the stock method replaces, whatever a model has for it."""
+        has_system = any(m.role == MessageRole.SYSTEM and m.content for m in self.messages[:1])
+        return "system_instruction" if has_system else ""
 
     def uploads_for(self, index: int, request: Request) -> Callable[[], Request] | None:
         if not self.uploads.files:
@@ -182,9 +185,11 @@ class Prediction(Chat):
 
     def settings(self, index: int) -> dict[str, Any]:
         return _stock.config_of(self.stock[index], self._kwargs) | {
-            "response_mime_type": "application/json",
             "response_schema": self.output_cls,
         }
+
+    def _overridden(self) -> str:
+        return "response_mime_type"
 
     def _invoke(self, method: str, model: Stock, messages: list[ChatMessage], kwargs: Any) -> Any:
         without_span = inspect.unwrap(getattr(type(model), method))
