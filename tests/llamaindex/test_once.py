@@ -9,7 +9,7 @@ from llama_index.llms.gemini_quota import QuotaAwareLLM
 
 from gemini_quota import QuotaError, QuotaGuard
 from gemini_quota.testing import Failure, Reply
-from tests.llamaindex.app import PROMPT, City, call, collect, forms, stock, user
+from tests.llamaindex.app import PROMPT, City, call, collect, forms, stock, user, vertex
 from tests.names import FLASH, PRO
 
 LETTER = ChatMessage(blocks=[DocumentBlock(data=b"Dear all,", document_mimetype="text/plain")])
@@ -102,6 +102,18 @@ def test_each_model_gets_the_users_file_in_its_own_mode(gemini, guard, uploads):
     QuotaAwareLLM(models=models, guard=guard).chat([system, LETTER])
     [part] = gemini.answered[-1].body["contents"][0]["parts"]
     assert part == {"inlineData": {"data": "RGVhciBhbGws", "mimeType": "text/plain"}}
+
+
+def test_an_upload_has_the_requests_timeout(gemini, guard):
+    QuotaAwareLLM(PRO, guard=guard, file_mode="fileapi").chat([LETTER])
+    assert gemini.requests[0].headers["x-server-timeout"] == "300"
+
+
+def test_a_fallback_that_takes_no_uploads_is_skipped(gemini, guard):
+    gemini.script(Failure("daily_quota"))
+    models = [stock(PRO, file_mode="fileapi"), stock(PRO, file_mode="fileapi", **vertex())]
+    QuotaAwareLLM(models=[*models, stock(FLASH)], guard=guard).chat([LETTER])
+    assert gemini.answered[-1].model == FLASH
 
 
 def test_a_job_replays_a_call_with_a_file_and_uploads_nothing(gemini, guard, uploads, tmp_path):

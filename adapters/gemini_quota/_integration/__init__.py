@@ -27,6 +27,7 @@ from gemini_quota._runtime.threads import in_thread, running_loop
 from gemini_quota._sdk.names import context_window
 from gemini_quota._sdk.request import Request
 from gemini_quota._sdk.seam import (
+    SHORTEST_DEADLINE,
     Interrupted,
     built,
     check_sdk,

@@ -56,7 +56,7 @@ _OF_INTERACTIONS = (
 
 _ONCE = types.HttpOptions(retry_options=types.HttpRetryOptions(attempts=1))
 _DEADLINE_HEADER = "X-Server-Timeout"
-_SHORTEST_DEADLINE = 10  # Gemini answers a shorter deadline with a 400.
+SHORTEST_DEADLINE = 10  # Gemini answers a shorter deadline with a 400.
 _STREAM_DEADLINE = 1_800  # The longest that Vertex's Flex allows, and above Google's advice.
 _END_OF_EVENT = re.compile(rb"\r?\n\r?\n")
 
@@ -425,7 +425,7 @@ class _ModelsHttp(Struct):
                 yield Reply(body, response.headers)
 
     def _http(self, request: Request, timeout: float | None) -> Any:
-        least = _STREAM_DEADLINE if request.streams else _SHORTEST_DEADLINE
+        least = _STREAM_DEADLINE if request.streams else SHORTEST_DEADLINE
         deadline = str(math.ceil(max(request.timeout or 0, least)))
         headers = {_DEADLINE_HEADER: deadline, **request.headers}
         return dataclasses.replace(self.built, data=request.body, headers=headers, timeout=timeout)

@@ -16,10 +16,10 @@ from threading import Lock
 from types import SimpleNamespace
 from typing import Any
 
-from google.genai.types import File, FileState, UploadFileConfig
+from google.genai.types import File, FileState, HttpOptions, UploadFileConfig
 from msgspec.structs import replace
 
-from gemini_quota._integration import Project, Request, fields, in_thread
+from gemini_quota._integration import SHORTEST_DEADLINE, Project, Request, fields, in_thread
 
 _MOST_INLINE = 20 * 1024 * 1024
 """The stock model uploads a file of this many bytes in any mode that lets it."""
@@ -77,6 +77,8 @@ class Uploads:
         files, key = request.client.files, (request.project, address)
         if key not in self._uploaded:
             data, config = self.files[address]
+            timeout = HttpOptions(timeout=int(max(request.timeout or 0, SHORTEST_DEADLINE) * 1000))
+            config = config.model_copy(update={"http_options": timeout})
             self._uploaded[key] = files.upload(file=BytesIO(data), config=config)
             self._deletions.append(partial(files.delete, name=self._uploaded[key].name))
         while (file := self._uploaded[key]).state == FileState.PROCESSING and not self._is_closed:
