@@ -358,3 +358,14 @@ def test_a_jobs_cap_stops_interactions(client, gemini, guard):
         for _ in range(100):
             create(client)
     assert job.cost == pytest.approx(gemini.bill) and 0.1 < gemini.bill <= 0.22
+
+
+@each_way
+async def test_half_an_answer_raises_if_the_sdk_is_too_old_to_ask_for_the_rest(
+    client, gemini, monkeypatch, way
+):
+    monkeypatch.setattr("gemini_quota._wire.interactions.CONTINUES_INTERACTIONS", False)
+    gemini.script(Reply("One, ", finish_reason="CONTINUATION"))
+    with pytest.raises(ValueError, match="cut short: CONTINUATION") as raised:
+        await ask(client, way)
+    assert raised.value.partial == "One, "

@@ -62,6 +62,7 @@ _END_OF_EVENT = re.compile(rb"\r?\n\r?\n")
 
 Interrupted: Any = getattr(errors, "ContinuationInterruptedError", InterruptedError)
 """The SDK wraps the failure of an interaction's later part in this, if it knows of parts."""
+CONTINUES_INTERACTIONS = Interrupted is not InterruptedError
 
 
 class Answer(Protocol):
@@ -494,8 +495,7 @@ class _Intercepting:
             headers={k: v for k, v in http.headers.items() if k != "content-length"},
             timeout=getattr(timeout, "read", timeout),
             streams=bool(body.get("stream")),
-            continues=Interrupted is not InterruptedError
-            and given.get("automatic_continuation") is not False
+            continues=given.get("automatic_continuation") is not False
             and not (body.get("background") or "agent" in body),
             http=_InteractionsHttp(self, context, http),
             rebuild=rebuild,

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from gemini_quota._classify import classify
 from gemini_quota._sdk.request import Json, Reply
+from gemini_quota._sdk.seam import CONTINUES_INTERACTIONS
 from gemini_quota._shrink.media import media_of
 from gemini_quota._shrink.tokens import estimate
 from gemini_quota._values.diagnosis import Kind
@@ -193,7 +194,7 @@ class Interactions(Form):
     def read(self, data: Json) -> Chunk:
         event, whole = data.get("event_type"), data.get("interaction") or data
         chunk = Chunk(
-            token=whole.get("continuation_token"),
+            token=whole.get("continuation_token") if CONTINUES_INTERACTIONS else None,
             usage=whole.get("usage"),
             version=whole.get("model"),
             tier=whole.get("service_tier"),
