@@ -31,6 +31,8 @@ def genai():
     assert report_of(response)["model"] == FLASH
     assert list(client.chats.create(model=FLASH).send_message_stream("Hello"))
     assert client.models.embed_content(model=EMBEDDING, contents="Hello").embeddings
+    assert client.interactions.create(model=FLASH, input="Hello").output_text
+    assert list(client.interactions.create(model=FLASH, input="Hello", stream=True))
 
 
 def langchain():

@@ -22,7 +22,6 @@ from operator import attrgetter
 from pkgutil import resolve_name
 from typing import Any, NoReturn, Protocol
 
-import httpx
 from google.genai import Client, errors, types, version
 from google.genai.models import AsyncModels, Models
 from msgspec import Struct
@@ -30,6 +29,11 @@ from msgspec.structs import replace
 
 from gemini_quota._sdk.request import Json, Reply, Request
 from gemini_quota._values.route import Project
+
+try:
+    import httpx
+except ImportError:  # SDK 3 comes with this fork, and prefers the original as we do.
+    import httpx2 as httpx  # type: ignore[no-redef]
 
 _WHOLE = "_generate_content_with_continuation"
 _STREAMED = "_generate_content_stream_with_continuation"
