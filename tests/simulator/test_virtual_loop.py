@@ -98,3 +98,10 @@ def test_sync_call_on_the_loop_is_answered(runner):
             return ask(genai.Client()).text
 
     assert PRO in runner.run(main())
+
+
+def test_task_that_begins_in_the_last_turn_is_not_left_pending():
+    loop = VirtualLoop()
+    late = loop.create_task(asyncio.sleep(60))
+    loop.close()
+    assert late.cancelled()

@@ -64,6 +64,14 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         finally:
             time.time, time.monotonic = before
 
+    def close(self) -> None:
+        """The SDK starts a task when a client is collected, even in the loop's last turn."""
+        while not self.is_running() and not self.is_closed() and (left := asyncio.all_tasks(self)):
+            for task in left:
+                task.cancel()
+            self.run_until_complete(asyncio.wait(left))
+        super().close()
+
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         """Deliver results in the order in which they were asked for, so that runs repeat."""
         result = self.create_future()
