@@ -111,14 +111,13 @@ def entry(model: Stock, kwargs: Mapping[str, Any] = {}) -> Model:
     # For an interaction, the stock model has a default timeout that is not the user's choice.
     of_request = (HttpOptions.model_validate(kwargs.get("http_options") or {}).timeout or 0) / 1000
     timeout = kwargs.get("timeout") or model.timeout or (model.client_args or {}).get("timeout")
+    timeout = getattr(timeout, "read", timeout)  # httpx has one for each phase.
     levels = tuple(profile.get("reasoning_effort_levels") or ()) or None
     return Model.named(
         model.client,
         name,
         limiter and (limiter.acquire, limiter.aacquire),  # The methods that we call skip it.
-        timeout=of_request
-        or getattr(timeout, "read", timeout)
-        or 0,  # httpx has one for each phase.
+        timeout=of_request or timeout or 0,
         levels=() if profile.get("reasoning_output") is False else levels,
         default_level=profile.get("reasoning_effort_default"),
     )

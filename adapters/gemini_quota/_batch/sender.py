@@ -16,7 +16,7 @@ from gemini_quota._call.ticket import Ticket
 from gemini_quota._ledger.remedy import HOUR
 from gemini_quota._runtime.clock import Bell, Clock
 from gemini_quota._runtime.fork import on_fork
-from gemini_quota._runtime.threads import in_thread, wait_for
+from gemini_quota._runtime.threads import finished_in_thread
 from gemini_quota._sdk.request import Reply, Request
 
 _LONGEST_SLEEP = 72 * HOUR
@@ -105,7 +105,4 @@ def _note_answers(gatherer: Gatherer, caller: Caller) -> None:
 
 def _in_own_thread(work: Callable[[], object]) -> None:
     """Ctrl-C must end the caller at once, but must not break off the work halfway."""
-    future = in_thread(work)
-    while not future.done():
-        wait_for(future, 1)
-    future.result()
+    finished_in_thread(work).result()

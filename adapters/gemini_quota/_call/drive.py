@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Generator, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from gemini_quota._call.effects import (
     Compute,
@@ -63,21 +63,29 @@ async def astream(policy: Policy, steps: Steps[Sequence[Any]]) -> AsyncGenerator
         yield item
 
 
+class _Stop(NamedTuple):
+    value: Any
+
+
+def _advance(steps: Steps[Any], result: Any, error: BaseException | None) -> Any:
+    """Give the steps the outcome of their last effect. Returns the next one, or else a `_Stop`."""
+    try:
+        effect = steps.throw(error) if error else steps.send(result)
+    except StopIteration as done:
+        return _Stop(done.value)
+    if isinstance(effect, Pause):
+        raise effect.signal
+    return _Stop(effect) if isinstance(effect, Emit) else effect
+
+
 def _drive(policy: Policy, steps: Steps[Any], error: BaseException | None = None) -> Any:
     result = None
-    while True:
-        try:
-            effect, error = steps.throw(error) if error else steps.send(result), None
-        except StopIteration as done:
-            return done.value
-        if isinstance(effect, Pause):
-            raise effect.signal
+    while not isinstance(effect := _advance(steps, result, error), _Stop):
+        error = None
         try:
             match effect:
                 case Either(work) | UseStore(work) | Compute(work):
                     result = work()
-                case Emit():
-                    return effect
                 case Sleep(seconds, bell, scopes):
                     with woken_by_interrupt(bell, scopes):
                         policy.clock.sleep(seconds, bell)
@@ -85,23 +93,17 @@ def _drive(policy: Policy, steps: Steps[Any], error: BaseException | None = None
                     result = in_thread(partial(_drive, policy, others), _running(policy).close)
         except BaseException as raised:
             error = raised
+    return effect.value
 
 
 async def _adrive(policy: Policy, steps: Steps[Any], error: BaseException | None = None) -> Any:
     result = None
-    while True:
-        try:
-            effect, error = steps.throw(error) if error else steps.send(result), None
-        except StopIteration as done:
-            return done.value
-        if isinstance(effect, Pause):
-            raise effect.signal
+    while not isinstance(effect := _advance(steps, result, error), _Stop):
+        error = None
         try:
             match effect:
                 case Either(_, awork):
                     result = await awork()
-                case Emit():
-                    return effect
                 case UseStore(work):
                     result = await off_loop(policy.store.shared, work)
                 case Compute(work):
@@ -112,6 +114,7 @@ async def _adrive(policy: Policy, steps: Steps[Any], error: BaseException | None
                     result = _in_task(policy, others)
         except BaseException as raised:
             error = raised
+    return effect.value
 
 
 def _in_task(policy: Policy, steps: Steps[Any]) -> Future[Any]:

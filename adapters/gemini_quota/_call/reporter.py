@@ -277,10 +277,9 @@ class Reporter:
             output_tokens=bill.output_tokens,
             cached_tokens=bill.cached_tokens,
         )
-        calls = 0 if self._spec.continues else self._spec.requests
         seconds = self._policy.clock.monotonic() - self._began
         for job in self._jobs:
-            job.ended(Ending(event, calls, seconds, self._options, self._targets))
+            job.ended(Ending(event, self._spec.calls, seconds, self._options, self._targets))
 
     def _emit(
         self, type: EventType, target: Target, reason: Diagnosis | None, detail: str, **figures: Any

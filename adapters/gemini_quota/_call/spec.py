@@ -70,6 +70,11 @@ class CallSpec(Struct, kw_only=True):
     """The request continues earlier ones, so its usage teaches nothing about `turns`."""
     shrinkable: bool = True
 
+    @property
+    def calls(self) -> int:
+        """How many of a job's calls it counts as. A long answer counts with its first part."""
+        return 0 if self.continues else self.requests
+
 
 class Reading(Struct, frozen=True):
     """What a reply has said so far."""

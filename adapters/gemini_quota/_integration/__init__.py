@@ -41,7 +41,7 @@ from gemini_quota._sdk.tier import TIERS, is_batch, plain_name
 from gemini_quota._values.events import REPORT_KEY
 from gemini_quota._values.route import Project
 from gemini_quota._wire.client import aservable, client_for, guarded, servable
-from gemini_quota._wire.form import REPORT_HEADER, fields
+from gemini_quota._wire.form import REPORT_HEADER, changed, fields
 from gemini_quota._wire.invocation import SIGNED_AT_KEY, Invocation, Model, OtherApi, signers_of
 from gemini_quota._wire.response import Response
 from gemini_quota._wire.texts import MOST_TEXTS

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TypeVar
 
 from gemini_quota._runtime.clock import Bell, ring
-from gemini_quota._runtime.threads import in_thread, wait_for
+from gemini_quota._runtime.threads import finished_in_thread
 
 R = TypeVar("R")
 
@@ -49,9 +49,7 @@ def interruptible_items(items: Iterator[R]) -> Iterator[R]:
 def _within(scope: Scope, function: Callable[[], R]) -> R:
     token = _scopes.set((*_scopes.get(), scope))
     try:
-        future = in_thread(function)
-        while not future.done():
-            wait_for(future, 1)
+        future = finished_in_thread(function)
     except BaseException:
         scope.interrupt()
         raise

@@ -28,11 +28,17 @@ class CutShortError(ValueError, RuntimeError):
 
 class Answer:
     def __init__(self, invocation: Invocation) -> None:
-        self.invocation, self.client = invocation, invocation.models[0].client
+        self.invocation = invocation
         self._forms: dict[int, Form] = {}
         self._parts: list[Response] = []
         self._unread: list[Reply] = []
         self._error: Exception | None = None
+
+    @property
+    def client(self) -> Any:
+        """The client whose endpoint gave the latest reply."""
+        latest = self._parts[-1].form.request if self._parts else self.invocation.models[0]
+        return latest.client
 
     # The SDK calls one of these four for each part.
 
@@ -115,7 +121,7 @@ class Answer:
     def _take(self, response: Response) -> None:
         if not response.earlier:  # It is the first part, or a fallback has begun afresh.
             self._unread.clear()
-        self.client, self._parts = response.form.request.client, [*response.earlier, response]
+        self._parts = [*response.earlier, response]
 
     def _end(self, response: Response, replies: list[Reply], report: Json) -> Steps[list[Reply]]:
         """Pass on the part's last replies. The last one of all carries the report."""

@@ -41,12 +41,8 @@ class Part:
         in_task: bool,
     ) -> None:
         """`request` is the SDK's, and `forms` keeps each model's request for the first part."""
-        self.invocation, self.in_task, self._earlier, self._forms = (
-            invocation,
-            in_task,
-            earlier,
-            forms,
-        )
+        self.invocation, self.in_task = invocation, in_task
+        self._earlier, self._forms = earlier, forms
         self.attempts, self.author = 0, earlier[-1].plan.index if earlier else 0
         """The model that has begun the answer, or else the first."""
         first = forms[0] = forms.get(0) or self._form(0, request)

@@ -66,9 +66,8 @@ class Stored:
 
     def report(self, response: Response, stored: Answer) -> Json:
         invocation, part, spec = self._invocation, self._part, self._part.spec
-        first, calls = part.form(part.author).route, 0 if spec.continues else spec.requests
-        routes = spec.home, first, response.form.route
-        report = free_report(invocation.policy, invocation.blocks, *routes, calls)
+        routes = spec.home, part.form(part.author).route, response.form.route
+        report = free_report(invocation.policy, invocation.blocks, *routes, spec.calls)
         return report | {"tier": stored.tier, "shrunk": stored.shrunk}
 
     def keep(self, response: Response, report: Json) -> None:

@@ -111,10 +111,8 @@ class GuardedRequests(Stock):
 
     @contextmanager
     def _guarded(self, texts: list[str], task_type: str | None) -> Iterator[Stock]:
-        call, model = (
-            _Embedding(self.guard, [self._entry()]),
-            self.model_copy(update={"retries": 1}),
-        )
+        call = _Embedding(self.guard, [self._entry()])
+        model = self.model_copy(update={"retries": 1})
         call.bulk, model._client = task_type == DOCUMENT, client_for(call)
         try:
             with call.own_errors():

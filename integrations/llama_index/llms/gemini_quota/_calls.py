@@ -21,11 +21,8 @@ _under_way: dict[asyncio.Future[None], BaseKVStore] = {}
 
 class Call:
     def __init__(self, store: BaseKVStore | None, chat: Chat) -> None:
-        self._store, self._chat, self._cache = (
-            store,
-            chat,
-            None if store is None else Cache(store, chat),
-        )
+        self._store, self._chat = store, chat
+        self._cache = None if store is None else Cache(store, chat)
         self._last: Any = None
 
     def run(self) -> Any:

@@ -19,7 +19,14 @@ from typing import Any
 from google.genai.types import File, FileState, HttpOptions, UploadFileConfig
 from msgspec.structs import replace
 
-from gemini_quota._integration import SHORTEST_DEADLINE, Project, Request, fields, in_thread
+from gemini_quota._integration import (
+    SHORTEST_DEADLINE,
+    Project,
+    Request,
+    changed,
+    fields,
+    in_thread,
+)
 
 _MOST_INLINE = 20 * 1024 * 1024
 """The stock model uploads a file of this many bytes in any mode that lets it."""
@@ -53,8 +60,7 @@ class Uploads:
             else:
                 with self._locks[request.project]:  # A second request waits for the first's upload.
                     name, source = "fileData", {"fileUri": self._uri(request, address)}
-            rest = {key: value for key, value in part.items() if key != "fileData"}
-            return rest | {name: source | {"mimeType": config.mime_type}}
+            return changed(part, {"fileData": None, name: source | {"mimeType": config.mime_type}})
 
         contents = [
             turn | {"parts": list(map(placed, turn.get("parts", ())))} for turn in request.contents
