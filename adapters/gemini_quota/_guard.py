@@ -17,16 +17,17 @@ from gemini_quota._call.options import (
     as_shrink,
     by_model,
 )
-from gemini_quota._call.policy import Hook, Policy, TenantBudget
-from gemini_quota._ledger.limit import Scope, budget_limits
+from gemini_quota._call.policy import Hook, Policy, PoolBudget, TenantBudget
+from gemini_quota._call.standing import Watcher, charge, statuses
 from gemini_quota._pool import heartbeat
-from gemini_quota._pool.status import ModelStatus, describe
+from gemini_quota._pool.payer import Owner
+from gemini_quota._pool.status import ModelStatus
 from gemini_quota._runtime.clock import WALL_CLOCK, Clock
 from gemini_quota._runtime.passwords import with_password, without_password
 from gemini_quota._stores import ENVIRONMENT_VARIABLE, default_store, open_store
 from gemini_quota._stores.memory import MemoryStore
 from gemini_quota._values.events import Event
-from gemini_quota._values.options import Budget, Limits, Shrink
+from gemini_quota._values.options import Limits, Shrink
 from gemini_quota._values.price import Price
 
 if TYPE_CHECKING:
@@ -54,7 +55,8 @@ class QuotaGuard:
         deadline: Seconds within which a call answers or raises. For a stream, the longest that
             it goes without a chunk.
         priority: `"background"` takes only what normal calls leave.
-        budget: Dollars that the pool may spend.
+        budget: Dollars for all that the guard sends, or a function that returns a `Budget` or
+            `None`, which each call asks when it starts.
         tenant_budget: A `Budget` that each tenant has to itself, or a function from the tenant
             to a `Budget` or `None`. Calls without a tenant share the tenant `""`.
         prices: Prices by model name, for a model that is not listed or has other terms.
@@ -76,7 +78,7 @@ class QuotaGuard:
         deadline: float | None = None,
         priority: Priority = "normal",
         limits: Mapping[str, Limits] | None = None,
-        budget: Budget | None = None,
+        budget: PoolBudget = None,
         tenant_budget: TenantBudget = None,
         prices: Mapping[str, Price] | None = None,
         shrink: Shrink | bool = True,
@@ -97,7 +99,7 @@ class QuotaGuard:
             deadline=deadline,
             priority=priority,
             limits=by_model("limits", limits, Limits, "Limits(rpm=15)"),
-            budget=budget,
+            budget=None if callable(budget) else budget,
             tenant_budget=None if callable(tenant_budget) else tenant_budget,
             prices=by_model("prices", prices, Price, "Price(input=0.75, output=3.75)"),
             shrink=as_shrink(shrink),
@@ -108,8 +110,12 @@ class QuotaGuard:
             pool_name=pool,
             hooks=_checked_hooks(on_event),
             clock=clock or WALL_CLOCK,
+            budget=budget,
             tenant_budget=tenant_budget,
         )
+        for hook in self._policy.hooks:
+            if isinstance(hook, Watcher):
+                hook.watch(self._policy)
         if (budget or tenant_budget) and not self._policy.named_store:
             default_store(required=True)
 
@@ -201,22 +207,21 @@ class QuotaGuard:
 
         Raises `ConnectionError` if a shared store cannot be read.
         """
-        policy, budgets = self._policy, budget_limits(self._policy.own_options.budget)
+        policy = self._policy
         heartbeat.refresh()
         for own in policy.recent_pools:
             policy.pool(own).ledger.read()
-        states = policy.store.snapshot()
-        now = policy.clock.now() + policy.store.skew
-        statuses = []
-        for name in sorted(name for name in states if pool in (None, name)):
-            of_tenant = None
-            if tenant is not None:
-                with self.options(tenant=tenant):
-                    options = policy.options
-                account = policy.pool(name).tenant(options.tenant or "").read().account
-                of_tenant = account, budget_limits(options.tenant_budget, Scope.TENANT)
-            statuses += describe(name, states[name], now, budgets, of_tenant)
-        return statuses
+        states = {name: s for name, s in policy.store.snapshot().items() if pool in (None, name)}
+        return statuses(policy, states, tenant)
+
+    def charge(self, dollars: float, tenant: str | None = None) -> None:
+        """Book dollars that were spent elsewhere, or with a negative amount give a credit.
+
+        They count for today and this month, in the tenant's account or else in the guard's.
+
+        Raises `ConnectionError`, and books nothing, if a shared store cannot be reached.
+        """
+        charge(self._policy, dollars, tenant)
 
     def reset(self, pool: str | None = None) -> None:
         """Forget what was learned about one pool, or all, for every user of the store.
@@ -259,21 +264,25 @@ class QuotaGuard:
             for field in fields(Options)
             if field.name in _KEYWORDS
         }
-        options |= {"shrink": options["shrink"] or False, "tenant_budget": policy.tenant_budget}
+        options |= {"budget": policy.budget, "tenant_budget": policy.tenant_budget}
+        options["shrink"] = options["shrink"] or False
         store = self._store_argument
         public = without_password(store) if isinstance(store, str) else store
         options |= {"store": public, "pool": policy.pool_name, "on_event": policy.hooks}
         options["clock"] = None if policy.clock is WALL_CLOCK else policy.clock
-        return _unpickled, (type(self), options, public != store)
+        return _unpickled, (type(self), options, public != store, policy.first_owner)
 
 
 _KEYWORDS = frozenset(inspect.signature(QuotaGuard).parameters)
 
 
-def _unpickled(cls: type[QuotaGuard], options: dict[str, Any], had_password: bool) -> QuotaGuard:
+def _unpickled(
+    cls: type[QuotaGuard], options: dict[str, Any], had_password: bool, owner: Sequence[Owner] = ()
+) -> QuotaGuard:
     if had_password:
         options["store"] = with_password(options["store"], ENVIRONMENT_VARIABLE)
-    return cls(**options)
+    policy_of(guard := cls(**options)).first_owner.extend(owner)
+    return guard
 
 
 def policy_of(guard: QuotaGuard) -> Policy:

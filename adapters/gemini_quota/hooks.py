@@ -11,12 +11,16 @@ from io import FileIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from gemini_quota._call.policy import Policy
+from gemini_quota._call.standing import Watcher, statuses
+from gemini_quota._pool.status import ModelStatus
 from gemini_quota._report.event_lines import encode
 from gemini_quota._runtime.extras import needs_extra
+from gemini_quota._values.diagnosis import Kind
 from gemini_quota._values.events import Event
 
 if TYPE_CHECKING:
-    from opentelemetry.metrics import MeterProvider
+    from opentelemetry.metrics import MeterProvider, Observation
 
 __all__ = ["JsonLines", "OpenTelemetry"]
 
@@ -76,7 +80,7 @@ def _locked(file: FileIO) -> Iterator[None]:
         fcntl.flock(file, fcntl.LOCK_UN)
 
 
-class OpenTelemetry:
+class OpenTelemetry(Watcher):
     """Records each event in OpenTelemetry metrics and on the current span.
 
     | Metric | Instrument | Attributes, besides `gen_ai.request.model` |
@@ -86,7 +90,9 @@ class OpenTelemetry:
     | `gemini_quota.wait` | histogram of the seconds that each answer waited | |
     | `gemini_quota.cost` | counter of estimated dollars, failed calls too | `gemini_quota.type` |
 
-    The pool, the label and the call's id are on span events only, since there are many of each.
+    An event about a budget also has `gemini_quota.quota_id`, which says whose budget it is. The
+    gauges `gemini_quota.budget.left` and `gemini_quota.model.closed` read the ledger of the pools
+    that this process has used last. A call's label and id are on span events only.
 
     Args:
         meter_provider: The default is the global one, even if that is set later.
@@ -97,7 +103,7 @@ class OpenTelemetry:
             from opentelemetry import metrics, trace
 
         self._meter_provider = meter_provider
-        self._current_span = trace.get_current_span
+        self._current_span, self._observation = trace.get_current_span, metrics.Observation
         meter = metrics.get_meter("gemini_quota", meter_provider=meter_provider)
         self._events = meter.create_counter(
             "gemini_quota.events", "{event}", "Answers, refusals and what was done about them."
@@ -114,10 +120,49 @@ class OpenTelemetry:
         self._cost = meter.create_counter(
             "gemini_quota.cost", "{USD}", "Estimated cost of calls to models that have a price."
         )
+        self._policies: dict[object, Policy] = {}
+        meter.create_observable_gauge(
+            "gemini_quota.budget.left", [self._left], "{USD}", "What is left of each pool budget."
+        )
+        meter.create_observable_gauge(
+            "gemini_quota.model.closed", [self._closed], "1", "1 while a model is closed, else 0."
+        )
+
+    def watch(self, policy: Policy) -> None:
+        """The latest guard of each kind stands for all, since one may be built for each call."""
+        kind = policy.named_store, policy.pool_name, policy.own_options.priority, not policy.budget
+        self._policies[kind] = policy
+
+    def _statuses(self) -> Iterator[tuple[Policy, ModelStatus]]:
+        for policy in list(self._policies.values()):
+            states = {name: policy.pool(name).ledger.read() for name in policy.store.recent()}
+            yield from ((policy, status) for status in statuses(policy, states))
+
+    def _left(self, _: object) -> list["Observation"]:
+        left: dict[tuple[str, str], float] = {}
+        for policy, status in self._statuses():
+            for budget in status.budgets if policy.budget else ():
+                key = status.pool, budget.period
+                left[key] = max(budget.left, left.get(key, 0.0))
+        return [
+            self._observation(dollars, {"gemini_quota.pool": pool, "gemini_quota.period": period})
+            for (pool, period), dollars in left.items()
+        ]
+
+    def _closed(self, _: object) -> list["Observation"]:
+        return [
+            self._observation(
+                int(status.state == "closed"),
+                {"gemini_quota.pool": status.pool, "gen_ai.request.model": status.model},
+            )
+            for _, status in self._statuses()
+        ]
 
     def __call__(self, event: Event) -> None:
         model = {"gen_ai.request.model": event.model}
         kind = {"gemini_quota.kind": event.kind.value} if event.kind else {}
+        if event.kind is Kind.BUDGET and event.quota_id:
+            kind["gemini_quota.quota_id"] = event.quota_id
         self._events.add(1, {**model, "gemini_quota.type": event.type, **kind})
         if event.type == "answer":
             self._tokens.add(event.input_tokens, {**model, "gen_ai.token.type": "input"})

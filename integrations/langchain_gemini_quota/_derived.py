@@ -13,9 +13,9 @@ from pydantic import BaseModel
 
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import is_batch
+from langchain_gemini_quota._attempts import Attempts
 from langchain_gemini_quota._batch import InterruptibleBatches
 from langchain_gemini_quota._chain import ModelChain, guarded_models
-from langchain_gemini_quota._deadline import OneDeadline
 from langchain_gemini_quota._error import UnlessQuota
 from langchain_gemini_quota._streams import StreamsKeepBlocks
 from langchain_gemini_quota._tree import copy_with, rewrite
@@ -90,7 +90,7 @@ class _Unannounced:
 def _subclass(theirs: Any) -> Any:
     """It has the name of LangChain's class, because traces and event filters go by that name."""
     name = (theirs.__pydantic_generic_metadata__["origin"] or theirs).__name__
-    ours = (PassesGuardOn, OneDeadline) if _repeats(theirs) else (PassesGuardOn,)
+    ours = (PassesGuardOn, Attempts) if _repeats(theirs) else (PassesGuardOn,)
     return type(name, (_Unannounced, *ours, theirs), {"__module__": theirs.__module__})
 
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,6 +13,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import check_prices, one_deadline
+from langchain_gemini_quota import _caps
 from langchain_gemini_quota._chat import QuotaAwareChatModel
 from langchain_gemini_quota._installer import GuardInstaller
 from langchain_gemini_quota._stock import Stock
@@ -25,7 +26,8 @@ class QuotaMiddleware(AgentMiddleware[Any, Any, Any]):
     """Guards an agent's Gemini model. The arguments are those of `quota_aware`.
 
     It also guards a model that other middleware puts in that one's place, such as a fallback,
-    wherever it stands in the list. All the attempts at one step of the agent share one deadline.
+    wherever it stands in the list. All the attempts at one step of the agent share one deadline,
+    and a tenant's budget or a job's `max_cost` ends them.
     It cannot guard the calls that other middleware and subagents make themselves.
     """
 
@@ -56,7 +58,8 @@ class QuotaMiddleware(AgentMiddleware[Any, Any, Any]):
         if isinstance(node, BaseCallbackManager):
             step = _steps.setdefault(node, step)
         guarded = _GuardedRequest.of(request, step).override(model=request.model)
-        with one_deadline(step.installer.default_guard, step.start) as step.start:
+        deadline = one_deadline(step.installer.default_guard, step.start)
+        with deadline as step.start, _caps.noting(step.stops):
             yield guarded
 
 
@@ -66,11 +69,14 @@ class _Step:
 
     installer: GuardInstaller
     start: float | None = None
+    stops: _caps.Stops = field(default_factory=list)
 
     def guarded(self, model: Any) -> Any:
         """The first Gemini model of a step passes its guard on to the later ones."""
         installer = replace(self.installer, reached=[])
         model = installer(model)
+        if self.stops and not installer.reached:
+            raise self.stops[-1]
         if not (installer.reached or installer.first):
             warnings.warn(
                 f"QuotaMiddleware leaves {type(model).__name__} unguarded: "
@@ -95,7 +101,7 @@ class _GuardedRequest(Request):
 
     @classmethod
     def of(cls, request: Request, step: _Step) -> Request:
-        copy = cls(**{field.name: getattr(request, field.name) for field in fields(cls)})
+        copy = cls(**{each.name: getattr(request, each.name) for each in fields(cls)})
         vars(copy)["_step"] = step  # `ModelRequest` warns of any assignment.
         return copy
 

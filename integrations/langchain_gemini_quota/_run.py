@@ -17,6 +17,7 @@ from langchain_core.utils.uuid import uuid7
 
 from gemini_quota import Event
 from gemini_quota._integration import REPORT_KEY, Invocation, attributed
+from langchain_gemini_quota import _caps
 from langchain_gemini_quota._error import GoogleQuotaError
 
 _BLANK = ("pool", "quota_id", "limit")
@@ -36,6 +37,10 @@ class InRun(Invocation):
 
     async def aannounce(self, wait: Event) -> None:
         await self._dispatch(ahandle_event, wait)
+
+    def unwrapped(self, raised: Exception) -> Exception:
+        _caps.note(self.failure)
+        return super().unwrapped(raised)
 
     def name_in_traces(self, model: str) -> None:
         """Correct the model's name in the open traces, which are sent again when the run ends."""

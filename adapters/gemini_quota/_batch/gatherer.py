@@ -17,6 +17,7 @@ from gemini_quota._batch.rows import Job, Row, count_rows
 from gemini_quota._call import ticket
 from gemini_quota._classify import classify
 from gemini_quota._ledger.remedy import HOUR, MINUTE
+from gemini_quota._pool import heartbeat
 from gemini_quota._report.advice import cause as in_words
 from gemini_quota._report.log import warn_once
 from gemini_quota._runtime.clock import Clock
@@ -138,6 +139,8 @@ class Gatherer:
         for key, row in job.rows.items():
             row.entry, row.is_collected = Entry(label, key, row.digest), False
             row.caller.ticket.submitted = True
+            row.caller.ticket.on_submit()
+        heartbeat.refresh()
         self.record.add(submission, map(_as_recorded, rows))
         self._jobs[label] = job
         try:

@@ -17,7 +17,7 @@ from gemini_quota._ledger.remedy import HOUR
 from gemini_quota._runtime.clock import Bell, Clock
 from gemini_quota._runtime.fork import on_fork
 from gemini_quota._runtime.threads import finished_in_thread
-from gemini_quota._sdk.request import Reply, Request
+from gemini_quota._sdk.request import Json, Reply, Request
 
 _LONGEST_SLEEP = 72 * HOUR
 """Longer than a job lives, so that a caller wakes only when it is rung."""
@@ -40,12 +40,25 @@ def send(request: Request, ticket: Ticket, loop: object) -> Steps[Reply]:
     answers = [msgspec.json.decode(row.outcome) for row in caller.rows]  # type: ignore[arg-type]
     caller.rows.clear()  # They refer to the caller, and would wait for the garbage collector.
     if embeds:
-        body = {"embeddings": [answer.get("embedding", {}) for answer in answers]}
+        vectors = [answer.get("embedding", {}) for answer in answers]
+        body: Json = {"embeddings": vectors, "usageMetadata": _usage_of(answers)}
     else:
         body = answers[0]
         # A row says "standard" here, although it is billed at the batch price.
         body.get("usageMetadata", {}).pop("serviceTier", None)
     return Reply(msgspec.json.encode(body).decode(), {})
+
+
+def _usage_of(embeddings: list[Json]) -> Json:
+    """The sum of the rows' usage, or nothing if a row does not state it."""
+    usages = [row.get("usageMetadata", {}) for row in embeddings]
+    counts = [
+        usage.get("promptTokenCount") or row.get("tokenCount", 0)
+        for usage, row in zip(usages, embeddings, strict=True)
+    ]
+    names = "promptTokenDetails", "promptTokensDetails"
+    details = [part for usage in usages for name in names for part in usage.get(name, ())]
+    return {"promptTokenCount": sum(map(int, counts)), names[0]: details} if all(counts) else {}
 
 
 def _wait(gatherer: Gatherer, caller: Caller) -> Steps[None]:

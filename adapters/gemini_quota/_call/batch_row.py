@@ -71,6 +71,7 @@ def with_ticket(
         reserved=grant.permit.ask.load.dollars,
         ledger_is_shared=policy.store.shared,
         announce=functools.partial(reporter.waiting_for_job, target),
+        on_submit=functools.partial(target.model.submitted, grant),
     )
     return replace(plan, timeout=_NO_TIMEOUT, ticket=ticket)
 

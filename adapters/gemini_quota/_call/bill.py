@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from gemini_quota._call import sizes
 from gemini_quota._call.attempt import Attempt
 from gemini_quota._call.spec import Reading
 from gemini_quota._values.price import Usage
@@ -16,9 +15,17 @@ class Bill:
         self.dollars = 0.0
         self.priced = True
 
-    def add(self, attempt: Attempt, reading: Reading) -> float:
-        """Book a request that may have been served, and learn from it. Returns its dollars."""
+    def add(self, attempt: Attempt, reading: Reading, *, by_gemini: bool = False) -> float:
+        """Book a request that may have been served, and learn from it. Returns its dollars.
+
+        If Gemini, and not the caller, is why it has no whole answer, its tenant pays only for
+        what has arrived.
+        """
         reported, dollars = attempt.reported(reading), cost_of(attempt, reading)
+        if by_gemini and attempt.spec.repeatable and not attempt.ticket:
+            arrived = reported | Usage(reported.input_tokens or attempt.tokens)
+            cost = attempt.target.cost(arrived, reading.version, reading.tier) or 0.0
+            attempt.grant.tenant_pays = cost if reading.has_begun else 0.0
         if reading.finished or reading.has_begun:
             self.input_tokens += reported.input_tokens or attempt.tokens
             self.output_tokens += reported.output_tokens
@@ -28,7 +35,11 @@ class Bill:
             attempt.target.warn_of_no_price()
         attempt.dollars = dollars or 0.0
         self.dollars += attempt.dollars
-        _learn(attempt, reading, is_reported=bool(reported.input_tokens))
+        teaches = (reading.finished or reading.has_begun) and reported.input_tokens
+        if teaches and not (attempt.spec.continues or attempt.plan.cut):
+            target, usage = attempt.target, _usage_of(attempt, reading)
+            target.notes.sizes.learn_input(target.estimate, target.route.cache, usage)
+            target.notes.sizes.learn_output(target.route, attempt.spec, usage)
         return attempt.dollars
 
     def total(self) -> float | None:
@@ -45,7 +56,7 @@ def cost_of(attempt: Attempt, reading: Reading) -> float | None:
     if reading.finished and attempt.reported(reading).input_tokens:
         return dollars
     # A background interaction goes on unseen, so it keeps the worst case that was reserved for it.
-    return max(dollars, attempt.grant.ask.cost.most)
+    return max(dollars, attempt.grant.permit.ask.cost.most if attempt.target.is_capped else 0.0)
 
 
 def cost_so_far(attempt: Attempt) -> float:
@@ -54,29 +65,10 @@ def cost_so_far(attempt: Attempt) -> float:
 
 
 def _usage_of(attempt: Attempt, reading: Reading) -> Usage:
-    """The usage that the reply reported. If it broke off or never came, the rest is estimated."""
-    reported, expected = attempt.reported(reading), attempt.expected
+    """The usage that the reply reported. If it broke off or never came, at least the usual."""
+    reported = attempt.reported(reading)
     if reading.finished and reported.input_tokens:
         return reported
-    target, candidates = attempt.target, attempt.spec.candidates
-    output: float = expected.output_tokens / candidates
-    if not reading.finished and reading.has_begun:
-        output = max(output, sizes.written_in(attempt.age))
-    elif not reading.finished:
-        output = target.notes.sizes.unseen_output(output, attempt.age)
-    most = sizes.most_output(target.route, attempt.spec)
-    tokens = reported.input_tokens or attempt.tokens
     return reported | replace(
-        expected, input_tokens=tokens, output_tokens=min(round(output * candidates), most)
+        attempt.expected, input_tokens=reported.input_tokens or attempt.tokens
     )
-
-
-def _learn(attempt: Attempt, reading: Reading, *, is_reported: bool) -> None:
-    if attempt.spec.continues:
-        return
-    target, usage = attempt.target, _usage_of(attempt, reading)
-    if not (reading.finished or reading.has_begun):
-        target.notes.sizes.learn_unseen(usage.output_tokens / attempt.spec.candidates)
-    elif is_reported and not attempt.plan.cut:
-        target.notes.sizes.learn_input(target.estimate, target.route.cache, usage)
-        target.notes.sizes.learn_output(target.route, attempt.spec, usage)

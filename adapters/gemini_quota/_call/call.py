@@ -39,13 +39,15 @@ from gemini_quota._runtime.threads import in_background, running_loop
 from gemini_quota._sdk.names import thinks_long
 from gemini_quota._shrink.checkpoints import checked_by
 from gemini_quota._values.cases import Case
-from gemini_quota._values.price import Usage
+from gemini_quota._values.diagnosis import Kind
 from gemini_quota._values.route import Route
 
 _SURELY_LATE = 20.0
 """The least silence that counts as a hang before a model's first answer. Most take under 15 s."""
 _LONGEST_SLEEP = 30 * 24 * HOUR
 """A thread's timeout cannot be infinite, and on Windows it is at most 49 days."""
+_LONG_DELAY = 0.1
+"""If a budget takes this share of the deadline, a call that then runs out of time names it."""
 _SLOW_STORE = 0.25
 """A reply from the store that takes this many seconds is reported as a wait."""
 
@@ -108,6 +110,8 @@ class Call:
         is_deaf = not wire.in_task and (self.scopes or running_loop())
         self.detaches = bool(is_deaf or self._history.deadline < math.inf)
         """Its requests run beside it, so that it can end without them."""
+        self.reads_ahead = self.detaches or self._targets[0].is_capped
+        """A stream that waited for its reader would hold a budget that the reader may need."""
 
     def __enter__(self) -> Self:
         warn_if_outside(self.spec.caller.blocks)
@@ -120,7 +124,7 @@ class Call:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error:
-            self._give_up_attempts()
+            self._give_up_attempts(by_gemini=isinstance(error, Exception))
             if not isinstance(error, rejections.Divide):
                 self._reporter.failed(self._history, error)
             in_background(self._wire.in_task and self.policy.store.shared, self.reservations.close)
@@ -129,6 +133,7 @@ class Call:
         """Run the call until a reply has ended or a stream has content, and return that outcome."""
         if not prices.is_loaded():
             yield Compute(prices.load)
+        yield from self._find_payer()
         for target in self._targets:
             target.check_price()
         rejections.check_batch(self.spec, self._targets[0], self._now())
@@ -167,11 +172,11 @@ class Call:
         """Settle the call and return its report. Raises if the reply failed and cannot resume."""
         attempt, reading, error = self._answering, outcome.reading, outcome.error
         if isinstance(error, _OutOfTimeError):
-            self._reporter.bill.add(attempt, reading)
+            self._reporter.bill.add(attempt, reading, by_gemini=True)
             case = Case.JOB_TIMEOUT if self._now() >= self._options.job_ends else Case.DEADLINE
             if case is Case.DEADLINE:
                 self.reservations.hung(attempt.grant)
-            raise self._reporter.broken_stream(self._history.out_of_time(case), attempt.target)
+            raise self._reporter.broken_stream(self._history.ended_by(case), attempt.target)
         if (
             isinstance(error, Exception)
             and not outcome.has_ended
@@ -183,11 +188,17 @@ class Call:
             if not reading.resumes:
                 raise self._reporter.broken_stream(history, attempt.target)
         else:
-            yield from self._recorder.answered(attempt, reading)
+            yield from self.settle(reading)
+            if reading.reason == "MAX_TOKENS" and (budget := attempt.grant.permit.ask.capped_by):
+                raise self._reporter.cut_stream(self._history.ended_by(budget), attempt)
             if error:
                 raise error
         self._reporter.answered(self._history, attempt, reading)
         return self._reporter.report(self._history, attempt, reading)
+
+    def settle(self, reading: Reading) -> Steps[None]:
+        """Pay for the answer, which its reader may have yet to read."""
+        yield from self._recorder.answered(self._answering, reading)
 
     def wake(self, _: object = None) -> None:
         ring(self.reservations.waiter.bell)
@@ -196,16 +207,21 @@ class Call:
         """The model that the call would go to or wait for now, or else the last."""
         if self._options.priority == "background":  # A job that is resumed must buy nothing twice.
             return len(self._targets) - 1
+        yield from self._find_payer()
         while isinstance(step := next_step(self._options, self._history, self._now()), Send):
             if (target := self._targets[step.index]).route.turns is None:
                 yield from self._build(target)
                 continue
-            ask = target.ask(step.urgency)
+            ask = target.ask(step.urgency, may_cap=self._planner.may_cap(target))
             reply = yield UseStore(lambda: target.model.would_admit(ask))  # noqa: B023
             if isinstance(reply, Permit):
                 break
             self._turned_away(step, reply)
         return step.index if isinstance(step, Send | Wait) else len(self._targets) - 1
+
+    def _find_payer(self) -> Steps[None]:
+        if (payer := self._targets[0].payer).is_due:
+            yield UseStore(payer.look_up)
 
     def _candidate(self, target: Target) -> Candidate:
         # Flex and provisioned throughput refuse when they are full, so a quick retry is no help.
@@ -239,8 +255,9 @@ class Call:
         if step.extra and not self._extra_requests.spend():
             self._turned_away(step, Hold(Case.DEADLINE.diagnosis, 0.0, 1.0))
             return
+        was_refused = self._history.candidates[step.index].failures > 0
         ask = target.ask(
-            step.urgency, was_refused=self._history.candidates[step.index].failures > 0
+            step.urgency, was_refused=was_refused, may_cap=self._planner.may_cap(target)
         )
         grant: Any = self.reservations.ask(target, ask, by_lease=True) or (
             yield UseStore(lambda: self.reservations.ask(target, ask))
@@ -265,7 +282,8 @@ class Call:
 
         def make_plan() -> Plan:
             with checked_by(check_deadline):
-                return self._planner.plan(target, steps, after_timeout=history.timeouts > 0)
+                ask, after_timeout = grant.permit.ask, history.timeouts > 0
+                return self._planner.plan(target, ask, steps, after_timeout=after_timeout)
 
         plan = (yield Compute(make_plan)) if steps else make_plan()
         if is_batch:
@@ -308,7 +326,12 @@ class Call:
             caller = self.spec.caller
             yield Either(partial(caller.announce, event), partial(caller.aannounce, event))
         yield from self._sleep(step.seconds)
-        history = self._history.slept(step.index, self._now() - began, counts=step.counts)
+        # A call that blocks an event loop may be waiting for a stream on that loop.
+        blocks = self.reservations.waiter.order < 0 and step.hold.lacks_room
+        history = self._history.slept(step.index, self._now() - began, counts=step.counts or blocks)
+        is_long = history.waited >= _LONG_DELAY * (self._options.deadline or 0.0)
+        if is_long and step.hold.cause.kind is Kind.BUDGET:
+            history = replace(history, delayed_by=step.hold.cause)
         if history.renews:
             unserved = self._now() - target.model.traffic.answered_at
             history = replace(history, spent=min(history.spent, unserved))
@@ -327,9 +350,9 @@ class Call:
         without_job = replace(history, deadline=self._own_deadline)
         would_go_on = not isinstance(next_step(self._options, without_job, now), Fail)
         if history.deadline < self._own_deadline and would_go_on:
-            history = history.out_of_time(Case.JOB_TIMEOUT)
+            history = history.ended_by(Case.JOB_TIMEOUT)
         elif now >= history.deadline and not history.attempts and not history.waited:
-            history = history.out_of_time(Case.DEADLINE)
+            history = history.ended_by(Case.DEADLINE)
         return self._reporter.nothing_left(history)
 
     def _land(self, attempt: Attempt) -> Steps[bool]:
@@ -351,7 +374,10 @@ class Call:
             yield UseStore(lambda: target.model.reopen(attempt.grant))
         if why := self.spec.repeatable and self._planner.why_ask_again(attempt.plan, reading):
             yield from self._recorder.answered(attempt, reading)
+            outcome.discard()
             self._reporter.asking_again(target, why)
+            if budget := attempt.grant.permit.ask.capped_by:
+                self._history = replace(self._history, delayed_by=budget.diagnosis)
             return False
         self._answering, self._history = attempt, replace(self._history, in_flight=())
         if attempt.extra and any(
@@ -359,18 +385,16 @@ class Call:
         ):
             self._extra_requests.refund()
         if self._attempts:
-            self._give_up_attempts(winner=(target, attempt.reported(reading)))
+            self._give_up_attempts(by_gemini=True)
             yield UseStore(lambda: self.reservations.abandon(but=attempt.grant))
         return True
 
-    def _give_up_attempts(self, winner: tuple[Target, Usage] | None = None) -> None:
+    def _give_up_attempts(self, *, by_gemini: bool) -> None:
         attempts, self._attempts = self._attempts, []
         for attempt in attempts:
             if not attempt.outcome.cancel():
                 attempt.outcome.result().discard()
-            # The same model's answer to the same request says how long this one would be.
-            twin = winner[1] if winner and winner[0] is attempt.target else Usage()
-            self._reporter.bill.add(attempt, Reading(usage=twin))
+            self._reporter.bill.add(attempt, Reading(), by_gemini=by_gemini)
             if self._now() < self._options.job_ends:  # A job's timeout is no fault of the model.
                 self._judge_silence(attempt)
 
@@ -384,7 +408,7 @@ class Call:
             late = min(late, deadline / 2)
         if hung:
             self.reservations.hung(attempt.grant)
-        if hung or (deadline and attempt.age >= late):
+        if hung or (deadline and attempt.age >= late and not self._history.delayed_by):
             silences.note_miss()
 
     def _up_to_date(self) -> History:

@@ -94,12 +94,15 @@ class History(Struct, frozen=True):
     waited: float = 0.0
     spent: float = 0.0
     """The part of `waited` that counts against `max_wait`."""
+    delayed_by: Diagnosis | None = None
+    """The budget that has cost the call a good part of its time."""
 
     def as_seen(self, index: int) -> Candidate:
         """The candidate for messages, in which a silent request or a pool's hold is the cause."""
         candidate = self.candidates[index]
         if index in dict(self.in_flight):
-            return replace(candidate, cause=Case.DEADLINE.diagnosis, hold=None)
+            budget = None if candidate.unreliable else self.delayed_by
+            return replace(candidate, cause=budget or Case.DEADLINE.diagnosis, hold=None)
         for other in self.candidates[:index]:
             covers = other.pool == candidate.pool and remedy_for(other.cause).covers_pool
             if covers and other.hold and not candidate.skip_reason:
@@ -132,8 +135,8 @@ class History(Struct, frozen=True):
         )
         return replace(self, candidates=tuple(candidates))
 
-    def out_of_time(self, case: Case) -> Self:
-        """The history to report when the call ends because this time limit has run out."""
+    def ended_by(self, case: Case) -> Self:
+        """The history to report when the call ends for a reason that no model has caused."""
         ended = (
             each if each.skip_reason else replace(each, cause=case.diagnosis, hold=None)
             for each in self.candidates

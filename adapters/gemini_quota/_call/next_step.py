@@ -11,7 +11,6 @@ from gemini_quota._call.options import DEFAULT_MAX_WAIT, Options
 from gemini_quota._call.steps import Fail, Listen, Send, Step, Wait
 from gemini_quota._ledger.permit import Hold, Urgency
 from gemini_quota._ledger.remedy import HOUR, MINUTE, RETRY_TIME, STOCK_TRIES, remedy_for
-from gemini_quota._values.cases import Case
 
 _MOST_TIMEOUTS = 2
 """One timeout may be a request that hung. After two, the request itself is the likely cause."""
@@ -203,7 +202,7 @@ class _Moment(Struct, frozen=True):
         seconds = max(min(_until_recheck(hold), left, patience), _SHORTEST_SLEEP)
         # Waiting to see what requests in flight cost uses up `max_wait` only in a hurried call.
         hurried = max_wait < DEFAULT_MAX_WAIT or self.options.fallback_after is not None
-        counts = hurried or hold.reason is not Case.BUDGET_RESERVED
+        counts = hurried or not hold.lacks_room
         return Wait(index, hold, seconds, in_line=backoff <= 0, counts=counts)
 
     def _wait_for_reset(self, candidates: dict[int, Candidate]) -> Wait | None:

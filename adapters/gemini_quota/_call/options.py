@@ -49,7 +49,10 @@ class Options:
         if self.priority not in ("normal", "background"):
             raise ValueError(f'priority must be "normal" or "background"; got {self.priority!r}.')
         if not isinstance(self.budget, Budget | None):
-            raise TypeError("budget must be a Budget(…), as in budget=Budget(day=50).")
+            raise TypeError(
+                "budget must be a Budget(…), as in budget=Budget(day=50), or a plain function that "
+                f"returns a Budget or None; got a {type(self.budget).__name__}."
+            )
         if not isinstance(self.tenant_budget, Budget | None):
             raise TypeError(
                 "tenant_budget must be a Budget(…), or a plain function that takes the tenant and "

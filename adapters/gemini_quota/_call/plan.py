@@ -1,6 +1,7 @@
-"""Fits each request of a call to its model and to the spend pressure."""
+"""Fits each request of a call to its model, its budgets and the spend pressure."""
 
 import math
+import sys
 from collections.abc import Hashable
 from typing import Any
 
@@ -12,6 +13,7 @@ from gemini_quota._call.rejections import outputs_needed
 from gemini_quota._call.spec import CallSpec, Reading
 from gemini_quota._call.target import Target
 from gemini_quota._call.ticket import Ticket
+from gemini_quota._ledger.permit import Ask
 from gemini_quota._report.log import warn_once
 from gemini_quota._sdk.names import thinks_long
 from gemini_quota._shrink import settings
@@ -69,13 +71,13 @@ class Planner:
         self._faults = 0
         self._cuts: dict[Hashable, Cut | None] = {}
         self._refits: dict[int, Refit] = {}
-        # What a stream has delivered cannot be taken back, so it could not be asked for again.
-        self._may_cap = not spec.streams
+        self._was_cut = False
 
-    def plan(self, target: Target, steps: int, *, after_timeout: bool) -> Plan:
+    def plan(self, target: Target, ask: Ask, steps: int, *, after_timeout: bool) -> Plan:
+        """`ask` is the request as the ledger has permitted it."""
         spec, route, shrink = self._spec, target.route, self._shrink
         first = spec.routes[0]
-        rejected = self._refits.setdefault(target.index, Refit(target.notes.rejected_settings))
+        rejected = self._refit(target)
         thinking = settings.fitted_thinking(route, first, rejected)
         cut, cap, shrunk = None, None, {}
         if shrink and steps:
@@ -87,11 +89,15 @@ class Planner:
             if lowers and lowered != thinking:
                 shrunk["thinking"] = _change(_plain(thinking), _plain(lowered))
                 thinking = lowered
-            may_cap = shrink.output and lowers and CAP not in rejected and self._is_cappable(target)
+            # A stream that is cut fails, and built-in tools would rerun. Neither is worth a saving.
+            is_worth = shrink.output and lowers and not (spec.streams or route.tools)
+            may_cap = is_worth and self.may_cap(target)
             if may_cap and (cap := settings.lowered_cap(route, steps, shrink)):
                 shrunk["max_output_tokens"] = _change(route.max_output, cap)
             if CUT not in rejected and (cut := self._cut(target, steps, shrink)):
                 shrunk["input_tokens"] = _change(cut.tokens_before, cut.tokens_after)
+        if ask.capped_by:
+            cap = min(target.cap_for(ask), cap or sys.maxsize)
         resign = settings.turns_to_resign(
             route.turns or (), route.project.endpoint, spec.home.endpoint
         )
@@ -122,7 +128,7 @@ class Planner:
         """Takes note of an answer. Returns why it is of no use, if another one may be."""
         self._refits[plan.index].answered()
         if plan.max_output and (reading.reason == "MAX_TOKENS" or reading.fault == "malformed"):
-            self._may_cap = False
+            self._was_cut = True
             return "the lowered output cap cut the answer short"
         if not (reading.fault and (flaw := flaw_of(reading, self._spec))):
             return None
@@ -133,9 +139,15 @@ class Planner:
         """Whether to ask this model again, without a setting that may have caused its error."""
         return self._refits[target.index].withdraw(plan.optional, cause)
 
-    def _is_cappable(self, target: Target) -> bool:
-        """Whether an answer that is cut can be asked for again. Built-in tools would rerun."""
-        return self._may_cap and not (target.route.tools or outputs_needed(self._spec))
+    def may_cap(self, target: Target) -> bool:
+        """Whether the answer is text that can be asked for again, should an output cap cut it."""
+        spec = self._spec
+        has_effects = not spec.repeatable or any("mcp" in tool for tool in target.route.tools)
+        is_text = spec.generates and not (spec.continues or outputs_needed(spec))
+        return is_text and not (has_effects or self._was_cut or CAP in self._refit(target))
+
+    def _refit(self, target: Target) -> Refit:
+        return self._refits.setdefault(target.index, Refit(target.notes.rejected_settings))
 
     def _inherited(self, target: Target, resign: frozenset[int]) -> list[Setting]:
         """What the request has, apart from its thinking, that was not meant for this model."""

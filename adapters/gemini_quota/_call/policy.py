@@ -12,6 +12,7 @@ from typing import Any
 from gemini_quota._call.blocks import Blocks, current, label_of, tenant_digest_of, tenant_of
 from gemini_quota._call.options import Options
 from gemini_quota._call.script_job import with_script_job
+from gemini_quota._pool.payer import Owner, Payer, payer_for
 from gemini_quota._pool.pool import Pool, pool_named
 from gemini_quota._report.log import log_event, logger
 from gemini_quota._runtime.clock import Clock
@@ -22,6 +23,7 @@ from gemini_quota._values.options import Budget
 from gemini_quota._values.route import Project
 
 Hook = Callable[[Event], object]
+PoolBudget = Budget | Callable[[], Budget | None] | None
 TenantBudget = Budget | Callable[[str], Budget | None] | None
 
 _shared_start: ContextVar[dict[Clock, float]] = ContextVar("gemini_quota_start")
@@ -37,7 +39,10 @@ class Policy:
     pool_name: str | None
     hooks: Sequence[Hook]
     clock: Clock
+    budget: PoolBudget = None
     tenant_budget: TenantBudget = None
+    first_owner: list[Owner] = field(default_factory=list)
+    """A guard with budgets keeps all its money where that of its first model is."""
     _recent_pools: OrderedDict[str, None] = field(default_factory=OrderedDict)
     _failed_hooks: set[int] = field(default_factory=set)
 
@@ -55,15 +60,19 @@ class Policy:
         """The options of a call that starts now."""
         return self.options_in(self.blocks)
 
+    def current_budget(self) -> Budget | None:
+        return self.budget() if callable(self.budget) else self.budget
+
     def options_in(self, blocks: Blocks) -> Options:
         budget = self.tenant_budget
-        if not (blocks or budget):
+        if not (blocks or budget or callable(self.budget)):
             return self.own_options
         if callable(budget):
             budget = budget(tenant_of(blocks))
         timers = filter(None, (block.timer for block in blocks))
         time_left = min((ends - clock.monotonic() for clock, ends in timers), default=math.inf)
         changes: dict[str, Any] = self._changes(blocks) | {
+            "budget": self.current_budget(),
             "accounts": tuple(block.account for block in blocks if block.account),
             "job_ends": self.clock.monotonic() + time_left,
         }
@@ -73,7 +82,7 @@ class Policy:
 
     @property
     def deadline(self) -> float | None:
-        """The same as `options.deadline`, but without calling the user's `tenant_budget`."""
+        """The same as `options.deadline`, but without calling the user's functions."""
         changes: dict[str, float | None] = self._changes(current())
         return changes.get("deadline", self.own_options.deadline)
 
@@ -105,6 +114,18 @@ class Policy:
     def pool_of(self, project: Project, first: Project) -> str:
         """Name a project's pool. `pool=` applies only to the project of a chain's first model."""
         return self.pool_name if self.pool_name and project == first else project.credential
+
+    def payer(self, first: Project) -> Payer:
+        """Who pays for a chain whose first model is in this project."""
+        if self.first_owner:
+            owner = self.first_owner[0]
+        elif self.pool_name:
+            owner = Owner(self.pool_name)
+        else:
+            owner = Owner.of(first, store_is_named=self.named_store is not None)
+        if (self.budget or self.tenant_budget) and not self.first_owner:
+            self.first_owner.append(owner)
+        return payer_for(self.store, self.clock, owner)
 
     @property
     def recent_pools(self) -> list[str]:

@@ -46,6 +46,8 @@ class Recorder(Struct, frozen=True):
     planner: Planner
 
     def answered(self, attempt: Attempt, reading: Reading) -> Steps[None]:
+        if not self.reservations.hand_in(attempt.grant):
+            return  # The stream's reader has done this, since it read ahead.
         target, tokens = attempt.target, attempt.reported(reading).input_tokens or attempt.tokens
         dollars = self.reporter.bill.add(attempt, reading)
         if attempt.ticket:
@@ -54,7 +56,6 @@ class Recorder(Struct, frozen=True):
             for account in self.options.accounts if whole != dollars else ():
                 account.book(whole - dollars)
         names = (target.route.name, reading.version) if reading.version else None
-        self.reservations.hand_in(attempt.grant)
         if target.model.answered(attempt.grant, tokens, dollars, names):
             for budget in (yield UseStore(lambda: target.model.report(attempt.grant))):
                 self.reporter.nearly_spent(target, budget.diagnosis)
@@ -143,6 +144,6 @@ class Recorder(Struct, frozen=True):
         may_run = not self.spec.repeatable and may_have_been_accepted(cause, error)
         charged = Charged.ESTIMATE if reported or may_run else attempt.charged_for(cause)
         if charged is Charged.ESTIMATE:
-            return charged, self.reporter.bill.add(attempt, reading)
+            return charged, self.reporter.bill.add(attempt, reading, by_gemini=True)
         attempt.dollars = 0.0
         return charged, 0.0

@@ -237,6 +237,13 @@ class Reporter:
         headline = "The stream broke off. What it had delivered is in .partial."
         return quota_error(headline, self._spec, history, [target], self._now)
 
+    def cut_stream(self, history: History, attempt: Attempt) -> QuotaError:
+        headline = (
+            f"The stream was cut at {attempt.plan.max_output:,} tokens, since a budget had no room "
+            "for more. What it had delivered is in .partial."
+        )
+        return quota_error(headline, self._spec, history, [attempt.target], self._now)
+
     @property
     def _now(self) -> float:
         return self._policy.clock.now()

@@ -46,9 +46,9 @@ class Reservations:
         """When it is given back, its silence counts against the model's health."""
         self._hung.add(grant)
 
-    def hand_in(self, grant: Grant) -> None:
-        """The caller tells the pool what became of its request."""
-        self._grants.pop(grant, None)
+    def hand_in(self, grant: Grant) -> bool:
+        """Returns whether it was still held. The caller then tells the pool what became of it."""
+        return bool(self._grants.pop(grant, None))
 
     def join_line(self, target: Target, hold: Hold, now: float) -> None:
         if self._in_line_for is not target:

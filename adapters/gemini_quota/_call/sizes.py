@@ -1,7 +1,7 @@
 """Estimates of a request's tokens, corrected by what the model has reported for earlier ones."""
 
 import math
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from gemini_quota._sdk.names import context_window
 from gemini_quota._shrink.media import type_of
 from gemini_quota._shrink.tokens import size
 from gemini_quota._values.price import Usage
-from gemini_quota._values.route import Route
+from gemini_quota._values.route import SEARCHING, Route
 
 _FIRST_OUTPUT = 2_000
 """The guess at an answer's tokens, thinking included, until the model has given one."""
@@ -20,20 +20,26 @@ _LARGEST_OUTPUT = 65_536
 """Google's limit on one response, where the request sets no cap of its own."""
 _SMALLEST_CACHE = 4_096
 """Google's least size for an explicit cache, which is the guess for one not yet seen."""
-_TOKENS_A_SECOND = 220
-"""The fastest that Gemini is reported to write."""
+_FIRST_QUERIES = 3
+"""The guess at the queries of a grounded answer, until the model has given one."""
+_CAP_FACTOR = 4
+"""A budget's cap is at least this many usual answers. Few answers are longer."""
+_RECENT = 20
+"""A budget's cap is also at least twice the longest of this many answers, if lengths vary much."""
 _TEXT_ERROR = 2
 """How far text can exceed its estimate: code and figures have two characters a token, not four."""
 _MEDIA_ERROR = 12
 """How far unseen media can exceed its guess: a linked video may last an hour, not five minutes."""
-_GROWTH = 4
-"""How much longer answers are taken to be after each round of requests that were all given up."""
+_MOST_STEPS = 100
+"""An agent or a built-in tool reads its window again at each step. Agents use about five."""
 _NEWEST_WEIGHT = 0.3
 """The weight of the newest answer in each moving average."""
 _TELLING_SIZE = 500
 """In a shorter prompt, the request's fixed overhead hides the ratio of tokens to our estimate."""
 _MOST_REMEMBERED = 1_024
 """How many sizes of media parts and caches are kept, which bounds the memory used."""
+_READ_LITTLE = SEARCHING | {"code_execution", "computer_use"}
+"""Any other built-in tool, such as URL context, may fill the model's window with what it reads."""
 
 
 class PromptSize(NamedTuple):
@@ -72,10 +78,11 @@ class Sizes:
     """What one model's answers have taught this process about the size of its requests."""
 
     def __init__(self) -> None:
-        self._output: float | None = None
-        self._unseen_output = 0.0
-        """A floor for the output, raised by requests that were given up since the last answer."""
+        self.output: float = _FIRST_OUTPUT
+        """The tokens of the usual answer."""
+        self._recent = deque[float](maxlen=_RECENT)
         self._tool_tokens: dict[frozenset[str], float] = {}
+        self._queries: dict[frozenset[str], float] = {}
         self._text_ratio: float | None = None
         self._media_ratio = 1.0
         self._known: OrderedDict[str, int] = OrderedDict()
@@ -83,10 +90,13 @@ class Sizes:
         self.refused_batch = math.inf, -math.inf
         """The tokens of the latest batch of texts that no wait made room for, and when that was."""
 
-    @property
-    def output(self) -> float:
-        """The expected tokens of one answer."""
-        return max(_FIRST_OUTPUT if self._output is None else self._output, self._unseen_output)
+    def lowest_cap(self, spec: CallSpec) -> int:
+        """The fewest tokens to which a budget may cap an answer. A stream that is cut is lost."""
+        recent = list(self._recent)
+        # Short answers arrive first, so a few of them do not yet replace the first guess.
+        longest = max([*recent, _FIRST_OUTPUT * (len(recent) < _RECENT)])
+        tokens = max(_CAP_FACTOR * sum(recent) / (len(recent) or 1), 2 * longest, 1)
+        return math.ceil(tokens * (1.5 if spec.streams else 1))
 
     def input(self, estimate: PromptSize, cache: str | None) -> int:
         known = sum(self._known.get(part, 0) for part in estimate.media)
@@ -102,51 +112,38 @@ class Sizes:
 
     def expected(self, estimate: PromptSize, route: Route, spec: CallSpec) -> Usage:
         """What the request will probably be billed for."""
+        searches = not route.tools.isdisjoint(SEARCHING)
         return estimate.priced_apart | Usage(
             self.input(estimate, route.cache),
             min(round(self.output * spec.candidates), most_output(route, spec)),
             self.cached(route.cache),
             round(self._tool_tokens.get(route.tools, 0)),
+            queries=round(self._queries.get(route.tools, _FIRST_QUERIES * searches)),
         )
 
-    def largest(self, estimate: PromptSize, route: Route, spec: CallSpec) -> Usage:
-        """The most that the request could be billed for."""
+    def largest(self, estimate: PromptSize, route: Route, spec: CallSpec, cap: int | None) -> Usage:
+        """The most that the request could be billed for. No setting bounds its queries."""
         expected, window = self.expected(estimate, route, spec), context_window(route.name)
         unknown_cache = window if route.cache and route.cache not in self._known else 0
         error = (_TEXT_ERROR - 1) * estimate.text + (_MEDIA_ERROR - 1) * self.guessed(estimate)
         prompt = max(min(expected.input_tokens + error, window), expected.input_tokens)
         output = most_output(route, spec)
+        output = output if cap is None else min(output, cap * spec.candidates)
         media = Usage(*(_MEDIA_ERROR * tokens for tokens in astuple(estimate.priced_apart)))
         return media | Usage(
             max(prompt, unknown_cache),
             output,
             max(expected.cached_tokens, unknown_cache - prompt),
-            max(expected.tool_tokens, window - prompt if route.tools else 0),
+            max(expected.tool_tokens, window - prompt if route.tools - _READ_LITTLE else 0),
             output_image_tokens=output,  # Any model but an image model prices these as text.
+            queries=expected.queries,
         )
 
-    def unseen_output(self, expected: float, seconds: float) -> float:
-        """The output to book for a request that was given up after `seconds` with no answer.
-
-        Google may finish and bill the whole answer. While other answers arrive, this one was an
-        ordinary request or a little longer. While none does, nothing bounds its length, so each
-        round of such requests counts for more than the last. `expected` is as when it was sent.
-        """
-        written = written_in(seconds)
-        if self._output is None and written > _FIRST_OUTPUT:
-            return _GROWTH * written  # It outlasted the first guess, and no answer gives a better.
-        return max(written, min(expected, self.output))
-
-    def learn_unseen(self, output: float) -> None:
-        """Expect more than the `output` that was booked for a request that was given up."""
-        self._unseen_output = max(self._unseen_output, min(_GROWTH * output, _LARGEST_OUTPUT))
-
     def learn_output(self, route: Route, spec: CallSpec, usage: Usage) -> None:
-        output = usage.output_tokens / spec.candidates
-        self._output = _averaged(_FIRST_OUTPUT if self._output is None else self._output, output)
-        self._unseen_output = 0.0
-        read = self._tool_tokens.get(route.tools)
-        self._tool_tokens[route.tools] = _averaged(read, usage.tool_tokens)
+        self._recent.append(output := usage.output_tokens / spec.candidates)
+        self.output = _averaged(self.output, output)
+        for usual, count in (self._tool_tokens, usage.tool_tokens), (self._queries, usage.queries):
+            usual[route.tools] = _averaged(usual.get(route.tools), count)
 
     def learn_input(self, estimate: PromptSize, cache: str | None, usage: Usage) -> None:
         if cache and usage.cached_tokens:
@@ -172,14 +169,10 @@ class Sizes:
                 self._known.popitem(last=False)
 
 
-def written_in(seconds: float) -> float:
-    """The most tokens that a model could have written in this time."""
-    return _TOKENS_A_SECOND * seconds
-
-
 def is_possible(usage: Usage, route: Route, spec: CallSpec) -> bool:
-    """Whether no count that a reply reported is negative, or beyond the model's window."""
-    most = context_window(route.model) * max(spec.requests, spec.candidates)
+    """Whether no count that a reply reported is negative, or more than the model can read."""
+    steps = _MOST_STEPS if route.tools or not spec.repeatable else 1
+    most = context_window(route.model) * max(spec.requests, spec.candidates) * steps
     counts: tuple[int, ...] = astuple(usage)
     return min(counts) >= 0 and max(counts) <= most
 

@@ -3,10 +3,21 @@
 import asyncio
 from collections import deque
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, Protocol
 
 from gemini_quota._call.call import Call
 from gemini_quota._call.effects import Either, Spawn, Steps
+from gemini_quota._call.spec import Reading
+
+
+class Reader(Protocol):
+    has_ended: bool
+
+    @property
+    def reading(self) -> Reading: ...
+
+    def take(self, reply: Any) -> None:
+        """Read the next reply. `None` is the end."""
 
 
 class Stream:
@@ -16,38 +27,41 @@ class Stream:
         # Nothing here refers back to the stream, so one that is dropped closes at once.
         self._replies = replies
         self._read = Either(lambda: next(replies, None), lambda: _anext(replies, silence))
-        self.reader: Future[None] | None = None
-        self._inbox: deque[Any] = deque()
+        self.ahead: Future[None] | None = None
+        self._inbox: deque[bool | Exception] = deque()
 
-    def next(self, call: Call | None = None) -> Steps[Any]:
-        """The next reply, or `None` at the end. With a call, its deadline and Ctrl-C apply.
+    def advance(self, reader: Reader, call: Call | None = None) -> Steps[bool]:
+        """Have the reader take more, and return whether any is left.
 
-        A read cannot be broken off. So one thread or task reads ahead, and the caller sleeps.
+        With a call, its deadline and Ctrl-C apply. A read cannot be broken off, so one thread or
+        task reads ahead, and the caller sleeps.
         """
-        if not (call and call.detaches):
-            return (yield self._read)
-        self.reader = self.reader or (yield Spawn(self._read_ahead(call)))
+        if not (call and call.reads_ahead):
+            reader.take((yield self._read))
+            return not reader.has_ended
+        self.ahead = self.ahead or (yield Spawn(self._read_ahead(reader, call)))
         yield from call.listen(self._inbox)
-        if isinstance(reply := self._inbox.popleft(), Exception):
-            raise reply
-        return reply
+        if isinstance(has_more := self._inbox.popleft(), Exception):
+            raise has_more
+        return has_more
 
     def close(self) -> Steps[None]:
-        if self.reader:
-            self.reader.cancel()
+        if self.ahead:
+            self.ahead.cancel()
         else:
             yield from self._close()
 
-    def _read_ahead(self, call: Call) -> Steps[None]:
-        reply: object = True
-        while reply and not isinstance(reply, Exception):
-            if self.reader and self.reader.cancelled():
+    def _read_ahead(self, reader: Reader, call: Call) -> Steps[None]:
+        has_more: bool | Exception = True
+        while has_more is True:
+            if self.ahead and self.ahead.cancelled():
                 return (yield from self._close())
             try:
-                reply = yield self._read
+                if not (has_more := (yield from self.advance(reader))):
+                    yield from call.settle(reader.reading)
             except Exception as error:
-                reply = error
-            self._inbox.append(reply)
+                has_more = error
+            self._inbox.append(has_more)
             call.wake()
 
     def _close(self) -> Steps[None]:

@@ -14,10 +14,11 @@ from gemini_quota._ledger.limit import Scope, budget_limits, model_limits
 from gemini_quota._ledger.permit import Ask, Urgency
 from gemini_quota._ledger.window import Load
 from gemini_quota._pool.accounts import AccountClient, Party
+from gemini_quota._pool.pool import Pool
 from gemini_quota._pool.wait_queue import LineName
 from gemini_quota._report.log import warn_once
 from gemini_quota._values.price import Usage
-from gemini_quota._values.route import Route
+from gemini_quota._values.route import SEARCHING, Route
 
 _SAMPLE = Usage(1_000, 1_000)
 """A request by which to compare the prices of two models."""
@@ -40,18 +41,26 @@ class Target:
         self.model = self.pool.model(route.variant or route.meter)
         self.notes = notes_on(route.project.credential, route.name)
         self._options, self._spec, self._policy = options, spec, policy
+        self.payer = policy.payer(spec.home)
         self._line: LineName | None = None
         self._answered_before = self.model.answers, self.model.dollars
 
     @cached_property
+    def _paying_pool(self) -> Pool:
+        return self._policy.pool(self.payer.pool)
+
+    @cached_property
     def party(self) -> Party:
-        """A tenant has one account for the whole chain, in the pool of the chain's first model."""
-        options, policy, first = self._options, self._policy, self._spec.home
-        if not (options.tenant or options.tenant_budget):
-            return Party("", options.accounts)
-        ledger = policy.pool(policy.pool_of(first, first)).tenant(options.tenant or "")
-        own = AccountClient(ledger, tuple(budget_limits(options.tenant_budget, Scope.TENANT)))
-        return Party(options.tenant or "", (*options.accounts, own))
+        """The guard and the tenant each have one account for all models, which the payer keeps."""
+        options, payer = self._options, self._paying_pool
+        accounts = list(options.accounts)
+        if options.tenant or options.tenant_budget:
+            limits = tuple(budget_limits(options.tenant_budget, Scope.TENANT))
+            accounts.append(AccountClient(payer.tenant(options.tenant or ""), Scope.TENANT, limits))
+        if payer.name != self.pool.name:
+            limits = tuple(b for b in budget_limits(options.budget) if not b.period.seconds)
+            accounts.append(AccountClient(payer.ledger, Scope.POOL, limits))
+        return Party(options.tenant or "", tuple(accounts))
 
     @property
     def load(self) -> Load:
@@ -64,16 +73,32 @@ class Target:
         self._line = self._line or LineName.of(ask or self.ask())
         return self._line
 
-    def ask(self, urgency: Urgency = Urgency.NORMAL, *, was_refused: bool = False) -> Ask:
+    def ask(
+        self, urgency: Urgency = Urgency.NORMAL, *, was_refused: bool = False, may_cap: bool = False
+    ) -> Ask:
         route, options, sizes = self.route, self._options, self.notes.sizes
         limits = options.limits.get(route.entry) or options.limits.get(route.meter)
-        usage = sizes.expected(self.estimate, route, self._spec)
-        cost, batch = self._cost_of_request(usage), route.tier == "batch"
+        payer = "" if self._paying_pool.name == self.pool.name else self._paying_pool.name
+        budgets = (b for b in budget_limits(options.budget) if b.period.seconds or not payer)
+        usage, batch = sizes.expected(self.estimate, route, self._spec), route.tier == "batch"
+        expected = round(self.cost(usage) or 0.0, 9)
+        cost, floor = Cost(1, expected, expected * (not batch), 0.0, expected), math.inf
+        # Background work may come under the budget of the normal calls.
+        if self.is_capped or options.priority == "background":
+            cost = self._with_bounds(cost, usage)
+            if (
+                may_cap
+                and not batch
+                and (floor := self._worst(sizes.lowest_cap(self._spec))) >= cost.most
+            ):
+                floor = math.inf
         return Ask(
             route.entry if batch else route.meter,
-            Load(self._spec.requests, usage.input_tokens, cost.expected),
-            limits=(*model_limits(None if batch else limits), *budget_limits(options.budget)),
+            Load(self._spec.requests, usage.input_tokens, expected),
+            limits=(*model_limits(None if batch else limits), *budgets),
             cost=cost,
+            floor=floor,
+            payer=payer,
             has_budget=bool(options.budget or options.tenant_budget),
             margin=limits.margin if limits else 1.0,
             guessed_tokens=sizes.guessed(self.estimate),
@@ -87,26 +112,32 @@ class Target:
             was_refused=was_refused,
         )
 
-    def _cost_of_request(self, usage: Usage) -> Cost:
-        expected, sizes = round(self.cost(usage) or 0.0, 9), self.notes.sizes
-        if not self._is_capped:
-            return Cost(1, expected, expected, expected, expected)
-        certain = usage.input_tokens - sizes.guessed(self.estimate)
-        least = self.cost(Usage(certain, 0, usage.cached_tokens)) or 0.0
-        most = self.cost(sizes.largest(self.estimate, self.route, self._spec)) or 0.0
-        if self.route.tier != "batch":
-            # Before the model's first answer, the estimate has nothing to rest on.
-            return Cost(1, least, expected, expected if self.model.answers else most, most)
-        # A job takes minutes or hours, so rows cannot go a few at a time. Those that have been
-        # answered while this one waited are a sample of its dataset, and narrow its worst case.
-        answers = self.model.answers - self._answered_before[0]
-        usual = max(expected, (self.model.dollars - self._answered_before[1]) / max(1, answers))
-        most = min(most, usual + most * _SURPRISES / (answers + _SURPRISES))
-        return Cost(1, least, expected, expected, most)
+    def cap_for(self, ask: Ask) -> int:
+        """The output cap that keeps a request within the worst case that a budget has allowed."""
+        a_token = self._worst(1) - self._worst(0)
+        return self.notes.sizes.lowest_cap(self._spec) + int((ask.cost.most - ask.floor) / a_token)
+
+    def _worst(self, cap: int | None = None) -> float:
+        """The most that the request can cost, with this output cap or else with its own."""
+        largest = self.notes.sizes.largest(self.estimate, self.route, self._spec, cap)
+        return self.cost(largest) or 0.0
+
+    def _with_bounds(self, cost: Cost, usage: Usage) -> Cost:
+        certain = usage.input_tokens - self.notes.sizes.guessed(self.estimate)
+        least, most = self.cost(Usage(certain, 0, usage.cached_tokens)) or 0.0, self._worst()
+        if self.route.tier == "batch":
+            # A job takes minutes or hours, so rows cannot go a few at a time. Those that have been
+            # answered while this one waited are a sample of its dataset, and narrow its worst case.
+            answers = self.model.answers - self._answered_before[0]
+            mean = (self.model.dollars - self._answered_before[1]) / max(1, answers)
+            most = min(most, max(cost.most, mean) + most * _SURPRISES / (answers + _SURPRISES))
+        return cost._replace(least=least, most=most)
 
     @property
-    def _is_capped(self) -> bool:
-        return bool(self._options.budget or any(account.limits for account in self.party.accounts))
+    def is_capped(self) -> bool:
+        """Whether the user has given the call a budget of any kind."""
+        options = self._options
+        return bool(options.budget or options.tenant_budget or options.accounts)
 
     @cached_property
     def _cheaper_follows(self) -> bool:
@@ -130,10 +161,12 @@ class Target:
             tier=tier or route.tier,
             overrides=self._options.prices,
             at=self._policy.clock.now(),
+            regional=route.project.regional,
+            maps=route.tools & SEARCHING == {"google_maps"},
         )
 
     def check_price(self) -> None:
-        if self._is_capped and self.cost(Usage(0, 0)) is None:
+        if self.is_capped and self.cost(Usage(0, 0)) is None:
             raise ValueError(
                 f"A Budget or max_cost needs the price of {self.route.name}. {self._add_a_price}"
             )

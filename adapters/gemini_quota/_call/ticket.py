@@ -74,6 +74,8 @@ class Ticket:
     ledger_is_shared: bool
     announce: Callable[[str], object]
     """Emits a `wait` event with this sentence."""
+    on_submit: Callable[[], object]
+    """Makes the reservation count as spent, should this process die."""
 
     submitted: bool = False
     """Whether this attempt has put a row into a job, so that Gemini may bill it."""

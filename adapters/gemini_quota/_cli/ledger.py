@@ -1,4 +1,4 @@
-"""`gemini-quota status` and `gemini-quota reset`: show and clear what the ledger knows."""
+"""`gemini-quota status`, `reset` and `charge`: show and change what the ledger knows."""
 
 import time
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from itertools import groupby
 
 import click
 
+from gemini_quota._call import standing
 from gemini_quota._cli.terminal import counted, dollars, echo_json, heading, json_option, labelled
 from gemini_quota._guard import QuotaGuard, policy_of
 from gemini_quota._ledger import prices
@@ -66,16 +67,35 @@ def reset(store: str | None, pool: str | None, as_json: bool) -> None:
         click.echo(f"Reset {counted(len(pools), 'pool')}. The money spent is kept, for budgets.")
 
 
+@click.command(context_settings={"ignore_unknown_options": True})  # "-5" is no option.
+@click.argument("amount", metavar="DOLLARS", type=float)
+@_store_option
+@click.option("--pool", metavar="NAME", help="The pool that pays, if the store has several.")
+@click.option("--tenant", metavar="NAME", help="Charge this tenant's account, and not the pool's.")
+@json_option
+def charge(
+    amount: float, store: str | None, pool: str | None, tenant: str | None, as_json: bool
+) -> None:
+    """Book dollars that were spent elsewhere, or with a negative amount give a credit."""
+    with _guard(store, pool) as guard:
+        payer = standing.charge(policy_of(guard), amount, tenant)
+    if as_json:
+        echo_json({"pool": payer, "dollars": amount})
+    else:
+        whose = f"pool {payer}" if tenant is None else f"the tenant {tenant} of pool {payer}"
+        click.echo(f"{'Credited' if amount < 0 else 'Charged'} {dollars(abs(amount))} to {whose}.")
+
+
 @contextmanager
-def _guard(store: str | None) -> Iterator[QuotaGuard]:
+def _guard(store: str | None, pool: str | None = None) -> Iterator[QuotaGuard]:
     if store == "memory://":
         raise click.UsageError(
-            "A store in memory belongs to one process. Call guard.status() or guard.reset() there."
+            "A store in memory belongs to one process. Call the guard's own methods there."
         )
     try:
         if not store:
             default_store(required=True)  # Otherwise an empty store in memory would stand in.
-        guard = QuotaGuard(store=store)
+        guard = QuotaGuard(store=store, pool=pool)
         opened = policy_of(guard).store
         if isinstance(opened, SqliteStore) and not opened.path.exists():
             raise StoreError(f"There is no file {opened.path}. An absolute path has four slashes.")

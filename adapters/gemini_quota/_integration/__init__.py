@@ -18,6 +18,7 @@ from gemini_quota._integration.calls import (
     check_prices,
     deadline_of,
     declared_tokens,
+    has_caller_cap,
     one_deadline,
     scopes_of,
 )

@@ -17,24 +17,25 @@ from gemini_quota._wire.invocation import Model
 
 def adopt(guard: QuotaGuard, models: Sequence[Model], home: Project | None = None) -> None:
     """Check the models of a wrapper that is being built, and tell the guard of its project."""
-    check_models(guard, models)
+    check_models(guard, models, home)
     policy = policy_of(guard)
     policy.adopt(home or models[0].route.project)
     if policy.own_options.deadline:
         prices.load()  # Loading takes half a second, which the first call may not have.
 
 
-def check_models(guard: QuotaGuard, models: Sequence[Model]) -> None:
+def check_models(guard: QuotaGuard, models: Sequence[Model], home: Project | None = None) -> None:
     """Raise if a model's SDK cannot be guarded, or if it has no price under a budget."""
     for model in models:
         check_sdk(model.client)
     check_prices(guard, (model.route.name for model in models))
+    policy_of(guard).payer(home or models[0].route.project)
 
 
 def check_prices(guard: QuotaGuard, models: Iterable[str]) -> None:
     policy = policy_of(guard)
     options, now = policy.own_options, policy.clock.now()
-    for model in models if options.budget or policy.tenant_budget else ():
+    for model in models if policy.budget or policy.tenant_budget else ():
         name, tier = split_tier(model_name(model))
         cost = prices.cost(
             Usage(0, 0), model=name, version=None, tier=tier, overrides=options.prices, at=now
@@ -60,6 +61,12 @@ def scopes_of(guard: QuotaGuard) -> Scopes:
 
 def deadline_of(guard: QuotaGuard) -> float | None:
     return policy_of(guard).deadline
+
+
+def has_caller_cap(guard: QuotaGuard) -> bool:
+    """Whether a tenant's budget or a job's `max_cost` may stop a call that starts now."""
+    policy = policy_of(guard)
+    return bool(policy.tenant_budget) or any(block.account for block in policy.blocks)
 
 
 def one_deadline(guard: QuotaGuard, start: float | None = None) -> AbstractContextManager[float]:

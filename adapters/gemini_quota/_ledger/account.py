@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from gemini_quota._ledger.limit import Limit
@@ -26,8 +26,9 @@ class Cost(NamedTuple):
     least: float = 0.0
     """The price of their prompts alone."""
     expected: float = 0.0
-    if_lost: float = 0.0
-    """What they count for if their process dies."""
+    """What they count for if their process dies. A batch row has none until it is submitted."""
+    capped: float = 0.0
+    """The part of `most` that is for requests whose output a budget has capped."""
     most: float = 0.0
     """The price of the longest answers that they allow."""
 
@@ -45,8 +46,10 @@ class Worker(Struct, frozen=True, omit_defaults=True):
 
     heard_at: float
     in_flight: Cost = NO_COST
-    enqueued: Cost = NO_COST
-    """Its rows on the batch tier, which no rolling limit counts."""
+    unpaced: Cost = field(default=NO_COST, name="enqueued")
+    """Its batch rows and its requests to other pools, which no rolling limit counts."""
+    largest: float = 0.0
+    """The worst case of one of its requests in flight, as a rule the largest."""
     joined_at: float | None = None
     """When it first spent under a budget, of which it has a share in an outage."""
 
@@ -59,6 +62,8 @@ class Book(Struct, frozen=True, omit_defaults=True):
     total: float = 0.0
     today: Mapping[str, Window] = {}
     """Each model's requests and dollars of the day."""
+    elsewhere: Mapping[Period, Window] = {}
+    """The part of `spent` that this pool has paid for requests to other pools."""
 
     @property
     def expires(self) -> float:
@@ -84,6 +89,8 @@ class DeclaredBudget(Struct, frozen=True):
     until: float
     warned: bool = False
     stopped: bool = False
+    normal_at: float = 0.0
+    """When a normal call last declared it."""
 
 
 class Account(Struct, frozen=True, omit_defaults=True):
@@ -99,7 +106,7 @@ class Account(Struct, frozen=True, omit_defaults=True):
         windows = [after(book.spent.get(period, ()), now) for book in self.books.values()]
         window = windows[0] if len(windows) == 1 else tuple(sorted(sum(windows, ())))
         for worker in self.workers.values():
-            if now - worker.heard_at > SILENCE and (lost := _held(worker, period).if_lost):
+            if now - worker.heard_at > SILENCE and (lost := _held(worker, period).expected):
                 window = after(add(window, period, worker.heard_at, Load(dollars=lost)), now)
         return window
 
@@ -116,6 +123,15 @@ class Account(Struct, frozen=True, omit_defaults=True):
                 cost = cost.plus(_held(worker, period))
         return cost
 
+    def largest(self, now: float) -> float:
+        living = (each for each in self.workers.values() if now - each.heard_at <= SILENCE)
+        return max((worker.largest for worker in living), default=0.0)
+
+    def own_dollars(self, period: Period, now: float) -> float:
+        """The dollars without those of requests to other pools."""
+        others = (after(book.elsewhere.get(period, ()), now) for book in self.books.values())
+        return self.dollars(period, now) - sum(total(window, "dollars") for window in others)
+
     def day_of(self, model: str, now: float) -> Window:
         return sum((after(book.today.get(model, ()), now) for book in self.books.values()), ())
 
@@ -131,25 +147,31 @@ class Account(Struct, frozen=True, omit_defaults=True):
         """
         account, workers = self, {process: worker} if worker and worker != Worker(now) else {}
         for name, other in self.workers.items():
-            lost = Load(dollars=_held(other, Period.MONTH).if_lost)
+            lost = Load(dollars=_held(other, Period.MONTH).expected)
             if name != process and now - other.heard_at < (24 * HOUR if any(lost) else MEMBERSHIP):
                 workers[name] = other
             elif name != process:
                 account = account.booking(None, lost, other.heard_at, paced=False)
         return replace(account, workers=workers)
 
-    def booking(self, model: str | None, load: Load, at: float, *, paced: bool = True) -> "Account":
+    def booking(
+        self, model: str | None, load: Load, at: float, *, paced: bool, elsewhere: bool = False
+    ) -> "Account":
         """The account with these requests and dollars in its open book."""
         book = self.books.get(self.open_book) or Book()
         spent, today, dollars = dict(book.spent), book.today, Load(dollars=load.dollars)
+        others = dict(book.elsewhere)
         for period in BUDGET_PERIODS if load.dollars else ():
-            if paced or not period.seconds:
-                spent[period] = add(after(spent.get(period, ()), at), period, at, dollars)
+            for windows in (spent, others) if elsewhere else (spent,):
+                if paced or not period.seconds:
+                    windows[period] = add(after(windows.get(period, ()), at), period, at, dollars)
         if model:
             today = {name: day for name, day in today.items() if after(day, at)}
             today[model] = add(after(today.get(model, ()), at), Period.DAY, at, load)
         books = {n: b for n, b in self.books.items() if n != self.open_book and b.expires > at}
-        books[self.open_book] = Book(book.serial + 1, spent, book.total + load.dollars, today)
+        books[self.open_book] = Book(
+            book.serial + 1, spent, book.total + load.dollars, today, others
+        )
         return replace(self, books=books)
 
     def with_books(self, **changes: object) -> "Account":
@@ -159,4 +181,4 @@ class Account(Struct, frozen=True, omit_defaults=True):
 
 
 def _held(worker: Worker, period: Period) -> Cost:
-    return worker.in_flight if period.seconds else worker.in_flight.plus(worker.enqueued)
+    return worker.in_flight if period.seconds else worker.in_flight.plus(worker.unpaced)

@@ -17,14 +17,12 @@ def admit(
     """`valid_for` is for a lease, whose requests may be sent for so many seconds."""
     if (name := state.shared_name(ask.model)) != ask.model:
         ask = replace(ask, model=name)
-    if ask.cost.if_lost > ask.cost.expected and (usual := state.meter(name, now).usual_cost):
-        # This process has had no answer yet, but others have.
-        ask = replace(ask, cost=ask.cost._replace(if_lost=max(ask.cost.expected, usual)))
     state = breaker.reopen(state, ask.meters, now, lambda c: breaker.probe_has_passed(c, ask, now))
     gauges, closures = pacing.gauges_for(state, ask, now), breaker.closures_for(state, ask, now)
-    capped = pacing.too_large(gauges, ask) or caps.verdict(state.account, ask, now)
-    if isinstance(capped, TooLarge):
-        return state, capped
+    verdict = pacing.too_large(gauges, ask) or caps.verdict(state.account, ask, now)
+    if isinstance(verdict, TooLarge):
+        return replace(state, account=caps.stopped_by(state.account, ask, verdict, now)), verdict
+    ask, by_caps = (verdict, None) if isinstance(verdict, Ask) else (ask, verdict)
     if not ask.background and now - state.normal_at > MINUTE:
         state = replace(state, normal_at=now)
 
@@ -39,7 +37,7 @@ def admit(
         (meter_name(g.limit, ask), pacing.hold_by(g, ask, now) or queues.hold_by(g, ask, now))
         for g in binding
     ]
-    if objections := [(name, hold) for name, hold in (*holds, (POOL, capped)) if hold]:
+    if objections := [(name, hold) for name, hold in (*holds, (POOL, by_caps)) if hold]:
         name, hold = max(objections, key=lambda pair: (pair[1].skip, pair[1].wait))
         return _held(state, ask, name, hold, now), _for_caller(hold, gauges, now)
 
@@ -99,4 +97,4 @@ def _reserved(
         state = state.changed(name, now, **changes) if changes else state
     account = caps.reserved(state.account, ask, now)
     # Pressure that has ended does not return without a new refusal.
-    return replace(state, account=account, peak_pressure=permit.pressure)
+    return replace(state, account=account, peak_pressure=permit.pressure, payer=ask.payer)

@@ -1,15 +1,19 @@
 """The limits that must hold whatever happens: budgets, and a day's requests.
 
 Nobody knows what a request costs until it has been answered. So a budget admits a request only if
-it would still hold were every request in flight to give the longest answer that it can. Far from
-the cap that holds nobody back. Near it, fewer and fewer requests go at once. The bill can then pass
-the cap only by the last request, or by `_TOLERANCE`.
+it would still hold were every request in flight to cost the most that it can. The largest of them
+needs no room, since the bill may pass the cap by one call, or else by `_TOLERANCE`.
+
+The longest possible answer is about a hundred times the usual one, so few such worst cases fit into
+a small budget. They get half of what is left. The other half is for *capped* requests, which are
+sent with an output cap and reserve only that. An answer that its cap cuts is paid for in vain, and
+the half also bounds that waste.
 """
 
 from msgspec.structs import replace
 
-from gemini_quota._ledger.account import Account, DeclaredBudget, Worker
-from gemini_quota._ledger.limit import Limit
+from gemini_quota._ledger.account import Account, Cost, DeclaredBudget, Worker
+from gemini_quota._ledger.limit import Limit, Scope
 from gemini_quota._ledger.outage import GRACE, left_to_others
 from gemini_quota._ledger.permit import Ask, Hold, TooLarge
 from gemini_quota._ledger.remedy import HOUR, MINUTE
@@ -20,42 +24,62 @@ from gemini_quota._values.cases import Case
 _TOLERANCE = 0.1
 """The manual's promise: the bill ends within this share of the cap, on either side."""
 _WARNING_SHARE = 0.8
+_BACKGROUND_SHARE = 0.8
+"""How much of the normal calls' budget may be used up by work that has no budget of its own."""
 _LONG_OUTAGE = 3 * MINUTE
 """The wait reported once an outage outlasts `GRACE`. It exceeds the default `max_wait`."""
 _MOST_DECLARED = 16
 """Only the newest budgets are remembered, since a tenant's may be different for each call."""
 
+Verdict = Ask | Hold | TooLarge
 
-def verdict(account: Account, ask: Ask, now: float) -> Hold | TooLarge | None:
-    """The strongest objection that the request's own limits have to it."""
-    if not ask.limits:
-        return None
-    verdicts = [_by_budget(limit, account, ask, now) for limit in ask.budgets]
-    verdicts += [_by_day(limit, account, ask, now) for limit in ask.limits if _is_daily(limit)]
-    if too_large := next((each for each in verdicts if isinstance(each, TooLarge)), None):
-        return too_large
-    holds = (each for each in verdicts if isinstance(each, Hold))
-    return max(holds, key=lambda hold: (hold.skip, hold.wait), default=None)
+
+def verdict(account: Account, ask: Ask, now: float) -> Verdict:
+    """The request as it may be sent, or the strongest objection that its own limits have to it."""
+    if inherited := _inherited(account, ask, now):
+        ask = replace(ask, limits=(*ask.limits, *inherited))
+    holds = []
+    for limit in (*ask.budgets, *filter(_is_daily, ask.limits)):
+        rule = _by_budget if limit.measure == "dollars" else _by_day
+        match reply := rule(limit, account, ask, now):
+            case Ask():
+                ask = reply
+            case Hold():
+                holds.append(reply)
+            case TooLarge():
+                return reply
+    return max(holds, key=lambda hold: (hold.skip, hold.wait)) if holds else ask
 
 
 def reserved(account: Account, ask: Ask, now: float) -> Account:
     """The account with the request in flight."""
     account = _holding(_declaring(account, ask, now), ask, +1, now)
-    return account.booking(ask.model, Load(ask.load.requests), now)
+    return counted(account, ask, Load(ask.load.requests), now)
+
+
+def resized(account: Account, old: Ask, new: Ask, now: float) -> Account:
+    """The account with another reservation for a request that is in flight."""
+    return _holding(_holding(account, old, -1, now), new, +1, now)
 
 
 def settled(account: Account, ask: Ask, dollars: float, at: float, now: float) -> Account:
     """The account with what the request cost in place of its reservation."""
-    account = _holding(account, ask, -1, now)
-    return account.booking(ask.model, Load(dollars=dollars), at, paced=not ask.batch)
+    return counted(_holding(account, ask, -1, now), ask, Load(dollars=dollars), at)
 
 
-def stopped_by(account: Account, ask: Ask, hold: Hold, now: float) -> Account:
+def counted(account: Account, ask: Ask, load: Load, at: float) -> Account:
+    if ask.elsewhere:
+        return account.booking(None, load, at, paced=False, elsewhere=True)
+    return account.booking(ask.model, load, at, paced=not ask.batch)
+
+
+def stopped_by(account: Account, ask: Ask, objection: Hold | TooLarge, now: float) -> Account:
     """The account with a note, for the status, if a budget has stopped this request."""
-    if not (hold.skip and hold.reason in ask.budgets):
+    stops = [limit for limit in ask.budgets if limit.diagnosis == objection.cause]
+    if not stops or (isinstance(objection, Hold) and not objection.skip):
         return account
     account = _declaring(account, ask, now)
-    declared = (replace(w, stopped=True) if w.limit == hold.reason else w for w in account.budgets)
+    declared = (replace(w, stopped=True) if w.limit in stops else w for w in account.budgets)
     return replace(account, budgets=tuple(declared))
 
 
@@ -63,14 +87,6 @@ def nearly_spent(account: Account, ask: Ask, now: float) -> list[Limit]:
     """The request's budgets that stop calls, and of which little is left."""
     stops = (limit for limit in ask.budgets if not limit.period.seconds)
     return [b for b in stops if account.dollars(b.period, now) >= _WARNING_SHARE * b.amount]
-
-
-def has_slack(account: Account, ask: Ask, now: float) -> bool:
-    """Whether the budgets would be less than half used even in the worst case."""
-    return all(
-        account.dollars(b.period, now) + account.in_flight(b.period, now).most < b.amount / 2
-        for b in ask.budgets
-    )
 
 
 def newly_warned(account: Account, ask: Ask, now: float) -> tuple[Account, list[Limit]]:
@@ -82,49 +98,81 @@ def newly_warned(account: Account, ask: Ask, now: float) -> tuple[Account, list[
     return replace(account, budgets=tuple(declared)), news
 
 
-def _by_budget(limit: Limit, account: Account, ask: Ask, now: float) -> Hold | TooLarge | None:
-    period, cost, spent = limit.period, ask.cost, account.dollars(limit.period, now)
+def _inherited(account: Account, ask: Ask, now: float) -> list[Limit]:
+    """For background work with no budget: most of the one that normal calls have declared last."""
+    if not ask.background or any(not limit.period.seconds for limit in ask.budgets):
+        return []
+    last = max([now - 24 * HOUR, *(each.normal_at for each in account.budgets)])
+    limits = (each.limit for each in account.budgets if each.normal_at == last)
+    return [
+        replace(limit, scope=Scope.BACKGROUND, amount=_BACKGROUND_SHARE * limit.amount)
+        for limit in limits
+        if limit.scope is Scope.POOL and not limit.period.seconds
+    ]
+
+
+def _by_budget(limit: Limit, account: Account, ask: Ask, now: float) -> Verdict:
+    period, spent = limit.period, account.dollars(limit.period, now)
+    least, expected = ask.cost.least, ask.load.dollars
 
     def wait_within(cap: float) -> float:
         if period.seconds:
             window = account.window(period, now)
-            return (
-                wait_for_room(window, "dollars", cost.expected, cap, now) if cap else period.seconds
-            )
+            return wait_for_room(window, "dollars", expected, cap, now) if cap else period.seconds
         # An estimate that is too high must not leave much of the budget unused.
-        much_left = spent < (1 - _TOLERANCE) * cap and spent + cost.least <= cap
-        return 0.0 if spent + cost.expected <= cap or much_left else period.end(now) - now
+        much_left = spent < (1 - _TOLERANCE) * cap and spent + least <= cap
+        return 0.0 if spent + expected <= cap or much_left else period.end(now) - now
 
-    if cost.least > limit.amount and not period.seconds:
+    credit = max(0.0, -spent)
+    if not limit.amount or (least > limit.amount + credit and not period.seconds):
         return TooLarge(limit.diagnosis)
     if wait := wait_within(limit.amount):
         return Hold(limit, wait, min(wait, HOUR), skip=not period.seconds)
     cap = limit.amount - left_to_others(account, limit, now)
-    if account.outage and cap < limit.amount and (wait_within(cap) or spent + cost.expected > cap):
+    if account.outage and cap < limit.amount and (wait_within(cap) or spent + expected > cap):
         brief = account.outage.ends is not None or now < account.outage.since + GRACE
         return Hold(Case.LEDGER_UNREACHABLE, GRACE if brief else _LONG_OUTAGE, TRANSIT)
 
-    others = account.in_flight(period, now)
+    # Background work leaves a part of the room free, since a batch job can hold it for hours.
+    left = (cap - spent) * (1 - _TOLERANCE * (ask.background and not period.seconds))
+    # The tolerance exists once, so processes that cannot hear each other do not use it.
+    tolerance = 0.0 if ask.background or cap < limit.amount else _TOLERANCE * cap
+    excess = max(tolerance, account.largest(now))
+    if (most := _room_for(ask, account.in_flight(period, now), left, excess)) is None:
+        return Hold(limit.lacks_room, 0.0, TRANSIT)
+    if most == ask.cost.most:
+        return ask
+    return replace(ask, cost=ask.cost._replace(capped=most, most=most), capped_by=limit.lacks_room)
+
+
+def _room_for(ask: Ask, others: Cost, left: float, excess: float) -> float | None:
+    """The worst case that a request may have, if the bill may pass what is `left` by `excess`."""
+    cost = ask.cost
+    if cost.requests > 1:  # A lease is not one call, and its requests are not capped.
+        return cost.most if others.most + cost.most <= left / 2 else None
     if not others.requests:
-        return None
-    if ask.background and not period.seconds:
-        # A batch job can hold its room for hours, so a part of what is left stays free.
-        fits = others.most + cost.most <= (1 - _TOLERANCE) * (cap - spent)
-    else:
-        # The tolerance exists once, so processes that cannot hear each other do not use it.
-        tolerance = 0.0 if ask.background or cap < limit.amount else _TOLERANCE * cap
-        fits = spent + others.most + min(cost.expected, cost.most - tolerance) <= cap
-    return None if fits else Hold(Case.BUDGET_RESERVED, 0.0, TRANSIT)
+        return cost.most
+    if ask.batch:  # Rows leave the excess to a call that somebody waits for.
+        return cost.most if others.most + cost.most <= left else None
+    fits = others.most + min(ask.load.dollars, cost.most - excess) <= left and not cost.capped
+    uncapped = others.most - others.capped + cost.most - max(excess, cost.most)
+    if fits and (ask.floor >= cost.most or uncapped <= left / 2):
+        return cost.most
+    free = min(left / 2 - others.capped, left + excess - others.most)
+    if ask.floor <= free:
+        # A few calls get generous caps, and a crowd gets the lowest.
+        return min(max(ask.floor, free / (4 * others.requests)), cost.most)
+    return cost.most if fits else None
 
 
 def _is_daily(limit: Limit) -> bool:
     return limit.measure == "requests" and limit.period is Period.DAY
 
 
-def _by_day(limit: Limit, account: Account, ask: Ask, now: float) -> Hold | TooLarge | None:
+def _by_day(limit: Limit, account: Account, ask: Ask, now: float) -> Verdict:
     used = total(account.day_of(ask.model, now), "requests")
     if used + ask.load.requests <= limit.amount:
-        return None
+        return ask
     if used < limit.amount:
         return TooLarge(limit.diagnosis)  # A part of this batch of texts still fits today.
     wait = limit.period.end(now) - now
@@ -135,23 +183,25 @@ def _holding(account: Account, ask: Ask, sign: int, now: float) -> Account:
     worker, cost = account.workers.get(ask.line.process) or Worker(now), ask.cost
     if not ask.budgets:
         # No budget stops this guard, so its worst case would only hold up the others for nothing.
-        cost = cost._replace(if_lost=cost.expected, most=cost.expected)
-    field = "enqueued" if ask.batch else "in_flight"
+        cost = cost._replace(capped=0.0, most=ask.load.dollars)
+    field = "unpaced" if ask.batch or ask.elsewhere else "in_flight"
     held = getattr(worker, field).plus(cost, sign)
     changes = {field: held} if held.requests >= 0 else {}  # The store may have lost the record.
+    if sign > 0 and cost.requests == 1 and not ask.batch:
+        changes["largest"] = max(worker.largest, cost.most)
+    elif sign < 0 and cost.most >= worker.largest:
+        changes["largest"] = 0.0  # A sum does not tell which is now the largest.
     joined_at = now if ask.has_budget and worker.joined_at is None else worker.joined_at
     worker = replace(worker, heard_at=now, joined_at=joined_at, **changes)
     return account.holding(ask.line.process, worker, now)
 
 
 def _declaring(account: Account, ask: Ask, now: float) -> Account:
-    if not ask.budgets:
+    if not (own := [limit for limit in ask.budgets if limit.scope is not Scope.BACKGROUND]):
         return account
-    declared = [each for each in account.budgets if each.until > now]
-    known = [each.limit for each in declared]
-    declared += [
-        DeclaredBudget(b, max(b.period.end(now), Period.DAY.end(now)))
-        for b in ask.budgets
-        if b not in known
-    ]
-    return replace(account, budgets=tuple(declared[-_MOST_DECLARED:]))
+    declared = {each.limit: each for each in account.budgets if each.until > now}
+    for limit in own:
+        new = DeclaredBudget(limit, max(limit.period.end(now), Period.DAY.end(now)))
+        old = declared.get(limit, new)
+        declared[limit] = old if ask.background else replace(old, normal_at=now)
+    return replace(account, budgets=tuple(declared.values())[-_MOST_DECLARED:])

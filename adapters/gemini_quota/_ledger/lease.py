@@ -38,5 +38,7 @@ def draw(leased: Permit, ask: Ask, now: float) -> tuple[Permit, Permit] | None:
     left = leased.ask.plus(ask, -1)
     if min(*left.load, left.cost.most + 1e-9) < 0 or not 0 <= now - leased.sent <= LIFE:
         return None
-    one = replace(leased, ask=replace(ask, model=leased.ask.model), sent=now)
+    one = replace(
+        leased, ask=replace(ask, model=leased.ask.model, limits=leased.ask.limits), sent=now
+    )
     return one, replace(leased, ask=left)

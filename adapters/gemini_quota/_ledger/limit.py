@@ -17,6 +17,8 @@ class Scope(StrEnum):
     POOL = "pool"
     TENANT = "tenant"
     JOB = "job"
+    BACKGROUND = "background"
+    """The pool's requests count, but only background work is stopped."""
 
 
 _DECLARED = {
@@ -29,7 +31,10 @@ _DECLARED = {
     (Scope.TENANT, Period.DAY): Case.TENANT_DAY,
     (Scope.TENANT, Period.MONTH): Case.TENANT_MONTH,
     (Scope.JOB, Period.EVER): Case.JOB_COST,
+    (Scope.BACKGROUND, Period.DAY): Case.KEPT_FOR_NORMAL,
+    (Scope.BACKGROUND, Period.MONTH): Case.KEPT_FOR_NORMAL,
 }
+_LACKS_ROOM = {Scope.TENANT: Case.TENANT_RESERVED, Scope.JOB: Case.JOB_RESERVED}
 
 
 class Limit(Struct, frozen=True):
@@ -47,6 +52,11 @@ class Limit(Struct, frozen=True):
         if measure == "dollars":
             return cls(Scope.POOL, measure, Period.TEN_MINUTES, amount, learned=True)
         return cls(Scope.MODEL, measure, Period.MINUTE, amount, learned=True)
+
+    @property
+    def lacks_room(self) -> Case:
+        """Why a request waits or is capped, if those in flight could use up this budget."""
+        return _LACKS_ROOM.get(self.scope, Case.BUDGET_RESERVED)
 
     @property
     def diagnosis(self) -> Diagnosis:
@@ -83,4 +93,5 @@ def budget_limits(budget: Budget | None, scope: Scope = Scope.POOL) -> list[Limi
         Period.DAY: budget.day,
         Period.TEN_MINUTES: budget.ten_minutes,
     }
-    return [Limit(scope, "dollars", p, most * budget.margin) for p, most in figures.items() if most]
+    given = ((period, most) for period, most in figures.items() if most is not None)
+    return [Limit(scope, "dollars", period, most * budget.margin) for period, most in given]

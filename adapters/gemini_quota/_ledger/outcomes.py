@@ -60,11 +60,10 @@ def answered(state: PoolState, answer: Answer, now: float) -> PoolState:
     if answer.names and answer.names not in state.versions.items():
         state = replace(state, versions={**state.versions, **dict([answer.names])})
     pool, model = state.meter(POOL, now), _unreserved(state.meter(ask.model, now), permit, used)
-    counted_at, cost = min(answer.at, permit.sent + _USUAL_TRANSIT), used.dollars / answer.count
+    counted_at = min(answer.at, permit.sent + _USUAL_TRANSIT)
     model = replace(
         _with_answer(model, answer, used.traffic),
         answered=add(model.answered, Period.MINUTE, counted_at, used.traffic),
-        usual_cost=round(((model.usual_cost or cost) + cost) / 2, 9),
     )
     pool = _with_answer(pool, answer, Load(dollars=used.dollars))
     return replace(state, meters={**state.meters, POOL: pool, ask.model: model})
@@ -101,7 +100,7 @@ def paid(
     """Settle a request in the account alone, which is all that a tenant's or a job's record has."""
     account = caps.settled(state.account, ask, dollars, at, now)
     if charged is Charged.NOTHING:
-        account = account.booking(ask.model, Load(-ask.load.requests), at)
+        account = caps.counted(account, ask, Load(-ask.load.requests), at)
     return replace(state, account=account)
 
 

@@ -1,5 +1,6 @@
 """What a call asks of the ledger, and the three replies that it can get."""
 
+import math
 from collections.abc import Mapping
 from enum import IntEnum
 
@@ -10,7 +11,7 @@ from gemini_quota._ledger.account import NO_COST, Cost
 from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.state import POOL, Claim, Closure, LineId
 from gemini_quota._ledger.window import Load, Measure
-from gemini_quota._values.cases import Case
+from gemini_quota._values.cases import RESERVED, Case
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 
@@ -33,6 +34,14 @@ class Ask(Struct, frozen=True):
     limits: tuple[Limit, ...] = ()
     """The limits that the user has declared for it."""
     cost: Cost = NO_COST
+    floor: float = math.inf
+    """Its worst case under the lowest output cap that it may be given."""
+    capped_by: Case | None = None
+    """Names the budget that has given it an output cap."""
+    payer: str = ""
+    """The pool that holds its money, if that is another one."""
+    elsewhere: bool = False
+    """It is put to its payer, and goes to another pool."""
     has_budget: bool = False
     """The pool or the tenant has a budget, of which this process takes a share in an outage."""
     margin: float = 1.0
@@ -116,6 +125,11 @@ class Hold(Struct, frozen=True):
     """Other calls of this process are ahead, and will wake this one."""
     by_account: bool = False
     """It comes from the account of the call's tenant or job, and concerns nobody else."""
+
+    @property
+    def lacks_room(self) -> bool:
+        """The requests in flight could use up a budget, and each that ends makes room."""
+        return self.reason in RESERVED
 
     @property
     def cause(self) -> Diagnosis:

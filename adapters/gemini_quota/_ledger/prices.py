@@ -5,26 +5,29 @@ import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any
 
+from gemini_quota._sdk.names import is_current
 from gemini_quota._values.price import Price, Usage
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, TieredPrices
+    from genai_prices.types import ModelInfo
 
 # Each tier's price as a share of the standard one, for models whose tiers the list does not price.
 _TIER_FACTORS = {"flex": 0.5, "priority": 1.8, "batch": 0.5}
 # Words that mark a release of a model. Any other, such as "lite" or "image", names another model.
 _RELEASE_WORDS = frozenset({"latest", "preview", "exp", "customtools"})
 _DAY = 86_400
+# These three are from Google's pages: a region's premium, and dollars for a thousand uses.
+_REGIONAL, _SEARCH, _OLD_MAPS = 1.1, 14.0, 25.0
 # The list lacks Vertex's older embedding models. Vertex charges $0.025 for a million characters,
 # and Google counts about four characters to a token.
 _UNLISTED = dict.fromkeys(
     ("text-embedding-004", "text-embedding-005", "text-multilingual-embedding-002"),
     Price(input=0.10, output=0),
 )
-_Rates: TypeAlias = "Mapping[str, float | Decimal | TieredPrices]"
-"""Dollars a million tokens, for each kind of token that has a price, as `genai-prices` names it."""
+_Rates = Mapping[str, Any]
+"""Each price under its name in `genai-prices`, and the factors for a tier that it does not list."""
 
 
 def cost(
@@ -35,6 +38,8 @@ def cost(
     tier: str | None,
     overrides: Mapping[str, Price],
     at: float,
+    regional: bool = False,
+    maps: bool = False,
 ) -> float | None:
     """A request's cost in dollars, or `None` for a model without a price.
 
@@ -44,20 +49,29 @@ def cost(
         tier: The service tier that served the request, in lower case. `None` is standard.
         overrides: The user's prices, by `name` or `name@tier`. A tier falls back to its name.
         at: Seconds since the epoch, since prices change.
+        regional: It went to an endpoint of Vertex other than the global one.
+        maps: Its queries were to Maps, and not to Search.
     """
     names = [name.rpartition("/")[2] for name in (model, version) if name]
-    tier = tier or "standard"
-    for name in (model, *names):
-        if price := overrides.get(f"{name}@{tier}"):
-            return _charge(usage, _own_rates(price))
-        if price := overrides.get(name):
-            return _charge(usage, _own_rates(price)) * _TIER_FACTORS.get(tier, 1)
+    tier, day = tier or "standard", int(at // _DAY)
+    keys = (key for name in (model, *names) for key in (f"{name}@{tier}", name))
+    key, own = next(((key, overrides[key]) for key in keys if key in overrides), ("", None))
     # An alias may have moved to a model that the list lacks. Its old price beats counting nothing.
-    for name in reversed(names):
-        if listed := _listed_rates(name, tier, int(at // _DAY)):
-            rates, factor = listed
-            return _charge(usage, rates) * factor
-    return None
+    listed = next(filter(None, (_listed_rates(name, tier, day) for name in reversed(names))), None)
+    if own and own.input is not None:
+        dollars = _charge(usage, _on_tier(_own_rates(own), "" if "@" in key else tier))
+    elif listed:
+        dollars = _charge(usage, listed) * (_REGIONAL if regional and is_current(names[-1]) else 1)
+    else:
+        return None
+    if not usage.queries:
+        return dollars
+    if own and own.search is not None:
+        return dollars + usage.queries * own.search / 1e3
+    fee = (listed or {}).get("web_searches_kcount", _SEARCH)
+    if is_current(names[-1]):
+        return dollars + usage.queries * float(fee) / 1e3
+    return dollars + (_OLD_MAPS if maps else float(fee)) / 1e3  # Older models charge by the prompt.
 
 
 def is_loaded() -> bool:
@@ -103,23 +117,30 @@ def _charge(usage: Usage, rates: _Rates) -> float:
         output_image=usage.output_image_tokens,
         output_video=usage.output_video_tokens,
     )
-    return (new_input + cached_input + output) / 1e6
+    factor, cache_factor = (rates.get(name, 1) for name in ("factor", "cache_factor"))
+    return float((new_input + output) * factor + cached_input * cache_factor) / 1e6
 
 
 def _own_rates(price: Price) -> _Rates:
-    cached = price.input / 10 if price.cached is None else price.cached
-    return {"input_mtok": price.input, "output_mtok": price.output, "cache_read_mtok": cached}
+    new = price.input or 0.0
+    cached = new / 10 if price.cached is None else price.cached
+    return {"input_mtok": new, "output_mtok": price.output or 0.0, "cache_read_mtok": cached}
+
+
+def _on_tier(rates: _Rates, tier: str) -> _Rates:
+    """Standard rates, with the factors for a tier. Cached tokens get no discount in a batch."""
+    factor = _TIER_FACTORS.get(tier, 1)
+    return {**rates, "factor": factor, "cache_factor": 1 if tier == "batch" else factor}
 
 
 @functools.lru_cache(maxsize=256)
-def _listed_rates(name: str, tier: str, day: int) -> tuple[_Rates, float] | None:
-    """A model's rates on a day, and the factor for its tier if they do not include that."""
+def _listed_rates(name: str, tier: str, day: int) -> _Rates | None:
     if (listed := _find(name)) is None:
-        return (_own_rates(_UNLISTED[name]), 1) if name in _UNLISTED else None
+        return _on_tier(_own_rates(_UNLISTED[name]), tier) if name in _UNLISTED else None
     date = datetime.fromtimestamp(day * _DAY, UTC)
     prices = listed.get_prices(date, {"service_tier": tier})
-    factor = _TIER_FACTORS.get(tier, 1) if prices == listed.get_prices(date) else 1
-    return {kind: price for kind, price in vars(prices).items() if price}, factor
+    rates = {kind: price for kind, price in vars(prices).items() if price}
+    return _on_tier(rates, tier) if prices == listed.get_prices(date) else rates
 
 
 def _find(name: str) -> "ModelInfo | None":

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Literal, NamedTuple
 
 from gemini_quota._ledger.midnight import daily_reset
-from gemini_quota._values.cases import Case, case_of
+from gemini_quota._values.cases import RESERVED, Case, case_of
 from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD, Diagnosis, Kind
 
 MINUTE = 60.0
@@ -151,7 +151,7 @@ _BY_CASE: dict[str | None, Remedy] = {
     Case.LEARNED_SPEND: _DOLLAR_PACE,
     Case.BUDGET_TEN_MINUTES: _DOLLAR_PACE,
     Case.TENANT_TEN_MINUTES: _DOLLAR_PACE,
-    Case.BUDGET_RESERVED: _DOLLAR_PACE,
+    **dict.fromkeys(RESERVED, _DOLLAR_PACE),
     Case.LEDGER_UNREACHABLE: Remedy(Action.WAIT, "pool", ends="soon"),
     Case.JOB_COST: Remedy(Action.NEXT_MODEL, "pool"),
 }

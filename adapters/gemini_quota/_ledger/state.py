@@ -76,8 +76,6 @@ class Meter(Struct, frozen=True, omit_defaults=True):
     """When one tenant's request last followed another's."""
     full_at: float = 0.0
     """When a normal call last had to wait for the pool's dollars."""
-    usual_cost: float = 0.0
-    """A moving average of the dollars that a model's answers have cost."""
     daily_limit: int | None = None
     """The requests a day that Google has stated in a refusal."""
 
@@ -101,7 +99,7 @@ class Meter(Struct, frozen=True, omit_defaults=True):
 
 
 class PoolState(Struct, frozen=True, omit_defaults=True):
-    """The record of a pool. That of a tenant or a job has only its account."""
+    """A pool's record. A tenant's or a job's has only its account, and an owner's its payer."""
 
     meters: Mapping[str, Meter] = {}
     account: Account = Account()
@@ -112,6 +110,8 @@ class PoolState(Struct, frozen=True, omit_defaults=True):
     normal_at: float = 0.0
     """When a normal call last asked, to the minute."""
     free_tier: bool = False
+    payer: str = ""
+    """The pool that holds the money for its latest request, if that is another one."""
     changed_at: float = 0.0
 
     def meter(self, name: str, now: float) -> Meter:
@@ -167,7 +167,7 @@ class PoolState(Struct, frozen=True, omit_defaults=True):
         """Seconds from its last change until a store may drop it."""
         ends = [meter.expires for meter in self.meters.values()]
         ends += [book.expires for book in self.account.books.values()]
-        if self.account.workers:
+        if self.account.workers or self.payer:
             ends.append(Period.MONTH.end(self.changed_at))
         return max([self.changed_at, *ends]) - self.changed_at + HOUR
 

@@ -84,7 +84,8 @@ def add(window: Window, period: Period, used_at: float, load: Load) -> Window:
     if end and window[end - 1].until // width == until // width:
         start -= 1
         until, load = max(until, window[start].until), load.plus(window[start].load)
-    merged = (Bucket(until, load),) if max(load) > 0 else ()
+    is_credit = load.dollars < 0 and not period.seconds
+    merged = (Bucket(until, load),) if max(load) > 0 or is_credit else ()
     return window[:start] + merged + window[end:]
 
 

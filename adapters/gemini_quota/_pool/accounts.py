@@ -1,5 +1,6 @@
-"""The dollars of one tenant or one job, which have a record of their own beside the pool's."""
+"""The accounts that pay for a request besides its pool's: a job's, a tenant's and a payer's."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 from gemini_quota._ledger import caps
 from gemini_quota._ledger.limit import Limit, Scope
 from gemini_quota._ledger.outcomes import Charged, paid
-from gemini_quota._ledger.permit import Ask, Hold, TooLarge
+from gemini_quota._ledger.permit import Admission, Ask, Hold, Permit, TooLarge
 from gemini_quota._ledger.state import LineId, PoolState
 from gemini_quota._ledger.window import Load, Period
 from gemini_quota._pool.client import LedgerClient
@@ -20,64 +21,64 @@ class AccountClient(Struct, frozen=True):
     """Methods that say so block, if the record is in a shared store."""
 
     ledger: LedgerClient
-    limits: tuple[Limit, ...]
+    scope: Scope
+    limits: tuple[Limit, ...] = ()
 
     @classmethod
-    def of_job(cls, max_cost: float | None, spent: float = 0.0) -> "AccountClient":
+    def of_job(cls, max_cost: float, spent: float) -> "AccountClient":
         """An account in this process's memory. `spent` is the cost of the job's earlier runs."""
-        limits = (Limit(Scope.JOB, "dollars", Period.EVER, max_cost),) if max_cost else ()
-        account = cls(LedgerClient(MemoryStore(), WALL_CLOCK, "job"), limits)
+        limit = Limit(Scope.JOB, "dollars", Period.EVER, max_cost)
+        account = cls(LedgerClient(MemoryStore(), WALL_CLOCK, "job"), Scope.JOB, (limit,))
         account.book(spent)
         return account
 
     def book(self, dollars: float) -> None:
         """Blocks. Count dollars for which this account holds no reservation."""
-        load = Load(0, 0, dollars)
-        self.ledger.defer(lambda s, now: replace(s, account=s.account.booking(None, load, now)))
+
+        def booked(state: PoolState, now: float) -> PoolState:
+            account = state.account.booking(None, Load(dollars=dollars), now, paced=False)
+            return replace(state, account=account)
+
+        self.ledger.defer(booked)
         self.ledger.read()
 
     def known_stop(self, ask: Ask) -> Hold | TooLarge | None:
-        """Blocks. The verdict, if the budget is used up, so that waiting in line is of no use."""
+        """Blocks. The verdict, if the budget is used up, so that waiting for the pool is no use."""
         if not self.limits:
             return None
         verdict = caps.verdict(self.ledger.read().account, self._own(ask), self.ledger.now())
-        return None if isinstance(verdict, Hold) and not verdict.skip else _marked(verdict)
+        if isinstance(verdict, Hold):
+            return replace(verdict, by_account=True) if verdict.skip else None
+        return verdict if isinstance(verdict, TooLarge) else None
 
-    def reserve(self, ask: Ask) -> Hold | TooLarge | None:
-        """Blocks. Reserve the request's cost, or say why it does not fit.
+    def may_object(self, ask: Ask) -> bool:
+        return bool(self.limits) or (ask.background and self.scope is Scope.POOL)
 
-        An account without limits only counts, which can wait until its next `report`.
-        """
+    def reserve(self, ask: Ask) -> caps.Verdict:
+        """Reserve the request's cost, or say why it does not fit. It blocks if it `may_object`."""
         ask = self._own(ask)
 
-        def reserved(state: PoolState, now: float) -> tuple[PoolState, Hold | TooLarge | None]:
-            account = state.account
-            if (verdict := caps.verdict(account, ask, now)) is None:
-                account = caps.reserved(account, ask, now)
-            elif isinstance(verdict, Hold):
-                account = caps.stopped_by(account, ask, verdict, now)
-            return replace(state, account=account), verdict
+        def reserved(state: PoolState, now: float) -> tuple[PoolState, caps.Verdict]:
+            if isinstance(verdict := caps.verdict(state.account, ask, now), Ask):
+                return replace(state, account=caps.reserved(state.account, verdict, now)), verdict
+            return replace(
+                state, account=caps.stopped_by(state.account, ask, verdict, now)
+            ), verdict
 
-        if self.limits:
-            return _marked(self.ledger.update(reserved))
-        self.ledger.defer(lambda state, now: reserved(state, now)[0])
-        return None
+        if not self.may_object(ask):
+            self.ledger.defer(lambda state, now: reserved(state, now)[0])
+            return ask
+        verdict = self.ledger.update(reserved)
+        return replace(verdict, by_account=True) if isinstance(verdict, Hold) else verdict
 
-    def settle(self, ask: Ask, charged: Charged, dollars: float) -> None:
-        """The record changes with the next `report`."""
-        ask, at = self._own(ask), self.ledger.now()
-        self.ledger.defer(lambda state, now: paid(state, ask, charged, dollars, at, now))
-
-    def report(self, ask: Ask) -> list[Limit]:
-        """Blocks. Returns the budgets that have now come close to their end."""
-        return self.ledger.report(self._own(ask))
+    def settle(self, own: Ask, charged: Charged, dollars: float) -> None:
+        """`own` is what `reserve` has returned. The record changes with its next update."""
+        at = self.ledger.now()
+        self.ledger.defer(lambda state, now: paid(state, own, charged, dollars, at, now))
 
     def _own(self, ask: Ask) -> Ask:
-        return replace(ask, limits=self.limits, line=LineId(self.ledger.store.process))
-
-
-def _marked(verdict: Hold | TooLarge | None) -> Hold | TooLarge | None:
-    return replace(verdict, by_account=True) if isinstance(verdict, Hold) else verdict
+        line, elsewhere = LineId(self.ledger.store.process), self.scope is Scope.POOL
+        return replace(ask, limits=self.limits, line=line, elsewhere=elsewhere)
 
 
 class Party(NamedTuple):
@@ -85,3 +86,31 @@ class Party(NamedTuple):
 
     tenant: str = ""
     accounts: tuple[AccountClient, ...] = ()
+
+
+Held = dict[AccountClient, Ask]
+"""A request as each account has reserved it."""
+
+
+def reserve_everywhere(
+    accounts: Sequence[AccountClient], ask: Ask, pool: Callable[[Ask], Admission | None]
+) -> tuple[Admission | None, Held]:
+    """Blocks. Reserve in every account and in the pool, or else in none. Each may lower the cap."""
+    held: Held = {}
+    reply: Ask | Admission | None
+    for account in (account for account in accounts if account.may_object(ask)):
+        if not isinstance(reply := account.reserve(ask), Ask):
+            break
+        held[account], ask = reply, replace(ask, cost=reply.cost, capped_by=reply.capped_by)
+    else:
+        reply = pool(ask)
+    if not isinstance(reply, Permit):
+        for account, own in held.items():
+            account.settle(own, Charged.NOTHING, 0.0)
+            account.ledger.read()
+        return reply, {}
+    for account in accounts:
+        final = held.get(account) or account.reserve(replace(ask, cost=reply.ask.cost))
+        assert isinstance(final, Ask)
+        held[account] = account.ledger.resize(final, reply.ask.cost)
+    return reply, held

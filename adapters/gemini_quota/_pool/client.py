@@ -8,6 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from gemini_quota._ledger import caps
+from gemini_quota._ledger.account import Cost
 from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.outage import is_cut_off
 from gemini_quota._ledger.outcomes import Answer, answered, merged
@@ -15,7 +16,7 @@ from gemini_quota._ledger.permit import Ask
 from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._pool import heartbeat
 from gemini_quota._runtime.clock import Clock
-from gemini_quota._stores.store import Store, is_tenant
+from gemini_quota._stores.store import Store, is_pool
 
 T = TypeVar("T")
 Entry = Callable[[PoolState, float], PoolState]
@@ -40,6 +41,14 @@ class LedgerClient:
     def defer(self, entry: Answer | Entry) -> None:
         """Make this change with the next update. This never blocks."""
         self._unsent.append(entry)
+
+    def resize(self, ask: Ask, cost: Cost) -> Ask:
+        """Reserve this cost instead, for a request in flight. This never blocks."""
+        if cost == ask.cost:
+            return ask
+        new = replace(ask, cost=cost)
+        self.defer(lambda s, now: replace(s, account=caps.resized(s.account, ask, new, now)))
+        return new
 
     def read(self) -> PoolState:
         return self.update(lambda state, _: (state, state))
@@ -107,5 +116,5 @@ class LedgerClient:
         if (worker := account.workers.get(self.store.process)) is None:
             return False
         # An idle process keeps its share of a pool's budget, and can restore the pool's record.
-        member = worker.joined_at is not None and not is_tenant(self._name)
-        return member or bool(worker.in_flight.requests or worker.enqueued.requests)
+        member = worker.joined_at is not None and is_pool(self._name)
+        return member or bool(worker.in_flight.requests or worker.unpaced.requests)

@@ -1,6 +1,6 @@
 """The thread that keeps this process's records fresh in a shared store, between its calls."""
 
-import atexit
+import functools
 import threading
 from typing import Protocol
 
@@ -23,6 +23,7 @@ def keep(record: _Record, *, needed: bool) -> None:
         records.discard(record)
         return
     records.add(record)
+    _close_at_exit()
     if _running.acquire(blocking=False):
         try:
             threading.Thread(target=_beat, name="gemini-quota-heartbeat", daemon=True).start()
@@ -49,7 +50,13 @@ def _beat() -> None:
             return
 
 
-@atexit.register
+@functools.cache
+def _close_at_exit() -> None:
+    from multiprocessing.util import Finalize  # Unlike `atexit`, it also runs in a worker process.
+
+    Finalize(None, _close, exitpriority=0)
+
+
 def _close() -> None:
     for record in records.copy():
         record.close()
@@ -58,6 +65,7 @@ def _close() -> None:
 def _start_afresh() -> None:
     global _running
     records.clear()
+    _close_at_exit.cache_clear()
     _running = threading.Lock()
 
 

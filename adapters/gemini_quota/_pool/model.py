@@ -3,14 +3,14 @@
 import functools
 import math
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gemini_quota._ledger import breaker, caps, outcomes
+from gemini_quota._ledger import breaker, outcomes
 from gemini_quota._ledger.admission import admit
-from gemini_quota._ledger.limit import Limit
+from gemini_quota._ledger.limit import Limit, Scope
 from gemini_quota._ledger.outcomes import Answer, Charged
 from gemini_quota._ledger.pacing import gauges_for, too_large
 from gemini_quota._ledger.permit import Admission, Ask, Hold, Permit, TooLarge, Urgency
@@ -18,7 +18,7 @@ from gemini_quota._ledger.refusals import Refusal, Ruling, refused
 from gemini_quota._ledger.remedy import Action, remedy_for
 from gemini_quota._ledger.state import Closure, LineId
 from gemini_quota._ledger.window import Load
-from gemini_quota._pool.accounts import AccountClient, Party
+from gemini_quota._pool.accounts import Held, Party, reserve_everywhere
 from gemini_quota._pool.client import LedgerClient
 from gemini_quota._pool.leases import Leases
 from gemini_quota._pool.local_closure import LocalClosure
@@ -29,20 +29,25 @@ from gemini_quota._runtime.clock import Clock
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.2, 5.0
 """Another process cannot wake our calls, so they poll at a tenth of their wait, within these."""
-_COVERED = 1.05
-"""Half of a budget's tolerance may go unreported for a moment."""
 _CALLS_FOR_A_PROBE = 4
 """Once this many calls have passed over a model that is down, the next probes it early."""
 
 
-class Grant(Struct, frozen=True, eq=False):
+class Grant(Struct, eq=False):
     """All that a request holds while it is in flight."""
 
     permit: Permit
     slot: Slot
     party: Party
-    ask: Ask
-    """As the accounts reserved it. The pool may count it under another name."""
+    held: Held
+    tenant_pays: float = math.inf
+    """The most that its tenant is charged, which is less if Gemini has failed to answer."""
+
+    def settle(self, charged: Charged, dollars: float) -> None:
+        """Settle it in the party's accounts, whose records change with their next update."""
+        for account, own in self.held.items():
+            most = self.tenant_pays if account.scope is Scope.TENANT else math.inf
+            account.settle(own, charged, min(dollars, most))
 
 
 class Model:
@@ -74,20 +79,29 @@ class Model:
         if by_lease and (not self._leases.any_held or any(a.ledger.store.shared for a in accounts)):
             return None
         now, ask = self._clock.monotonic(), self._informed(ask)
-        if ask.urgency < Urgency.INSISTENT and (hold := self._queue.hold_for(line, waiter, now)):
+
+        def unless_stopped(hold: Hold) -> Hold | TooLarge:
+            """A budget that is used up is the reason to give, whatever else holds the call."""
             stops = (account.known_stop(ask) for account in accounts if not hold.by_account)
+            return next(filter(None, stops), hold)
+
+        if ask.urgency < Urgency.INSISTENT and (hold := self._queue.hold_for(line, waiter, now)):
             never_fits = too_large(gauges_for(self._ledger.seen, ask, self._ledger.now()), ask)
-            return never_fits or next(filter(None, stops), hold)
+            return never_fits or unless_stopped(hold)
         slot: Slot | Hold = Slot(now, 0, waiter.order)
         if not ask.batch:  # A row in a batch job takes no connection, and no seat at the server.
             slot = self.traffic.take(waiter.order, now, background=ask.background)
         if isinstance(slot, Hold):
-            return slot
+            return unless_stopped(slot)
 
         local = self._local.admit(ask, now)
         ask = self._placed(ask, line, waiter)
         ledger = self._leases.draw if by_lease else self._ask_ledger
-        reply = local if isinstance(local, Hold) else _reserve(accounts, ask, ledger)
+        reply, held = (
+            (unless_stopped(local), {})
+            if isinstance(local, Hold)
+            else reserve_everywhere(accounts, ask, ledger)
+        )
         closed = reply.probing if isinstance(reply, Permit) else reply
         if closed and remedy_for(closed.cause).raises_pressure:
             # Spending shows only as answers end, so one success says little about the room left.
@@ -100,7 +114,14 @@ class Model:
         permit = replace(reply, probing=local) if isinstance(local, Closure) else reply
         if permit.probing:
             self._passed_over = 0
-        return Grant(permit, slot, waiter.party, ask)
+        return Grant(permit, slot, waiter.party, held)
+
+    def submitted(self, grant: Grant) -> None:
+        """From now on a batch row counts as spent if this process dies."""
+        ask = grant.permit.ask
+        cost = ask.cost._replace(expected=ask.load.dollars)
+        grant.permit = replace(grant.permit, ask=self._ledger.resize(ask, cost))
+        grant.held = {each: each.ledger.resize(own, cost) for each, own in grant.held.items()}
 
     def would_admit(self, ask: Ask) -> Admission:
         """Blocks. What the ledger would say, with nothing taken."""
@@ -117,7 +138,7 @@ class Model:
     def answered(
         self, grant: Grant, input_tokens: int, dollars: float, names: tuple[str, str] | None
     ) -> bool:
-        """Returns whether to `report` it now. Otherwise the next request or heartbeat does that."""
+        """Returns whether to `report` it now. A busy process leaves that to its next lease."""
         ledger, permit = self._ledger, self._in_present(grant.permit)
         answer = Answer(
             permit, ledger.now(), Load(permit.ask.load.requests, input_tokens, dollars), names
@@ -126,23 +147,14 @@ class Model:
         self._local.answered(grant.slot.taken)
         self.answers, self.dollars = self.answers + 1, self.dollars + dollars
         ledger.defer(answer)
-        for account in grant.party.accounts:
-            account.settle(grant.ask, Charged.ESTIMATE, dollars)
+        grant.settle(Charged.ESTIMATE, dollars)
         self._queue.wake()
-        if grant.party.accounts or not ledger.store.shared:
-            return True
-        # A round trip is saved if the reservation covers the cost, and nobody waits for the news.
-        ask, seen = permit.ask, ledger.seen
-        covered = dollars <= _COVERED * ask.load.dollars and seen.is_calm(ask.meters)
-        return not (
-            self._leases.any_held or (covered and caps.has_slack(seen.account, ask, answer.at))
-        )
+        return bool(grant.held) or not self._leases.any_held
 
     def report(self, grant: Grant) -> list[Limit]:
         """Blocks. Write a request's outcome. Returns the budgets that it has taken past 80%."""
-        ask = grant.permit.ask
-        warnings = [] if self._leases.any_held else self._ledger.report(ask)
-        warnings += [budget for account in grant.party.accounts for budget in account.report(ask)]
+        warnings = [] if self._leases.any_held else self._ledger.report(grant.permit.ask)
+        warnings += [b for each, own in grant.held.items() for b in each.ledger.report(own)]
         self._queue.wake(grant.party)
         return warnings
 
@@ -166,7 +178,7 @@ class Model:
             now = self._ledger.now()
         if ruling.closure:
             self._leases.give_back()
-        _pay(grant.party.accounts, grant.ask, refusal.charged, refusal.dollars)
+        _pay(grant, refusal.charged, refusal.dollars)
         self._queue.wake(grant.party)
         ask = Ask(permit.ask.model, permit.ask.load)
         return ruling, breaker.hold_by(ruling.closure, ask, now) if ruling.closure else None
@@ -179,7 +191,7 @@ class Model:
             lambda state, now: outcomes.abandoned(state, grant.permit, now, charged, dollars)
         )
         self._ledger.read()
-        _pay(grant.party.accounts, grant.ask, charged, dollars)
+        _pay(grant, charged, dollars)
         self._queue.wake(grant.party)
 
     def forget(self) -> None:
@@ -224,24 +236,7 @@ class Model:
         return permit if permit.sent <= now + 1 else replace(permit, sent=now)
 
 
-def _reserve(
-    accounts: Sequence[AccountClient], ask: Ask, ledger: Callable[[Ask], Admission | None]
-) -> Admission | None:
-    """Reserve in every account and in the pool, or else in none of them."""
-    if not accounts:
-        return ledger(ask)
-    first, rest = accounts[0], accounts[1:]
-    if first.limits and (verdict := first.reserve(ask)):
-        return verdict
-    permitted = isinstance(reply := _reserve(rest, ask, ledger), Permit)
-    if first.limits and not permitted:
-        _pay([first], ask, Charged.NOTHING, 0.0)
-    elif permitted and not first.limits:
-        first.reserve(ask)
-    return reply
-
-
-def _pay(accounts: Sequence[AccountClient], ask: Ask, charged: Charged, dollars: float) -> None:
-    for account in accounts:
-        account.settle(ask, charged, dollars)
+def _pay(grant: Grant, charged: Charged, dollars: float) -> None:
+    grant.settle(charged, dollars)
+    for account in grant.held:
         account.ledger.read()

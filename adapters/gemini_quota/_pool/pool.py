@@ -51,7 +51,7 @@ class Pool:
         for model in list(self._models.values()):
             model.forget()
         self.ledger.update(
-            lambda state, _: (PoolState(account=state.account.with_books(today={})), None)
+            lambda s, _: (PoolState(account=s.account.with_books(today={}), payer=s.payer), None)
         )
         self.queue.wake()
 

@@ -66,13 +66,14 @@ def describe(
     now: float,
     budgets: Sequence[Limit] = (),
     tenant: tuple[Account, Sequence[Limit]] | None = None,
+    payer: Account | None = None,
 ) -> list[ModelStatus]:
     """A status for each model in use. `tenant` is a tenant's account and its budgets."""
     account, spend_limit = state.account, state.meter(POOL, now).estimates.get("dollars")
     whose, tenant_budgets = tenant or (account, ())
-    left = _budgets(account, budgets, now) + (
-        _budgets(whose, tenant_budgets, now) if tenant else []
-    )
+    left = [each for each in _budgets(payer or account, budgets, now) if each.renews_at]
+    left += [each for each in _budgets(account, budgets, now) if not each.renews_at]
+    left += _budgets(whose, tenant_budgets, now) if tenant else []
 
     def status(model: str) -> ModelStatus:
         meter, today = state.meter(model, now), whose.day_of(model, now)
@@ -117,7 +118,7 @@ def _budgets(account: Account, own: Sequence[Limit], now: float) -> list[BudgetS
             scope=limit.scope.value,
             period=limit.period.value,
             limit=round(limit.amount, 6),
-            spent=(spent := _cost(account, limit.period, now)),
+            spent=(spent := round(account.dollars(limit.period, now), 6)),
             left=round(max(0.0, limit.amount - spent), 6),
             renews_at=None
             if limit.period.seconds
@@ -129,4 +130,4 @@ def _budgets(account: Account, own: Sequence[Limit], now: float) -> list[BudgetS
 
 
 def _cost(account: Account, period: Period, now: float) -> float:
-    return round(account.dollars(period, now), 6)
+    return round(account.own_dollars(period, now), 6)

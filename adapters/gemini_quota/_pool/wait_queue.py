@@ -249,7 +249,7 @@ def _forecast(line: _Line, waiter: Waiter, now: float) -> Hold:
     backlog = 0.0 if waiter.patient else max([0.0, *periods])
     wait = max(0.0, told_at + hold.wait - now) + backlog
     # A waiter with no limit on its wait allows as long again for each call ahead of it.
-    unhurried = waiter.patient or hold.skip or hold.reason is Case.BUDGET_RESERVED
+    unhurried = waiter.patient or hold.skip or hold.lacks_room
     recheck = (wait + OVERSLEPT) * (ahead if unhurried else 1)
     uncertain = hold.uncertain + (0.0 if hold.certain else backlog)
     return replace(hold, wait=wait, queued=True, recheck=recheck, uncertain=uncertain)

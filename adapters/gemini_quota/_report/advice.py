@@ -54,6 +54,8 @@ _ALIAS_UNKNOWN = (
 _WAIT_LONGER = "Pass a longer max_wait, or use QuotaGuard.batch() for bulk work."
 _OWN_BUDGET = "Raise the Budget, or pass wait_for_reset=True."
 _TENANTS_BUDGET = "Other tenants are not affected. Raise the tenant_budget, or pass {}."
+_RESERVED = "too little is left of {} for so many calls at once"
+_FEWER = "Raise the {}, or make fewer calls at once."
 
 _WORDING = {
     Kind.RATE_LIMIT: _Wording(
@@ -198,9 +200,12 @@ _CASES: dict[str | None, tuple[str, str]] = {
         "too little is left of the job's max_cost",
         "Pass a higher max_cost to guard.job().",
     ),
-    Case.BUDGET_RESERVED: (
-        "the requests in flight could use up the rest of a budget",
-        "Set max_output_tokens, so that more calls can go at once, or raise the budget.",
+    Case.BUDGET_RESERVED: (_RESERVED.format("your own budget"), _FEWER.format("Budget")),
+    Case.TENANT_RESERVED: (_RESERVED.format("the tenant's budget"), _FEWER.format("tenant_budget")),
+    Case.JOB_RESERVED: (_RESERVED.format("the job's max_cost"), _FEWER.format("max_cost")),
+    Case.KEPT_FOR_NORMAL: (
+        "background work leaves the last fifth of the pool's budget to normal calls",
+        "Give its guard a budget of its own, or raise theirs.",
     ),
     Case.LEDGER_UNREACHABLE: (
         "the store cannot be reached, so the guard cannot tell how much of the budget is left",
@@ -238,7 +243,9 @@ def too_large(cause: Diagnosis) -> SkipReason:
         return TOO_LARGE
     if cause.quota_id in (Case.TENANT_TEN_MINUTES, Case.TENANT_DAY, Case.TENANT_MONTH):
         return OVER_TENANT_BUDGET
-    return skip_reason_from(cause) if cause.quota_id == Case.JOB_COST else OVER_BUDGET
+    if cause.quota_id in (Case.JOB_COST, Case.KEPT_FOR_NORMAL):
+        return skip_reason_from(cause)
+    return OVER_BUDGET
 
 
 def tool_advice(tools: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""What a model's name says about its limits. Asking the API would cost a request."""
+"""What a model's name says about it. Asking the API would cost a request."""
 
 import functools
 import re
@@ -17,6 +17,11 @@ def thinks_long(model: str) -> bool:
     if (version := _version(model)) is None:
         return not (model.endswith("-latest") or "embed" in model)
     return version >= 4 and "gemma" not in model
+
+
+def is_current(model: str) -> bool:
+    """Whether it is a generative model of Gemini 3 or later, which Google bills in other ways."""
+    return _version(model) not in (1, 2) and "embed" not in model
 
 
 def context_window(model: str) -> int:

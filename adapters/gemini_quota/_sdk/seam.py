@@ -16,7 +16,6 @@ import sys
 import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from contextlib import AbstractContextManager, aclosing, closing, nullcontext, suppress
-from hashlib import sha256
 from itertools import chain
 from operator import attrgetter
 from pkgutil import resolve_name
@@ -28,7 +27,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gemini_quota._sdk.request import Json, Reply, Request
-from gemini_quota._values.route import Project
+from gemini_quota._values.route import Project, fingerprint
 
 try:
     import httpx
@@ -131,8 +130,18 @@ def project_of(client: Any) -> Project:
     identity = f"{api.project}/{api.location}" if api.vertexai and api.project else api.api_key
     url = (api._http_options.base_url or "").rstrip("/")
     endpoint = f"{'vertex' if api.vertexai else 'gemini'} {url}"
-    own, credential = (sha256(text.encode()) for text in (endpoint, f"{endpoint} {identity}"))
-    return Project(own.hexdigest()[:12], credential.hexdigest()[:12], bool(api.vertexai))
+    return Project(
+        fingerprint(endpoint),
+        fingerprint(f"{endpoint} {identity}"),
+        vertex=bool(api.vertexai),
+        regional=bool(api.vertexai) and api.location not in (None, "global"),
+        owner=fingerprint((api.vertexai and api.project) or api.api_key or ""),
+    )
+
+
+def default_project() -> Project:
+    """That of a client with no arguments. Raises `ValueError` if the environment names none."""
+    return project_of(Client())
 
 
 def contents_to_embed(client: Client, model: str, contents: Any) -> list[Any]:

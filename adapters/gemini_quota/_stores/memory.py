@@ -4,12 +4,12 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from itertools import filterfalse, islice
+from itertools import islice
 from typing import Any, Self
 
 from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._runtime.fork import on_fork
-from gemini_quota._stores.store import MOST_RECORDS, Change, Store, T, is_tenant
+from gemini_quota._stores.store import MOST_RECORDS, Change, Store, T, is_pool
 
 _lock = threading.Lock()
 
@@ -48,7 +48,7 @@ class MemoryStore(Store):
 
     def recent(self) -> list[str]:
         with _lock:
-            return list(islice(filterfalse(is_tenant, reversed(self._pools)), 8))
+            return list(islice(filter(is_pool, reversed(self._pools)), 8))
 
     def names(self) -> list[str]:
         with _lock:
@@ -56,7 +56,7 @@ class MemoryStore(Store):
 
     def snapshot(self) -> dict[str, PoolState]:
         with _lock:
-            return {pool: state for pool, (state, _) in self._pools.items() if not is_tenant(pool)}
+            return {pool: state for pool, (state, _) in self._pools.items() if is_pool(pool)}
 
     def clear(self, pool: str | None = None) -> None:
         with _lock:

@@ -5,6 +5,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import filterfalse
 
 from msgspec.structs import replace
 
@@ -15,7 +16,7 @@ from gemini_quota._report.log import logger
 from gemini_quota._runtime.threads import in_background
 from gemini_quota._stores.codec import decode, encode
 from gemini_quota._stores.memory import MemoryStore
-from gemini_quota._stores.store import Change, Store, StoreError, T, is_tenant
+from gemini_quota._stores.store import Change, Store, StoreError, T, is_pool
 
 TIMEOUT = 1.0
 """A store that takes longer than this for one operation is treated as down."""
@@ -71,7 +72,7 @@ class SharedStore(Store):
 
         def alone(own: PoolState) -> tuple[PoolState, T]:
             sharers = outage.sharers(own, self.process)
-            if is_tenant(pool):
+            if not is_pool(pool):
                 # No heartbeat keeps a tenant's record fresh, so what it shows as left may be gone.
                 sharers = self._sharers if self._down_since - own.changed_at <= SILENCE else 0
             return change(outage.cut_off(own, self.process, sharers, now()))
@@ -86,7 +87,7 @@ class SharedStore(Store):
 
     def snapshot(self) -> dict[str, PoolState]:
         with self._naming_errors():
-            return {name: self._read(name)[0] for name in self._names() if not is_tenant(name)}
+            return {name: self._read(name)[0] for name in self._names() if is_pool(name)}
 
     def _read(self, name: str) -> tuple[PoolState, bytes]:
         stored = self._swap(name, b"", b"", 0.0)
@@ -95,7 +96,7 @@ class SharedStore(Store):
     def _update(self, pool: str, change: Change[T], now: Callable[[], float]) -> T:
         own = self._seen.update(pool, lambda state: (state, state))
         state, stored = self._read(pool) if own is NEW_POOL else (own, encode(own))
-        if own is NEW_POOL and stored and not is_tenant(pool) and self._has_just_restarted():
+        if own is NEW_POOL and stored and is_pool(pool) and self._has_just_restarted():
             # It may have loaded an old snapshot, whose book others are about to bring up to date.
             state = replace(state, account=replace(state.account, open_book=""))
         for conflicts in range(_MOST_CONFLICTS):
@@ -107,7 +108,7 @@ class SharedStore(Store):
                 found := self._swap(pool, stored, wanted, new.lifetime)
             ) == stored:
                 self._remember(pool, new)
-                if own.account.open_book not in ("", new.account.open_book) and not is_tenant(pool):
+                if own.account.open_book not in ("", new.account.open_book) and is_pool(pool):
                     in_background(True, self._restore_tenants, now)
                 return result
             state, stored = decode(pool, found, self._counts), found
@@ -119,12 +120,12 @@ class SharedStore(Store):
 
     def _restore_tenants(self, now: Callable[[], float]) -> None:
         """Merge every tenant's copy into the store, which has been down or has lost data."""
-        for name in filter(is_tenant, self._seen.names()):
+        for name in filterfalse(is_pool, self._seen.names()):
             self.update(name, lambda state: (state, None), now)
 
     def _remember(self, pool: str, state: PoolState) -> None:
         self._seen.update(pool, lambda _: (state, None))
-        if not is_tenant(pool):
+        if is_pool(pool):
             self._sharers = outage.sharers(state, self.process)
         if self._down_until is not None:
             self._down_until = None

@@ -14,7 +14,7 @@ Change = Callable[[PoolState], tuple[PoolState, T]]
 
 MOST_RECORDS = 100_000
 """Beyond this many pools and tenants, memory and SQLite drop those that were used longest ago."""
-_TENANT = "@tenant "
+_TENANT, _OWNER = "@tenant ", "@owner "
 _process = os.urandom(4).hex()
 
 
@@ -22,8 +22,12 @@ def tenant_record(pool: str, digest: str) -> str:
     return f"{_TENANT}{digest} {pool}"
 
 
-def is_tenant(record: str) -> bool:
-    return record.startswith(_TENANT)
+def owner_record(owner: str) -> str:
+    return _OWNER + owner
+
+
+def is_pool(record: str) -> bool:
+    return not record.startswith((_TENANT, _OWNER))
 
 
 def _rename_process() -> None:

@@ -24,6 +24,9 @@ class Case(StrEnum):
     JOB_COST = "job-max-cost"
     BUDGET_RESERVED = "budget-reserved"
     """The requests in flight could use up a budget, so the call waits to see what they cost."""
+    TENANT_RESERVED = "tenant-budget-reserved"
+    JOB_RESERVED = "job-max-cost-reserved"
+    KEPT_FOR_NORMAL = "budget-kept-for-normal-calls"
     LEDGER_UNREACHABLE = "ledger-unreachable"
     """The store is down, and this process has no share of the budget that it may spend."""
     NOT_READY = "not-ready"
@@ -31,8 +34,10 @@ class Case(StrEnum):
 
     @property
     def diagnosis(self) -> Diagnosis:
-        return Diagnosis(_KINDS[self], quota_id=self.value)
+        return Diagnosis(_KINDS.get(self, Kind.BUDGET), quota_id=self.value)
 
+
+RESERVED = Case.BUDGET_RESERVED, Case.TENANT_RESERVED, Case.JOB_RESERVED
 
 _KINDS = {
     Case.DEADLINE: Kind.DEADLINE,
@@ -41,17 +46,9 @@ _KINDS = {
     Case.DECLARED_MINUTE: Kind.RATE_LIMIT,
     Case.DECLARED_DAY: Kind.DAILY_QUOTA,
     Case.LEARNED_SPEND: Kind.SPEND_RATE,
-    Case.BUDGET_TEN_MINUTES: Kind.BUDGET,
-    Case.BUDGET_DAY: Kind.BUDGET,
-    Case.BUDGET_MONTH: Kind.BUDGET,
-    Case.TENANT_TEN_MINUTES: Kind.BUDGET,
-    Case.TENANT_DAY: Kind.BUDGET,
-    Case.TENANT_MONTH: Kind.BUDGET,
-    Case.JOB_COST: Kind.BUDGET,
-    Case.BUDGET_RESERVED: Kind.BUDGET,
-    Case.LEDGER_UNREACHABLE: Kind.BUDGET,
     Case.NOT_READY: Kind.OVERLOADED,
 }
+"""Every other case is about a budget."""
 
 
 def case_of(cause: Diagnosis) -> str | None:

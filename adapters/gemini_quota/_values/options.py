@@ -45,11 +45,12 @@ class Limits:
 class Budget:
     """The most that calls may cost, in dollars, estimated from their tokens and list prices.
 
-    All the pool's spending counts towards it, from every guard that shares the store.
+    It covers all that its guard sends, and other guards' spending of the same money counts too.
+    A figure of 0 stops every call.
     """
 
     ten_minutes: float | None = None
-    """Dollars in any ten minutes, as Google's spend limit counts. Calls wait until they fit."""
+    """Dollars in any ten minutes in each project, like Google's spend limit. Calls wait to fit."""
     day: float | None = None
     """Dollars a day, until midnight Pacific. Once they are spent, calls stop."""
     month: float | None = None
@@ -63,7 +64,7 @@ class Budget:
             raise ValueError("Budget needs ten_minutes, day or month, as in Budget(day=50).")
         for name, figure in figures.items():
             if figure is not None:
-                require_number(name, figure, least=0.000001, example=50)
+                require_number(name, figure, least=0, example=50)
         _require_margin(self.margin)
 
 

@@ -11,23 +11,28 @@ from gemini_quota._values.options import require_number
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Price:
-    """A model's price, in dollars a million tokens."""
+    """A model's price, in dollars a million tokens. `Price(search=…)` alone keeps the list's."""
 
-    input: float
-    output: float
+    input: float | None = None
+    output: float | None = None
     """Thinking is charged as output."""
     cached: float | None = None
     """The price of input that is read from a cache. `None` means a tenth of `input`."""
+    search: float | None = None
+    """Dollars for a thousand queries of Search or Maps. `None` means the list price."""
 
     def __post_init__(self) -> None:
-        require_number("input", self.input, least=0, example=2)
-        require_number("output", self.output, least=0, example=12)
+        if self.search is None or (self.input, self.output, self.cached) != (None, None, None):
+            require_number("input", self.input, least=0, example=2)
+            require_number("output", self.output, least=0, example=12)
         if self.cached is not None:
             require_number("cached", self.cached, least=0, example=0.2)
+        if self.search is not None:
+            require_number("search", self.search, least=0, example=14)
 
 
 class Usage(Struct, frozen=True):
-    """The tokens that Google bills for one request."""
+    """What Google bills for one request."""
 
     input_tokens: int = 0
     """The whole prompt, with its cached tokens and media. Zero if the reply did not say."""
@@ -44,6 +49,9 @@ class Usage(Struct, frozen=True):
     cached_audio_tokens: int = 0
     output_image_tokens: int = 0
     output_video_tokens: int = 0
+
+    queries: int = 0
+    """The queries that Search or Maps has made."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*map(add, astuple(self), astuple(other)))

@@ -1,6 +1,7 @@
 """One model of a chain: where its requests go, and how its user has set it up."""
 
 from collections.abc import Hashable
+from hashlib import sha256
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -18,6 +19,10 @@ TUNING = (
     "seed",
 )
 """Settings that some models reject, and without which a request still asks for the same thing."""
+SEARCHING = frozenset(
+    {"google_search", "google_search_retrieval", "enterprise_web_search", "google_maps"}
+)
+"""The built-in tools that are billed by their queries, and not for what they read."""
 
 
 class Thinking(NamedTuple):
@@ -38,6 +43,14 @@ class Project(NamedTuple):
     endpoint: str
     credential: str
     vertex: bool = False
+    regional: bool = False
+    """It is an endpoint of Vertex other than the global one."""
+    owner: str = ""
+    """The key or the Vertex project alone, which is the same in every region."""
+
+
+def fingerprint(text: str) -> str:
+    return sha256(text.encode()).hexdigest()[:12]
 
 
 class Route(Struct, frozen=True):

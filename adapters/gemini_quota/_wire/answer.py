@@ -138,12 +138,12 @@ class Answer:
 
 def _read(part: Part, call: Call, response: Response) -> Steps[bool]:
     """Read to the end, or to the response's error. Returns whether the reader is still there."""
-    has_reader = True
+    has_reader, has_more = True, not response.has_ended
     try:
-        while response.stream and not response.has_ended:
+        while response.stream and has_more:
             if replies := response.ready():
                 yield Emit(replies)
-            response.take((yield from response.stream.next(call)))
+            has_more = yield from response.stream.advance(response, call)
         response.error = _flaw(part, response)
     except ReaderLeft:
         has_reader = False

@@ -20,7 +20,7 @@ from gemini_quota._sdk.tier import CAPACITY_HEADER, TIER_HEADER, header, refuse_
 from gemini_quota._shrink.tokens import estimate
 from gemini_quota._values.price import Usage
 from gemini_quota._values.prompt import TURNS_OMITTED, Cut, Turn
-from gemini_quota._values.route import TUNING, Route, Thinking
+from gemini_quota._values.route import SEARCHING, TUNING, Route, Thinking
 
 PLACEHOLDER = "skip_thought_signature_validator"
 """A thought signature that every endpoint accepts."""
@@ -29,7 +29,7 @@ REPORT_HEADER = "x-gemini-quota"
 
 _SCHEMAS = ("response_schema", "response_json_schema")
 _STRUCTURED_TYPES = ("application/json", "text/x.enum")
-_BUILT_IN_TOOLS = Tool.model_fields.keys() - {"function_declarations"}
+_BUILT_IN_TOOLS = Tool.model_fields.keys() - {"function_declarations"} | {"mcp_server"}
 
 
 class Chunk(Struct):
@@ -46,6 +46,8 @@ class Chunk(Struct):
     token: str | None = None
     """With this, another request can go on from here."""
     usage: Json | None = None
+    queries: Sequence[str] = ()
+    """Those of Search or Maps that it names."""
     version: str | None = None
     tier: str | None = None
     refusal: Any = None
@@ -159,6 +161,11 @@ class Form(ABC):
                 "cached_audio_tokens": cached["audio"],
                 "output_image_tokens": outputs["image"],
                 "output_video_tokens": outputs["video"],
+                "queries": sum(
+                    int(tool.get("count") or 0)
+                    for tool in stated.get("grounding_tool_count", ())
+                    if tool.get("type") in SEARCHING
+                ),
             }
             return Usage(*totals, **parts)
         return Usage()

@@ -12,6 +12,7 @@ from gemini_quota._wire.form import PLACEHOLDER, Chunk, Form, changed, fields
 
 _SIGNATURE = "thoughtSignature"
 _NOT_CONTENT = {"thought", _SIGNATURE, "partMetadata"}
+_QUERIES = ("webSearchQueries", "imageSearchQueries")
 _TRAFFIC_TYPES = {
     "ON_DEMAND": "standard",
     "ON_DEMAND_FLEX": "flex",
@@ -113,6 +114,9 @@ class GenerateContent(Form):
                 reasons[index] = reason and str(reason).upper().replace(
                     "FINISH_REASON_UNSPECIFIED", "STOP"
                 )
+            if grounding := candidate.get("groundingMetadata"):
+                asked = ((kind, query) for kind in _QUERIES for query in grounding.get(kind) or ())
+                chunk.queries = [*chunk.queries, *(f"{k} {q}" for k, q in asked if str(q).strip())]
             if not position:
                 chunk.text = "".join(part.get("text") or "" for part in said)
                 chunk.audio = next(

@@ -121,7 +121,7 @@ class Part:
             replies = (request.http.aopen if self.in_task else request.http.open)(request)
             response.stream = Stream(replies, plan.timeout if request.streams else None)
             while not response.has_begun:
-                response.take((yield from response.stream.next()))
+                yield from response.stream.advance(response)
         except Exception as error:
             response.error = error
             yield from response.stream.close() if response.stream else ()

@@ -19,6 +19,8 @@ from gemini_quota._classify import classify
 from gemini_quota._sdk.request import Json, Reply
 from gemini_quota._sdk.seam import refusal
 from gemini_quota._sdk.tier import header
+from gemini_quota._shrink.tokens import estimate
+from gemini_quota._values.price import Usage
 from gemini_quota._wire.form import Chunk, Form
 
 _FRAMING = re.compile(r"^(?:data: ?(?:\[DONE\])?|(?:event|id|retry)?:.*)", re.MULTILINE)
@@ -42,6 +44,7 @@ class Response:
         self._reasons: dict[int, str | None] = {}
         self._has_thoughts = self._has_stopped = False
         self._stated: Json = {}
+        self._queries: set[str] = set()
         self._stray = ""
         """What has arrived that is not a chunk."""
         self._passed_on = self._safe = 0
@@ -70,7 +73,12 @@ class Response:
         return self._last_reading if self.has_ended else self._reading()
 
     def _reading(self) -> Reading:
-        usage, chunks = self.form.usage(self._stated), self._chunks[::-1]
+        usage = self.form.usage(self._stated) | Usage(queries=len(self._queries))
+        chunks = self._chunks[::-1]
+        # A broken stream that has not stated its output is billed by an estimate.
+        finished = bool(self._reason or self.has_ended or (self.token and usage.output_tokens))
+        if not finished:
+            usage |= Usage(output_tokens=estimate("".join(chunk.text for chunk in chunks)))
         # SDK 2's endpoint shows the tier only in a header.
         in_headers = (header(each.headers, "x-gemini-service-tier") for each in self.replies[:1])
         tier = next(filter(None, (*(chunk.tier for chunk in chunks), *in_headers)), "").lower()
@@ -78,8 +86,7 @@ class Response:
         return Reading(
             has_content=bool(self._content or self.token or follows_content),
             has_thoughts=self._has_thoughts,
-            # A broken stream that has not stated its output is billed by an estimate.
-            finished=bool(self._reason or self.has_ended or (self.token and usage.output_tokens)),
+            finished=finished,
             reason=None if self.token else self._reason,
             resumes=bool(self.token),
             usage=usage,
@@ -98,13 +105,13 @@ class Response:
 
     def discard(self) -> None:
         stream, self.stream = self.stream, None
-        if stream and stream.reader:
-            stream.reader.cancel()
+        if stream and stream.ahead:
+            stream.ahead.cancel()
 
     def ready(self) -> list[Reply]:
         """The replies that are now safe to pass on."""
-        replies, self._passed_on = self.replies[self._passed_on : self._safe], self._safe
-        return replies
+        first, self._passed_on = self._passed_on, self._safe  # A thread may be reading ahead.
+        return self.replies[first : self._passed_on]
 
     def rest(self) -> list[Reply]:
         """What is left to pass on of a part that has ended, up to the checkpoint if it broke."""
@@ -154,6 +161,7 @@ class Response:
         self.replies.append(reply)
         self._chunks.append(chunk)
         self._content.update(chunk.content)
+        self._queries.update(chunk.queries)
         self._has_thoughts |= chunk.has_thoughts
         self._reasons |= chunk.reasons
         # After a final reason the SDK never goes on from a checkpoint.

@@ -128,7 +128,10 @@ def _fitted(request: Request, prompt: Prompt, reply: Reply, draw: Draw | None) -
     for stop in filter(None, prompt.stop_sequences):
         text = text.partition(stop)[0]
     thinking = _thinking(prompt, draw) if reply.thinking_tokens is None else reply.thinking_tokens
-    reply = replace(reply, text=text, tool_calls=tool_calls, thinking_tokens=thinking)
+    queries = int(prompt.searches or prompt.maps) if reply.queries is None else reply.queries
+    reply = replace(
+        reply, text=text, tool_calls=tool_calls, thinking_tokens=thinking, queries=queries
+    )
 
     cap = _cap(request, prompt)
     if thinking + _output_tokens(reply) <= cap:

@@ -52,6 +52,7 @@ def read(body: Json) -> Prompt:
         max_output_tokens=int(member(config, "max_output_tokens", 0)),
         stop_sequences=member(config, "stop_sequences", ()),
         searches=any(member(tool, name) is not None for tool in tools for name in _SEARCH),
+        maps=any(member(tool, "google_maps") is not None for tool in tools),
         modalities=[name.lower() for name in member(config, "response_modalities", ())],
         continuation=continuation and base64.urlsafe_b64decode(continuation).decode(),
         cache=member(body, "cached_content"),
@@ -155,6 +156,8 @@ def _chunk(request: Request, answer: Answer, step: _Step, response_id: str) -> J
         candidate["finishReason"] = step.finish_reason
     if step.checkpoint:
         candidate["continuationToken"] = base64.b64encode(step.checkpoint.encode()).decode()
+    if step.last and (count := answer.reply.queries):
+        candidate["groundingMetadata"] = {"webSearchQueries": [f"query {n}" for n in range(count)]}
     blocked = answer.reply.blocked
     return {
         **(

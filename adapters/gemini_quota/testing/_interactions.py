@@ -34,6 +34,7 @@ def read(body: Json) -> Prompt:
         max_output_tokens=int(member(config, "max_output_tokens", 0)),
         stop_sequences=member(config, "stop_sequences", ()),
         searches=any(tool.get("type") == "google_search" for tool in tools),
+        maps=any(tool.get("type") == "google_maps" for tool in tools),
         modalities=[*member(body, "response_modalities", ()), *(f.get("type") for f in formats)],
         continuation=member(body, "continuation_token"),
         cache=member(body, "cached_content"),
@@ -156,7 +157,8 @@ def _closing(request: Request, answer: Answer, endpoint: Endpoint) -> Json:
 
 
 def _usage(request: Request, answer: Answer) -> Json:
-    read = request.input_tokens + answer.reply.tool_tokens
+    read, queries = request.input_tokens + answer.reply.tool_tokens, answer.reply.queries
+    tool = "google_maps" if request.maps else "google_search"
     return {
         "total_input_tokens": request.input_tokens,
         "input_tokens_by_modality": _details(request.input_tokens, request.media_tokens),
@@ -167,7 +169,7 @@ def _usage(request: Request, answer: Answer) -> Json:
         "output_tokens_by_modality": _details(answer.output_tokens, {"image": answer.image_tokens}),
         "total_thought_tokens": answer.thinking_tokens,
         "total_tokens": read + answer.output_tokens + answer.thinking_tokens,
-    }
+    } | ({"grounding_tool_count": [{"type": tool, "count": queries}]} if queries else {})
 
 
 def _details(total: int, media: Mapping[str, int]) -> list[Json]:

@@ -5,6 +5,7 @@ arithmetic, so a test can catch a mistake in the guard's accounting.
 """
 
 import functools
+import re
 from collections import Counter
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -21,7 +22,12 @@ _OTHER_EMBEDDING = ModelPrice(input_mtok=Decimal("0.10"))
 
 
 def cost(request: Request) -> float:
-    return _dollars(
+    """The 5,000 free queries of each month are taken to be used up."""
+    is_old = request.version.startswith(("gemini-1", "gemini-2"))
+    is_regional = re.search("/locations/(?!global/)", request.path)
+    premium = 1.1 if is_regional and not (is_old or "embedding" in request.version) else 1
+    fees = bool(request.queries) * (25 if request.maps else 35) if is_old else 14 * request.queries
+    return fees / 1_000 + premium * _dollars(
         request.version,
         request.served_tier,
         datetime.fromtimestamp(request.time, UTC).date(),

@@ -40,6 +40,7 @@ class Prompt:
     """The kinds of output that are asked for, in lower case."""
     continuation: str | None
     """The token of an earlier answer that this request continues."""
+    maps: bool = False
     cache: str | None = None
     previous_interaction: str | None = None
 

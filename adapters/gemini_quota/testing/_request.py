@@ -51,6 +51,9 @@ class Request:
     """The part of `output_tokens` that is images."""
     tool_tokens: int = field(default=0, repr=False)
     """What built-in tools read. It is not a part of `input_tokens`."""
+    queries: int = field(default=0, repr=False)
+    """The queries that Search made, or Maps if `maps` is set."""
+    maps: bool = field(default=False, repr=False)
     cost: float = 0.0
     """Dollars. An answer is billed whole even if its client gives up, and a stream that breaks is
     billed for what it sent. A request that got nothing is free."""

@@ -72,6 +72,8 @@ class Reply:
     """How many images follow the text."""
     tool_tokens: int = 0
     """Tokens that built-in tools, such as URL context, have read. They are billed as input."""
+    queries: int | None = None
+    """The queries of Search or Maps. `None` is one if the request has such a tool."""
     usage: Mapping[str, Any] = field(default_factory=dict)
     """Fields, by their names on the wire, that replace the reported usage. The bill stays true."""
     vectors: Callable[[list[list[float]]], Sequence[Any]] | None = None
@@ -99,7 +101,7 @@ class Reply:
                     raise TypeError(f'A tool call is a pair like ("add", {{"a": 1}}); got {call!r}')
         if not (self.vectors is None or callable(self.vectors)):
             raise TypeError(f"vectors is a function, such as lambda v: v[1:]; got {self.vectors!r}")
-        for name in ("thinking_tokens", "cut_after", "images", "tool_tokens"):
+        for name in ("thinking_tokens", "cut_after", "images", "tool_tokens", "queries"):
             if (value := getattr(self, name)) is not None:
                 require_number(name, value, least=0, example=1)
         if not isinstance(self.hold, threading.Event | None):

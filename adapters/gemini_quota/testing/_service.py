@@ -81,6 +81,7 @@ class Service:
             if not (reply.then or request.hung) or (response.stream and answer.has_content):
                 request.output_tokens = answer.output_tokens + answer.thinking_tokens
                 request.image_tokens, request.tool_tokens = answer.image_tokens, reply.tool_tokens
+                request.queries = answer.reply.queries or 0
                 self._gate.bill(request, answer.seconds, response.delay)
             if not (request.vertex or reply.then):
                 response.headers = {"x-gemini-service-tier": request.served_tier}
@@ -173,4 +174,4 @@ def _unmetered(request: Request, endpoint: Endpoint, settings: Settings) -> Json
 def _measure(request: Request, prompt: Prompt, settings: Settings) -> None:
     request.media_tokens = tokens_by_kind(prompt.media, settings.files, strict=settings.strict)
     request.input_tokens = prompt.text_tokens + request.media_tokens.total()
-    request.texts = prompt.texts
+    request.texts, request.maps = prompt.texts, prompt.maps and not prompt.searches
