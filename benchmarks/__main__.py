@@ -8,6 +8,7 @@ import shutil
 import click
 
 from benchmarks import (
+    budgets,
     comparison,
     datasets,
     forecast,
@@ -25,6 +26,7 @@ from benchmarks.process import ENVIRONMENT, python
 
 SECTIONS = {
     "workloads": comparison,
+    "budgets": budgets,
     "sharing": sharing,
     "store": store,
     "overhead": overhead,

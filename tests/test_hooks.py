@@ -13,9 +13,12 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 
-from gemini_quota import Event, Kind
+from gemini_quota import Budget, Event, Kind, MemoryStore, QuotaError, QuotaGuard
 from gemini_quota._report.event_lines import decode, encode
 from gemini_quota.hooks import JsonLines, OpenTelemetry
+from gemini_quota.testing import Failure
+from tests.frameworks import LangChain
+from tests.names import FLASH, PRO
 
 NOON = datetime(2026, 1, 5, 12, tzinfo=UTC)
 ANSWER = Event(
@@ -111,6 +114,32 @@ def test_metrics_count_events_tokens_waits_and_cost_across_pools_and_labels():
         ("gemini_quota.cost", "flash", "answer"): 0.25,
         ("gemini_quota.cost", "flash", "failure"): 0.25,
     }
+
+
+def test_metrics_show_whose_budget_is_spent_what_is_left_and_what_is_closed(gemini, clock):
+    reader = InMemoryMetricReader()
+    guard = QuotaGuard(
+        budget=Budget(day=5, month=50),
+        tenant_budget={"acme": Budget(day=0)}.get,
+        on_event=OpenTelemetry(MeterProvider([reader])),
+        store=MemoryStore(),
+        pool="prod",
+        clock=clock,
+    )
+    gemini.script(Failure("daily_quota"))
+    (app := LangChain(guard, [PRO, FLASH])).ask()
+    with guard.options(tenant="acme"), pytest.raises(QuotaError):
+        app.ask()
+    (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics
+    points = {
+        (metric.name.removeprefix("gemini_quota."), *point.attributes.values()): point
+        for metric in scope.metrics
+        for point in metric.data.data_points
+    }
+    assert points["events", PRO, "failure", "budget", "tenant-budget-day"].value == 1
+    assert points["budget.left", "prod", "day"].value == pytest.approx(5 - gemini.bill)
+    assert points["budget.left", "prod", "month"].value == pytest.approx(50 - gemini.bill)
+    assert [points["model.closed", "prod", model].value for model in (PRO, FLASH)] == [1, 0]
 
 
 def test_the_current_span_gets_the_event_without_its_empty_fields():

@@ -89,6 +89,12 @@ def project(seed=1):
         yield Project(gemini, runner)
 
 
+async def cancelled(call, after):
+    await asyncio.wait([task := asyncio.ensure_future(call)], timeout=after)
+    task.cancel()
+    await asyncio.wait([task])
+
+
 def lost(outcomes):
     return [outcome for outcome in outcomes if outcome.error]
 

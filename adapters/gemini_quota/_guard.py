@@ -110,6 +110,7 @@ class QuotaGuard:
             pool_name=pool,
             hooks=_checked_hooks(on_event),
             clock=clock or WALL_CLOCK,
+            names_store=self._store_argument not in (None, "memory://"),
             budget=budget,
             tenant_budget=tenant_budget,
         )

@@ -85,10 +85,16 @@ def test_a_stopped_program_collects_both_its_finished_and_its_running_job(gemini
     assert sizes(gemini) == [SAMPLES] * 2
 
 
-def test_a_killed_programs_rows_are_booked_once(gemini, start, clock, monkeypatch, tmp_path):
+@pytest.mark.parametrize("kills", [1, 3])
+def test_a_killed_programs_rows_are_booked_once(gemini, start, clock, monkeypatch, tmp_path, kills):
     monkeypatch.setenv("GEMINI_QUOTA_STORE", f"sqlite:///{tmp_path}/ledger.db")
     hold_later_jobs(gemini)
     stop(start(jobs=2))
+    for _ in range(kills - 1):
+        program, polls = start(), len(gemini.requests)
+        while len(gemini.requests) < polls + 5:  # It is waiting for the second job again.
+            time.sleep(0.01)
+        stop(program)
     gemini.batch.jobs[1].finish()
     output(start())
 

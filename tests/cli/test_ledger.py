@@ -125,3 +125,32 @@ def test_a_default_ledger_that_cannot_be_opened_is_an_error(tmp_path):
     home = {"GEMINI_QUOTA_STORE": None, "GEMINI_QUOTA_HOME": str(tmp_path / "file")}
     result = run("status", env=home)
     assert result.exit_code == 1 and "ledger.db" in result.output
+
+
+def test_charge_books_dollars_or_a_credit_in_one_account(store):
+    def spent(*whose):
+        status = run("status", "--store", store, "--pool", "prod", "--json", *whose)
+        model = json.loads(status.output)["models"][0]
+        return model["tenant_cost_month" if whose else "pool_cost_month"]
+
+    before, where = spent(), ("--store", store, "--pool", "prod")
+    assert run("charge", "1.5", *where).output == "Charged $1.50 to pool prod.\n"
+    assert (
+        "Credited $5.00 to the tenant acme"
+        in run("charge", "-5", "--tenant", "acme", *where).output
+    )
+    assert (spent(), spent("--tenant", "acme")) == (pytest.approx(before + 1.5), -5)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["1"], "Name the pool"),
+        (["nan", "--pool", "prod"], "finite number"),
+        (["1", "--pool", "prud"], "no pool prud"),
+        (["1", "--pool", "prod", "--tennant", "acme"], "--tennant"),
+    ],
+)
+def test_charge_refuses_what_it_cannot_place(store, arguments, words):
+    result = run("charge", "--store", store, *arguments)
+    assert result.exit_code and words in result.output

@@ -11,7 +11,7 @@ from langchain_core.runnables.history import RunnableWithMessageHistory
 
 from gemini_quota import Budget, Kind, QuotaError, QuotaGuard
 from gemini_quota.testing import Failure, Reply
-from langchain_gemini_quota import QuotaMiddleware, quota_aware
+from langchain_gemini_quota import QuotaAwareChatModel, QuotaMiddleware, quota_aware
 from tests.langchain.parts import CALLS_ADD, WAYS, add, ask, one_a_day, other_vendor, report, stock
 from tests.names import FLASH, PRO
 
@@ -172,3 +172,53 @@ def test_unpriced_model_under_a_budget_fails_when_built(chat):
     ):
         with pytest.raises(ValueError, match="price of my-model"):
             build()
+
+
+def to_vendor():
+    return ModelFallbackMiddleware(other_vendor())
+
+
+OTHER_VENDORS = {
+    "model": lambda llm: llm.with_fallbacks([other_vendor()]) | TEXT,
+    "after a stock model": lambda llm: llm.with_fallbacks([stock(FLASH), other_vendor()]) | TEXT,
+    "tools": lambda llm: llm.with_fallbacks([other_vendor()]).bind_tools([add]) | TEXT,
+    "piped": lambda llm: (llm | TEXT).with_fallbacks([other_vendor() | TEXT]),
+    "chain": lambda llm: quota_aware((str | llm).with_fallbacks([other_vendor()]) | TEXT),
+    "twice": lambda llm: llm.with_fallbacks([stock()]).with_fallbacks([other_vendor()]) | TEXT,
+    "middleware first": lambda llm: agent(llm, QuotaMiddleware(), to_vendor()),
+    "middleware last": lambda llm: agent(llm, to_vendor(), QuotaMiddleware()),
+}
+
+
+@pytest.mark.parametrize("how", WAYS)
+@pytest.mark.parametrize("form", OTHER_VENDORS)
+async def test_a_tenants_or_a_jobs_cap_is_not_passed_by_another_vendor(gemini, clock, form, how):
+    guard = QuotaGuard(tenant_budget={"acme": Budget(day=0)}.get, clock=clock)
+    chain = OTHER_VENDORS[form](QuotaAwareChatModel(model=PRO, guard=guard))
+    caps = {
+        "tenant-budget-day": guard.options(tenant="acme"),
+        "job-max-cost": guard.job(max_cost=1e-6),
+    }
+    for name, block in caps.items():
+        with block, pytest.raises(QuotaError) as caught:
+            await ask(chain, how)
+        assert caught.value.diagnosis.quota_id == name
+    assert not gemini.requests
+
+
+@pytest.mark.parametrize("form", OTHER_VENDORS)
+def test_another_vendor_still_takes_over_from_the_services_own_budget(gemini, clock, form):
+    llm = QuotaAwareChatModel(model=PRO, guard=QuotaGuard(budget=Budget(day=0), clock=clock))
+    assert OTHER_VENDORS[form](llm).invoke("Hello") == "From another vendor."
+
+
+def test_in_a_batch_a_cap_ends_only_its_own_tenants_rows(gemini, clock):
+    gemini.reply = lambda _: Failure("daily_quota")
+    guard = QuotaGuard(tenant_budget={"acme": Budget(day=0)}.get, clock=clock)
+    llm = QuotaAwareChatModel(model=PRO, guard=guard).with_fallbacks([other_vendor()])
+    configs = [{"metadata": {"quota_tenant": name}} for name in ("acme", "globex")]
+    stopped, served = llm.batch(["A", "B"], configs, return_exceptions=True)
+    assert (stopped.diagnosis.quota_id, served.text) == (
+        "tenant-budget-day",
+        "From another vendor.",
+    )

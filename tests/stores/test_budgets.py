@@ -17,7 +17,7 @@ from tests import traffic
 from tests.guard.test_budgets import assert_holds
 from tests.names import FLASH, PRO
 from tests.stores.processes import as_another_process
-from tests.traffic import lost, slowest
+from tests.traffic import cancelled, lost, slowest
 
 pytestmark = pytest.mark.parametrize("url", ["sqlite"], indirect=True)  # Redis keeps real time.
 
@@ -67,7 +67,8 @@ class Fleet:
         return self.project.run(with_heartbeats())
 
     def spent(self):
-        return self.project.status(store=as_another_process(self._url))[0].pool_cost_today
+        statuses = self.project.status(store=as_another_process(self._url))
+        return statuses[0].pool_cost_today if statuses else 0.0
 
 
 @pytest.fixture
@@ -182,6 +183,36 @@ def test_a_worker_that_never_saw_the_ledger_sends_only_calls_without_a_budget(fl
     assert fleet.run(project.call(fleet.worker()[0]))[0].model == PRO
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_the_ledger_is_the_bill_but_for_one_answer_to_each_request_that_was_given_up(fleet, seed):
+    dice, project, gemini = random.Random(seed), fleet.project, fleet.project.gemini
+    cap, deadline, answered = dice.choice([1, 30]), dice.choice([None, 60]), []
+
+    async def call(client, store, **how):
+        if (await project.call(client, **how)).model and store not in fleet._dead:
+            answered.append(True)
+
+    async def burst(mishap):
+        client, store = fleet.worker(budget=Budget(day=cap), deadline=deadline)  # As by a fork.
+        how = {"streamed": dice.random() < 0.3, "tenant": dice.choice([None, "acme"])}
+        work = asyncio.gather(*(call(client, store, **how) for _ in range(dice.choice([1, 5, 20]))))
+        await asyncio.wait([work], timeout={None: None, "hang": 90}.get(mishap, dice.uniform(1, 6)))
+        if mishap == "kill":
+            fleet.kill(store)
+        await cancelled(work, after=0)
+        await asyncio.sleep(4 * HEARTBEAT)
+
+    for mishap in dice.choices([None, "hang", "cancel", "kill"], k=8):
+        lengths = {"thinking_tokens": dice.choice([100, 600, 2_000]), "spread": 0.3}
+        gemini.conditions = {"*": Conditions(hang=0.5 * (mishap == "hang"), **lengths)}
+        error, sent = fleet.spent() - gemini.bill, len(gemini.requests) - len(answered)
+        fleet.run(burst(mishap))
+        given_up = len(gemini.requests) - len(answered) - sent
+        one_answer = max(0.025, *(request.cost for request in gemini.requests))
+        assert abs(fleet.spent() - gemini.bill - error) <= given_up * one_answer + 1e-5
+        assert fleet.spent() <= cap + max(0.1 * cap, one_answer)
+
+
 def test_an_idle_worker_restores_a_store_that_was_emptied(fleet):
     fleet.run(fleet.project.job(fleet.worker(budget=Budget(day=4))[0], calls=5, callers=5))
     fleet.empty()
@@ -194,14 +225,14 @@ def test_nobody_waits_long_for_the_requests_of_a_killed_worker(fleet):
     killed, store = fleet.worker(budget=budget)
 
     async def after_the_kill():
-        job = asyncio.ensure_future(project.job(killed, calls=5, callers=5))
+        job = asyncio.ensure_future(project.job(killed, calls=20, callers=20))
         await asyncio.sleep(1)
         fleet.kill(store)
         job.cancel()
         return await project.call(fleet.worker(budget=budget)[0])
 
     [call] = fleet.run(after_the_kill())
-    assert call.error.diagnosis.kind is Kind.BUDGET and call.seconds < 8
+    assert call.model == PRO and 4 < call.seconds - 29 < 8  # The answer itself takes 29 seconds.
 
 
 def test_a_worker_without_a_budget_reports_before_it_idles(fleet):

@@ -39,6 +39,8 @@ class Policy:
     pool_name: str | None
     hooks: Sequence[Hook]
     clock: Clock
+    names_store: bool = False
+    """The user has named a store that may outlive a key."""
     budget: PoolBudget = None
     tenant_budget: TenantBudget = None
     first_owner: list[Owner] = field(default_factory=list)
@@ -122,7 +124,7 @@ class Policy:
         elif self.pool_name:
             owner = Owner(self.pool_name)
         else:
-            owner = Owner.of(first, store_is_named=self.named_store is not None)
+            owner = Owner.of(first, store_is_named=self.names_store)
         if (self.budget or self.tenant_budget) and not self.first_owner:
             self.first_owner.append(owner)
         return payer_for(self.store, self.clock, owner)

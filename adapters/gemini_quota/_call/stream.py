@@ -30,16 +30,20 @@ class Stream:
         self.ahead: Future[None] | None = None
         self._inbox: deque[bool | Exception] = deque()
 
-    def advance(self, reader: Reader, call: Call | None = None) -> Steps[bool]:
-        """Have the reader take more, and return whether any is left.
+    def read_ahead(self, reader: Reader, call: Call) -> Steps[None]:
+        """From now on a thread or task reads, and settles the call when the reply ends.
 
-        With a call, its deadline and Ctrl-C apply. A read cannot be broken off, so one thread or
-        task reads ahead, and the caller sleeps.
+        A read cannot be broken off, so this lets the caller keep its deadline and hear Ctrl-C.
         """
-        if not (call and call.reads_ahead):
-            reader.take((yield self._read))
-            return not reader.has_ended
-        self.ahead = self.ahead or (yield Spawn(self._read_ahead(reader, call)))
+        self.ahead = yield Spawn(self._read_ahead(reader, call))
+
+    def advance(self, reader: Reader) -> Steps[bool]:
+        """Have the reader take the next reply. Returns whether there are more."""
+        reader.take((yield self._read))
+        return not reader.has_ended
+
+    def follow(self, call: Call) -> Steps[bool]:
+        """Sleep until the reader has taken the next reply. Returns whether there are more."""
         yield from call.listen(self._inbox)
         if isinstance(has_more := self._inbox.popleft(), Exception):
             raise has_more

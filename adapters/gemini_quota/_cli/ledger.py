@@ -78,6 +78,8 @@ def charge(
 ) -> None:
     """Book dollars that were spent elsewhere, or with a negative amount give a credit."""
     with _guard(store, pool) as guard:
+        if pool and not guard.status(pool):
+            raise ValueError(f"The store has no pool {pool}. `gemini-quota status` lists them.")
         payer = standing.charge(policy_of(guard), amount, tenant)
     if as_json:
         echo_json({"pool": payer, "dollars": amount})

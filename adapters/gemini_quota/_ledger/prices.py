@@ -18,8 +18,9 @@ _TIER_FACTORS = {"flex": 0.5, "priority": 1.8, "batch": 0.5}
 # Words that mark a release of a model. Any other, such as "lite" or "image", names another model.
 _RELEASE_WORDS = frozenset({"latest", "preview", "exp", "customtools"})
 _DAY = 86_400
-# These three are from Google's pages: a region's premium, and dollars for a thousand uses.
-_REGIONAL, _SEARCH, _OLD_MAPS = 1.1, 14.0, 25.0
+# From Google's pages. Current models charge for a thousand queries, and older ones for prompts.
+_QUERIES, _OLD_SEARCH, _OLD_MAPS = 14.0, 35.0, 25.0
+_REGIONAL = 1.1
 # The list lacks Vertex's older embedding models. Vertex charges $0.025 for a million characters,
 # and Google counts about four characters to a token.
 _UNLISTED = dict.fromkeys(
@@ -68,10 +69,10 @@ def cost(
         return dollars
     if own and own.search is not None:
         return dollars + usage.queries * own.search / 1e3
-    fee = (listed or {}).get("web_searches_kcount", _SEARCH)
+    fee = float((listed or {}).get("web_searches_kcount", 0))
     if is_current(names[-1]):
-        return dollars + usage.queries * float(fee) / 1e3
-    return dollars + (_OLD_MAPS if maps else float(fee)) / 1e3  # Older models charge by the prompt.
+        return dollars + usage.queries * (fee or _QUERIES) / 1e3
+    return dollars + (_OLD_MAPS if maps else fee or _OLD_SEARCH) / 1e3
 
 
 def is_loaded() -> bool:

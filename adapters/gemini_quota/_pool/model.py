@@ -29,6 +29,8 @@ from gemini_quota._runtime.clock import Clock
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.2, 5.0
 """Another process cannot wake our calls, so they poll at a tenth of their wait, within these."""
+_CLOSE = 0.05
+"""An estimate that is this close may stand for an answer's cost, should its process be killed."""
 _CALLS_FOR_A_PROBE = 4
 """Once this many calls have passed over a model that is down, the next probes it early."""
 
@@ -138,7 +140,7 @@ class Model:
     def answered(
         self, grant: Grant, input_tokens: int, dollars: float, names: tuple[str, str] | None
     ) -> bool:
-        """Returns whether to `report` it now. A busy process leaves that to its next lease."""
+        """Returns whether to `report` it now. Otherwise the next request or heartbeat does that."""
         ledger, permit = self._ledger, self._in_present(grant.permit)
         answer = Answer(
             permit, ledger.now(), Load(permit.ask.load.requests, input_tokens, dollars), names
@@ -149,7 +151,12 @@ class Model:
         ledger.defer(answer)
         grant.settle(Charged.ESTIMATE, dollars)
         self._queue.wake()
-        return bool(grant.held) or not self._leases.any_held
+        if grant.held or not ledger.store.shared:
+            return True
+        # A round trip is saved if the estimate was right, and nobody waits for the news.
+        ask = permit.ask
+        is_news = abs(dollars - ask.load.dollars) > _CLOSE * dollars or ask.budgets or ask.batch
+        return bool(is_news or not ledger.seen.is_calm(ask.meters)) and not self._leases.any_held
 
     def report(self, grant: Grant) -> list[Limit]:
         """Blocks. Write a request's outcome. Returns the budgets that it has taken past 80%."""

@@ -40,7 +40,7 @@ class Owner(NamedTuple):
         given = (fingerprint(os.environ.get(name, "").strip()) for name in _VARIABLES)
         if store_is_named and first.owner in given:
             return cls(first.credential, STORE)
-        return cls(first.credential, first.owner if first.vertex else None)
+        return cls(first.credential, first.owner + first.proxy if first.vertex else None)
 
 
 class Payer:

@@ -54,7 +54,7 @@ _ALIAS_UNKNOWN = (
 _WAIT_LONGER = "Pass a longer max_wait, or use QuotaGuard.batch() for bulk work."
 _OWN_BUDGET = "Raise the Budget, or pass wait_for_reset=True."
 _TENANTS_BUDGET = "Other tenants are not affected. Raise the tenant_budget, or pass {}."
-_RESERVED = "too little is left of {} for so many calls at once"
+_RESERVED = "there is no room in {} for so many calls at once"
 _FEWER = "Raise the {}, or make fewer calls at once."
 
 _WORDING = {
@@ -204,7 +204,7 @@ _CASES: dict[str | None, tuple[str, str]] = {
     Case.TENANT_RESERVED: (_RESERVED.format("the tenant's budget"), _FEWER.format("tenant_budget")),
     Case.JOB_RESERVED: (_RESERVED.format("the job's max_cost"), _FEWER.format("max_cost")),
     Case.KEPT_FOR_NORMAL: (
-        "background work leaves the last fifth of the pool's budget to normal calls",
+        "background work leaves the last fifth of the budget to normal calls",
         "Give its guard a budget of its own, or raise theirs.",
     ),
     Case.LEDGER_UNREACHABLE: (

@@ -136,6 +136,7 @@ def project_of(client: Any) -> Project:
         vertex=bool(api.vertexai),
         regional=bool(api.vertexai) and api.location not in (None, "global"),
         owner=fingerprint((api.vertexai and api.project) or api.api_key or ""),
+        proxy="" if ".googleapis.com" in url else fingerprint(url),
     )
 
 

@@ -47,6 +47,8 @@ class Project(NamedTuple):
     """It is an endpoint of Vertex other than the global one."""
     owner: str = ""
     """The key or the Vertex project alone, which is the same in every region."""
+    proxy: str = ""
+    """The endpoint, if it is not Google's own. A simulator's money is not real money."""
 
 
 def fingerprint(text: str) -> str:

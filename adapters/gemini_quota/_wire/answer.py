@@ -138,12 +138,14 @@ class Answer:
 
 def _read(part: Part, call: Call, response: Response) -> Steps[bool]:
     """Read to the end, or to the response's error. Returns whether the reader is still there."""
-    has_reader, has_more = True, not response.has_ended
+    has_reader, has_more, source = True, not response.has_ended, response.stream
     try:
-        while response.stream and has_more:
+        if source and has_more and call.reads_ahead:
+            yield from source.read_ahead(response, call)
+        while source and has_more:
             if replies := response.ready():
                 yield Emit(replies)
-            has_more = yield from response.stream.advance(response, call)
+            has_more = yield from source.follow(call) if source.ahead else source.advance(response)
         response.error = _flaw(part, response)
     except ReaderLeft:
         has_reader = False
@@ -151,7 +153,7 @@ def _read(part: Part, call: Call, response: Response) -> Steps[bool]:
         raise
     except BaseException as error:
         response.error = error
-    yield from response.stream.close() if response.stream else ()
+    yield from source.close() if source else ()
     return has_reader
 
 
