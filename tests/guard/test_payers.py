@@ -183,7 +183,7 @@ def test_a_charge_that_could_be_anybodys_names_the_pools(gemini, clock):
     store = MemoryStore()
     for pool in "shop", "blog":
         asker(QuotaGuard(store=store, pool=pool, clock=clock))()
-    with pytest.raises(ValueError, match="pool=.*blog, shop"):
+    with pytest.raises(ValueError, match=r"pool=.*blog, shop"):
         QuotaGuard(store=store, clock=clock).charge(1)
 
 

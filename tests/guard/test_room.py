@@ -113,7 +113,7 @@ async def streamed(models):
 
 def test_a_stream_that_its_cap_cuts_raises_with_its_text_and_names_the_budget(project):
     project.gemini.reply = lambda request: Reply("word" * 9_000) if "Long" in request.text else None
-    with pytest.raises(QuotaError, match="cut at .* tokens") as caught:
+    with pytest.raises(QuotaError, match=r"cut at .* tokens") as caught:
         beside_a_long_call(project, streamed)
     assert caught.value.partial.startswith("word" * 1_000)
     assert caught.value.diagnosis.quota_id == "tenant-budget-reserved"

@@ -40,6 +40,7 @@ Invariants
 - A call is never sent again once its reader may have seen content.
 - Whatever a call reserves is given back, however the call ends.
 - Every request that Google may bill is on the call's `bill`, also one that was given up.
+- An answer that the guard's own output cap has cut is asked for again or raised, never returned.
 - A call belongs to the `blocks` that were open when it began, wherever it is read later.
 - A call's last event is one `answer` or one `failure`.
 """

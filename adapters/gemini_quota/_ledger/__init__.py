@@ -21,7 +21,8 @@ A *limit* allows an amount of one *measure*, over a *period*, for a *scope*:
     job      dollars                  all time          `max_cost`                calls stop
 
 Dollars are kept in an *account*. A tenant and a job each have an account of their own, and a
-request is reserved there before it is put to the pool.
+request is reserved there before it is put to the pool. So is a request whose *payer*, the pool that
+holds its guard's money, is not the pool that it goes to.
 
 A declared limit travels with each request, so guards with different limits can share one ledger.
 A learned limit is kept in the state as an *estimate*. Now and then one request goes beyond an
@@ -38,7 +39,7 @@ One request's way through
 -------------------------
 1. The call presents an `Ask` to `admission.admit`, which puts it to every rule:
    `breaker`  Is the model or the pool closed?
-   `caps`     Could it break a budget, or a limit on the day's requests?
+   `caps`     Could it break a budget, even with an output cap, or a limit on the day's requests?
    `pacing`   Does the load fit each rolling limit, or when will it?
    `reserve`  Would it take room that is kept for calls that go first?
    `queues`   Would it delay a call, in any process, whose turn comes first?
@@ -53,7 +54,7 @@ Invariants
 ----------
 - A request counts from the moment that it is permitted. Two callers never get the same room.
 - Every permit is settled once at most. The claims of a killed process lapse, and its requests
-  count as spent.
+  count as usual answers.
 - Money that was spent is never forgotten while a living process knows of it (`outage`).
 - A hold always says when to ask again, and no closure lasts an hour without a probe.
 - No normal call is paced until a limit is declared or a refusal has shown one.

@@ -1,6 +1,7 @@
 """One answer, in as many calls as it has parts."""
 
 import sys
+import weakref
 from collections.abc import AsyncGenerator, Generator
 from contextlib import ExitStack
 from functools import partial
@@ -33,6 +34,7 @@ class Answer:
         self._parts: list[Response] = []
         self._unread: list[Reply] = []
         self._error: Exception | None = None
+        self._paused: Steps[Any] | None = None
 
     @property
     def client(self) -> Any:
@@ -59,11 +61,12 @@ class Answer:
         return replies
 
     def _steps_for(self, request: Request, *, in_task: bool) -> Steps[Any]:
-        if not self.invocation.unparsed:
-            begin = self._next_part if request.streams else self._whole
-            self._steps: Steps[Any] = begin(request, in_task=in_task)
+        begin = self._next_part if request.streams else self._whole
+        steps: Steps[Any] = self._paused or begin(request, in_task=in_task)
+        # A thread that reads ahead can reach this answer, and must not keep a dropped stream alive.
+        self._steps, self._paused = weakref.ref(steps), None
         self._api, self.invocation.unparsed = request.api, None
-        return self._steps
+        return steps
 
     def _whole(self, request: Request, *, in_task: bool) -> Steps[Reply]:
         while not self._unread or (self._parts[-1].token and self._parts[-1].form.restarts):
@@ -103,6 +106,7 @@ class Answer:
             try:
                 if response.form.request.api != self._api:
                     self.invocation.unparsed, self.invocation.parser = self, response.plan.index
+                    self._paused = self._steps()
                     yield Pause(OtherApi())
                 has_reader = yield from _read(part, call, response)
             except GeneratorExit:  # The garbage collector's thread may hold a lock that we need.
