@@ -21,6 +21,8 @@ class Bill:
         If Gemini, and not the caller, is why it has no whole answer, its tenant pays only for
         what has arrived.
         """
+        if attempt.dollars is not None:  # A thread that reads ahead has booked it.
+            return attempt.dollars
         reported, dollars = attempt.reported(reading), cost_of(attempt, reading)
         if by_gemini and attempt.spec.repeatable and not attempt.ticket:
             arrived = reported | Usage(reported.input_tokens or attempt.tokens)

@@ -46,10 +46,10 @@ class Recorder(Struct, frozen=True):
     planner: Planner
 
     def answered(self, attempt: Attempt, reading: Reading) -> Steps[None]:
-        if not self.reservations.hand_in(attempt.grant):
-            return  # The stream's reader has done this, since it read ahead.
         target, tokens = attempt.target, attempt.reported(reading).input_tokens or attempt.tokens
         dollars = self.reporter.bill.add(attempt, reading)
+        if not self.reservations.hand_in(attempt.grant):
+            return  # A thread that reads ahead has done the rest.
         if attempt.ticket:
             whole, dollars = dollars, attempt.ticket.left_to_book(dollars)
             # What an interrupted run booked for this row is in the store, but not in this job.

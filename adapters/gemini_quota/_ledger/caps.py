@@ -26,6 +26,7 @@ _TOLERANCE = 0.1
 _WARNING_SHARE = 0.8
 _BACKGROUND_SHARE = 0.8
 """How much of the normal calls' budget may be used up by work that has no budget of its own."""
+_DAY = 24 * HOUR
 _LONG_OUTAGE = 3 * MINUTE
 """The wait reported once an outage outlasts `GRACE`. It exceeds the default `max_wait`."""
 _MOST_DECLARED = 16
@@ -102,7 +103,7 @@ def _inherited(account: Account, ask: Ask, now: float) -> list[Limit]:
     """For background work with no budget: most of the one that normal calls have declared last."""
     if not ask.background or any(not limit.period.seconds for limit in ask.budgets):
         return []
-    last = max([now - 24 * HOUR, *(each.normal_at for each in account.budgets)])
+    last = max([now - _DAY, *(each.normal_at for each in account.budgets)])
     limits = (each.limit for each in account.budgets if each.normal_at == last)
     return [
         replace(limit, scope=Scope.BACKGROUND, amount=_BACKGROUND_SHARE * limit.amount)
@@ -199,9 +200,11 @@ def _holding(account: Account, ask: Ask, sign: int, now: float) -> Account:
 def _declaring(account: Account, ask: Ask, now: float) -> Account:
     if not (own := [limit for limit in ask.budgets if limit.scope is not Scope.BACKGROUND]):
         return account
-    declared = {each.limit: each for each in account.budgets if each.until > now}
+    recent = (each for each in account.budgets if max(each.until, each.normal_at + _DAY) > now)
+    declared = {each.limit: each for each in recent}
     for limit in own:
-        new = DeclaredBudget(limit, max(limit.period.end(now), Period.DAY.end(now)))
-        old = declared.get(limit, new)
+        if (old := declared.get(limit, DeclaredBudget(limit, now))).until <= now:
+            until = max(limit.period.end(now), Period.DAY.end(now))
+            old = DeclaredBudget(limit, until, normal_at=old.normal_at)
         declared[limit] = old if ask.background else replace(old, normal_at=now)
     return replace(account, budgets=tuple(declared.values())[-_MOST_DECLARED:])
