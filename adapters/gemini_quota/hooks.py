@@ -141,7 +141,7 @@ class OpenTelemetry(Watcher):
     def _left(self, _: object) -> list["Observation"]:
         left: dict[tuple[str, str], float] = {}
         for policy, status in self._statuses():
-            for budget in status.budgets if policy.budget else ():
+            for budget in status.budgets if policy.current_budget() else ():
                 key = status.pool, budget.period
                 left[key] = max(budget.left, left.get(key, 0.0))
         return [

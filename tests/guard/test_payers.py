@@ -147,6 +147,25 @@ def test_a_budget_function_changes_the_cap_while_the_service_runs(gemini, clock)
         ask()
 
 
+@pytest.mark.parametrize("budget", [None, Budget(day=50)])
+def test_a_budget_that_has_been_replaced_binds_nobody_and_is_not_shown(gemini, clock, budget):
+    settings, store = {"budget": Budget(day=0)}, MemoryStore()
+    chat = asker(QuotaGuard(budget=lambda: settings["budget"], store=store, clock=clock))
+    bulk = asker(bulk_guard := QuotaGuard.batch(store=store, clock=clock))
+    spend(chat)
+    spend(bulk)
+    settings["budget"] = budget
+    clock.advance(61)
+    assert chat().text
+    assert bulk().text
+    assert [each.limit for each in bulk_guard.status()[0].budgets] == [50] * bool(budget)
+
+
+def test_a_spent_budget_is_not_blamed_on_the_deadline(gemini, clock):
+    error = spend(asker(QuotaGuard(budget=Budget(day=0.1), deadline=30, clock=clock)))
+    assert "deadline" not in str(error)
+
+
 @pytest.mark.parametrize("period", ["ten_minutes", "day", "month"])
 @pytest.mark.parametrize("make", [QuotaGuard, QuotaGuard.batch])
 def test_a_budget_of_nothing_suspends_a_tenant(gemini, clock, period, make):

@@ -228,7 +228,8 @@ class Reporter:
     def nothing_left(self, history: History) -> QuotaError:
         if history.has_fallback:
             self._passing_over(history, None)
-        deadline = self._options.deadline
+        ruled_out = all(c.skip_reason or (c.hold and c.hold.skip) for c in history.candidates)
+        deadline = None if ruled_out else self._options.deadline
         when = f"within its deadline of {duration(deadline)}" if deadline else "now"
         headline = f"No Gemini model can take this request {when}."
         return quota_error(headline, self._spec, history, self._targets, self._now)

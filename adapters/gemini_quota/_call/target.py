@@ -86,20 +86,16 @@ class Target:
         # Background work may come under the budget of the normal calls.
         if self.is_capped or options.priority == "background":
             cost = self._with_bounds(cost, usage)
-            if (
-                may_cap
-                and not batch
-                and (floor := self._worst(sizes.lowest_cap(self._spec))) >= cost.most
-            ):
-                floor = math.inf
+            floor = self._worst(sizes.lowest_cap(self._spec)) if may_cap and not batch else floor
         return Ask(
             route.entry if batch else route.meter,
             Load(self._spec.requests, usage.input_tokens, expected),
             limits=(*model_limits(None if batch else limits), *budgets),
             cost=cost,
-            floor=floor,
+            floor=floor if floor < cost.most else math.inf,
             payer=payer,
             has_budget=bool(options.budget or options.tenant_budget),
+            budget_varies=callable(self._policy.budget),
             margin=limits.margin if limits else 1.0,
             guessed_tokens=sizes.guessed(self.estimate),
             background=options.priority == "background",

@@ -100,6 +100,8 @@ class Account(Struct, frozen=True, omit_defaults=True):
     workers: Mapping[str, Worker] = {}
     outage: Outage | None = None
     budgets: tuple[DeclaredBudget, ...] = ()
+    normal_at: float = 0.0
+    """When a normal call last declared its budgets, or that it has none."""
 
     def window(self, period: Period, now: float) -> Window:
         """The dollars spent in a period, with those of the requests of dead processes."""

@@ -103,8 +103,7 @@ def _inherited(account: Account, ask: Ask, now: float) -> list[Limit]:
     """For background work with no budget: most of the one that normal calls have declared last."""
     if not ask.background or any(not limit.period.seconds for limit in ask.budgets):
         return []
-    last = max([now - _DAY, *(each.normal_at for each in account.budgets)])
-    limits = (each.limit for each in account.budgets if each.normal_at == last)
+    limits = (b.limit for b in account.budgets if b.normal_at == account.normal_at > now - _DAY)
     return [
         replace(limit, scope=Scope.BACKGROUND, amount=_BACKGROUND_SHARE * limit.amount)
         for limit in limits
@@ -162,7 +161,7 @@ def _room_for(ask: Ask, others: Cost, left: float, excess: float) -> float | Non
     free = min(left / 2 - others.capped, left + excess - others.most)
     if ask.floor <= free:
         # A few calls get generous caps, and a crowd gets the lowest.
-        return min(max(ask.floor, free / (4 * others.requests)), cost.most)
+        return min(max(ask.floor, free / (2 * others.requests)), cost.most)
     return cost.most if fits else None
 
 
@@ -198,7 +197,8 @@ def _holding(account: Account, ask: Ask, sign: int, now: float) -> Account:
 
 
 def _declaring(account: Account, ask: Ask, now: float) -> Account:
-    if not (own := [limit for limit in ask.budgets if limit.scope is not Scope.BACKGROUND]):
+    own = [limit for limit in ask.budgets if limit.scope is not Scope.BACKGROUND]
+    if not (own or ask.budget_varies):
         return account
     recent = (each for each in account.budgets if max(each.until, each.normal_at + _DAY) > now)
     declared = {each.limit: each for each in recent}
@@ -207,4 +207,5 @@ def _declaring(account: Account, ask: Ask, now: float) -> Account:
             until = max(limit.period.end(now), Period.DAY.end(now))
             old = DeclaredBudget(limit, until, normal_at=old.normal_at)
         declared[limit] = old if ask.background else replace(old, normal_at=now)
-    return replace(account, budgets=tuple(declared.values())[-_MOST_DECLARED:])
+    budgets = tuple(declared.values())[-_MOST_DECLARED:]
+    return replace(account, budgets=budgets, normal_at=account.normal_at if ask.background else now)

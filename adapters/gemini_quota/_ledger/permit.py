@@ -44,6 +44,8 @@ class Ask(Struct, frozen=True):
     """It is put to its payer, and goes to another pool."""
     has_budget: bool = False
     """The pool or the tenant has a budget, of which this process takes a share in an outage."""
+    budget_varies: bool = False
+    """A function gives the pool's budget, so having none withdraws the one declared before."""
     margin: float = 1.0
     """The share of the model's real limits that `limits` allow."""
     guessed_tokens: int = 0

@@ -11,6 +11,9 @@ from gemini_quota._ledger.state import POOL, PoolState
 from gemini_quota._ledger.window import Period, total
 from gemini_quota._values.diagnosis import Kind
 
+_REPLACED = 60.0
+"""Once normal calls have declared only other budgets for this many seconds, one is not shown."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class BudgetStatus:
@@ -113,6 +116,7 @@ def describe(
 def _budgets(account: Account, own: Sequence[Limit], now: float) -> list[BudgetStatus]:
     """Those of the guard that asks. If it has none, those that other guards have lately used."""
     declared = {each.limit: each for each in account.budgets if each.until > now}
+    in_use = (k for k, b in declared.items() if not 0 < b.normal_at < account.normal_at - _REPLACED)
     return [
         BudgetStatus(
             scope=limit.scope.value,
@@ -125,7 +129,7 @@ def _budgets(account: Account, own: Sequence[Limit], now: float) -> list[BudgetS
             else datetime.fromtimestamp(limit.period.end(now), UTC),
             stopped=limit in declared and declared[limit].stopped,
         )
-        for limit in own or declared
+        for limit in own or in_use
     ]
 
 

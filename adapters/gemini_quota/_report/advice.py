@@ -27,11 +27,11 @@ TOO_LARGE = SkipReason(
 )
 OVER_BUDGET = SkipReason(
     "the request alone would cost more than your own budget",
-    "Shorten the request, or raise the Budget.",
+    "Raise the Budget, or shorten the request.",
 )
 OVER_TENANT_BUDGET = SkipReason(
     "the request alone would cost more than the tenant's budget",
-    "Shorten the request, or raise the tenant_budget.",
+    "Raise the tenant_budget, or shorten the request.",
 )
 LACKS_CACHE = SkipReason(
     "it cannot use the request's cached content, which belongs to another model",
