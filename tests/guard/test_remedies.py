@@ -10,6 +10,7 @@ from gemini_quota._ledger.remedy import REMEDIES
 from gemini_quota.testing import Failure, FakeGemini, Quota, Reply, Spend, VirtualClock
 from tests.frameworks import LangChain
 from tests.names import FLASH, LITE, PRO, long_prompt, wire
+from tests.traffic import lost
 
 HOUR = 3600
 EXPENSIVE = [Reply(thinking_tokens=60_000)] * 8
@@ -291,12 +292,13 @@ class TestLongOutages:
     def app(self, clock):
         return lambda: LangChain(QuotaGuard(clock=clock), [PRO, FLASH])
 
-    def test_several_calls_failing_close_the_model_and_all_move_on(self, app, gemini, clock, kind):
-        gemini.outage(PRO, kind=kind)
-        reports = app().ask_all(map(str, range(40)), 8)
-        assert {report["model"] for report in reports} == {FLASH}
-        assert len(gemini.refused) <= 30
-        assert clock.elapsed < 5
+    def test_several_calls_failing_close_the_model_and_all_move_on(self, project, kind):
+        project.gemini.outage(PRO, kind=kind)
+        outcomes = project.run(project.job(project.client([PRO, FLASH]), calls=40, callers=8))
+        assert not lost(outcomes)
+        assert {request.model for request in project.gemini.answered} == {FLASH}
+        assert len(project.gemini.refused) <= 30
+        assert project.now < 5
 
     def test_a_quarter_of_an_hour_down_costs_less_than_a_free_day(self, app, gemini, clock, kind):
         gemini.outage(PRO, seconds=900, kind=kind)
