@@ -10,7 +10,6 @@ from gemini_quota import Budget, Kind, Limits, QuotaGuard
 from gemini_quota._guard import policy_of
 from gemini_quota._ledger.account import HEARTBEAT
 from gemini_quota._pool import heartbeat
-from gemini_quota._stores import shared
 from gemini_quota._stores.sqlite import SqliteStore
 from gemini_quota.testing import Conditions
 from tests import traffic
@@ -35,8 +34,9 @@ class Fleet:
             return connect(store)
 
         monkeypatch.setattr(SqliteStore, "_connect", connect_if_up)
-        monkeypatch.setattr(shared, "in_background", lambda _, work, now: work(now))
-        monkeypatch.setattr(heartbeat, "_beat", lambda: None)
+        for module in "_stores.shared", "_call.call":
+            monkeypatch.setattr(f"gemini_quota.{module}.in_background", lambda _, f, *a: f(*a))
+        monkeypatch.setattr(heartbeat, "refresh", lambda: None)
         monkeypatch.setattr("gemini_quota._call.drive.off_loop", self._inline)
 
     @staticmethod
