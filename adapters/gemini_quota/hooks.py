@@ -133,15 +133,16 @@ class OpenTelemetry(Watcher):
         kind = policy.named_store, policy.pool_name, policy.own_options.priority, not policy.budget
         self._policies[kind] = policy
 
-    def _statuses(self) -> Iterator[tuple[Policy, ModelStatus]]:
+    def _statuses(self, *, with_budget: bool = False) -> Iterator[ModelStatus]:
         for policy in list(self._policies.values()):
-            states = {name: policy.pool(name).ledger.read() for name in policy.store.recent()}
-            yield from ((policy, status) for status in statuses(policy, states))
+            if not with_budget or policy.current_budget():
+                states = {name: policy.pool(name).ledger.read() for name in policy.store.recent()}
+                yield from statuses(policy, states)
 
     def _left(self, _: object) -> list["Observation"]:
         left: dict[tuple[str, str], float] = {}
-        for policy, status in self._statuses():
-            for budget in status.budgets if policy.current_budget() else ():
+        for status in self._statuses(with_budget=True):
+            for budget in status.budgets:
                 key = status.pool, budget.period
                 left[key] = max(budget.left, left.get(key, 0.0))
         return [
@@ -155,7 +156,7 @@ class OpenTelemetry(Watcher):
                 int(status.state == "closed"),
                 {"gemini_quota.pool": status.pool, "gen_ai.request.model": status.model},
             )
-            for _, status in self._statuses()
+            for status in self._statuses()
         ]
 
     def __call__(self, event: Event) -> None:

@@ -79,9 +79,9 @@ class Call:
         self._options, self.scopes = (options := policy.options_in(blocks)), scopes_of(blocks)
         self._kind = spec.streams, options.priority
         self._now = policy.clock.monotonic
-        size = PromptSize.of(spec)
+        size, self._payer = PromptSize.of(spec), policy.payer(spec.home)
         self._targets = [
-            Target(policy, options, spec, index, size) for index in range(len(spec.routes))
+            Target(policy, options, spec, self._payer, n, size) for n in range(len(spec.routes))
         ]
         candidates = tuple(map(self._candidate, self._targets))
         self._own_deadline = self._deadline(start)
@@ -220,8 +220,8 @@ class Call:
         return step.index if isinstance(step, Send | Wait) else len(self._targets) - 1
 
     def _find_payer(self) -> Steps[None]:
-        if (payer := self._targets[0].payer).is_due:
-            yield UseStore(payer.look_up)
+        if self._payer.is_due:
+            yield UseStore(self._payer.look_up)
 
     def _candidate(self, target: Target) -> Candidate:
         # Flex and provisioned throughput refuse when they are full, so a quick retry is no help.
@@ -243,7 +243,7 @@ class Call:
                 raise
             self._change(index, skip_reason=REJECTS_REQUEST, error=error)
             return
-        target = Target(self.policy, self._options, spec, index, guess.estimate)
+        target = Target(self.policy, self._options, spec, self._payer, index, guess.estimate)
         self._targets[index] = target
         self._history = self._history.with_candidate(index, self._candidate(target))
 

@@ -14,6 +14,7 @@ from gemini_quota._ledger.limit import Scope, budget_limits, model_limits
 from gemini_quota._ledger.permit import Ask, Urgency
 from gemini_quota._ledger.window import Load
 from gemini_quota._pool.accounts import AccountClient, Party
+from gemini_quota._pool.payer import Payer
 from gemini_quota._pool.pool import Pool
 from gemini_quota._pool.wait_queue import LineName
 from gemini_quota._report.log import warn_once
@@ -32,6 +33,7 @@ class Target:
         policy: Policy,
         options: Options,
         spec: CallSpec,
+        payer: Payer,
         index: int,
         size: PromptSize,
     ) -> None:
@@ -40,14 +42,13 @@ class Target:
         self.pool = policy.pool(policy.pool_of(route.project, spec.home))
         self.model = self.pool.model(route.variant or route.meter)
         self.notes = notes_on(route.project.credential, route.name)
-        self._options, self._spec, self._policy = options, spec, policy
-        self.payer = policy.payer(spec.home)
+        self._options, self._spec, self._policy, self._payer = options, spec, policy, payer
         self._line: LineName | None = None
         self._answered_before = self.model.answers, self.model.dollars
 
     @cached_property
     def _paying_pool(self) -> Pool:
-        return self._policy.pool(self.payer.pool)
+        return self._policy.pool(self._payer.pool)
 
     @cached_property
     def party(self) -> Party:

@@ -120,14 +120,15 @@ class Account(Struct, frozen=True, omit_defaults=True):
     def in_flight(self, period: Period, now: float) -> Cost:
         """The requests of living processes that will count in this period."""
         cost = NO_COST
-        for worker in self.workers.values():
-            if now - worker.heard_at <= SILENCE:
-                cost = cost.plus(_held(worker, period))
+        for worker in self._living(now):
+            cost = cost.plus(_held(worker, period))
         return cost
 
     def largest(self, now: float) -> float:
-        living = (each for each in self.workers.values() if now - each.heard_at <= SILENCE)
-        return max((worker.largest for worker in living), default=0.0)
+        return max((worker.largest for worker in self._living(now)), default=0.0)
+
+    def _living(self, now: float) -> list[Worker]:
+        return [worker for worker in self.workers.values() if now - worker.heard_at <= SILENCE]
 
     def own_dollars(self, period: Period, now: float) -> float:
         """The dollars without those of requests to other pools."""

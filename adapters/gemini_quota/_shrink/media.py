@@ -1,7 +1,6 @@
 """The tokens of a media part, from its type, its size and its header. Nothing is fetched."""
 
 import base64
-import hashlib
 import math
 import mimetypes
 import re
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gemini_quota._shrink.media_headers import Content, duration, pdf_pages
+from gemini_quota._values.route import fingerprint
 
 # Google's token counts for an image, a PDF page, a second of audio and a frame of video.
 _IMAGE = 1_120
@@ -62,7 +62,7 @@ def media_of(
     identity = (content.size, content.read(0, _KEY_BYTES)) if content else uri
     # Another clip of the same video has another size.
     clip = [_number(video.get(name)) for name in ("start_offset", "end_offset", "fps")]
-    key = f"{mime_type}:{hashlib.sha256(ascii((identity, clip)).encode()).hexdigest()[:12]}"
+    key = f"{mime_type}:{fingerprint(ascii((identity, clip)))}"
     return Media(max(1, math.ceil(_tokens(mime_type, content, *clip))), key)
 
 
