@@ -5,24 +5,7 @@ from typing import Any, NamedTuple
 from gemini_quota._batch.api import Operation, Result
 from gemini_quota._call import ticket
 from gemini_quota._call.ticket import Verdict
-
-# A row's or a job's error has a gRPC code. These are the equivalents in google/rpc/code.proto.
-_HTTP = {
-    1: (499, "CANCELLED"),
-    3: (400, "INVALID_ARGUMENT"),
-    4: (504, "DEADLINE_EXCEEDED"),
-    5: (404, "NOT_FOUND"),
-    6: (409, "ALREADY_EXISTS"),
-    7: (403, "PERMISSION_DENIED"),
-    8: (429, "RESOURCE_EXHAUSTED"),
-    9: (400, "FAILED_PRECONDITION"),
-    10: (409, "ABORTED"),
-    11: (400, "OUT_OF_RANGE"),
-    12: (501, "UNIMPLEMENTED"),
-    14: (503, "UNAVAILABLE"),
-    16: (401, "UNAUTHENTICATED"),
-}
-_INTERNAL = 500, "INTERNAL"
+from gemini_quota._classify.codes import GRPC, status_named
 
 
 class Fault(NamedTuple):
@@ -39,8 +22,11 @@ class Fault(NamedTuple):
 
 
 def _of_status(error: dict[str, Any], verdict: Verdict | None = None) -> Fault:
+    """A row's or a job's error has a gRPC code, where the SDK's errors have an HTTP status."""
     code = error.get("code", 0)
-    status, name = _HTTP.get(code, (code, error.get("status")) if code >= 400 else _INTERNAL)
+    status, name = status_named(str(code)), GRPC.get(code, error.get("status"))
+    if status is None:
+        status, name = 500, "INTERNAL"
     verdict = ticket.CANCELLED if name == "CANCELLED" else verdict
     return Fault(status, {"error": error | {"code": status, "status": name}}, verdict)
 

@@ -25,7 +25,7 @@ _STATUS = {name: status for status, names in _NAMES.items() for name in names.sp
 _GRPC_NAMES = """CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS
     PERMISSION_DENIED RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE UNIMPLEMENTED
     INTERNAL UNAVAILABLE DATA_LOSS UNAUTHENTICATED"""
-_GRPC = dict(enumerate(_GRPC_NAMES.split(), start=1))
+GRPC = dict(enumerate(_GRPC_NAMES.split(), start=1))
 _KNOWN = "|".join(_STATUS)
 ANY_NAME = _KNOWN.replace("_", "_?")
 """A pattern for lower-cased text, which finds the names in camel case too."""
@@ -111,7 +111,7 @@ def implied_code(body: str, outer: int | None) -> str | None:
     number = re.search(_GRPC_NUMBER, body)
     # Gateways number their own errors from 1, and raise classes of their own choice.
     if number and (outer is None or int(number[1]) > 2):
-        return _GRPC.get(int(number[1]))
+        return GRPC.get(int(number[1]))
     if outer is None and not field("code", body, _HTTP) and (named := re.search(_CLASS, body)):
         return _in_capitals(named[1])
     return None
@@ -136,7 +136,7 @@ def read_status(body: str, code: str | None, outer: int | None) -> int | None:
 
 def status_named(code: str) -> int | None:
     if code.isdecimal():
-        return int(code) if 400 <= int(code) < 600 else status_named(_GRPC.get(int(code), ""))
+        return int(code) if 400 <= int(code) < 600 else status_named(GRPC.get(int(code), ""))
     return _STATUS.get(code.lower())
 
 
