@@ -1,7 +1,6 @@
 """The sender that turns a request into rows of a batch job, and waits for their answers."""
 
 import functools
-from collections.abc import Callable
 
 import msgspec
 
@@ -16,7 +15,7 @@ from gemini_quota._call.ticket import Ticket
 from gemini_quota._ledger.remedy import HOUR
 from gemini_quota._runtime.clock import Bell, Clock
 from gemini_quota._runtime.fork import on_fork
-from gemini_quota._runtime.threads import finished_in_thread
+from gemini_quota._runtime.interrupt import interruptible
 from gemini_quota._sdk.request import Json, Reply, Request
 
 _LONGEST_SLEEP = 72 * HOUR
@@ -79,7 +78,8 @@ def _wait(gatherer: Gatherer, caller: Caller) -> Steps[None]:
             due = gatherer.due if gatherer.lobby.leads(caller) else ticket.until
             if now >= due:
                 work = functools.partial(gatherer.work, caller.api)
-                yield Compute(work if caller.loop else functools.partial(_in_own_thread, work))
+                # Ctrl-C must end the caller at once, but must not break off the work halfway.
+                yield Compute(work if caller.loop else functools.partial(interruptible, work))
             else:
                 yield Sleep(
                     min(due - now, ticket.until - now, _LONGEST_SLEEP), caller.bell, ticket.scopes
@@ -114,8 +114,3 @@ def _note_answers(gatherer: Gatherer, caller: Caller) -> None:
         else:
             ticket.booked += entry.booked
         keep([(gatherer, entry._replace(booked=None))])
-
-
-def _in_own_thread(work: Callable[[], object]) -> None:
-    """Ctrl-C must end the caller at once, but must not break off the work halfway."""
-    finished_in_thread(work).result()

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TypeVar
 
 from gemini_quota._runtime.clock import Bell, ring
-from gemini_quota._runtime.threads import finished_in_thread
+from gemini_quota._runtime.threads import in_thread, wait_for
 
 R = TypeVar("R")
 
@@ -31,7 +31,7 @@ _scopes: ContextVar[Scopes] = ContextVar("gemini_quota_interrupt", default=())
 
 
 def interruptible(function: Callable[[], R]) -> R:
-    """Call a function that waits for threads. Ctrl-C ends it at once, and every call in them."""
+    """Run a function on a thread. Ctrl-C ends the wait at once, and every call that it has made."""
     return _within(Scope(), function)
 
 
@@ -49,7 +49,9 @@ def interruptible_items(items: Iterator[R]) -> Iterator[R]:
 def _within(scope: Scope, function: Callable[[], R]) -> R:
     token = _scopes.set((*_scopes.get(), scope))
     try:
-        future = finished_in_thread(function)
+        future = in_thread(function)
+        while not future.done():
+            wait_for(future, 1)
     except BaseException:
         scope.interrupt()
         raise

@@ -79,14 +79,6 @@ def in_thread(
     return future
 
 
-def finished_in_thread(function: Callable[[], R]) -> Future[R]:
-    """Wait for a function on a thread. Ctrl-C ends the wait at once, and the function goes on."""
-    future = in_thread(function)
-    while not future.done():
-        wait_for(future, 1)
-    return future
-
-
 def wait_for(future: Future[Any], seconds: float) -> None:
     """Block until a future is done, or until Ctrl-C cancels the task that is blocked here."""
     if not (task := running_loop() and sys.modules["asyncio"].current_task()):
