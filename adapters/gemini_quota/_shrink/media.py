@@ -1,10 +1,9 @@
 """The tokens of a media part, from its type, its size and its header. Nothing is fetched."""
 
-import base64
 import math
 import mimetypes
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -58,7 +57,7 @@ def media_of(
     mime_type = (mime_type or "").lower().partition(";")[0]
     if "/" not in mime_type or mime_type.endswith("octet-stream"):
         mime_type = _guessed_type(uri or "") or mime_type
-    content = Content(len(data) * 3 // 4, _base64_reader(data)) if data else None
+    content = Content(data) if data else None
     identity = (content.size, content.read(0, _KEY_BYTES)) if content else uri
     # Another clip of the same video has another size.
     clip = [_number(video.get(name)) for name in ("start_offset", "end_offset", "fps")]
@@ -101,14 +100,3 @@ def _number(value: object) -> float:
         if 0 < (number := float(str(value).removesuffix("s"))) < 1e9:
             return number
     return 0
-
-
-def _base64_reader(data: str) -> Callable[[int, int], bytes]:
-    def read(start: int, count: int) -> bytes:
-        groups = data[start // 3 * 4 : math.ceil((start + count) / 3) * 4]
-        try:
-            return base64.urlsafe_b64decode(groups)[start % 3 :][:count]
-        except ValueError:  # Line breaks shift the groups. The size is still a guide.
-            return groups.encode(errors="replace")
-
-    return read
