@@ -27,7 +27,6 @@ from gemini_quota.testing._gate import Gate
 from gemini_quota.testing._request import Json, Request, member
 from gemini_quota.testing._response import Response, encode
 from gemini_quota.testing._script import Failure
-from gemini_quota.testing._tokens import count_tokens
 
 Action = Literal["upload", "create", "created", "job", "get", "list", "download", "cancel"]
 
@@ -232,5 +231,5 @@ class BatchApi:
 
 def _input_tokens(row: Request) -> int:
     if row.method == "embedContent":
-        return sum(count_tokens(passage.text) for passage in _embeddings.read(row))
+        return _embeddings.read(row).text_tokens
     return _generate_content.read(row.body).text_tokens

@@ -34,12 +34,9 @@ def read(body: Json) -> Prompt:
         wants_json=member(output, "type", "text") != "text",
         thinking_level=None if effort == "none" else effort,
         thinking_budget=0 if effort == "none" else None,
-        wants_thoughts=False,
         max_output_tokens=member(body, "max_completion_tokens") or member(body, "max_tokens"),
         stop_sequences=[stop] if isinstance(stop, str) else stop,
-        searches=False,
         modalities=member(body, "modalities", ()),
-        continuation=None,
     )
 
 

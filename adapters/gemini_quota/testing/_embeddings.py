@@ -4,14 +4,13 @@ import math
 import zlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from gemini_quota._shrink.matching import WORD
 from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing._errors import api_error, bad_request
 from gemini_quota.testing._generate_content import details, read_turn
-from gemini_quota.testing._media import Media
+from gemini_quota.testing._prompt import Prompt, Turn
 from gemini_quota.testing._request import Json, Request, member
 from gemini_quota.testing._script import Reply
 from gemini_quota.testing._tokens import count_tokens
@@ -21,42 +20,30 @@ _LARGEST_BATCH = 100
 _VERTEX_TEXTS, _VERTEX_TOKENS = 250, 20_000
 
 
-@dataclass(frozen=True, slots=True)
-class Passage:
-    text: str
-    dimensions: int
-    media: Sequence[Media] = ()
-
-
-def read(request: Request) -> list[Passage]:
+def read(request: Request) -> Prompt:
     body = request.body
     if request.method == "predict":
-        dimensions = _dimensions(member(body, "parameters", {}))
-        return [Passage(instance["content"], dimensions) for instance in body["instances"]]
-    items = body["requests"] if request.method == "batchEmbedContents" else [body]
-    return list(map(_passage, items))
+        turns = [Turn(texts=[instance["content"]]) for instance in body["instances"]]
+        configs = [member(body, "parameters", {})] * len(turns)
+    else:
+        items = body["requests"] if request.method == "batchEmbedContents" else [body]
+        contents = (read_turn(item["content"]) for item in items)
+        turns = [Turn(texts=["\n".join(each.texts)], media=each.media) for each in contents]
+        configs = [{**item, **member(item, "embed_content_config", {})} for item in items]
+    dimensions = [int(member(config, "output_dimensionality", _DIMENSIONS)) for config in configs]
+    return Prompt(turns=turns, dimensions=dimensions)
 
 
-def _passage(item: Json) -> Passage:
-    content = read_turn(item["content"])
-    dimensions = _dimensions({**item, **member(item, "embed_content_config", {})})
-    return Passage("\n".join(content.texts), dimensions, content.media)
-
-
-def _dimensions(config: Json) -> int:
-    return int(member(config, "output_dimensionality", _DIMENSIONS))
-
-
-def check(request: Request, passages: list[Passage], *, strict: bool) -> None:
+def check(request: Request, prompt: Prompt, *, strict: bool) -> None:
     if request.vertex:
-        _check_vertex(request, len(passages), strict=strict)
-    elif len(passages) > _LARGEST_BATCH:
+        _check_vertex(request, len(prompt.turns), strict=strict)
+    elif len(prompt.turns) > _LARGEST_BATCH:
         raise bad_request(
             request,
             "* BatchEmbedContentsRequest.requests: "
             f"at most {_LARGEST_BATCH} requests can be in one batch\n",
         )
-    if not all(1 <= passage.dimensions <= _DIMENSIONS for passage in passages):
+    if not all(1 <= length <= _DIMENSIONS for length in prompt.dimensions):
         raise bad_request(request, f"output_dimensionality must be from 1 to {_DIMENSIONS}.")
 
 
@@ -78,8 +65,8 @@ def _check_vertex(request: Request, texts: int, *, strict: bool) -> None:
         raise api_error(request, Kind.CONTEXT_OVERFLOW, 400, message)
 
 
-def whole(request: Request, passages: list[Passage], reply: Reply) -> Json:
-    right = [_vector(passage) for passage in passages]
+def whole(request: Request, prompt: Prompt, reply: Reply) -> Json:
+    right = list(map(_vector, prompt.texts, prompt.dimensions))
     vectors: Sequence[Any] = reply.vectors(right) if reply.vectors else right
     embeddings: list[Json] = [{"values": vector} for vector in vectors]
     usage = {
@@ -91,16 +78,16 @@ def whole(request: Request, passages: list[Passage], reply: Reply) -> Json:
         return {"embeddings": embeddings, "usageMetadata": usage}
     if request.method == "embedContent":
         return {"embedding": next(iter(embeddings), None), "usageMetadata": usage}
-    for embedding, passage in zip(embeddings, passages, strict=False):
-        embedding["statistics"] = {"token_count": count_tokens(passage.text), "truncated": False}
+    for embedding, text in zip(embeddings, prompt.texts, strict=False):
+        embedding["statistics"] = {"token_count": count_tokens(text), "truncated": False}
     return {"predictions": [{"embeddings": embedding} for embedding in embeddings]}
 
 
-def _vector(passage: Passage) -> list[float]:
+def _vector(text: str, dimensions: int) -> list[float]:
     # A text without words still needs a direction, or cosine similarity divides by zero.
-    words = WORD.findall(passage.text.casefold()) or [""]
-    counts = Counter(zlib.crc32(word.encode()) % passage.dimensions for word in words)
-    vector = [0.0] * passage.dimensions
+    words = WORD.findall(text.casefold()) or [""]
+    counts = Counter(zlib.crc32(word.encode()) % dimensions for word in words)
+    vector = [0.0] * dimensions
     for index, count in counts.items():
         # The root damps common words, and gives the vector a length of one.
         vector[index] = math.sqrt(count / len(words))

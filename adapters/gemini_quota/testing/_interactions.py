@@ -29,7 +29,6 @@ def read(body: Json) -> Prompt:
         schema=text_format.get("schema"),
         wants_json=text_format.get("mime_type") == "application/json",
         thinking_level=member(config, "thinking_level", "").lower() or None,
-        thinking_budget=None,
         wants_thoughts=member(config, "thinking_summaries") == "auto",
         max_output_tokens=int(member(config, "max_output_tokens", 0)),
         stop_sequences=member(config, "stop_sequences", ()),

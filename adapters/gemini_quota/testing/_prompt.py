@@ -22,27 +22,29 @@ class Turn:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Prompt:
-    system: Sequence[str]
     turns: Sequence[Turn]
-    tools: Sequence[Json]
+    system: Sequence[str] = ()
+    tools: Sequence[Json] = ()
     """Function declarations."""
-    forced_tools: Sequence[str] | None
+    forced_tools: Sequence[str] | None = None
     """Set when the model must call a tool: the names allowed, or empty for any."""
-    schema: Json | None
-    wants_json: bool
-    thinking_level: str | None
-    thinking_budget: int | None
-    wants_thoughts: bool
-    max_output_tokens: int | None
-    stop_sequences: Sequence[str]
-    searches: bool
-    modalities: Sequence[str]
+    schema: Json | None = None
+    wants_json: bool = False
+    thinking_level: str | None = None
+    thinking_budget: int | None = None
+    wants_thoughts: bool = False
+    max_output_tokens: int | None = None
+    stop_sequences: Sequence[str] = ()
+    searches: bool = False
+    modalities: Sequence[str] = ()
     """The kinds of output that are asked for, in lower case."""
-    continuation: str | None
+    continuation: str | None = None
     """The token of an earlier answer that this request continues."""
     maps: bool = False
     cache: str | None = None
     previous_interaction: str | None = None
+    dimensions: Sequence[int] = ()
+    """In a request for embeddings, each turn is one text, and these are its vectors' lengths."""
 
     @property
     def texts(self) -> list[str]:

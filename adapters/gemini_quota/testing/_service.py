@@ -20,7 +20,7 @@ from gemini_quota.testing._request import EMBEDDING, GENERATING, Json, Request, 
 from gemini_quota.testing._response import Response, encode
 from gemini_quota.testing._script import Reply
 from gemini_quota.testing._settings import Settings
-from gemini_quota.testing._tokens import CONTEXT_WINDOW, OUTPUT_LIMIT, count_tokens
+from gemini_quota.testing._tokens import CONTEXT_WINDOW, OUTPUT_LIMIT
 
 _APIS = {"interactions": _interactions, "completions": _chat_completions}
 
@@ -96,14 +96,11 @@ class Service:
         return interaction if has_ended else _interactions.in_progress(interaction)
 
     def _embed(self, request: Request) -> Response:
-        passages, settings = _embeddings.read(request), self._settings
-        media = (part for passage in passages for part in passage.media)
-        request.texts = [passage.text for passage in passages]
-        request.media_tokens = tokens_by_kind(media, settings.files, strict=settings.strict)
-        request.input_tokens = sum(map(count_tokens, request.texts)) + request.media_tokens.total()
-        _embeddings.check(request, passages, strict=settings.strict)
+        prompt = _embeddings.read(request)
+        _measure(request, prompt, self._settings)
+        _embeddings.check(request, prompt, strict=self._settings.strict)
         with self._gate.admit(request) as (reply, draw):
-            response = Response(200, [encode(_embeddings.whole(request, passages, reply))])
+            response = Response(200, [encode(_embeddings.whole(request, prompt, reply))])
             response.wait = draw.conditions.startup if draw else 0
             self._apply_script(request, response, reply)
             response = self._with_conditions(request, response, draw)
