@@ -90,3 +90,10 @@ def test_busy_port_is_an_error_without_a_traceback(gemini):
     result = CliRunner().invoke(simulate, ["--port", str(urlsplit(gemini.url).port)])
     assert result.exit_code == 1
     assert "Cannot listen on port" in result.output
+
+
+def test_requests_to_the_batch_api_are_reported_and_not_kept():
+    reported = []
+    with Standalone(reported.append, port=0) as gemini, genai.Client() as client:
+        client.batches.list()
+    assert ([request.method for request in reported], gemini.requests) == (["batches"], [])

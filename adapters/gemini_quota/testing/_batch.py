@@ -14,13 +14,7 @@ from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing import _embeddings, _generate_content
 from gemini_quota.testing._batch_job import LIFETIME, BatchJob, result_of, rpc_status
 from gemini_quota.testing._clock import VirtualClock
-from gemini_quota.testing._errors import (
-    ApiError,
-    api_error,
-    bad_request,
-    malformed_as_400,
-    not_found,
-)
+from gemini_quota.testing._errors import ApiError, bad_request, not_found, require_key
 from gemini_quota.testing._failures import typical_error
 from gemini_quota.testing._files import Files
 from gemini_quota.testing._gate import Gate
@@ -84,16 +78,10 @@ class BatchApi:
     def serves(self, request: Request) -> bool:
         return not request.vertex and bool(_PATH.fullmatch(request.path))
 
-    def respond(self, request: Request, verb: str, target: str, content: bytes) -> Response:
+    def route(self, verb: str, target: str, content: bytes, request: Request) -> Response | Json:
         query = dict(parse_qsl(target.partition("?")[2]))
-        try:
-            with self._lock, malformed_as_400(request):
-                reply = self._route(request, verb, query, content)
-        except ApiError as error:
-            request.kind, reply = error.kind, error.response()
-        response = reply if isinstance(reply, Response) else Response(200, [encode(reply)])
-        request.status, request.refused = response.status, response.status != 200
-        return response
+        with self._lock:
+            return self._route(request, verb, query, content)
 
     def _route(
         self, request: Request, verb: str, query: dict[str, str], content: bytes
@@ -103,8 +91,7 @@ class BatchApi:
         name = path["name"]
         if "upload_id" in query:
             return files.continue_upload(request, query["upload_id"], content)
-        if not request.project:
-            raise api_error(request, Kind.AUTH, 403, "Method doesn't allow unregistered callers.")
+        require_key(request)
         match verb, path["collection"], path["method"]:
             case _ if path["version"] != "v1beta" and path["collection"] != "files":
                 pass

@@ -2,13 +2,12 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing._request import Json, Request
-from gemini_quota.testing._response import Response, encode
+from gemini_quota.testing._response import encode
 
 RPC = "type.googleapis.com/google.rpc."
 
@@ -30,9 +29,6 @@ class ApiError(Exception):
     status: int | None
     body: object = ""
     headers: Mapping[str, str] = field(default_factory=dict)
-
-    def response(self) -> Response:
-        return Response(self.status, [encode(self.body)], self.headers)
 
     def in_stream(self, request: Request) -> bytes:
         """The error as it arrives after the HTTP 200 has been sent."""
@@ -75,10 +71,6 @@ def not_found(request: Request, message: str = "Requested entity was not found."
     return api_error(request, Kind.BAD_REQUEST, 404, message)
 
 
-@contextmanager
-def malformed_as_400(request: Request) -> Iterator[None]:
-    """Turn the exception that a body of the wrong shape causes in a reader into Gemini's 400."""
-    try:
-        yield
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        raise bad_request(request, f"Invalid JSON payload received. {error!r}") from error
+def require_key(request: Request) -> None:
+    if not request.project:
+        raise api_error(request, Kind.AUTH, 403, "Method doesn't allow unregistered callers.")

@@ -4,6 +4,7 @@ import math
 import secrets
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Self
 
 from gemini_quota._runtime.clock import WALL_CLOCK, Clock
@@ -19,7 +20,7 @@ from gemini_quota.testing._request import METERED, Request, heeded_tier, model_n
 from gemini_quota.testing._response import Response
 from gemini_quota.testing._script import Failure, Step
 from gemini_quota.testing._server import Server, unblocking
-from gemini_quota.testing._service import Service
+from gemini_quota.testing._service import Route, Service
 from gemini_quota.testing._settings import Settings
 
 
@@ -142,8 +143,8 @@ class FakeGemini(Settings):
         request = read_request(verb, target, headers, body, self._gate.clock.now())
         await sleep(self._dispatch(request))
         if self.batch.serves(request):
-            self.requests.append(request)
-            return await unblocking(lambda: self.batch.respond(request, verb, target, body))
+            route = partial(self.batch.route, verb, target, body)
+            return await unblocking(lambda: self._serve(request, route))
         return (
             await unblocking(lambda: self._serve(request)) if self.reply else self._serve(request)
         )
@@ -156,6 +157,6 @@ class FakeGemini(Settings):
         request.time += seconds
         return seconds
 
-    def _serve(self, request: Request) -> Response:
+    def _serve(self, request: Request, route: Route | None = None) -> Response:
         self.requests.append(request)
-        return self._service.respond(request)
+        return self._service.respond(request, route)

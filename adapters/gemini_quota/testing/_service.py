@@ -1,5 +1,7 @@
 """The API's routes: from a request to its response."""
 
+from collections.abc import Callable
+
 from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing import (
     _chat_completions,
@@ -11,7 +13,7 @@ from gemini_quota.testing import (
 from gemini_quota.testing._answer import compose
 from gemini_quota.testing._conditions import HANG, Draw
 from gemini_quota.testing._endpoint import Endpoint
-from gemini_quota.testing._errors import ApiError, api_error, malformed_as_400, not_found
+from gemini_quota.testing._errors import ApiError, bad_request, not_found, require_key
 from gemini_quota.testing._failures import typical_error
 from gemini_quota.testing._gate import Gate
 from gemini_quota.testing._media import tokens_by_kind
@@ -21,6 +23,9 @@ from gemini_quota.testing._response import Response, encode
 from gemini_quota.testing._script import Reply
 from gemini_quota.testing._settings import Settings
 from gemini_quota.testing._tokens import CONTEXT_WINDOW, OUTPUT_LIMIT
+
+Route = Callable[[Request], Response | Json]
+"""Gives a response, or the body of a plain 200. It raises `ApiError` to refuse the request."""
 
 _APIS = {"interactions": _interactions, "completions": _chat_completions}
 
@@ -32,21 +37,27 @@ class Service:
         self._developer_api = Endpoint()
         self._vertex = Endpoint()
 
-    def respond(self, request: Request) -> Response:
-        """Decide the response, and note the outcome on the request."""
+    def respond(self, request: Request, route: Route | None = None) -> Response:
+        """Decide the response, by default with the models' routes, and note it on the request."""
         try:
-            with malformed_as_400(request):
-                response = self._route(request)
+            reply = (route or self._route)(request)
         except ApiError as error:
-            response = error.response()
-            response.wait = self._gate.fail(request, error)
+            reply = self._refuse(request, error)
+        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+            # A reader raises one of these for a body of the wrong shape.
+            message = f"Invalid JSON payload received. {error!r}"
+            reply = self._refuse(request, bad_request(request, message))
+        response = reply if isinstance(reply, Response) else Response(200, [encode(reply)])
         request.status = response.status
         return response
 
-    def _route(self, request: Request) -> Response:
+    def _refuse(self, request: Request, error: ApiError) -> Response:
+        wait = self._gate.fail(request, error)
+        return Response(error.status, [encode(error.body)], error.headers, wait=wait)
+
+    def _route(self, request: Request) -> Response | Json:
         endpoint = self._vertex if request.vertex else self._developer_api
-        if not request.project:
-            raise api_error(request, Kind.AUTH, 403, "Method doesn't allow unregistered callers.")
+        require_key(request)
         if {request.model, request.version} & self._gate.retired:
             raise typical_error(request, Kind.MODEL_UNAVAILABLE)
         if self._settings.strict:
@@ -56,8 +67,8 @@ class Service:
         if request.method in EMBEDDING:
             return self._embed(request)
         if request.method in endpoint.background:
-            return Response(200, [encode(self._background(request, endpoint))])
-        return Response(200, [encode(_unmetered(request, endpoint, self._settings))])
+            return self._background(request, endpoint)
+        return _unmetered(request, endpoint, self._settings)
 
     def _generate(self, request: Request, endpoint: Endpoint) -> Response:
         api = _APIS.get(request.method, _generate_content)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from gemini_quota.testing._fake import FakeGemini
 from gemini_quota.testing._request import Request
 from gemini_quota.testing._response import Response
+from gemini_quota.testing._service import Route
 
 
 class Standalone(FakeGemini):
@@ -14,7 +15,7 @@ class Standalone(FakeGemini):
         super().__init__(port=port, seed=seed)
         self._report = report
 
-    def _serve(self, request: Request) -> Response:
-        response = self._service.respond(request)
+    def _serve(self, request: Request, route: Route | None = None) -> Response:
+        response = self._service.respond(request, route)
         self._report(request)
         return response
