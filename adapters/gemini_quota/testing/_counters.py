@@ -12,6 +12,7 @@ from gemini_quota.testing._errors import ApiError
 from gemini_quota.testing._failures import typical_error
 from gemini_quota.testing._quotas import Quota, Spend
 from gemini_quota.testing._request import EMBEDDING, Request
+from gemini_quota.testing._settings import Settings, for_model
 from gemini_quota.testing._violations import Limit, quota_error, rest_of_minute
 
 _OUTPUT_PRICE = 6  # Pro's output costs six times its input.
@@ -69,43 +70,40 @@ class _Window:
 class Counters:
     """The usage of one project. Not thread-safe."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._windows: defaultdict[tuple[str, Limit], _Window] = defaultdict(_Window)
         self._spent = _Window()
         self._paid = _Window()
         self._due: list[tuple[float, int]] = []
         """A heap of the answers under way: when each ends, and its cost."""
 
-    def admit(
-        self, request: Request, now: float, quota: Quota, of_tier: Quota | None, spend: Spend | None
-    ) -> list[Refund]:
+    def admit(self, request: Request, now: float) -> list[Refund]:
         """Count the request, or raise the error that refuses it.
 
-        Every tier counts against `quota`, and against its own as well if it has one.
+        Every tier counts against the model's quota, and against its own as well if it has one.
         """
-        self._check_quota(request, request.version, now, quota, paid=spend is not None)
-        quotas = {request.version: quota}
-        if of_tier:
-            name = f"{request.version}@{request.served_tier}"
-            try:
-                self._check_quota(request, name, now, of_tier, paid=spend is not None)
-                quotas[name] = of_tier
-            except ApiError:
-                if request.served_tier != "priority":
-                    raise
-                request.served_tier = "standard"
-        self._collect(now, spend)
-        if spend and self._has_spent(spend, now):
+        self._check_quota(request, now)
+        tier = f"@{request.served_tier}"
+        charges_tier = self._quota(request, tier) is not None
+        try:
+            self._check_quota(request, now, tier)
+        except ApiError:
+            if request.served_tier != "priority":
+                raise
+            request.served_tier, charges_tier = "standard", False
+        self._collect(now)
+        if (spend := self._settings.spend) and self._has_spent(spend, now):
             raise typical_error(request, Kind.SPEND_RATE if spend.explicit else Kind.UNKNOWN_429)
-        refunds = [self._spent.add(request.input_tokens, now, _spend_end(now, spend))]
-        for name, own in quotas.items():
-            refunds += self.charge(request, name, now, own)
-        return refunds
+        refunds = [self._spent.add(request.input_tokens, now, self._spend_end(now))]
+        refunds += self.charge(request, now)
+        return refunds + self.charge(request, now, tier) if charges_tier else refunds
 
-    def charge(self, request: Request, name: str, now: float, quota: Quota) -> list[Refund]:
-        """Count the request against the quota of that name, whether or not it fits."""
-        requests = _requests(request)
-        minute_end = now + 60 if quota.sliding else (now // 60 + 1) * 60
+    def charge(self, request: Request, now: float, tier: str = "") -> list[Refund]:
+        """Count the request against its model's quota, or a tier's, whether or not it fits."""
+        name, requests = request.version + tier, _requests(request)
+        quota = self._quota(request, tier)
+        minute_end = now + 60 if quota and quota.sliding else (now // 60 + 1) * 60
         return [
             self._windows[name, Limit.RPM].add(requests, now, minute_end),
             self._windows[name, Limit.TPM].add(request.input_tokens, now, minute_end),
@@ -115,23 +113,31 @@ class Counters:
     def bill(self, dollars: float, due: float) -> None:
         heapq.heappush(self._due, (due, round(dollars * _NANO)))
 
-    def bill_output(self, tokens: int, now: float, spend: Spend | None) -> None:
-        self._spent.add(_OUTPUT_PRICE * tokens, now, _spend_end(now, spend))
+    def bill_output(self, tokens: int, now: float) -> None:
+        self._spent.add(_OUTPUT_PRICE * tokens, now, self._spend_end(now))
 
-    def _collect(self, now: float, spend: Spend | None) -> None:
+    def _collect(self, now: float) -> None:
         while self._due and self._due[0][0] <= now:
             due, amount = heapq.heappop(self._due)
-            self._paid.add(amount, due, _spend_end(due, spend))
+            self._paid.add(amount, due, self._spend_end(due))
 
     def _has_spent(self, spend: Spend, now: float) -> bool:
         if spend.dollars is None:
             return self._spent.total(now) >= spend.tokens
         return self._paid.total(now) >= round(spend.dollars * _NANO)
 
-    def _check_quota(
-        self, request: Request, name: str, now: float, quota: Quota, *, paid: bool
-    ) -> None:
-        requests = _requests(request)
+    def _spend_end(self, now: float) -> float:
+        # Spending is counted even without a limit, so that one set later finds it.
+        return now + (self._settings.spend or _USUAL_SPEND).window
+
+    def _quota(self, request: Request, tier: str) -> Quota | None:
+        return for_model(self._settings.quotas, self._settings, request, tier)
+
+    def _check_quota(self, request: Request, now: float, tier: str = "") -> None:
+        if (quota := self._quota(request, tier)) is None:
+            return
+        name, requests = request.version + tier, _requests(request)
+        paid = self._settings.spend is not None
         if 0 in (quota.rpm, quota.tpm, quota.rpd):
             raise typical_error(request, Kind.ZERO_QUOTA, paid=paid)
         for limit, amount, admitted, stated in (
@@ -148,8 +154,3 @@ class Counters:
 
 def _requests(request: Request) -> int:
     return len(request.texts) if request.method in EMBEDDING else 1
-
-
-def _spend_end(now: float, spend: Spend | None) -> float:
-    # Spending is counted even without a limit, so that one set later finds it.
-    return now + (spend or _USUAL_SPEND).window

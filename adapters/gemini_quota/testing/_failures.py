@@ -3,7 +3,6 @@
 from gemini_quota._values.diagnosis import Kind
 from gemini_quota.testing._errors import ApiError, api_error
 from gemini_quota.testing._request import Request
-from gemini_quota.testing._script import Failure
 from gemini_quota.testing._tokens import CONTEXT_WINDOW
 from gemini_quota.testing._violations import Limit, quota_error
 
@@ -67,12 +66,3 @@ def typical_error(
     tokens = max(request.input_tokens, CONTEXT_WINDOW + 1)
     message = wording.format(model=request.model, tokens=tokens, window=CONTEXT_WINDOW)
     return api_error(request, kind, status, message, delay=delay)
-
-
-def scripted_error(request: Request, failure: Failure, *, paid: bool) -> ApiError:
-    if failure.kind is None:
-        body = "" if failure.body is None else failure.body
-        return ApiError(None, failure.status, body, failure.headers)
-    error = typical_error(request, Kind(failure.kind), failure.retry_after, paid=paid)
-    error.headers = {**error.headers, **failure.headers}
-    return error

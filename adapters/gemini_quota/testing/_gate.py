@@ -4,9 +4,8 @@ import functools
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 from gemini_quota._runtime.clock import Clock
 from gemini_quota._values.diagnosis import Kind
@@ -15,15 +14,10 @@ from gemini_quota.testing._clock import VirtualClock
 from gemini_quota.testing._conditions import Chance, Conditions, Draw
 from gemini_quota.testing._counters import Counters
 from gemini_quota.testing._errors import ApiError, bad_request
-from gemini_quota.testing._failures import scripted_error
-from gemini_quota.testing._quotas import Quota
+from gemini_quota.testing._failures import typical_error
 from gemini_quota.testing._request import EMBEDDING, METERED, Request
 from gemini_quota.testing._script import Failure, Reply, Script, as_outcome
 from gemini_quota.testing._settings import Settings, for_model, model_names
-
-T = TypeVar("T")
-
-_UNLIMITED = Quota()
 
 
 class Gate:
@@ -34,14 +28,20 @@ class Gate:
         self.outages: dict[str | None, tuple[Failure, float]] = {}
         """For each model, or `None` for all of them, its failure and when that ends."""
         self.script = Script()
-        self._counters: defaultdict[str, Counters] = defaultdict(Counters)
+        self._counters: defaultdict[str, Counters] = defaultdict(lambda: Counters(settings))
         self._chance = functools.cache(functools.partial(Chance, seed))
         self._seats: defaultdict[str, dict[int, float]] = defaultdict(dict)
         """For each model, the ids of the requests that it is serving, and when each will end."""
         self._lock = threading.Lock()
 
     def error(self, request: Request, failure: Failure) -> ApiError:
-        return scripted_error(request, failure, paid=self.settings.spend is not None)
+        if failure.kind is None:
+            body = "" if failure.body is None else failure.body
+            return ApiError(None, failure.status, body, failure.headers)
+        paid = self.settings.spend is not None
+        error = typical_error(request, Kind(failure.kind), failure.retry_after, paid=paid)
+        error.headers = {**error.headers, **failure.headers}
+        return error
 
     def request_travel(self, request: Request) -> float:
         """Seconds that the request is on its way before it arrives."""
@@ -63,10 +63,7 @@ class Gate:
                 if now < until:
                     raise self.error(request, failure)
             counters = self._counters_for(request)
-            of_tier = self._for_tier(self.settings.quotas, request)
-            refunds = counters.admit(
-                request, now, self._quota(request), of_tier, self.settings.spend
-            )
+            refunds = counters.admit(request, now)
             conditions, servers = self._conditions(request), _servers(request)
             if conditions and (kind := self._failure(servers, conditions)):
                 for refund in refunds:
@@ -88,7 +85,7 @@ class Gate:
         finally:
             with self._lock:
                 if served:
-                    counters.bill_output(request.output_tokens, now, self.settings.spend)
+                    counters.bill_output(request.output_tokens, now)
                 else:
                     for refund in refunds:
                         refund()
@@ -118,8 +115,7 @@ class Gate:
             return 0.0
         with self._lock:
             if conditions.failures_count and error.status != 429:
-                counters = self._counters_for(request)
-                counters.charge(request, request.version, self.clock.now(), self._quota(request))
+                self._counters_for(request).charge(request, self.clock.now())
             return self._chance(_servers(request)).error_delay(conditions, error.status)
 
     def _failure(self, servers: str, conditions: Conditions) -> Kind | None:
@@ -131,17 +127,12 @@ class Gate:
 
     def _counters_for(self, request: Request) -> Counters:
         """A row of a batch job neither finds the standard limits used nor uses them."""
-        return Counters() if request.served_tier == "batch" else self._counters[request.project]
-
-    def _quota(self, request: Request) -> Quota:
-        return for_model(self.settings.quotas, self.settings, request) or _UNLIMITED
+        is_row = request.served_tier == "batch"
+        return Counters(self.settings) if is_row else self._counters[request.project]
 
     def _conditions(self, request: Request) -> Conditions | None:
-        setting = self.settings.conditions
-        return self._for_tier(setting, request) or for_model(setting, self.settings, request)
-
-    def _for_tier(self, setting: Mapping[str, T], request: Request) -> T | None:
-        return for_model(setting, self.settings, request, f"@{request.served_tier}")
+        named = functools.partial(for_model, self.settings.conditions, self.settings, request)
+        return named(f"@{request.served_tier}") or named()
 
     def _names(self, request: Request) -> list[str]:
         plain = model_names(self.settings, request)
