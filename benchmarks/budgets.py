@@ -11,7 +11,7 @@ from google import genai
 from benchmarks.page import table
 from benchmarks.workload import FLASH, PRO
 from gemini_quota import Budget, MemoryStore, QuotaError, QuotaGuard
-from gemini_quota._call.notes import notes_on
+from gemini_quota._call.sizes import notes_on
 from gemini_quota.genai import quota_aware
 from gemini_quota.testing import Conditions, FakeGemini, VirtualLoop
 

@@ -3,8 +3,8 @@
 import pytest
 
 from gemini_quota._ledger.admission import admit
+from gemini_quota._ledger.ask import Ask, Hold
 from gemini_quota._ledger.estimator import Estimate
-from gemini_quota._ledger.permit import Ask, Hold, Permit
 from gemini_quota._ledger.state import TRANSIT, Meter, PoolState
 from gemini_quota._ledger.window import Bucket, Load
 from tests.names import FLASH
@@ -34,12 +34,12 @@ def test_a_test_of_the_limit_cannot_cost_an_earlier_call_its_minute(measure, req
     _, once_it_has_arrived = admit(state, Ask(FLASH, ONE), NOW + TRANSIT)
     assert isinstance(at_once, Hold)
     assert at_once.recheck == TRANSIT
-    assert isinstance(once_it_has_arrived, Permit)
+    assert isinstance(once_it_has_arrived, Ask)
     assert measure in once_it_has_arrived.tests
 
 
 def test_steady_traffic_does_not_put_off_a_test_for_ever():
     answered = tuple(Bucket(NOW + 60 - ago, ONE.times(10)) for ago in range(59, -1, -1))
     _, admission = admit(full_window("requests", 601, answered), Ask(FLASH, ONE), NOW)
-    assert isinstance(admission, Permit)
+    assert isinstance(admission, Ask)
     assert admission.tests == {"requests": 601}

@@ -9,10 +9,10 @@ import pytest
 from gemini_quota import Budget, Kind, QuotaGuard
 from gemini_quota._ledger.account import Cost
 from gemini_quota._ledger.admission import admit
+from gemini_quota._ledger.ask import Ask
 from gemini_quota._ledger.lease import draw, lease
 from gemini_quota._ledger.limit import budget_limits
 from gemini_quota._ledger.outcomes import Charged, abandoned
-from gemini_quota._ledger.permit import Ask
 from gemini_quota._ledger.state import NEW_POOL
 from gemini_quota._ledger.window import Load, Period
 from gemini_quota.testing import Conditions, Reply
@@ -140,7 +140,7 @@ def test_what_a_lease_leaves_unused_is_returned():
 
     state, left = lease(admit(NEW_POOL, ask(0.8), NOW)[0], ask(0.8), 10, NOW)
     for _ in range(10):
-        permit, left = draw(left, ask(0.1), NOW)
-        state = abandoned(state, permit, NOW, Charged.NOTHING)
+        one, left = draw(left, ask(0.1), NOW)
+        state = abandoned(state, one, NOW, Charged.NOTHING)
     state = abandoned(state, left, NOW, Charged.NOTHING)
     assert state.account.in_flight(Period.DAY, NOW).most == pytest.approx(0.8)

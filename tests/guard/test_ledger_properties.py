@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from gemini_quota import Diagnosis, Kind
 from gemini_quota._ledger.admission import admit
+from gemini_quota._ledger.ask import Ask, Hold
 from gemini_quota._ledger.limit import Limit, Scope
 from gemini_quota._ledger.outcomes import Answer, Charged, abandoned, answered
-from gemini_quota._ledger.permit import Ask, Hold, Permit
 from gemini_quota._ledger.refusals import Refusal, refused
 from gemini_quota._ledger.remedy import HOUR, REMEDIES, Action
 from gemini_quota._ledger.state import NEW_POOL
@@ -42,7 +42,7 @@ def play(steps, declared):
         state, admission = admit(
             state, Ask(model, Load(1, tokens, 0.01), declared, arrived=now), now
         )
-        if not isinstance(admission, Permit) or outcome == "lose":
+        if not isinstance(admission, Ask) or outcome == "lose":
             pass
         elif outcome == "answer":
             state = answered(state, Answer(admission, now, Load(1, tokens, tokens / 1_000)), now)
@@ -50,7 +50,7 @@ def play(steps, declared):
             state = abandoned(state, admission, now, Charged.NOTHING)
         else:
             state, _ = refused(
-                state, Refusal(admission, outcome, 0.5, down=serial % 2 == 0, most_pressure=2), now
+                state, admission, Refusal(outcome, 0.5, down=serial % 2 == 0, most_pressure=2), now
             )
         yield state, now, admission
 
@@ -65,8 +65,8 @@ def test_every_state_survives_the_store(steps):
 def test_no_hold_spins_and_none_goes_an_hour_without_a_probe(steps):
     for state, now, admission in play(steps, ()):
         if isinstance(admission, Hold):
-            assert 0 < admission.recheck <= HOUR
-        assert isinstance(admit(state, Ask("a", Load(1, 1)), now + HOUR + 1)[1], Permit)
+            assert admission.is_for_ever or 0 < admission.recheck <= HOUR
+        assert isinstance(admit(state, Ask("a", Load(1, 1)), now + HOUR + 1)[1], Ask)
         assert state.pressure(now) <= 2
 
 
@@ -76,13 +76,9 @@ def test_a_declared_limit_is_never_exceeded_by_requests_that_may_have_counted(st
     played = zip(
         steps, play(steps, (Limit(Scope.MODEL, "requests", Period.MINUTE, 3),)), strict=True
     )
-    sent = [
-        t for (*_, outcome), (_, _, t) in played if isinstance(t, Permit) and outcome != "abandon"
-    ]
-    for permit in sent:
-        minute = [
-            t for t in sent if t.ask.model == permit.ask.model and 0 <= permit.sent - t.sent < 60
-        ]
+    sent = [t for (*_, outcome), (_, _, t) in played if isinstance(t, Ask) and outcome != "abandon"]
+    for ask in sent:
+        minute = [t for t in sent if t.model == ask.model and 0 <= ask.sent - t.sent < 60]
         assert len(minute) <= 3
 
 

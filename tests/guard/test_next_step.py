@@ -5,28 +5,35 @@ import math
 import pytest
 
 from gemini_quota import Diagnosis, Kind
-from gemini_quota._call.history import Candidate, History
+from gemini_quota._call.candidate import Candidate
+from gemini_quota._call.history import History
 from gemini_quota._call.next_step import next_step
 from gemini_quota._call.options import Options
 from gemini_quota._call.steps import Fail, Listen, Send, Wait
-from gemini_quota._ledger.permit import Hold, Urgency
+from gemini_quota._ledger.ask import Hold, Urgency
 from gemini_quota._pool.silences import Speed
 from gemini_quota._report.advice import SkipReason
 from gemini_quota._values.diagnosis import IDENTICAL_PAYLOAD
+from gemini_quota._values.route import Project, Route
 
 NOW = 100.0
-OPEN = Candidate("pool")
+
+
+def model(pool="pool", **fields):
+    return Candidate(None, None, 0, Route("model", Project("endpoint", "key")), pool, **fields)
+
+
+OPEN = model()
 
 
 def held(kind, wait, *, hold=None, **fields):
     cause = Diagnosis(Kind(kind))
     skip = kind not in ("rate_limit", "spend_rate")
-    fields = {"pool": "pool"} | fields
-    return Candidate(cause=cause, hold=Hold(cause, wait, wait or 1, skip, **hold or {}), **fields)
+    return model(cause=cause, hold=Hold(cause, wait, wait or 1, skip, **hold or {}), **fields)
 
 
 def failed(times, backoff=0.0, cause=Diagnosis(Kind.OVERLOADED)):  # noqa: B008
-    return Candidate("pool", cause=cause, failures=times, not_before=NOW + backoff)
+    return model(cause=cause, failures=times, not_before=NOW + backoff)
 
 
 REPEATED = failed(1, 2, Diagnosis(Kind.RATE_LIMIT, quota_id=IDENTICAL_PAYLOAD))
@@ -36,7 +43,7 @@ CONTESTED = held("rate_limit", 30, hold={"contested": True})
 BACKLOG = held("rate_limit", 200, hold={"uncertain": 180})
 
 SPEED = Speed(usual=5, slow=13)
-SENT = Candidate("pool", speed=SPEED, first_sent=0)
+SENT = model(speed=SPEED, first_sent=0)
 
 
 def due_in(seconds, silent_for=None):
@@ -46,7 +53,7 @@ def due_in(seconds, silent_for=None):
 
 TABLE = {
     "the first model": ([OPEN, OPEN], {}, {}, Send(0)),
-    "a model is skipped": ([Candidate("pool", SkipReason("", "")), OPEN], {}, {}, Send(1)),
+    "a model is skipped": ([model(skip_reason=SkipReason("", "")), OPEN], {}, {}, Send(1)),
     "a minute limit is waited for": ([held("rate_limit", 30), OPEN], {}, {}, (0, 30)),
     "unless too long": ([held("rate_limit", 30), OPEN], {"max_wait": 10}, {}, Send(1)),
     "or the wait is used up": ([held("rate_limit", 30), OPEN], {}, {"spent": 110}, Send(1)),
@@ -68,7 +75,7 @@ TABLE = {
     "a missing model is not waited for": ([held("zero_quota", 20)], {}, {}, Fail()),
     "but its probe is": ([held("zero_quota", 0)], {}, {}, (0, 1)),
     "a closed pool covers its models": ([held("billing", 60), OPEN], {}, {}, Fail()),
-    "and no others": ([held("billing", 60), OPEN, Candidate("other")], {}, {}, Send(2)),
+    "and no others": ([held("billing", 60), OPEN, model("other")], {}, {}, Send(2)),
     "a partial failure is backed off from": ([failed(1, 0.5), OPEN], {}, {}, (0, 0.5)),
     "and retried": ([failed(5), OPEN], {}, {}, Send(0)),
     "six times": ([failed(6, 8), OPEN], {}, {}, Send(1)),
@@ -91,7 +98,7 @@ TABLE = {
         [held("rate_limit", 26, speed=SPEED)], *due_in(30), Fail(),
     ),
     "nor one that leaves a later model none": (
-        [held("rate_limit", 20), Candidate("pool", speed=SPEED)], *due_in(30), Send(1),
+        [held("rate_limit", 20), model(speed=SPEED)], *due_in(30), Send(1),
     ),
     "without a deadline, silence is listened to": (
         [SENT], {}, {"in_flight": ((0, 0),)}, Listen(math.inf),
@@ -105,11 +112,11 @@ TABLE = {
     "unless it could not answer in time": ([SENT], *due_in(2, silent_for=43), Listen(0.5)),
     "and in the end the next model": ([SENT, SENT], *due_in(13, silent_for=32), Send(1)),
     "a model that usually makes it is not doubled": (
-        [Candidate("pool", speed=Speed(35, 43), first_sent=65), SENT], *due_in(10, silent_for=35),
+        [model(speed=Speed(35, 43), first_sent=65), SENT], *due_in(10, silent_for=35),
         Listen(8),
     ),
     "unless it has lately been missing": (
-        [Candidate("pool", speed=Speed(35, 43), first_sent=65, unreliable=True), SENT],
+        [model(speed=Speed(35, 43), first_sent=65, unreliable=True), SENT],
         *due_in(10, silent_for=35), Send(1),
     ),
     "what must not start twice is only listened to": (
@@ -124,5 +131,5 @@ TABLE = {
 )
 def test_the_next_step(candidates, options, history, expected):
     """A pair stands for a wait: for which model, and for how long."""
-    step = next_step(Options(**options), History(tuple(candidates), **history), NOW)
+    step = next_step(Options(**options), History(candidates, **history), NOW)
     assert ((step.index, step.seconds) if isinstance(step, Wait) else step) == expected

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from gemini_quota import QuotaError, QuotaGuard
-from gemini_quota._call.notes import notes_on
+from gemini_quota._call.sizes import notes_on
 from gemini_quota.testing import Conditions, FakeGemini, Reply, VirtualLoop
 from tests.names import FLASH, LITE, PRO
 from tests.traffic import share, slowest

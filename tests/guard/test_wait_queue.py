@@ -8,8 +8,8 @@ import pytest
 
 from gemini_quota import Diagnosis, Kind, QuotaGuard
 from gemini_quota._guard import policy_of
+from gemini_quota._ledger.ask import Hold
 from gemini_quota._ledger.limit import Limit
-from gemini_quota._ledger.permit import Hold
 from gemini_quota._ledger.window import Load
 from gemini_quota._pool.wait_queue import OVERSLEPT, LineName, Waiter, WaitQueue
 from gemini_quota._runtime.clock import Bell

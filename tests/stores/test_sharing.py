@@ -8,10 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gemini_quota import Limits, QuotaError, QuotaGuard
+from gemini_quota._ledger.ask import Ask, Hold
 from gemini_quota._ledger.limit import Limit, Scope
-from gemini_quota._ledger.permit import Ask, Hold
 from gemini_quota._ledger.window import Load, Period
-from gemini_quota._pool.model import Grant
 from gemini_quota._pool.pool import Pool
 from gemini_quota._pool.wait_queue import LineName, Waiter
 from gemini_quota._runtime.clock import Clock
@@ -30,7 +29,8 @@ print(QuotaAwareChatModel().invoke("Hello").response_metadata["gemini_quota"]["m
 
 
 def admit(pool, ask, arrived=0):
-    return pool.model(ask.model).admit(ask, LineName.of(ask), Waiter(arrived, ask.load))
+    reply = pool.model(ask.model).admit(ask, LineName.of(ask), Waiter(arrived, ask.load))
+    return reply if isinstance(reply, Hold) else reply[0]
 
 
 def test_a_process_started_later_sends_nothing_to_a_spent_model(url, monkeypatch, tmp_path):
@@ -93,12 +93,12 @@ def test_a_later_call_leaves_room_for_one_that_waits_in_another_process(url, clo
             arrived,
         )
 
-    assert isinstance(ask(ours, 50, clock.monotonic()), Grant)
+    assert isinstance(ask(ours, 50, clock.monotonic()), Ask)
     assert isinstance(ask(theirs, 90, clock.monotonic()), Hold)
     clock.advance(1)
     assert isinstance(ask(ours, 20, clock.monotonic()), Hold)
     clock.advance(9)
-    assert isinstance(ask(ours, 20, clock.monotonic()), Grant)
+    assert isinstance(ask(ours, 20, clock.monotonic()), Ask)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -145,4 +145,4 @@ def test_a_host_with_a_wrong_clock_keeps_the_servers_time(redis_server, monkeypa
     true_time = time.time
     monkeypatch.setattr("time.time", lambda: true_time() - 5_000)
     pool = Pool(RedisStore(redis_server.url), Clock(), "pool")
-    assert admit(pool, Ask(FLASH, Load(1, 1))).permit.sent == pytest.approx(true_time(), abs=60)
+    assert admit(pool, Ask(FLASH, Load(1, 1))).sent == pytest.approx(true_time(), abs=60)

@@ -5,20 +5,19 @@ what the call plans, and tells it what came back as a `Reading`.
 
 Terms
 -----
-A *route* is one model of the chain, as its request sets it up. A *target* is that model's side of
-the pool: it prices the request and asks the ledger. A *candidate* is what has happened to the model
-in this call, and the *history* is all the candidates together.
+A *candidate* is one model of the chain: its *route*, which is how its request sets it up, and what
+has happened to it in this call. The *history* is all the candidates together. A *hold* turns the
+call away from a candidate for now, and a *skip reason* does so for good.
 
-A *hold* turns the call away from a model for now. A *skip reason* does so for good.
-
-A *plan* says how one request differs from what the user asked for. An *attempt* is a plan that has
-been sent. Until its outcome is known, it holds *reservations* in the ledger.
+A request begins as an *ask*, which `quote` prices for the ledger. Once admitted it has a
+*reservation*, and gets a *plan*, which says how it differs from what the user asked for. An
+*attempt* is a plan that has been sent.
 
 One call's way through
 ----------------------
 1. `next_step` reads the history and the options, and chooses one of four `steps`:
 
-   Send     Ask the ledger about a model. With a permit, `plan` the request and send it.
+   Send     Ask the ledger about a model. If it agrees, `plan` the request and send it.
    Wait     Sleep, in line with other calls, until a hold or a backoff should be over.
    Listen   Wait for the attempts in flight. Under a deadline, another may go beside them.
    Fail     Raise a `QuotaError` that says what became of each model.
@@ -30,7 +29,7 @@ One call's way through
    the guard itself brought to this model.
 
 4. The first attempt that gives content is the call's answer, and all others are given up. When its
-   reply has ended, the reservations are settled, and `reporter` emits the call's last event.
+   reply has ended, its reservation is settled, and `reporter` emits the call's last event.
 
 A call does no I/O. It is a generator of `effects`, which `drive` performs for a thread or for a
 task, so every decision is written once for both.
@@ -39,7 +38,7 @@ Invariants
 ----------
 - A call is never sent again once its reader may have seen content.
 - Whatever a call reserves is given back, however the call ends.
-- Every request that Google may bill is on the call's `bill`, also one that was given up.
+- Every request that Google may bill counts in the call's cost, also one that was given up.
 - An answer that the guard's own output cap has cut is asked for again or raised, never returned.
 - A call belongs to the `blocks` that were open when it began, wherever it is read later.
 - A call's last event is one `answer` or one `failure`.

@@ -11,18 +11,14 @@ from msgspec.structs import replace
 
 from gemini_quota._call.attempt import Attempt
 from gemini_quota._call.effects import Steps, UseStore
-from gemini_quota._call.history import Candidate, History
-from gemini_quota._call.options import Options
+from gemini_quota._call.history import History
 from gemini_quota._call.plan import Plan
-from gemini_quota._call.policy import Policy
 from gemini_quota._call.reporter import Reporter
-from gemini_quota._call.reservations import Reservations
 from gemini_quota._call.spec import Reading
-from gemini_quota._call.target import Target
 from gemini_quota._call.ticket import TOO_LATE, Ticket
 from gemini_quota._ledger.outcomes import Charged
 from gemini_quota._ledger.remedy import HOUR, MINUTE, STOCK_TRIES, Action, remedy_for
-from gemini_quota._pool.model import Grant
+from gemini_quota._pool.reservation import Reservation
 from gemini_quota._report.advice import SkipReason, skip_reason_from
 from gemini_quota._runtime.interrupt import Scopes
 from gemini_quota._values.diagnosis import Diagnosis
@@ -39,70 +35,53 @@ _LEAST_PATIENCE, _MOST_PATIENCE = 10 * MINUTE, 24 * HOUR
 _NOT_TRIED = SkipReason("it was not tried", "A fallback does not replace a job that was stopped.")
 
 
-def skip_if_too_late(history: History, now: float) -> History:
+def skip_if_too_late(history: History, now: float) -> None:
     """A job that the call could not wait for would be paid for in vain."""
-    for index, candidate in enumerate(history.candidates):
-        has_choice = candidate.is_batch and _has_fallback(history, index)
-        if has_choice and _until(history, index, now) - now < _SMALL_JOB:
-            candidate = _skipped(candidate, TOO_LATE.skip_reason, TOO_LATE.cause)
-            history = history.with_candidate(index, candidate)
-    return history
+    for row in history.candidates:
+        has_choice = row.is_batch and _has_fallback(history, row.index)
+        if has_choice and _until(history, row.index, now) - now < _SMALL_JOB:
+            row.skip(TOO_LATE.skip_reason, TOO_LATE.cause)
 
 
 def with_ticket(
-    plan: Plan,
-    policy: Policy,
-    options: Options,
-    scopes: Scopes,
-    history: History,
-    target: Target,
-    grant: Grant,
-    reporter: Reporter,
+    plan: Plan, scopes: Scopes, history: History, reservation: Reservation, reporter: Reporter
 ) -> Plan:
-    has_fallback = _has_fallback(history, target.index)
+    candidate, has_fallback = history.candidates[plan.index], _has_fallback(history, plan.index)
+    policy, options = candidate.spec.policy, candidate.spec.options
     patience = 0.0 if has_fallback else min(options.max_wait, _MOST_PATIENCE)
     ticket = Ticket(
         clock=policy.clock,
         scopes=scopes,
         tenant=options.tenant,
-        until=_until(history, target.index, policy.clock.monotonic()),
+        until=_until(history, plan.index, policy.clock.monotonic()),
         has_fallback=has_fallback,
         patience=max(patience, _LEAST_PATIENCE),
-        reserved=grant.permit.ask.load.dollars,
+        reserved=reservation.ask.load.dollars,
         ledger_is_shared=policy.store.shared,
-        announce=functools.partial(reporter.waiting_for_job, target),
-        on_submit=functools.partial(target.model.submitted, grant),
+        announce=functools.partial(reporter.waiting_for_job, candidate),
+        on_submit=reservation.submitted,
     )
     return replace(plan, timeout=_NO_TIMEOUT, ticket=ticket)
 
 
-def failed(
-    history: History,
-    attempt: Attempt,
-    error: Exception,
-    cause: Diagnosis,
-    reservations: Reservations,
-    reporter: Reporter,
-) -> Steps[History]:
+def failed(attempt: Attempt, error: Exception, cause: Diagnosis, reporter: Reporter) -> Steps[None]:
     """After a passing error the row goes into a later job. Otherwise the call moves on."""
     assert attempt.ticket
-    index, verdict = attempt.target.index, attempt.ticket.verdict
+    history, candidate, verdict = attempt.history, attempt.candidate, attempt.ticket.verdict
     # Gemini may bill a row that we have stopped waiting for.
-    dollars = reporter.bill.add(attempt, Reading()) if verdict is TOO_LATE else 0.0
+    dollars = attempt.book(Reading()) if verdict is TOO_LATE else 0.0
     charged = Charged.ESTIMATE if dollars else Charged.NOTHING
-    yield UseStore(lambda: reservations.give_back(attempt.grant, charged, dollars))
-    candidate = replace(history.candidates[index], error=error, cause=cause)
+    yield UseStore(lambda: attempt.reservation.give_back(charged, dollars))
+    candidate.error, candidate.cause = error, cause
     if verdict:
-        candidate = _skipped(candidate, verdict.skip_reason, verdict.cause)
-        if verdict.is_final:
-            others = tuple(replace(each, skip_reason=_NOT_TRIED) for each in history.candidates)
-            history = replace(history, candidates=history.candidates[:index] + others[index:])
+        candidate.skip(verdict.skip_reason, verdict.cause)
+        for later in history.candidates[candidate.index + 1 :] if verdict.is_final else ():
+            later.skip_reason = _NOT_TRIED
     else:
         reporter.refused(attempt, cause)
-        most = STOCK_TRIES if _has_fallback(history, index) else _MOST_JOBS
+        most = STOCK_TRIES if _has_fallback(history, candidate.index) else _MOST_JOBS
         if remedy_for(cause).action is Action.NEXT_MODEL or history.attempts >= most:
-            candidate = _skipped(candidate, skip_reason_from(cause), cause)
-    return history.with_candidate(index, candidate)
+            candidate.skip_reason = skip_reason_from(cause)
 
 
 def _has_fallback(history: History, index: int) -> bool:
@@ -115,7 +94,3 @@ def _until(history: History, index: int, now: float) -> float:
         return history.deadline - _FALLBACKS_SHARE * (history.deadline - now)
     # The call keeps its own deadline. This only ends a thread that it has left behind.
     return history.deadline + 0.5
-
-
-def _skipped(candidate: Candidate, skip_reason: SkipReason, cause: Diagnosis) -> Candidate:
-    return replace(candidate, skip_reason=skip_reason, cause=cause)

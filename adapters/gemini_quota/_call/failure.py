@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from gemini_quota._call.history import Candidate, History
+from gemini_quota._call.candidate import Candidate
+from gemini_quota._call.history import History
 from gemini_quota._call.spec import CallSpec
-from gemini_quota._call.target import Target
 from gemini_quota._ledger.midnight import names_reset
 from gemini_quota._ledger.remedy import HOUR, remedy_for
 from gemini_quota._report.advice import advice, cause, duration, tool_advice
@@ -15,21 +15,15 @@ from gemini_quota._values.diagnosis import Kind
 from gemini_quota._values.error import QuotaError
 
 
-def quota_error(
-    headline: str,
-    spec: CallSpec,
-    history: History,
-    targets: Sequence[Target],
-    now: float,
-) -> QuotaError:
-    lines, tried = [headline], []
-    for target in targets:
-        candidate = history.as_seen(target.index)
+def quota_error(headline: str, history: History, named: Sequence[Candidate]) -> QuotaError:
+    spec, lines, tried = named[0].spec, [headline], []
+    now = spec.policy.clock.now()
+    for candidate in map(history.as_seen, named):
         if known := candidate.cause.kind is not Kind.OTHER:
             tried.append(candidate)
         if known or candidate.skip_reason:
-            fix = _advice(spec, target, candidate)
-            lines.append(f"{named(target, beside=targets[0])}: {why(candidate, now)}. {fix}")
+            name = name_of(candidate, beside=named[0])
+            lines.append(f"{name}: {why(candidate, now)}. {_advice(candidate)}")
     returning = [(back, candidate) for candidate in tried if (back := _back_at(candidate, now))]
     # A fallback's 400 is not why the call has failed.
     last = ([c for c in tried if not c.skip_reason] or tried or history.candidates)[-1]
@@ -54,11 +48,6 @@ def cut_too_slow(spec: CallSpec, history: History) -> QuotaError:
     )
 
 
-def not_repeated(spec: CallSpec, history: History, target: Target, now: float) -> QuotaError:
-    headline = "The request may have been accepted, so it is not sent again."
-    return quota_error(headline, spec, history, [target], now)
-
-
 def why(candidate: Candidate, now: float) -> str:
     """Why a model has not answered, and until when, as a clause."""
     clause, hold = (
@@ -75,19 +64,19 @@ def why(candidate: Candidate, now: float) -> str:
     return f"{clause} until {day}{back:%H:%M} UTC, in {span}"
 
 
-def named(target: Target, *, beside: Target) -> str:
-    name = target.route.entry
-    return name if target.pool is beside.pool else f"{name} of pool {target.pool.name}"
+def name_of(candidate: Candidate, *, beside: Candidate) -> str:
+    name = candidate.route.entry
+    return name if candidate.pool is beside.pool else f"{name} of pool {candidate.pool.name}"
 
 
-def _advice(spec: CallSpec, target: Target, candidate: Candidate) -> str:
+def _advice(candidate: Candidate) -> str:
     if candidate.skip_reason:
         return candidate.skip_reason.advice
-    last = len(spec.routes) - 1
-    if target.route.tools and "tools" in remedy_for(candidate.cause).may_be_about:
-        return tool_advice(target.route.tools)
-    diagnosis = replace(candidate.cause, model=target.route.name)
-    return advice(diagnosis, may_fall_back=spec.generates and target.index == last)
+    is_last = candidate.index == len(candidate.spec.routes) - 1
+    if candidate.route.tools and "tools" in remedy_for(candidate.cause).may_be_about:
+        return tool_advice(candidate.route.tools)
+    diagnosis = replace(candidate.cause, model=candidate.route.name)
+    return advice(diagnosis, may_fall_back=candidate.spec.generates and is_last)
 
 
 def _back_at(candidate: Candidate, now: float) -> datetime | None:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gemini_quota._call.history import Candidate, History
+from gemini_quota._call.candidate import Candidate
+from gemini_quota._call.history import History
 from gemini_quota._call.options import DEFAULT_MAX_WAIT, Options
 from gemini_quota._call.steps import Fail, Listen, Send, Step, Wait
-from gemini_quota._ledger.permit import Hold, Urgency
+from gemini_quota._ledger.ask import Hold, Urgency
 from gemini_quota._ledger.remedy import HOUR, MINUTE, RETRY_TIME, STOCK_TRIES, remedy_for
 
 _MOST_TIMEOUTS = 2

@@ -59,6 +59,11 @@ class Options:
                 f"returns a Budget or None; got a {type(self.tenant_budget).__name__}."
             )
 
+    @property
+    def is_capped(self) -> bool:
+        """Whether the user has given the call a budget of any kind."""
+        return bool(self.budget or self.tenant_budget or self.accounts)
+
     def steps(self, pressure: int) -> int:
         """Return how many times to halve a request under this spend pressure."""
         return min(pressure, int(self.shrink.max_steps)) if self.shrink else 0

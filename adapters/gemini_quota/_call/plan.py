@@ -7,20 +7,19 @@ from typing import Any
 
 from msgspec import Struct
 
-from gemini_quota._call.options import Options
-from gemini_quota._call.refit import CAP, CUT, SIGNATURES, THOUGHTS, Refit, Setting
+from gemini_quota._call.candidate import Candidate
+from gemini_quota._call.quote import cap_for
+from gemini_quota._call.refit import CAP, CUT, SIGNATURES, THOUGHTS, Setting
 from gemini_quota._call.rejections import outputs_needed
 from gemini_quota._call.spec import CallSpec, Reading
-from gemini_quota._call.target import Target
 from gemini_quota._call.ticket import Ticket
-from gemini_quota._ledger.permit import Ask
+from gemini_quota._ledger.ask import Ask
 from gemini_quota._report.log import warn_once
 from gemini_quota._sdk.names import thinks_long
 from gemini_quota._shrink import settings
 from gemini_quota._shrink.ranking import REDUCTIONS
 from gemini_quota._shrink.tokens import load_tokenizer
 from gemini_quota._shrink.trim import cuts_text, plan_cut, why_left_whole
-from gemini_quota._values.diagnosis import Diagnosis
 from gemini_quota._values.options import Shrink
 from gemini_quota._values.prompt import Cut
 from gemini_quota._values.route import Thinking
@@ -64,20 +63,19 @@ class Plan(Struct, frozen=True):
 class Planner:
     """Plans the requests of one call."""
 
-    def __init__(self, spec: CallSpec, options: Options) -> None:
-        self._spec = spec
+    def __init__(self, spec: CallSpec) -> None:
+        self._spec, options = spec, spec.options
         self._shrink = options.shrink if spec.shrinkable else None
         self._deadline, self._job_ends = options.deadline, options.job_ends
         self._faults = 0
         self._cuts: dict[Hashable, Cut | None] = {}
-        self._refits: dict[int, Refit] = {}
         self._was_cut = False
 
-    def plan(self, target: Target, ask: Ask, steps: int, *, after_timeout: bool) -> Plan:
-        """`ask` is the request as the ledger has permitted it."""
-        spec, route, shrink = self._spec, target.route, self._shrink
+    def plan(self, candidate: Candidate, ask: Ask, steps: int, *, after_timeout: bool) -> Plan:
+        """`ask` is the request as the ledger has admitted it."""
+        spec, route, shrink = self._spec, candidate.route, self._shrink
         first = spec.routes[0]
-        rejected = self._refit(target)
+        rejected = candidate.refit
         thinking = settings.fitted_thinking(route, first, rejected)
         cut, cap, shrunk = None, None, {}
         if shrink and steps:
@@ -91,28 +89,28 @@ class Planner:
                 thinking = lowered
             # A stream that is cut fails, and built-in tools would rerun. Neither is worth a saving.
             is_worth = shrink.output and lowers and not (spec.streams or route.tools)
-            may_cap = is_worth and self.may_cap(target)
+            may_cap = is_worth and self.may_cap(candidate)
             if may_cap and (cap := settings.lowered_cap(route, steps, shrink)):
                 shrunk["max_output_tokens"] = _change(route.max_output, cap)
-            if CUT not in rejected and (cut := self._cut(target, steps, shrink)):
+            if CUT not in rejected and (cut := self._cut(candidate, steps, shrink)):
                 shrunk["input_tokens"] = _change(cut.tokens_before, cut.tokens_after)
         if ask.capped_by:
-            cap = min(target.cap_for(ask), cap or sys.maxsize)
+            cap = min(cap_for(candidate, ask), cap or sys.maxsize)
         resign = settings.turns_to_resign(
             route.turns or (), route.project.endpoint, spec.home.endpoint
         )
-        inherited = self._inherited(target, resign)
+        inherited = self._inherited(candidate, resign)
         # The cap is withdrawn first. Withdrawing the thinking removes it too, and hides its fault.
         optional = [CAP] if cap else []
         if "thinking" in shrunk or thinking != settings.thinking_choices(route, first)[-1]:
             optional.append(("thinking", thinking))
         optional += [each for each in inherited if each not in rejected] + ([CUT] if cut else [])
-        timeout = route.timeout or _default_timeout(target, after_timeout)
+        timeout = route.timeout or _default_timeout(candidate, after_timeout)
         # The call keeps to its time by itself. This only ends a request that it has left behind.
-        of_job = max(0, self._job_ends - spec.caller.policy.clock.monotonic())
+        of_job = max(0, self._job_ends - spec.policy.clock.monotonic())
         longest = min(self._deadline or math.inf, of_job) + _AFTER_DEADLINE
         return Plan(
-            index=target.index,
+            index=candidate.index,
             timeout=min(timeout, longest),
             default_timeout=not route.timeout and timeout <= longest,
             thinking=None if thinking == route.thinking else thinking,
@@ -125,8 +123,7 @@ class Planner:
         )
 
     def why_ask_again(self, plan: Plan, reading: Reading) -> str | None:
-        """Takes note of an answer. Returns why it is of no use, if another one may be."""
-        self._refits[plan.index].answered()
+        """Why an answer is of no use, if another one may be."""
         if plan.max_output and (reading.reason == "MAX_TOKENS" or reading.fault == "malformed"):
             self._was_cut = True
             return "the lowered output cap cut the answer short"
@@ -135,43 +132,36 @@ class Planner:
         self._faults += 1
         return flaw if self._faults <= _MOST_FAULTS else None
 
-    def withdraws(self, target: Target, plan: Plan, cause: Diagnosis) -> bool:
-        """Whether to ask this model again, without a setting that may have caused its error."""
-        return self._refits[target.index].withdraw(plan.optional, cause)
-
-    def may_cap(self, target: Target) -> bool:
+    def may_cap(self, candidate: Candidate) -> bool:
         """Whether the answer is text that can be asked for again, should an output cap cut it."""
         spec = self._spec
-        has_effects = not spec.repeatable or any("mcp" in tool for tool in target.route.tools)
+        has_effects = not spec.repeatable or any("mcp" in tool for tool in candidate.route.tools)
         is_text = spec.generates and not (spec.continues or outputs_needed(spec))
-        return is_text and not (has_effects or self._was_cut or CAP in self._refit(target))
+        return is_text and not (has_effects or self._was_cut or CAP in candidate.refit)
 
-    def _refit(self, target: Target) -> Refit:
-        return self._refits.setdefault(target.index, Refit(target.notes.rejected_settings))
-
-    def _inherited(self, target: Target, resign: frozenset[int]) -> list[Setting]:
+    def _inherited(self, candidate: Candidate, resign: frozenset[int]) -> list[Setting]:
         """What the request has, apart from its thinking, that was not meant for this model."""
-        route, first, inherited = target.route, self._spec.routes[0], list[Setting]()
-        if target.index:
+        route, first, inherited = candidate.route, self._spec.routes[0], list[Setting]()
+        if candidate.index:
             inherited += [THOUGHTS] if route.shows_thoughts and first.shows_thoughts else []
             inherited += [each for each in route.tuning if each in first.tuning]
-        is_fallback = target.index or self._spec.caller.home
+        is_fallback = candidate.index or self._spec.caller.home
         if resign or (is_fallback and any(turn.signed for turn in route.turns or ())):
             inherited.append(SIGNATURES)
         return inherited
 
-    def _cut(self, target: Target, steps: int, shrink: Shrink) -> Cut | None:
+    def _cut(self, candidate: Candidate, steps: int, shrink: Shrink) -> Cut | None:
         """A cut is planned once for each step, so that a retry sends the same prompt."""
-        turns, left = target.route.turns or (), steps
+        turns, left = candidate.route.turns or (), steps
         if (turns, steps) in self._cuts:
             return self._cuts[turns, steps]
         if cuts_text(shrink):
             load_tokenizer()
             left = max(0, steps - REDUCTIONS.steps_taken(turns))
         # No cut can reach the tools, the schemas or the cached content.
-        beside = self._spec.declarations + target.notes.sizes.cached(target.route.cache)
+        beside = self._spec.declarations + candidate.notes.cached(candidate.route.cache)
         terms: dict[str, Any] = {
-            "tokens": max(0, target.load.input_tokens - beside),
+            "tokens": max(0, candidate.load.input_tokens - beside),
             "steps": left,
             "shrink": shrink,
             "has_schema": self._spec.structured,
@@ -195,12 +185,12 @@ def flaw_of(reading: Reading, spec: CallSpec) -> str | None:
     return None
 
 
-def _default_timeout(target: Target, after_timeout: bool) -> float:
-    traffic = target.model.traffic
-    may_need_longer = target.notes.slow or traffic.timed_out_at > traffic.answered_at
+def _default_timeout(candidate: Candidate, after_timeout: bool) -> float:
+    traffic = candidate.model.traffic
+    may_need_longer = candidate.notes.slow or traffic.timed_out_at > traffic.answered_at
     # The ledger keeps what is behind an alias, also for a process that has had no answer yet.
-    model = target.pool.ledger.seen.versions.get(target.route.name, target.route.name)
-    slow = target.route.tier == "flex" or thinks_long(model)
+    model = candidate.pool.ledger.seen.versions.get(candidate.route.name, candidate.route.name)
+    slow = candidate.route.tier == "flex" or thinks_long(model)
     return LONG_TIMEOUT if after_timeout or may_need_longer or slow else DEFAULT_TIMEOUT
 
 

@@ -8,17 +8,15 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gemini_quota._call.attempt import Attempt
-from gemini_quota._call.bill import Bill
 from gemini_quota._call.blocks import Blocks
-from gemini_quota._call.failure import named, quota_error, why
+from gemini_quota._call.candidate import Candidate
+from gemini_quota._call.failure import name_of, quota_error, why
 from gemini_quota._call.history import History
-from gemini_quota._call.options import Options
-from gemini_quota._call.plan import Plan, flaw_of
+from gemini_quota._call.plan import flaw_of
 from gemini_quota._call.policy import Policy
 from gemini_quota._call.spec import CallSpec, Reading
-from gemini_quota._call.target import Target
 from gemini_quota._classify import classify
-from gemini_quota._ledger.permit import Hold, Permit
+from gemini_quota._ledger.ask import Hold
 from gemini_quota._ledger.remedy import MINUTE
 from gemini_quota._report.advice import cause, duration
 from gemini_quota._report.log import warn_once
@@ -50,8 +48,7 @@ class Ending(NamedTuple):
     calls: int
     """How many calls a job counts: one for each embedded text, and none for a continuation."""
     seconds: float
-    options: Options
-    targets: Sequence[Target]
+    candidates: Sequence[Candidate]
 
 
 class Onlooker(ABC):
@@ -103,20 +100,10 @@ def free_report(
 
 
 class Reporter:
-    def __init__(
-        self,
-        policy: Policy,
-        blocks: Blocks,
-        options: Options,
-        spec: CallSpec,
-        targets: Sequence[Target],
-    ) -> None:
-        self.bill = Bill()
-        self._policy, self._options, self._spec = policy, options, spec
-        self._targets = targets
-        self._blocks, self._id = blocks, new_call_id()
-        self._jobs, self._began = jobs_of(self._blocks), policy.clock.monotonic()
-        self._latest = targets[0]
+    def __init__(self, spec: CallSpec, history: History) -> None:
+        self._spec, self._history, self._id = spec, history, new_call_id()
+        self._jobs, self._began = jobs_of(spec.caller.blocks), spec.policy.clock.monotonic()
+        self._latest = self._history.candidates[0]
         self._passed_over: set[int] = set()
         self._waiting_for: tuple[int, Kind] | None = None
         self._shrunk: dict[str, Any] = {}
@@ -126,53 +113,53 @@ class Reporter:
     def job_is_stopping(self) -> bool:
         return any(job.is_stopping for job in self._jobs)
 
-    def waiting(self, history: History, target: Target, hold: Hold) -> Event | None:
+    def waiting(self, candidate: Candidate, hold: Hold) -> Event | None:
         """Emit one event for each wait, and return the copy that the framework announces.
 
         A service may stream that copy to its clients, so it says nothing of the project's quota.
         """
         how_long = duration(hold.wait) if hold.wait else "for its turn"
-        if history.waited >= _LONG_WAIT:
+        if self._history.waited >= _LONG_WAIT:
             progress = (
-                f"{target.route.entry}: {cause(hold.cause)}; {target.pool.queue.length} in line, "
-                f"one for {duration(history.waited)} now, and waiting {how_long}."
+                f"{candidate.route.entry}: {cause(hold.cause)}; {candidate.pool.queue.length} in "
+                f"line, one for {duration(self._history.waited)} now, and waiting {how_long}."
             )
-            interval = max(_LONG_WAIT, history.waited / 4)
-            warn_once(target.model, progress, again_after=interval, now=self._now)
-        if self._waiting_for == (waiting_for := (target.index, hold.cause.kind)):
+            interval = max(_LONG_WAIT, self._history.waited / 4)
+            warn_once(candidate.model, progress, again_after=interval, now=self._now)
+        if self._waiting_for == (waiting_for := (candidate.index, hold.cause.kind)):
             return None
         self._waiting_for = waiting_for
         detail = f"{cause(hold.cause)}; waiting {how_long}."
-        event = self._emit("wait", target, hold.cause, detail, wait=round(hold.wait, 3))
+        event = self._emit("wait", candidate, hold.cause, detail, wait=round(hold.wait, 3))
         detail = f"the model cannot take the request yet; waiting {how_long}."
         return replace(event, pool="", quota_id=None, limit=None, detail=detail)
 
-    def store_was_slow(self, target: Target, seconds: float) -> None:
+    def store_was_slow(self, candidate: Candidate, seconds: float) -> None:
         detail = f"the store took {duration(seconds)} to reply."
-        self._emit("wait", target, None, detail, wait=round(seconds, 3))
+        self._emit("wait", candidate, None, detail, wait=round(seconds, 3))
 
-    def waiting_for_job(self, target: Target, detail: str) -> None:
+    def waiting_for_job(self, candidate: Candidate, detail: str) -> None:
         """Report the wait for a job of the Batch API. One of its calls does so for all."""
-        self._emit("wait", target, None, detail)
+        self._emit("wait", candidate, None, detail)
 
-    def sending(
-        self, history: History, target: Target, permit: Permit, plan: Plan, *, extra: bool
-    ) -> None:
+    def sending(self, attempt: Attempt) -> None:
         """Emit an event for each way in which this request differs from what the user asked for."""
-        self._latest, self._waiting_for = target, None
-        self._passing_over(history, target)
+        candidate, plan = attempt.candidate, attempt.plan
+        self._latest, self._waiting_for = candidate, None
+        self._passing_over(candidate)
         for job in self._jobs:
-            in_batch_job = target.route.tier == "batch"
-            job.sending(self._id, permit.ask.load.dollars, in_batch_job=in_batch_job)
-        if extra:
+            job.sending(
+                self._id, attempt.reservation.ask.load.dollars, in_batch_job=candidate.is_batch
+            )
+        if attempt.extra:
             detail = "a request has been silent for unusually long; sending another beside it."
-            self._emit("wait", target, Case.DEADLINE.diagnosis, detail)
+            self._emit("wait", candidate, Case.DEADLINE.diagnosis, detail)
         if plan.thinking is not None and "thinking" not in plan.shrunk:
             level = plan.thinking.level or "its default"
             detail = f"it does not accept the thinking setting; using {level}."
-            self._emit("shrink", target, _REFITTED, detail)
+            self._emit("shrink", candidate, _REFITTED, detail)
         if left_out := ", ".join(sorted(plan.left_out)):
-            self._emit("shrink", target, _REFITTED, f"it rejects {left_out}; asking without.")
+            self._emit("shrink", candidate, _REFITTED, f"it rejects {left_out}; asking without.")
         if plan.shrunk and plan.shrunk != self._shrunk:
             self._shrunk = plan.shrunk
             changes = ", ".join(
@@ -181,41 +168,40 @@ class Reporter:
                 for setting, change in plan.shrunk.items()
             )
             detail = f"under the spend limit, lowered {changes}."
-            self._emit("shrink", target, Diagnosis(Kind.SPEND_RATE), detail, shrunk=plan.shrunk)
+            self._emit("shrink", candidate, Diagnosis(Kind.SPEND_RATE), detail, shrunk=plan.shrunk)
 
     def refused(self, attempt: Attempt, diagnosis: Diagnosis) -> None:
         detail = f"{cause(diagnosis)}."
-        self._emit("refusal", attempt.target, diagnosis, detail, input_tokens=attempt.tokens)
+        self._emit("refusal", attempt.candidate, diagnosis, detail, input_tokens=attempt.tokens)
 
-    def asking_again(self, target: Target, reason: str) -> None:
-        self._emit("refusal", target, None, f"{reason}; asking again.")
+    def asking_again(self, candidate: Candidate, reason: str) -> None:
+        self._emit("refusal", candidate, None, f"{reason}; asking again.")
 
-    def nearly_spent(self, target: Target, budget: Diagnosis) -> None:
+    def nearly_spent(self, candidate: Candidate, budget: Diagnosis) -> None:
         """This call has taken a budget past 80%. The diagnosis names the budget's `Case`."""
         detail = f"80% of {_BUDGETS.get(budget.quota_id, 'a budget')} is used."
-        self._emit("budget", target, budget, detail)
+        self._emit("budget", candidate, budget, detail)
 
-    def recovered(self, target: Target, ended: Diagnosis) -> None:
-        self._emit("recovery", target, ended, "answering again.")
+    def recovered(self, candidate: Candidate, ended: Diagnosis) -> None:
+        self._emit("recovery", candidate, ended, "answering again.")
 
-    def report(self, history: History, attempt: Attempt, reading: Reading) -> dict[str, Any]:
-        route = attempt.target.route
+    def answered(self, attempt: Attempt, reading: Reading) -> dict[str, Any]:
+        """Emit the call's last event, and return its report."""
+        candidate, shrunk = attempt.candidate, attempt.plan.shrunk or None
+        flaw = flaw_of(reading, self._spec)
+        detail, code = (f"{flaw}.", UNUSABLE) if flaw else ("answered.", None)
+        self._end("answer", candidate, None, detail, shrunk=shrunk, code=code)
         return {
-            "model": route.name,
-            "attempts": history.attempts,
-            "waited": round(history.waited, 3),
-            "shrunk": attempt.plan.shrunk or None,
-            "pool": attempt.target.pool.name,
-            "cost": self.bill.total(),
-            "tier": reading.tier or route.tier or "standard",
+            "model": candidate.route.name,
+            "attempts": self._history.attempts,
+            "waited": round(self._history.waited, 3),
+            "shrunk": shrunk,
+            "pool": candidate.pool.name,
+            "cost": self._history.cost,
+            "tier": reading.tier or candidate.route.tier or "standard",
         }
 
-    def answered(self, history: History, attempt: Attempt, reading: Reading) -> None:
-        shrunk, flaw = attempt.plan.shrunk or None, flaw_of(reading, self._spec)
-        detail, code = (f"{flaw}.", UNUSABLE) if flaw else ("answered.", None)
-        self._end("answer", history, attempt.target, None, detail, shrunk, code)
-
-    def failed(self, history: History, error: BaseException) -> None:
+    def failed(self, error: BaseException) -> None:
         diagnosis = classify(error) if isinstance(error, Exception) else None
         if diagnosis is None:
             detail = "the call was cancelled."
@@ -223,79 +209,70 @@ class Reporter:
             detail = f"the call failed with {type(error).__name__}."
         else:
             detail = f"the call failed, because {cause(diagnosis)}."
-        self._end("failure", history, self._latest, diagnosis, detail, self._shrunk or None)
+        self._end("failure", self._latest, diagnosis, detail, shrunk=self._shrunk or None)
 
-    def nothing_left(self, history: History) -> QuotaError:
-        if history.has_fallback:
-            self._passing_over(history, None)
-        ruled_out = all(c.skip_reason or (c.hold and c.hold.skip) for c in history.candidates)
-        deadline = None if ruled_out else self._options.deadline
+    def nothing_left(self) -> QuotaError:
+        if self._history.has_fallback:
+            self._passing_over(None)
+        ruled_out = all(c.skip_reason or (c.hold and c.hold.skip) for c in self._history.candidates)
+        deadline = None if ruled_out else self._spec.options.deadline
         when = f"within its deadline of {duration(deadline)}" if deadline else "now"
         headline = f"No Gemini model can take this request {when}."
-        return quota_error(headline, self._spec, history, self._targets, self._now)
-
-    def broken_stream(self, history: History, target: Target) -> QuotaError:
-        headline = "The stream broke off. What it had delivered is in .partial."
-        return quota_error(headline, self._spec, history, [target], self._now)
-
-    def cut_stream(self, history: History, attempt: Attempt) -> QuotaError:
-        headline = (
-            f"The stream was cut at {attempt.plan.max_output:,} tokens, since a budget had no room "
-            "for more. What it had delivered is in .partial."
-        )
-        return quota_error(headline, self._spec, history, [attempt.target], self._now)
+        return quota_error(headline, self._history, self._history.candidates)
 
     @property
     def _now(self) -> float:
-        return self._policy.clock.now()
+        return self._spec.policy.clock.now()
 
-    def _passing_over(self, history: History, instead: Target | None) -> None:
+    def _passing_over(self, instead: Candidate | None) -> None:
         """Report each model that is skipped. Without `instead`, the framework falls back."""
-        for target in self._targets[: instead.index if instead else None]:
-            if target.index not in self._passed_over:
-                self._passed_over.add(target.index)
-                candidate = history.as_seen(target.index)
-                other = named(instead, beside=target) if instead else NEXT_FALLBACK
-                detail = f"{why(candidate, self._now)}; using {other} instead."
-                self._emit("fallback", target, candidate.cause, detail)
+        for candidate in self._history.candidates[: instead.index if instead else None]:
+            if candidate.index not in self._passed_over:
+                self._passed_over.add(candidate.index)
+                seen = self._history.as_seen(candidate)
+                other = name_of(instead, beside=candidate) if instead else NEXT_FALLBACK
+                detail = f"{why(seen, self._now)}; using {other} instead."
+                self._emit("fallback", candidate, seen.cause, detail)
 
     def _end(
         self,
         type: EventType,
-        history: History,
-        target: Target,
-        diagnosis: Diagnosis | None,
+        candidate: Candidate,
+        reason: Diagnosis | None,
         detail: str,
-        shrunk: dict[str, Any] | None,
-        code: str | None = None,
+        **figures: Any,
     ) -> None:
         if self._ended:
             return
-        self._ended, bill = True, self.bill
+        self._ended, usage = True, self._history.usage
         event = self._emit(
             type,
-            target,
-            diagnosis,
+            candidate,
+            reason,
             detail,
-            wait=round(history.waited, 3),
-            shrunk=shrunk,
-            code=code,
-            cost=bill.total(),
-            input_tokens=bill.input_tokens or target.load.input_tokens,
-            output_tokens=bill.output_tokens,
-            cached_tokens=bill.cached_tokens,
+            wait=round(self._history.waited, 3),
+            cost=self._history.cost,
+            input_tokens=usage.input_tokens or candidate.load.input_tokens,
+            output_tokens=usage.output_tokens,
+            cached_tokens=usage.cached_tokens,
+            **figures,
         )
-        seconds = self._policy.clock.monotonic() - self._began
+        seconds = self._spec.policy.clock.monotonic() - self._began
         for job in self._jobs:
-            job.ended(Ending(event, self._spec.calls, seconds, self._options, self._targets))
+            job.ended(Ending(event, self._spec.calls, seconds, self._history.candidates))
 
     def _emit(
-        self, type: EventType, target: Target, reason: Diagnosis | None, detail: str, **figures: Any
+        self,
+        type: EventType,
+        candidate: Candidate,
+        reason: Diagnosis | None,
+        detail: str,
+        **figures: Any,
     ) -> Event:
-        load = target.load
+        load = candidate.load
         details = {"requests": load.requests, "input_tokens": load.input_tokens} | figures
         if reason:
             details |= {"kind": reason.kind, "status": reason.status, "code": reason.code}
             details |= {"quota_id": reason.quota_id, "limit": reason.limit}
-        details |= {"pool": target.pool.name, "model": target.route.entry, "call": self._id}
-        return self._policy.emit(type, self._blocks, detail=detail, **details)
+        details |= {"pool": candidate.pool.name, "model": candidate.route.entry, "call": self._id}
+        return self._spec.policy.emit(type, self._spec.caller.blocks, detail=detail, **details)

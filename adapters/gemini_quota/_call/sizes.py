@@ -1,7 +1,9 @@
-"""Estimates of a request's tokens, corrected by what the model has reported for earlier ones."""
+"""Estimates of a request's tokens, and the notes on a model's earlier replies that correct them."""
 
+import functools
 import math
 from collections import Counter, OrderedDict, deque
+from collections.abc import Hashable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -74,8 +76,8 @@ class PromptSize(NamedTuple):
         return usage + Usage(*(round(tokens * share) for tokens in guessed))
 
 
-class Sizes:
-    """What one model's answers have taught this process about the size of its requests."""
+class Notes:
+    """What one model's replies have taught this process, apart from its quota."""
 
     def __init__(self) -> None:
         self.output: float = _FIRST_OUTPUT
@@ -87,6 +89,14 @@ class Sizes:
         self._media_ratio = 1.0
         self._known: OrderedDict[str, int] = OrderedDict()
         """The tokens of each media part and explicit cache that an answer has reported."""
+        self.slow = False
+        """The model needs the longer timeout: it has outlasted the default one, or is Gemini 4."""
+        self.rejected_settings: set[tuple[str, Hashable]] = set()
+        """The name and value of each setting that the model has rejected."""
+        self.rejected_requests: dict[Hashable, float] = {}
+        """Kinds of request that it does not support, and when it last said so."""
+        self.most_texts = self.most_tokens = math.inf
+        """The most that one request for embeddings may hold."""
         self.refused_batch = math.inf, -math.inf
         """The tokens of the latest batch of texts that no wait made room for, and when that was."""
 
@@ -139,13 +149,14 @@ class Sizes:
             queries=expected.queries,
         )
 
-    def learn_output(self, route: Route, spec: CallSpec, usage: Usage) -> None:
+    def learn(self, estimate: PromptSize, route: Route, spec: CallSpec, usage: Usage) -> None:
+        self._learn_input(estimate, route.cache, usage)
         self._recent.append(output := usage.output_tokens / spec.candidates)
         self.output = _averaged(self.output, output)
         for usual, count in (self._tool_tokens, usage.tool_tokens), (self._queries, usage.queries):
             usual[route.tools] = _averaged(usual.get(route.tools), count)
 
-    def learn_input(self, estimate: PromptSize, cache: str | None, usage: Usage) -> None:
+    def _learn_input(self, estimate: PromptSize, cache: str | None, usage: Usage) -> None:
         if cache and usage.cached_tokens:
             self._remember(cache, usage.cached_tokens)
         if guess := sum((unseen := self._unseen(estimate)).values()):
@@ -167,6 +178,11 @@ class Sizes:
         if len(self._known) > _MOST_REMEMBERED:
             with suppress(KeyError):  # Another thread may be making room too.
                 self._known.popitem(last=False)
+
+
+@functools.lru_cache(maxsize=4096)
+def notes_on(credential: str, model: str) -> Notes:
+    return Notes()
 
 
 def is_possible(usage: Usage, route: Route, spec: CallSpec) -> bool:

@@ -1,12 +1,15 @@
 """What the wire tells a call: what it is for, and what Gemini has replied."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import Literal, Protocol
 
 from msgspec import Struct
 
 from gemini_quota._call.blocks import Blocks
+from gemini_quota._call.options import Options
 from gemini_quota._call.policy import Policy
+from gemini_quota._pool.payer import Payer
 from gemini_quota._report.advice import SkipReason
 from gemini_quota._values.error import QuotaError
 from gemini_quota._values.events import Event
@@ -36,7 +39,7 @@ class Caller(Protocol):
     async def aannounce(self, wait: Event) -> None: ...
 
 
-class CallSpec(Struct, kw_only=True):
+class CallSpec(Struct, kw_only=True, dict=True):
     """What a call asks for, as the request to its first model shows it."""
 
     routes: list[Route]
@@ -69,6 +72,18 @@ class CallSpec(Struct, kw_only=True):
     continues: bool = False
     """The request continues earlier ones, so its usage teaches nothing about `turns`."""
     shrinkable: bool = True
+
+    @property
+    def policy(self) -> Policy:
+        return self.caller.policy
+
+    @cached_property
+    def options(self) -> Options:
+        return self.policy.options_in(self.caller.blocks)
+
+    @cached_property
+    def payer(self) -> Payer:
+        return self.policy.payer(self.home)
 
     @property
     def calls(self) -> int:

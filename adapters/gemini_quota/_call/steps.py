@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gemini_quota._ledger.permit import Hold, Urgency
+from gemini_quota._ledger.ask import Hold, Urgency
 
 
 class Send(Struct, frozen=True):

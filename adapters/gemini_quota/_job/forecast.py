@@ -11,9 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from gemini_quota._call.candidate import Candidate
 from gemini_quota._call.reporter import Ending
-from gemini_quota._call.target import Target
-from gemini_quota._ledger.limit import budget_limits
 from gemini_quota._ledger.midnight import next_midnight, next_month, pacific
 from gemini_quota._ledger.remedy import MINUTE
 from gemini_quota._ledger.window import Period
@@ -84,12 +83,12 @@ class Sample:
         c_squared = self.calls * self._squares / self._answering**2 - 1 if self._answering else 0.0
         return (self.calls + under_way * max(0, 1 - c_squared) / 2) / max(self.seconds, 0.001)
 
-    def price(self, target: Target) -> float:
+    def price(self, candidate: Candidate) -> float:
         """The dollars of an average call to one model."""
-        if calls := self.calls_by_model[target.route.entry]:
-            return self.dollars_by_model[target.route.entry] / calls
+        if calls := self.calls_by_model[candidate.route.entry]:
+            return self.dollars_by_model[candidate.route.entry] / calls
         usage = Usage(self.input_tokens // self.calls, self.output_tokens // self.calls)
-        return target.cost(usage) or 0.0
+        return candidate.cost(usage) or 0.0
 
 
 def forecast(
@@ -131,7 +130,7 @@ class _Rest:
     now: float
 
     def cost_and_end(self) -> tuple[float, float]:
-        models = list(map(self._model, self.sample.latest.targets))
+        models = list(map(self._model, self.sample.latest.candidates))
         day, day_left = self._budget(Period.DAY)
         month, month_left = self._budget(Period.MONTH)
         left, now, cost, month_ends = self.calls, self.now, 0.0, next_month(self.now, pacific())
@@ -151,11 +150,13 @@ class _Rest:
                 month_left, month_ends = month, next_month(now, pacific())
         return cost + left * models[0].price, math.inf
 
-    def _model(self, target: Target) -> _Model:
-        sample, route, status = self.sample, target.route, self._status(target)
+    def _model(self, candidate: Candidate) -> _Model:
+        sample, route, status = self.sample, candidate.route, self._status(candidate)
         if route.tier == "batch":  # It has limits of its own, and takes as long at any size.
-            return _Model(sample.price(target), max(self.calls, 1) / max(sample.latest.seconds, 1))
-        limits = sample.latest.options.limits
+            return _Model(
+                sample.price(candidate), max(self.calls, 1) / max(sample.latest.seconds, 1)
+            )
+        limits = candidate.spec.options.limits
         declared = limits.get(route.entry) or limits.get(route.meter)
 
         def limit(name: str) -> float:
@@ -165,8 +166,8 @@ class _Rest:
 
         daily = limit("rpd")
         # Without a daily quota, the fallbacks will go on answering as often as they have.
-        is_usual = target.index == 0 and daily == math.inf
-        price = sample.dollars / sample.calls if is_usual else sample.price(target)
+        is_usual = candidate.index == 0 and daily == math.inf
+        price = sample.dollars / sample.calls if is_usual else sample.price(candidate)
         price *= sample.correction(self.under_way)
         dollars = min(limit("spend_limit") * self.share, self._budget(Period.TEN_MINUTES)[0])
         windows = (
@@ -181,8 +182,8 @@ class _Rest:
 
     def _budget(self, period: Period) -> tuple[float, float]:
         """Return this chain's dollars in a period, and what is left of them in the current one."""
-        options, first = self.sample.latest.options, self.sample.latest.targets[0]
-        budgets = [(tuple(budget_limits(options.budget)), first.pool.ledger)]
+        first = self.sample.latest.candidates[0]
+        budgets = [(tuple(first.budgets), first.pool.ledger)]
         budgets += [(account.limits, account.ledger) for account in first.party.accounts]
         whole = left = math.inf
         for limits, ledger in budgets:
@@ -191,10 +192,10 @@ class _Rest:
                 whole, left = min(whole, amount), min(left, amount - spent)
         return self.share * whole, self.share * left
 
-    def _status(self, target: Target) -> ModelStatus | None:
+    def _status(self, candidate: Candidate) -> ModelStatus | None:
         """Read the ledger as this process last saw it, which takes no request to the store."""
-        statuses = describe(target.pool.name, target.pool.ledger.seen, self.now)
-        return next((status for status in statuses if status.model == target.route.meter), None)
+        statuses = describe(candidate.pool.name, candidate.pool.ledger.seen, self.now)
+        return next((status for status in statuses if status.model == candidate.route.meter), None)
 
 
 def _affordable(dollars: float, price: float) -> float:

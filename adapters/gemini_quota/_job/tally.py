@@ -46,7 +46,7 @@ class Tally(Onlooker):
             self.under_way.discard(event.call)
 
     def ended(self, ending: Ending) -> None:
-        event, chain = ending.event, tuple(target.route.entry for target in ending.targets)
+        event, chain = ending.event, tuple(each.route.entry for each in ending.candidates)
         answered = event.type == "answer"
         # A batch row without an answer counts in the run that collects it.
         dollars = (event.cost or 0.0) if answered or not event.model.endswith("@batch") else 0.0

@@ -44,16 +44,16 @@ One request's way through
    `reserve`  Would it take room that is kept for calls that go first?
    `queues`   Would it delay a call, in any process, whose turn comes first?
 2. If a rule objects, the reply is a `Hold` with the reason and the wait. The call leaves a *claim*
-   so that it keeps its turn, and asks again later. Otherwise the reply is a `Permit`, and the
-   request's estimated load is *reserved*. A request that no wait would help is `TooLarge`.
-3. The request is sent. `outcomes` then *settles* the permit, which replaces the reservation with
-   what the request used. For a refusal, `refusals` also records a closure or an estimate, as the
-   table in `remedy` directs.
+   so that it keeps its turn, and asks again later. Otherwise the ask is *admitted*: its estimated
+   load is *reserved*, and it comes back with its time of sending.
+3. The request is sent. `outcomes` then *settles* it, which replaces the reservation with what it
+   used. For a refusal, `refusals` also records a closure or an estimate, as the table in `remedy`
+   directs.
 
 Invariants
 ----------
-- A request counts from the moment that it is permitted. Two callers never get the same room.
-- Every permit is settled once at most. The claims of a killed process lapse, and its requests
+- A request counts from the moment that it is admitted. Two callers never get the same room.
+- Every request is settled once at most. The claims of a killed process lapse, and its requests
   count as usual answers.
 - Money that was spent is never forgotten while a living process knows of it (`outage`).
 - A hold always says when to ask again, and no closure lasts an hour without a probe.

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from gemini_quota._ledger import breaker, caps, pacing, queues, reserve
+from gemini_quota._ledger.ask import Ask, Hold
 from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.pacing import Gauge, meter_name
-from gemini_quota._ledger.permit import Admission, Ask, Hold, Permit, TooLarge
 from gemini_quota._ledger.remedy import MINUTE, remedy_for
 from gemini_quota._ledger.state import POOL, TRANSIT, Claim, Closure, PoolState
 from gemini_quota._ledger.window import Period, add
@@ -13,14 +13,14 @@ from gemini_quota._ledger.window import Period, add
 
 def admit(
     state: PoolState, ask: Ask, now: float, *, valid_for: float = 0.0
-) -> tuple[PoolState, Admission]:
+) -> tuple[PoolState, Ask | Hold]:
     """`valid_for` is for a lease, whose requests may be sent for so many seconds."""
     if (name := state.shared_name(ask.model)) != ask.model:
         ask = replace(ask, model=name)
     state = breaker.reopen(state, ask.meters, now, lambda c: breaker.probe_has_passed(c, ask, now))
     gauges, closures = pacing.gauges_for(state, ask, now), breaker.closures_for(state, ask, now)
     verdict = pacing.too_large(gauges, ask) or caps.verdict(state.account, ask, now)
-    if isinstance(verdict, TooLarge):
+    if isinstance(verdict, Hold) and verdict.is_for_ever:
         return replace(state, account=caps.stopped_by(state.account, ask, verdict, now)), verdict
     ask, by_caps = (verdict, None) if isinstance(verdict, Ask) else (ask, verdict)
     if not ask.background and now - state.normal_at > MINUTE:
@@ -41,7 +41,7 @@ def admit(
         name, hold = max(objections, key=lambda pair: (pair[1].skip, pair[1].wait))
         return _held(state, ask, name, hold, now), _for_caller(hold, gauges, now)
 
-    permit = Permit(
+    ask = replace(
         ask,
         sent=now,
         booked=now + valid_for + TRANSIT,
@@ -52,7 +52,7 @@ def admit(
     )
     for gauge in overruled:
         state = pacing.after_probe(state, gauge.as_counted(now), ask, now)
-    return _reserved(state, permit, gauges, closures, now), permit
+    return _reserved(state, ask, gauges, closures, now), ask
 
 
 def _held(state: PoolState, ask: Ask, name: str, hold: Hold, now: float) -> PoolState:
@@ -77,10 +77,9 @@ def _for_caller(hold: Hold, gauges: list[Gauge], now: float) -> Hold:
 
 
 def _reserved(
-    state: PoolState, permit: Permit, gauges: list[Gauge], closures: dict[str, Closure], now: float
+    state: PoolState, ask: Ask, gauges: list[Gauge], closures: dict[str, Closure], now: float
 ) -> PoolState:
-    """The state once the permitted request counts against every limit."""
-    ask = permit.ask
+    """The state once the admitted request counts against every limit."""
     for name, closure in closures.items():
         state = state.changed(name, now, closure=replace(closure, probed_at=now))
     for name in (POOL, ask.model) if gauges or not state.is_calm([POOL]) else (ask.model,):
@@ -91,10 +90,8 @@ def _reserved(
         if any(claim.line == ask.line for claim in meter.claims):
             changes["claims"] = queues.claims_with(meter, ask, now, ask.behind)
         if name != POOL:
-            changes["reserved"] = add(
-                meter.reserved, Period.MINUTE, permit.booked, ask.load.traffic
-            )
+            changes["reserved"] = add(meter.reserved, Period.MINUTE, ask.booked, ask.load.traffic)
         state = state.changed(name, now, **changes) if changes else state
     account = caps.reserved(state.account, ask, now)
     # Pressure that has ended does not return without a new refusal.
-    return replace(state, account=account, peak_pressure=permit.pressure, payer=ask.payer)
+    return replace(state, account=account, peak_pressure=ask.pressure, payer=ask.payer)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from gemini_quota._ledger.permit import Ask, Hold, Permit, Urgency
+from gemini_quota._ledger.ask import Ask, Hold, Urgency
 from gemini_quota._ledger.remedy import HOUR, Action, Strike, remedy_for
 from gemini_quota._ledger.state import POOL, Closure, PoolState
 from gemini_quota._ledger.window import total
@@ -16,15 +16,13 @@ _SILENT_PROBE = 2 * _SOONEST_PROBE
 """Where refusals take longer than this, as timeouts do, another probe goes meanwhile."""
 
 
-def close(
-    old: Closure | None, cause: Diagnosis, permit: Permit, jitter: float, now: float
-) -> Closure:
+def close(old: Closure | None, cause: Diagnosis, ask: Ask, jitter: float, now: float) -> Closure:
     """The closure after a refusal. Requests that were already in flight add no strike to it."""
-    in_flight_then = old is not None and permit.sent <= old.at
+    in_flight_then = old is not None and ask.sent <= old.at
     strikes = 1
-    if (earlier := old or permit.probing) and earlier.cause.kind is cause.kind:
+    if (earlier := old or ask.probing) and earlier.cause.kind is cause.kind:
         strikes = earlier.strikes + (not in_flight_then)
-    strike = Strike(strikes, cause.retry_after, jitter, now - permit.sent, now)
+    strike = Strike(strikes, cause.retry_after, jitter, now - ask.sent, now)
     ends = now + remedy_for(cause).closed_for(strike)
     if old and in_flight_then and old.ends >= ends:
         return old
@@ -71,9 +69,9 @@ def probe_has_passed(closure: Closure, ask: Ask, now: float) -> bool:
     return closure.probed_at is not None and now >= closure.probed_at + _verdict_time(closure, ask)
 
 
-def is_ended_by_answer(closure: Closure, permit: Permit) -> bool:
+def is_ended_by_answer(closure: Closure, ask: Ask) -> bool:
     outage = remedy_for(closure.cause).action is Action.BACK_OFF
-    return permit.sent > closure.at and (outage or permit.sent >= closure.probe_due)
+    return ask.sent > closure.at and (outage or ask.sent >= closure.probe_due)
 
 
 def reopen(
@@ -91,10 +89,10 @@ def reopen(
     return state
 
 
-def unprobed(state: PoolState, permit: Permit, now: float) -> PoolState:
-    """Let another probe go, because this permit's has proved nothing."""
-    for name, closure in state.closures(permit.ask.meters if permit.probing else (), now).items():
-        if closure.probed_at == permit.sent:
+def unprobed(state: PoolState, ask: Ask, now: float) -> PoolState:
+    """Let another probe go, because this one has proved nothing."""
+    for name, closure in state.closures(ask.meters if ask.probing else (), now).items():
+        if closure.probed_at == ask.sent:
             state = state.changed(name, now, closure=replace(closure, probed_at=None))
     return state
 

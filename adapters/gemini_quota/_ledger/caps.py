@@ -13,9 +13,9 @@ the half also bounds that waste.
 from msgspec.structs import replace
 
 from gemini_quota._ledger.account import Account, Cost, DeclaredBudget, Worker
+from gemini_quota._ledger.ask import Ask, Hold
 from gemini_quota._ledger.limit import Limit, Scope
 from gemini_quota._ledger.outage import GRACE, left_to_others
-from gemini_quota._ledger.permit import Ask, Hold, TooLarge
 from gemini_quota._ledger.remedy import HOUR, MINUTE
 from gemini_quota._ledger.state import TRANSIT
 from gemini_quota._ledger.window import Load, Period, total, wait_for_room
@@ -32,24 +32,19 @@ _LONG_OUTAGE = 3 * MINUTE
 _MOST_DECLARED = 16
 """Only the newest budgets are remembered, since a tenant's may be different for each call."""
 
-Verdict = Ask | Hold | TooLarge
 
-
-def verdict(account: Account, ask: Ask, now: float) -> Verdict:
+def verdict(account: Account, ask: Ask, now: float) -> Ask | Hold:
     """The request as it may be sent, or the strongest objection that its own limits have to it."""
     if inherited := _inherited(account, ask, now):
         ask = replace(ask, limits=(*ask.limits, *inherited))
     holds = []
     for limit in (*ask.budgets, *filter(_is_daily, ask.limits)):
         rule = _by_budget if limit.measure == "dollars" else _by_day
-        match reply := rule(limit, account, ask, now):
-            case Ask():
-                ask = reply
-            case Hold():
-                holds.append(reply)
-            case TooLarge():
-                return reply
-    return max(holds, key=lambda hold: (hold.skip, hold.wait)) if holds else ask
+        if isinstance(reply := rule(limit, account, ask, now), Hold):
+            holds.append(reply)
+        else:
+            ask = reply
+    return max(holds, key=lambda hold: (hold.is_for_ever, hold.skip, hold.wait)) if holds else ask
 
 
 def reserved(account: Account, ask: Ask, now: float) -> Account:
@@ -74,10 +69,10 @@ def counted(account: Account, ask: Ask, load: Load, at: float) -> Account:
     return account.booking(ask.model, load, at, paced=not ask.batch)
 
 
-def stopped_by(account: Account, ask: Ask, objection: Hold | TooLarge, now: float) -> Account:
+def stopped_by(account: Account, ask: Ask, hold: Hold, now: float) -> Account:
     """The account with a note, for the status, if a budget has stopped this request."""
-    stops = [limit for limit in ask.budgets if limit.diagnosis == objection.cause]
-    if not stops or (isinstance(objection, Hold) and not objection.skip):
+    stops = [limit for limit in ask.budgets if limit.diagnosis == hold.cause]
+    if not (stops and hold.skip):
         return account
     account = _declaring(account, ask, now)
     declared = (replace(w, stopped=True) if w.limit in stops else w for w in account.budgets)
@@ -111,7 +106,7 @@ def _inherited(account: Account, ask: Ask, now: float) -> list[Limit]:
     ]
 
 
-def _by_budget(limit: Limit, account: Account, ask: Ask, now: float) -> Verdict:
+def _by_budget(limit: Limit, account: Account, ask: Ask, now: float) -> Ask | Hold:
     period, spent = limit.period, account.dollars(limit.period, now)
     least, expected = ask.cost.least, ask.load.dollars
 
@@ -125,7 +120,7 @@ def _by_budget(limit: Limit, account: Account, ask: Ask, now: float) -> Verdict:
 
     credit = max(0.0, -spent)
     if not limit.amount or (least > limit.amount + credit and not period.seconds):
-        return TooLarge(limit.diagnosis)
+        return Hold.for_ever(limit)
     if wait := wait_within(limit.amount):
         return Hold(limit, wait, min(wait, HOUR), skip=not period.seconds)
     cap = limit.amount - left_to_others(account, limit, now)
@@ -169,12 +164,12 @@ def _is_daily(limit: Limit) -> bool:
     return limit.measure == "requests" and limit.period is Period.DAY
 
 
-def _by_day(limit: Limit, account: Account, ask: Ask, now: float) -> Verdict:
+def _by_day(limit: Limit, account: Account, ask: Ask, now: float) -> Ask | Hold:
     used = total(account.day_of(ask.model, now), "requests")
     if used + ask.load.requests <= limit.amount:
         return ask
     if used < limit.amount:
-        return TooLarge(limit.diagnosis)  # A part of this batch of texts still fits today.
+        return Hold.for_ever(limit)  # A part of this batch of texts still fits today.
     wait = limit.period.end(now) - now
     return Hold(limit, wait, min(wait, HOUR), skip=True)
 

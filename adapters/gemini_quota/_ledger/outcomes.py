@@ -1,4 +1,4 @@
-"""Settling a permit, which replaces its reservation with what the request used."""
+"""Settling a request, which replaces its reservation with what it used."""
 
 from collections.abc import Iterable
 from enum import IntEnum
@@ -8,8 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gemini_quota._ledger import caps
+from gemini_quota._ledger.ask import Ask
 from gemini_quota._ledger.breaker import is_ended_by_answer, reopen, unprobed
-from gemini_quota._ledger.permit import Ask, Permit
 from gemini_quota._ledger.state import POOL, Meter, PoolState
 from gemini_quota._ledger.window import Load, Period, add
 
@@ -28,7 +28,7 @@ class Charged(IntEnum):
 
 
 class Answer(Struct, frozen=True):
-    permit: Permit
+    ask: Ask
     at: float
     used: Load
     names: tuple[str, str] | None = None
@@ -41,26 +41,25 @@ def merged(answers: Iterable[Answer]) -> list[Answer]:
     """The answers, with those of one lease and one half second as one. There can be hundreds."""
     groups: dict[object, list[Answer]] = {}
     for answer in answers:
-        permit = answer.permit
-        key = permit.booked, permit.ask.line, round(2 * permit.sent), answer.names
-        groups.setdefault(key if permit.leased else id(answer), []).append(answer)
+        ask = answer.ask
+        key = ask.booked, ask.line, round(2 * ask.sent), answer.names
+        groups.setdefault(key if ask.leased else id(answer), []).append(answer)
     return [reduce(_sum, group) for group in groups.values()]
 
 
 def _sum(one: Answer, other: Answer) -> Answer:
-    ask = other.permit.ask.plus(one.permit.ask)
-    permit = replace(other.permit, ask=ask, sent=max(one.permit.sent, other.permit.sent))
-    return replace(other, permit=permit, used=one.used.plus(other.used), count=one.count + 1)
+    ask = replace(other.ask.plus(one.ask), sent=max(one.ask.sent, other.ask.sent))
+    return replace(other, ask=ask, used=one.used.plus(other.used), count=one.count + 1)
 
 
 def answered(state: PoolState, answer: Answer, now: float) -> PoolState:
-    permit, ask, used = answer.permit, answer.permit.ask, answer.used
-    state = reopen(state, ask.meters, now, lambda closure: is_ended_by_answer(closure, permit))
+    ask, used = answer.ask, answer.used
+    state = reopen(state, ask.meters, now, lambda closure: is_ended_by_answer(closure, ask))
     state = paid(state, ask, Charged.ESTIMATE, used.dollars, answer.at, now)
     if answer.names and answer.names not in state.versions.items():
         state = replace(state, versions={**state.versions, **dict([answer.names])})
-    pool, model = state.meter(POOL, now), _unreserved(state.meter(ask.model, now), permit, used)
-    counted_at = min(answer.at, permit.sent + _USUAL_TRANSIT)
+    pool, model = state.meter(POOL, now), _unreserved(state.meter(ask.model, now), ask, used)
+    counted_at = min(answer.at, ask.sent + _USUAL_TRANSIT)
     model = replace(
         _with_answer(model, answer, used.traffic),
         answered=add(model.answered, Period.MINUTE, counted_at, used.traffic),
@@ -70,27 +69,26 @@ def answered(state: PoolState, answer: Answer, now: float) -> PoolState:
 
 
 def _with_answer(meter: Meter, answer: Answer, load: Load) -> Meter:
-    permit, normal = answer.permit, meter.normal
-    if not (permit.ask.background or permit.ask.batch):
+    ask, normal = answer.ask, meter.normal
+    if not (ask.background or ask.batch):
         normal = add(normal, Period.TEN_MINUTES, answer.at, load)
     estimates = {}
     for measure, estimate in meter.estimates.items():
-        passed = permit.tests[measure] + load.of(measure) if measure in permit.tests else None
-        estimates[measure] = estimate.confirmed(permit.sent, answer.count, passed)
+        passed = ask.tests[measure] + load.of(measure) if measure in ask.tests else None
+        estimates[measure] = estimate.confirmed(ask.sent, answer.count, passed)
     return replace(meter, estimates=estimates, normal=normal)
 
 
 def abandoned(
-    state: PoolState, permit: Permit, now: float, charged: Charged, dollars: float = 0.0
+    state: PoolState, ask: Ask, now: float, charged: Charged, dollars: float = 0.0
 ) -> PoolState:
     """Settle a request that brought no answer."""
-    ask = permit.ask
-    state = paid(unprobed(state, permit, now), ask, charged, dollars, now, now)
+    state = paid(unprobed(state, ask, now), ask, charged, dollars, now, now)
     # Against a learned limit, tests and refusals find out whether failures count.
     declared = any(limit.period is Period.MINUTE for limit in ask.limits)
     if charged >= (Charged.QUOTA if declared else Charged.ESTIMATE):
         return state
-    meter = _unreserved(state.meter(ask.model, now), permit, Load())
+    meter = _unreserved(state.meter(ask.model, now), ask, Load())
     return replace(state, meters={**state.meters, ask.model: meter})
 
 
@@ -104,12 +102,12 @@ def paid(
     return replace(state, account=account)
 
 
-def _unreserved(meter: Meter, permit: Permit, used: Load) -> Meter:
-    """A model's meter without the permit's reservation in its minute."""
-    booked = permit.ask.load.traffic
+def _unreserved(meter: Meter, ask: Ask, used: Load) -> Meter:
+    """A model's meter without the request's reservation in its minute."""
+    booked = ask.load.traffic
     estimates = {
-        measure: estimate.recounted(permit.sent, used.of(measure) - booked.of(measure))
+        measure: estimate.recounted(ask.sent, used.of(measure) - booked.of(measure))
         for measure, estimate in meter.estimates.items()
     }
-    reserved = add(meter.reserved, Period.MINUTE, permit.booked, booked.times(-1))
+    reserved = add(meter.reserved, Period.MINUTE, ask.booked, booked.times(-1))
     return replace(meter, reserved=reserved, estimates=estimates)

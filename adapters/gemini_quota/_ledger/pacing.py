@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gemini_quota._ledger.ask import Ask, Hold, Urgency
 from gemini_quota._ledger.estimator import SOON, Estimate
 from gemini_quota._ledger.limit import Limit, Scope
-from gemini_quota._ledger.permit import Ask, Hold, TooLarge, Urgency
 from gemini_quota._ledger.remedy import MINUTE
 from gemini_quota._ledger.state import POOL, TRANSIT, Meter, PoolState
 from gemini_quota._ledger.window import Bucket, Load, Window, after, total, wait_for_room
@@ -82,7 +82,7 @@ def never_fits(ask: Ask, limit: Limit, ceiling: float) -> bool:
     return certain * (_LEAST_OF_ESTIMATE if ask.load.requests == 1 else 1) > ceiling
 
 
-def too_large(gauges: list[Gauge], ask: Ask) -> TooLarge | None:
+def too_large(gauges: list[Gauge], ask: Ask) -> Hold | None:
     for limit, _, _, estimate in gauges:
         ceiling = estimate.ceiling if estimate else limit.amount
         if ask.load.requests > 1 and ask.background:
@@ -90,7 +90,7 @@ def too_large(gauges: list[Gauge], ask: Ask) -> TooLarge | None:
         elif ask.load.requests == 1 and not estimate:
             ceiling /= ask.margin  # A margin turns away no prompt that the server would take.
         if never_fits(ask, limit, ceiling):
-            return TooLarge(Limit.of_google(limit.measure, ceiling).diagnosis)
+            return Hold.for_ever(Limit.of_google(limit.measure, ceiling))
     return None
 
 

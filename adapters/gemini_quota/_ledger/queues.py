@@ -14,8 +14,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gemini_quota._ledger.ask import Ask, Hold
 from gemini_quota._ledger.pacing import Gauge
-from gemini_quota._ledger.permit import Ask, Hold
 from gemini_quota._ledger.state import TRANSIT, Claim, Meter
 from gemini_quota._ledger.window import after, total
 
@@ -57,7 +57,7 @@ def claims_with(meter: Meter, ask: Ask, now: float, *calls: Claim | None) -> tup
 
 
 def served(meter: Meter, gauges: list[Gauge], ask: Ask, now: float) -> dict[str, Any]:
-    """The changes to a meter's record of tenants, when this request is permitted."""
+    """The changes to a meter's record of tenants, when this request is admitted."""
     if ask.background and not ask.tenant:
         return {}
     if meter.last_tenant not in (None, ask.tenant):

@@ -10,9 +10,9 @@ at once, and delays the next paced one.
 """
 
 from gemini_quota._ledger import queues
+from gemini_quota._ledger.ask import Ask, Hold
 from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.pacing import Gauge
-from gemini_quota._ledger.permit import Ask, Hold
 from gemini_quota._ledger.remedy import HOUR
 from gemini_quota._ledger.state import POOL, TRANSIT, PoolState
 from gemini_quota._ledger.window import Period, after, total

@@ -7,9 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gemini_quota._ledger import caps
+from gemini_quota._ledger.ask import Ask, Hold
 from gemini_quota._ledger.limit import Limit, Scope
 from gemini_quota._ledger.outcomes import Charged, paid
-from gemini_quota._ledger.permit import Admission, Ask, Hold, Permit, TooLarge
 from gemini_quota._ledger.state import LineId, PoolState
 from gemini_quota._ledger.window import Load, Period
 from gemini_quota._pool.client import LedgerClient
@@ -42,23 +42,23 @@ class AccountClient(Struct, frozen=True):
         self.ledger.defer(booked)
         self.ledger.read()
 
-    def known_stop(self, ask: Ask) -> Hold | TooLarge | None:
+    def known_stop(self, ask: Ask) -> Hold | None:
         """Blocks. The verdict, if the budget is used up, so that waiting for the pool is no use."""
         if not self.limits:
             return None
         verdict = caps.verdict(self.ledger.read().account, self._own(ask), self.ledger.now())
-        if isinstance(verdict, Hold):
-            return replace(verdict, by_account=True) if verdict.skip else None
-        return verdict if isinstance(verdict, TooLarge) else None
+        if isinstance(verdict, Hold) and verdict.skip:
+            return replace(verdict, by_account=True)
+        return None
 
     def may_object(self, ask: Ask) -> bool:
         return bool(self.limits) or (ask.background and self.scope is Scope.POOL)
 
-    def reserve(self, ask: Ask) -> caps.Verdict:
+    def reserve(self, ask: Ask) -> Ask | Hold:
         """Reserve the request's cost, or say why it does not fit. It blocks if it `may_object`."""
         ask = self._own(ask)
 
-        def reserved(state: PoolState, now: float) -> tuple[PoolState, caps.Verdict]:
+        def reserved(state: PoolState, now: float) -> tuple[PoolState, Ask | Hold]:
             if isinstance(verdict := caps.verdict(state.account, ask, now), Ask):
                 return replace(state, account=caps.reserved(state.account, verdict, now)), verdict
             return replace(
@@ -93,24 +93,24 @@ Held = dict[AccountClient, Ask]
 
 
 def reserve_everywhere(
-    accounts: Sequence[AccountClient], ask: Ask, pool: Callable[[Ask], Admission | None]
-) -> tuple[Admission | None, Held]:
+    accounts: Sequence[AccountClient], ask: Ask, pool: Callable[[Ask], Ask | Hold | None]
+) -> tuple[Ask | Hold | None, Held]:
     """Blocks. Reserve in every account and in the pool, or else in none. Each may lower the cap."""
     held: Held = {}
-    reply: Ask | Admission | None
+    reply: Ask | Hold | None
     for account in (account for account in accounts if account.may_object(ask)):
         if not isinstance(reply := account.reserve(ask), Ask):
             break
         held[account], ask = reply, replace(ask, cost=reply.cost, capped_by=reply.capped_by)
     else:
         reply = pool(ask)
-    if not isinstance(reply, Permit):
+    if not isinstance(reply, Ask):
         for account, own in held.items():
             account.settle(own, Charged.NOTHING, 0.0)
             account.ledger.read()
         return reply, {}
     for account in accounts:
-        final = held.get(account) or account.reserve(replace(ask, cost=reply.ask.cost))
+        final = held.get(account) or account.reserve(replace(ask, cost=reply.cost))
         assert isinstance(final, Ask)
-        held[account] = account.ledger.resize(final, reply.ask.cost)
+        held[account] = account.ledger.resize(final, reply.cost)
     return reply, held

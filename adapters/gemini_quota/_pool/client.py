@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from gemini_quota._ledger import caps
 from gemini_quota._ledger.account import Cost
+from gemini_quota._ledger.ask import Ask
 from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.outage import is_cut_off
 from gemini_quota._ledger.outcomes import Answer, answered, merged
-from gemini_quota._ledger.permit import Ask
 from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._pool import heartbeat
 from gemini_quota._runtime.clock import Clock

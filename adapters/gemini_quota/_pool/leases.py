@@ -5,8 +5,8 @@ from collections import deque
 from contextlib import suppress
 
 from gemini_quota._ledger import lease, outcomes
+from gemini_quota._ledger.ask import Ask
 from gemini_quota._ledger.outcomes import Charged
-from gemini_quota._ledger.permit import Ask, Permit
 from gemini_quota._ledger.state import LineId
 from gemini_quota._pool.client import LedgerClient
 from gemini_quota._runtime.threads import in_background
@@ -23,15 +23,15 @@ class Leases:
     def __init__(self, ledger: LedgerClient) -> None:
         self._ledger = ledger
         self._lock = threading.Lock()
-        self._held: dict[LineId, Permit] = {}
+        self._held: dict[LineId, Ask] = {}
         self._sizes: dict[LineId, int] = {}
         self._renewing: set[LineId] = set()
         self._asked: deque[float] = deque()
         self._asked_at = self._rate = 0.0
         ledger.before_exit.append(self.give_back)
 
-    def draw(self, ask: Ask, *, counts: bool = True) -> Permit | None:
-        """A permit from the lease of this request's line, if it has one. This never blocks."""
+    def draw(self, ask: Ask, *, counts: bool = True) -> Ask | None:
+        """The request, if its line's lease admits it. This never blocks."""
         now, key = self._ledger.now(), ask.line
         with self._lock:
             if counts:
@@ -42,15 +42,15 @@ class Leases:
                 self._asked_at, self._rate = now, calls / span if calls >= _FEWEST_CALLS else 0.0
             if not (drawn := key in self._held and lease.draw(self._held[key], ask, now)):
                 return None
-            permit, left = drawn
+            one, left = drawn
             self._held[key], wanted = left, self.wanted
-            low = left.ask.load.requests <= _RENEW_WITH * self._sizes[key]
+            low = left.load.requests <= _RENEW_WITH * self._sizes[key]
             old = now - left.sent >= (1 - _RENEW_WITH) * lease.LIFE
             if renews := (low or old) and wanted and key not in self._renewing:
                 self._renewing.add(key)
         if renews:
             in_background(True, self.renew, ask)
-        return permit
+        return one
 
     @property
     def wanted(self) -> int:
@@ -71,7 +71,7 @@ class Leases:
             with self._lock:
                 self._return(self._held.pop(key, None))
                 if new:
-                    self._held[key], self._sizes[key] = new, new.ask.load.requests
+                    self._held[key], self._sizes[key] = new, new.load.requests
                     timer = threading.Timer(lease.LIFE, self._expire, [key, new.booked])
                     timer.daemon = True
                     with suppress(RuntimeError):  # The interpreter is shutting down.
@@ -92,6 +92,6 @@ class Leases:
             self._return(self._held.pop(key))
         self._ledger.read()
 
-    def _return(self, left: Permit | None) -> None:
+    def _return(self, left: Ask | None) -> None:
         if left:
             self._ledger.defer(lambda s, now: outcomes.abandoned(s, left, now, Charged.NOTHING))

@@ -4,8 +4,8 @@ import threading
 
 from msgspec.structs import replace
 
+from gemini_quota._ledger.ask import Ask, Hold, Urgency
 from gemini_quota._ledger.breaker import hold_by, probe_has_passed
-from gemini_quota._ledger.permit import Ask, Hold, Urgency
 from gemini_quota._ledger.refusals import Refusal, closure_after
 from gemini_quota._ledger.state import Closure
 
@@ -35,11 +35,10 @@ class LocalClosure:
             if self._closure and self._closure is probed:
                 self._closure = replace(self._closure, probed_at=None)
 
-    def refused(self, refusal: Refusal, sent: float, now: float) -> Closure | None:
-        refusal = replace(refusal, permit=replace(refusal.permit, sent=sent))
+    def refused(self, ask: Ask, refusal: Refusal, now: float) -> Hold | None:
         with self._lock:
-            self._closure = closure_after(self._closure, refusal.diagnosis, refusal, now)
-            return self._closure
+            self._closure = closure_after(self._closure, refusal.diagnosis, ask, refusal, now)
+            return hold_by(self._closure, Ask(ask.model, ask.load), now) if self._closure else None
 
     def answered(self, sent: float) -> None:
         with self._lock:

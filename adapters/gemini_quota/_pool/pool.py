@@ -5,7 +5,7 @@ import threading
 from collections.abc import Mapping
 from weakref import WeakValueDictionary
 
-from gemini_quota._ledger.permit import Hold
+from gemini_quota._ledger.ask import Hold
 from gemini_quota._ledger.remedy import remedy_for
 from gemini_quota._ledger.state import POOL, Meter, PoolState
 from gemini_quota._pool.client import LedgerClient

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from gemini_quota._ledger import health
-from gemini_quota._ledger.permit import Hold
+from gemini_quota._ledger.ask import Hold
 from gemini_quota._ledger.remedy import HOUR, Remedy
 from gemini_quota._values.cases import Case
 from gemini_quota._values.diagnosis import Diagnosis, Kind
@@ -70,6 +70,8 @@ class Traffic:
         self._refusal_times: deque[tuple[Kind, float]] = deque(maxlen=20)
         self._limit: _ConcurrencyLimit | None = None
         self._answers_since_idle = 0
+        self.answers, self.dollars = 0, 0.0
+        """How many answers the model has given this process, and what they cost."""
         self.answered_at = -math.inf
         self.timed_out_at = -math.inf
         self._first_refused_at = -math.inf
@@ -103,11 +105,12 @@ class Traffic:
             if self._end_unserved(slot):
                 self._slots.remove(slot)
 
-    def answered(self, slot: Slot, now: float) -> None:
+    def answered(self, slot: Slot, now: float, dollars: float) -> None:
         with self._lock:
             self._in_flight.discard(slot)
             slot.fate, self.answered_at = "answered", now
             self._answers_since_idle += 1
+            self.answers, self.dollars = self.answers + 1, self.dollars + dollars
             if self._limit:
                 self._limit.answers += 1
 

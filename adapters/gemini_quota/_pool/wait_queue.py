@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from gemini_quota._ledger.ask import Ask, Hold
 from gemini_quota._ledger.limit import Limit
-from gemini_quota._ledger.permit import Ask, Hold
 from gemini_quota._ledger.state import Claim
 from gemini_quota._ledger.window import Load
 from gemini_quota._pool.accounts import Party
@@ -63,6 +63,18 @@ class Waiter:
     """Negative for a call that blocks an event loop. It must not wait behind that loop's tasks."""
     wakes_at: float = math.inf
     bell: Bell = field(default_factory=Bell)
+    _place: "tuple[WaitQueue, LineName] | None" = None
+
+    def join_line(self, queue: "WaitQueue", name: LineName, hold: Hold, now: float) -> None:
+        if self._place != (queue, name):
+            self.leave_line()
+        self._place = queue, name
+        queue.join(name, self, hold, now)
+
+    def leave_line(self) -> None:
+        if place := self._place:
+            self._place = None
+            place[0].leave(place[1], self)
 
     def is_gone(self, now: float) -> bool:
         return now > self.wakes_at + OVERSLEPT or self.is_stranded()

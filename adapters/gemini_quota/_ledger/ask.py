@@ -1,4 +1,4 @@
-"""What a call asks of the ledger, and the three replies that it can get."""
+"""What a call asks of the ledger, and the hold that it may get instead."""
 
 import math
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ class Urgency(IntEnum):
 
 
 class Ask(Struct, frozen=True):
-    """A request that a call wants to send."""
+    """A request as the ledger sees it. Once it is admitted, it goes back with its outcome."""
 
     model: str
     load: Load
@@ -69,6 +69,16 @@ class Ask(Struct, frozen=True):
     behind: Claim | None = None
     """The calls that wait behind it in its line."""
 
+    sent: float = 0.0
+    """When it was admitted. The ledger sets this and the fields below."""
+    booked: float = 0.0
+    """The time for which its load is reserved: the latest at which the server may count it."""
+    leased: bool = False
+    pressure: int = 0
+    probing: Closure | None = None
+    tests: Mapping[Measure, float] = {}
+    """For each learned limit that the request goes beyond, what the window held before it."""
+
     @property
     def meters(self) -> tuple[str, ...]:
         """The names of the meters whose closures stop it."""
@@ -85,20 +95,6 @@ class Ask(Struct, frozen=True):
         """One ask for this request and so many of the other, as in a lease."""
         load, cost = self.load.plus(other.load.times(times)), self.cost.plus(other.cost, times)
         return replace(self, load=load, cost=cost)
-
-
-class Permit(Struct, frozen=True):
-    """Permission to send one request. It goes back to the ledger with the outcome."""
-
-    ask: Ask
-    sent: float
-    booked: float
-    """The time for which its load is reserved: the latest at which the server may count it."""
-    leased: bool = False
-    pressure: int = 0
-    probing: Closure | None = None
-    tests: Mapping[Measure, float] = {}
-    """For each learned limit that the request goes beyond, what the window held before it."""
 
 
 Reason = Diagnosis | Limit | Case
@@ -127,6 +123,12 @@ class Hold(Struct, frozen=True):
     """Other calls of this process are ahead, and will wake this one."""
     by_account: bool = False
     """It comes from the account of the call's tenant or job, and concerns nobody else."""
+    is_for_ever: bool = False
+    """The request alone exceeds a limit, so no wait would help."""
+
+    @classmethod
+    def for_ever(cls, reason: Reason) -> "Hold":
+        return cls(reason, math.inf, math.inf, skip=True, is_for_ever=True)
 
     @property
     def lacks_room(self) -> bool:
@@ -136,12 +138,3 @@ class Hold(Struct, frozen=True):
     @property
     def cause(self) -> Diagnosis:
         return self.reason if isinstance(self.reason, Diagnosis) else self.reason.diagnosis
-
-
-class TooLarge(Struct, frozen=True):
-    """The request alone exceeds a limit, so no wait would help."""
-
-    cause: Diagnosis
-
-
-Admission = Permit | Hold | TooLarge
