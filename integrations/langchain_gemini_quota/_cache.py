@@ -6,6 +6,7 @@ or a shrunk one, after the first model is back.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from langchain_core.caches import BaseCache
@@ -13,7 +14,7 @@ from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.outputs import ChatGeneration, Generation
 
-from gemini_quota._integration import REPORT_KEY, aservable, servable
+from gemini_quota._integration import REPORT_KEY, Either, Steps, servable
 from langchain_gemini_quota._calls import ChatCall
 
 Model = TypeVar("Model", bound=BaseLanguageModel[Any])
@@ -40,22 +41,12 @@ class _ByModel(BaseCache):
     fallback_keys: list[str]
 
     def lookup(self, prompt: str, llm_string: str) -> Entry | None:
-        call, found = self.call_for(prompt), dict[int, Entry]()
-        for index, key in enumerate([llm_string, *self.fallback_keys]):
-            if 0 not in found and (entry := self.cache.lookup(prompt, key)):
-                found[index or _author(entry, call)] = entry
-        if found and min(found) and min(found) not in servable(call, call.request_to(0)):
-            return None
-        return _hit(call, found)
+        call = self.call_for(prompt)
+        return call.drive(self._best(call, prompt, llm_string))
 
     async def alookup(self, prompt: str, llm_string: str) -> Entry | None:
-        call, found = self.call_for(prompt), dict[int, Entry]()
-        for index, key in enumerate([llm_string, *self.fallback_keys]):
-            if 0 not in found and (entry := await self.cache.alookup(prompt, key)):
-                found[index or _author(entry, call)] = entry
-        if found and min(found) and min(found) not in await aservable(call, call.request_to(0)):
-            return None
-        return _hit(call, found)
+        call = self.call_for(prompt)
+        return await call.adrive(self._best(call, prompt, llm_string))
 
     def update(self, prompt: str, llm_string: str, return_val: Entry) -> None:
         if _is_sound(return_val):
@@ -68,18 +59,23 @@ class _ByModel(BaseCache):
     def clear(self, **kwargs: Any) -> None:
         self.cache.clear(**kwargs)
 
+    def _best(self, call: ChatCall, prompt: str, chain_key: str) -> Steps[Entry | None]:
+        """The answer of the best model that has one, unless a better model would answer now."""
+        cache, found = self.cache, dict[int, Entry]()
+        for index, key in enumerate([chain_key, *self.fallback_keys]):
+            lookup = Either(partial(cache.lookup, prompt, key), partial(cache.alookup, prompt, key))
+            if 0 not in found and (entry := (yield lookup)):
+                found[index or _author(entry, call)] = entry
+        if not found:
+            return None
+        if (best := min(found)) and best not in (yield from servable(call, call.request_to(0))):
+            return None
+        call.trace(report := call.cached_report(best))
+        return _as_hit(found[best], report)
+
     def _to_store(self, prompt: str, chain_key: str, answer: Entry) -> tuple[str, Entry]:
         index = _author(answer, self.call_for(prompt))
         return [chain_key, *self.fallback_keys][index], _as_hit(answer, {})
-
-
-def _hit(call: ChatCall, found: dict[int, Entry]) -> Entry | None:
-    """The answer of the best model that has one. Models are given by their index."""
-    if not found:
-        return None
-    report = call.cached_report(min(found))
-    call.name_in_traces(report["model"])
-    return _as_hit(found[min(found)], report)
 
 
 def _holders(generation: Generation) -> list[dict[str, Any]]:

@@ -3,14 +3,13 @@
 from collections.abc import AsyncGenerator, Generator, Sequence
 from contextlib import aclosing, closing, suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from langchain_core.callbacks import BaseRunManager
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 
 from gemini_quota._integration import (
-    REPORT_KEY,
     SIGNED_AT_KEY,
     OtherApi,
     Request,
@@ -24,6 +23,8 @@ from langchain_gemini_quota import _private, _stock
 from langchain_gemini_quota._chain import ModelChain
 from langchain_gemini_quota._run import InRun
 from langchain_gemini_quota._stock import Stock
+
+Generation = TypeVar("Generation", bound=ChatGeneration)
 
 
 class ChatCall(InRun):
@@ -60,7 +61,7 @@ class ChatCall(InRun):
         while True:
             with self.own_errors(), suppress(OtherApi):
                 with closing(self._ask("stream")) as chunks, closing(self):
-                    yield from map(self._reported, chunks)
+                    yield from (_marked(chunk, self.take_marks()) for chunk in chunks)
                 yield from self._closing_chunks()
                 return
 
@@ -69,7 +70,7 @@ class ChatCall(InRun):
             with self.own_errors(), suppress(OtherApi):
                 async with aclosing(self._ask("astream")) as chunks, aclosing(self):
                     async for chunk in chunks:
-                        yield self._reported(chunk)
+                        yield _marked(chunk, self.take_marks())
                 for chunk in self._closing_chunks():
                     yield chunk
                 return
@@ -96,28 +97,17 @@ class ChatCall(InRun):
 
     def _with_report(self, result: ChatResult) -> ChatResult:
         for generation in result.generations:
-            self._annotate(generation)
+            _marked(generation, self.marks)
         return result
-
-    def _reported(self, chunk: ChatGenerationChunk) -> ChatGenerationChunk:
-        """The first chunk after the answer has ended is its last, and carries the report."""
-        if self.response:
-            self._annotate(chunk)
-            self.response = None
-        return chunk
 
     def _closing_chunks(self) -> list[ChatGenerationChunk]:
         """A chunk for the report, if the stock model made none of Gemini's last."""
         empty = ChatGenerationChunk(message=AIMessageChunk(content=""))
-        return [self._reported(empty)] if self.response else []
+        return [_marked(empty, self.marks)] if self.marks else []
 
-    def _annotate(self, generation: ChatGeneration) -> None:
-        """LangChain copies a generation's info into its message's `response_metadata`."""
-        assert self.report
-        marks = {SIGNED_AT_KEY: self.signed_at} if self.signed_at else {}
-        generation.generation_info = {
-            **(generation.generation_info or {}),
-            **marks,
-            REPORT_KEY: self.report,
-        }
-        self.name_in_traces(self.report["model"])
+
+def _marked(generation: Generation, marks: dict[str, Any]) -> Generation:
+    """LangChain copies a generation's info into its message's `response_metadata`."""
+    if marks:
+        generation.generation_info = (generation.generation_info or {}) | marks
+    return generation

@@ -42,7 +42,7 @@ class InRun(Invocation):
         _caps.note(self.failure)
         return super().unwrapped(raised)
 
-    def name_in_traces(self, model: str) -> None:
+    def trace(self, report: dict[str, Any]) -> None:
         """Correct the model's name in the open traces, which are sent again when the run ends."""
         if self.run is None:
             return
@@ -50,7 +50,7 @@ class InRun(Invocation):
             if not isinstance(tracer, BaseTracer | AsyncBaseTracer):
                 continue
             if trace := tracer.run_map.get(str(self.run.run_id)):
-                trace.extra["metadata"] = trace.metadata | {"ls_model_name": model}
+                trace.extra["metadata"] = trace.metadata | {"ls_model_name": report["model"]}
 
     def _dispatch(self, handle: Callable[..., Any], wait: Event) -> Any:
         data = {key: value for key, value in msgspec.to_builtins(wait).items() if key not in _BLANK}

@@ -7,6 +7,7 @@ from llama_index.core.callbacks import CallbackManager, LlamaDebugHandler, Token
 from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.instrumentation.span_handlers import SimpleSpanHandler
+from llama_index.core.types import PydanticProgramMode
 from llama_index.embeddings.gemini_quota import QuotaAwareEmbedding
 from llama_index.embeddings.google_genai import GoogleGenAIEmbedding
 from llama_index.llms.gemini_quota import QuotaAwareLLM, QuotaWaitEvent
@@ -178,3 +179,11 @@ async def test_a_structured_llm_carries_the_report(gemini, llm, method):
     assert isinstance(last.raw, City)
     assert (report["model"], report["attempts"]) == (FLASH, 2)
     assert report["cost"] == pytest.approx(gemini.bill, rel=0.01)
+
+
+@pytest.mark.parametrize("method", forms("chat"))
+async def test_a_structured_llm_carries_the_report_of_a_program_too(gemini, llm, method):
+    gemini.script('{"name": "Oslo", "country": "Norway"}')
+    llm.pydantic_program_mode = PydanticProgramMode.LLM
+    *_, last = await collect(call(llm.as_structured_llm(City), method))
+    assert (last.raw.name, last.additional_kwargs["gemini_quota"]["model"]) == ("Oslo", PRO)

@@ -1,6 +1,7 @@
 """Everything that an integration may import, apart from the public names and `needs_extra`."""
 
 from gemini_quota._batch.together import as_completed, blocking, blocking_items, together
+from gemini_quota._call.effects import Either, Steps
 from gemini_quota._call.isolation import OwnBlocks, isolated, keeping_blocks
 from gemini_quota._integration.arguments import (
     check_model,
@@ -41,7 +42,7 @@ from gemini_quota._sdk.seam import (
 from gemini_quota._sdk.tier import TIERS, is_batch, plain_name
 from gemini_quota._values.events import REPORT_KEY
 from gemini_quota._values.route import Project
-from gemini_quota._wire.client import aservable, client_for, guarded, servable
+from gemini_quota._wire.client import client_for, guarded, servable
 from gemini_quota._wire.form import REPORT_HEADER, changed, fields
 from gemini_quota._wire.invocation import SIGNED_AT_KEY, Invocation, Model, OtherApi, signers_of
 from gemini_quota._wire.response import Response

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from gemini_quota._call.call import Call
-from gemini_quota._call.drive import adrive, astream, drive, stream
+from gemini_quota._call.drive import astream, drive, stream
 from gemini_quota._call.effects import Emit, Pause, ReaderLeft, Steps
 from gemini_quota._runtime.threads import in_thread
 from gemini_quota._sdk.request import Json, Reply, Request
@@ -45,10 +45,10 @@ class Answer:
     # The SDK calls one of these four for each part.
 
     def whole(self, request: Request) -> Reply:
-        return drive(self.invocation.policy, self._steps_for(request, in_task=False))  # type: ignore[no-any-return]
+        return self.invocation.drive(self._steps_for(request, in_task=False))  # type: ignore[no-any-return]
 
     async def awhole(self, request: Request) -> Reply:
-        return await adrive(self.invocation.policy, self._steps_for(request, in_task=True))  # type: ignore[no-any-return]
+        return await self.invocation.adrive(self._steps_for(request, in_task=True))  # type: ignore[no-any-return]
 
     def stream(self, request: Request) -> Generator[Reply, None, None]:
         replies = stream(self.invocation.policy, self._steps_for(request, in_task=False))
@@ -136,7 +136,8 @@ class Answer:
             replies = replies or [Reply("{}", {})]
         elif replies[:-1]:
             yield Emit(replies[:-1])
-        self.invocation.answered(response)
+        self.invocation.response = response
+        self.invocation.mark(report, response.form.route.project.endpoint)
         return [response.form.with_report(last, report) for last in replies[-1:]]
 
 

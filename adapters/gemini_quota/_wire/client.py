@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from google.genai import Client
 
-from gemini_quota._call.drive import adrive, drive
+from gemini_quota._call.effects import Steps
 from gemini_quota._sdk import seam
 from gemini_quota._sdk.request import Request
 from gemini_quota._wire.answer import Answer
@@ -50,12 +50,7 @@ def client_for(invocation: Invocation) -> Client:
     return guarded([model.client for model in models], lambda *_: invocation)
 
 
-def servable(invocation: Invocation, request: Request) -> range:
+def servable(invocation: Invocation, request: Request) -> Steps[range]:
     """The models whose cached answers will do: the one that would answer now, or better."""
-    steps = Part(invocation, request, (), {}, in_task=False).call().destination()
-    return range(drive(invocation.policy, steps) + 1)
-
-
-async def aservable(invocation: Invocation, request: Request) -> range:
-    steps = Part(invocation, request, (), {}, in_task=True).call().destination()
-    return range(await adrive(invocation.policy, steps) + 1)
+    call = Part(invocation, request, (), {}, in_task=False).call()  # It sends nothing.
+    return range((yield from call.destination()) + 1)

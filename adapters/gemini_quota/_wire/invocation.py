@@ -3,12 +3,14 @@
 from base64 import urlsafe_b64encode
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 from weakref import WeakSet
 
 from google.genai import Client
 from msgspec import Struct
 
+from gemini_quota._call.drive import adrive, drive
+from gemini_quota._call.effects import R, Steps
 from gemini_quota._call.reporter import free_report
 from gemini_quota._guard import QuotaGuard, policy_of
 from gemini_quota._runtime.threads import running_loop
@@ -16,7 +18,7 @@ from gemini_quota._sdk import seam
 from gemini_quota._sdk.request import Json, Request
 from gemini_quota._sdk.tier import CAPACITY_HEADER, header, split_tier
 from gemini_quota._values.error import QuotaError
-from gemini_quota._values.events import Event
+from gemini_quota._values.events import REPORT_KEY, Event
 from gemini_quota._values.route import Project, Route
 from gemini_quota._wire.response import Response
 
@@ -80,6 +82,8 @@ class Invocation:
         """It covers all of the invocation's calls so far."""
         self.response: Response | None = None
         """The last part of the latest answer."""
+        self.marks: Json = {}
+        """What the framework has yet to put on that answer: its report, and a foreign endpoint."""
         self.failure: Exception | None = None
         """The guard's own error, which the SDK or a framework may have wrapped."""
         self.unparsed: Any = None
@@ -93,11 +97,11 @@ class Invocation:
     def first_project(self) -> Project:
         return self.home or self.models[0].route.project
 
-    @property
-    def signed_at(self) -> str | None:
-        """The endpoint that answered, if its messages need a mark."""
-        endpoint = self.response.form.route.project.endpoint if self.response else None
-        return endpoint if endpoint != self.first_project.endpoint else None
+    def drive(self, steps: Steps[R]) -> R:
+        return cast(R, drive(self.policy, steps))
+
+    async def adrive(self, steps: Steps[R]) -> R:
+        return cast(R, await adrive(self.policy, steps))
 
     def add_report(self, report: Json) -> Json:
         if earlier := self.report:
@@ -107,6 +111,16 @@ class Invocation:
             report = report | sums | {"shrunk": same or report["shrunk"]}
         self.report = report
         return report
+
+    def mark(self, report: Json, endpoint: str) -> None:
+        """An answer from this endpoint has ended, and its last chunk is about to be passed on."""
+        self.marks = {SIGNED_AT_KEY: endpoint} if endpoint != self.first_project.endpoint else {}
+        self.marks[REPORT_KEY] = report
+        self.trace(report)
+
+    def take_marks(self) -> Json:
+        marks, self.marks = self.marks, {}
+        return marks
 
     def cached_report(self, index: int) -> Json:
         """Report an answer that the framework's cache holds for this model."""
@@ -150,9 +164,8 @@ class Invocation:
     async def aannounce(self, wait: Event) -> None:
         self.announce(wait)
 
-    def answered(self, response: Response) -> None:
-        """An answer has ended, and its last chunk is about to be passed on."""
-        self.response = response
+    def trace(self, report: Json) -> None:
+        """Tell the framework's traces which model has answered."""
 
     def embedded(self, texts: int) -> None:
         """So many more texts have their vectors."""

@@ -39,20 +39,14 @@ def _handlers(dispatcher: Dispatcher) -> Iterator[BaseEventHandler]:
         yield from _handlers(dispatcher.parent)
 
 
-class Trace:
-    """Corrects the model's name in OpenInference's span, which begins with the chain's first.
+def open_spans() -> list[Any]:
+    """OpenInference's spans for this call, which begin with the name of the chain's first model.
 
     OpenInference reads no model from a response, and overwrites what is set through OpenTelemetry.
     """
-
-    def __init__(self) -> None:
-        self._spans: list[Any] = [
-            handler.open_spans.get(active_span_id.get() or "")
-            for handler in get_dispatcher().span_handlers
-            if type(handler).__module__.startswith("openinference.")
-        ]
-
-    def answered_by(self, model: str) -> None:
-        for span in self._spans:
-            if hasattr(span, "__setitem__"):
-                span["llm.model_name"] = model
+    spans = (
+        handler.open_spans.get(active_span_id.get() or "")
+        for handler in get_dispatcher().span_handlers
+        if type(handler).__module__.startswith("openinference.")
+    )
+    return [span for span in spans if hasattr(span, "__setitem__")]

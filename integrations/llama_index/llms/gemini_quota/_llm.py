@@ -1,28 +1,18 @@
 """Gemini's models for LlamaIndex, behind a guard."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from llama_index.core.base.llms import generic_utils as convert
-from llama_index.core.base.llms.types import (
-    ChatMessage,
-    ChatResponse,
-    ChatResponseAsyncGen,
-    ChatResponseGen,
-    CompletionResponse,
-    CompletionResponseAsyncGen,
-    CompletionResponseGen,
-    LLMMetadata,
-)
-from llama_index.core.llms.callbacks import llm_chat_callback, llm_completion_callback
+from llama_index.core.base.llms.generic_utils import astream_chat_to_completion_decorator
+from llama_index.core.base.llms.types import ChatMessage, CompletionResponseAsyncGen, LLMMetadata
+from llama_index.core.llms.callbacks import llm_completion_callback
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import ToolSelection
 from llama_index.core.llms.structured_llm import StructuredLLM
 from llama_index.core.prompts import PromptTemplate
 from llama_index.core.storage.kvstore.types import BaseKVStore
 from llama_index.core.types import PydanticProgramMode
-from llama_index.llms.gemini_quota import _stock
-from llama_index.llms.gemini_quota._calls import Call
+from llama_index.llms.gemini_quota import _calls, _stock
 from llama_index.llms.gemini_quota._pickling import PickledAsArguments
 from llama_index.llms.gemini_quota._private import prepare_chat_with_tools
 from llama_index.llms.gemini_quota._requests import Chat, Prediction
@@ -41,6 +31,8 @@ from gemini_quota._integration import (
 )
 
 Keywords = dict[str, Any] | None
+Messages = Sequence[ChatMessage]
+AnyChat = TypeVar("AnyChat", bound=Chat)
 
 # A configured model's rate limiter stays with it, and counts each of its requests.
 _INHERITED = set(FunctionCallingLLM.model_fields) - {"rate_limiter"}
@@ -68,6 +60,8 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
     _stock: list[Stock] = PrivateAttr()
     _settings: dict[str, Any] = PrivateAttr()
     _assigned: dict[str, Any] = PrivateAttr(default_factory=dict)
+    _reports: list[dict[str, Any]] | None = None
+    """Set on the copy that serves one turn of `as_structured_llm`."""
 
     if TYPE_CHECKING:
         # The stock model's other settings are there too, untyped.
@@ -110,57 +104,33 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
         """It stays the same under a spend limit, since a smaller window would mean more calls."""
         return _stock.shared_metadata(self._stock, self.guard)
 
-    # Chat and completion
+    # Chat and completion. The stock model's public methods run the callbacks, and then call ours.
 
-    def _chat_call(self, messages: Sequence[ChatMessage], kwargs: dict[str, Any]) -> Call:
-        return Call(self.cache, Chat(self.guard, self._stock, messages, kwargs))
-
-    def _prompt_call(self, prompt: str, kwargs: dict[str, Any]) -> Call:
-        return self._chat_call(convert.prompt_to_messages(prompt), kwargs)
-
-    @llm_chat_callback()
-    def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        return cast(ChatResponse, self._chat_call(messages, kwargs).run())
-
-    @llm_chat_callback()
-    async def achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        return cast(ChatResponse, await self._chat_call(messages, kwargs).arun())
-
-    @llm_chat_callback()
-    def stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseGen:
-        return self._chat_call(messages, kwargs).stream()
-
-    @llm_chat_callback()
-    async def astream_chat(
-        self, messages: Sequence[ChatMessage], **kwargs: Any
-    ) -> ChatResponseAsyncGen:
-        return self._chat_call(messages, kwargs).astream()
-
-    @llm_completion_callback()
-    def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponse:
-        response = self._prompt_call(prompt, kwargs).run()
-        return convert.chat_response_to_completion_response(response)
-
-    @llm_completion_callback()
-    async def acomplete(
-        self, prompt: str, formatted: bool = False, **kwargs: Any
-    ) -> CompletionResponse:
-        response = await self._prompt_call(prompt, kwargs).arun()
-        return convert.chat_response_to_completion_response(response)
-
-    @llm_completion_callback()
-    def stream_complete(
-        self, prompt: str, formatted: bool = False, **kwargs: Any
-    ) -> CompletionResponseGen:
-        chunks = self._prompt_call(prompt, kwargs).stream()
-        return convert.stream_chat_response_to_completion_response(chunks)
+    chat, achat = Stock.chat, Stock.achat
+    stream_chat, astream_chat = Stock.stream_chat, Stock.astream_chat
+    complete, acomplete, stream_complete = Stock.complete, Stock.acomplete, Stock.stream_complete
 
     @llm_completion_callback()
     async def astream_complete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponseAsyncGen:
-        chunks = self._prompt_call(prompt, kwargs).astream()
-        return convert.astream_chat_response_to_completion_response(chunks)
+        """The stock method would also run the callbacks of a chat."""
+        return await astream_chat_to_completion_decorator(self._astream_chat)(prompt, **kwargs)
+
+    def _chat(self, messages: Messages, **kwargs: Any) -> Any:
+        return _calls.run(self._begin(Chat, messages, kwargs))
+
+    async def _achat(self, messages: Messages, **kwargs: Any) -> Any:
+        return await _calls.arun(self._begin(Chat, messages, kwargs))
+
+    def _stream_chat(self, messages: Messages, **kwargs: Any) -> Any:
+        return _calls.stream(self._begin(Chat, messages, kwargs))
+
+    async def _astream_chat(self, messages: Messages, **kwargs: Any) -> Any:
+        return _calls.astream(self._begin(Chat, messages, kwargs))
+
+    def _begin(self, kind: type[AnyChat], messages: Messages, kwargs: Keywords) -> AnyChat:
+        return kind(self.guard, self._stock, messages, kwargs or {}, self.cache, self._reports)
 
     # Tools
 
@@ -191,21 +161,21 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
         self, output_cls: type, prompt: PromptTemplate, llm_kwargs: Keywords = None, **args: Any
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
-            return prediction.run()
+            return _calls.run(prediction)
         return super().structured_predict(output_cls, prompt, llm_kwargs, **args)
 
     async def astructured_predict(
         self, output_cls: type, prompt: PromptTemplate, llm_kwargs: Keywords = None, **args: Any
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
-            return await prediction.arun()
+            return await _calls.arun(prediction)
         return await super().astructured_predict(output_cls, prompt, llm_kwargs, **args)
 
     def stream_structured_predict(
         self, output_cls: type, prompt: PromptTemplate, llm_kwargs: Keywords = None, **args: Any
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
-            return prediction.stream()
+            return _calls.stream(prediction)
         if self.pydantic_program_mode == PydanticProgramMode.FUNCTION:
             return _only(super().structured_predict(output_cls, prompt, llm_kwargs, **args))
         outputs = super().stream_structured_predict(output_cls, prompt, llm_kwargs, **args)
@@ -215,7 +185,7 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
         self, output_cls: type, prompt: PromptTemplate, llm_kwargs: Keywords = None, **args: Any
     ) -> Any:
         if prediction := self._prediction(output_cls, prompt, llm_kwargs, args):
-            return prediction.astream()
+            return _calls.astream(prediction)
         if self.pydantic_program_mode == PydanticProgramMode.FUNCTION:
             return _aonly(await super().astructured_predict(output_cls, prompt, llm_kwargs, **args))
         outputs = await super().astream_structured_predict(output_cls, prompt, llm_kwargs, **args)
@@ -223,14 +193,12 @@ class QuotaAwareLLM(PickledAsArguments, FunctionCallingLLM):
 
     def _prediction(
         self, output_cls: type, prompt: PromptTemplate, llm_kwargs: Keywords, args: dict[str, Any]
-    ) -> Call | None:
+    ) -> Prediction | None:
         if self.pydantic_program_mode != PydanticProgramMode.DEFAULT:
             return None
-        asked = Prediction(
-            self.guard, self._stock, prompt.format_messages(**args), llm_kwargs or {}
-        )
+        asked = self._begin(Prediction, prompt.format_messages(**args), llm_kwargs)
         asked.output_cls = output_cls
-        return Call(self.cache, asked)
+        return asked
 
     def as_structured_llm(self, output_cls: type, **kwargs: Any) -> StructuredLLM:
         return ReportingStructuredLLM(llm=self, output_cls=output_cls, **kwargs)

@@ -1,52 +1,35 @@
 """Reads Gemini's replies for one answer, which are either whole or the chunks of a stream."""
 
-from collections.abc import Sequence
-
 from google.genai.types import Candidate, Content, FinishReason, GenerateContentResponse
 
 from gemini_quota._integration import Response, parsed
 
-Replies = Sequence[GenerateContentResponse]
 
-
-def of(response: Response) -> Replies:
-    """The replies to all parts of an answer, as the SDK parses them."""
-    parts = (*response.earlier, response)
-    return [parsed(part.form.request.client, reply) for part in parts for reply in part.replies]
-
-
-def why_unusable(replies: Replies) -> Exception | None:
-    """What the stock `complete()` raises for such an answer, with the reason that Gemini gave."""
-    for reply in replies:
-        if reply.prompt_feedback and (block := reply.prompt_feedback.block_reason):
-            return ValueError(f"Response has no candidates: the prompt was blocked: {block.name}")
-    if not (candidates := _candidates(replies)):
-        return ValueError("Response has no candidates")
-    if (reason := finish_reason(replies)) not in (None, FinishReason.STOP):
-        return RuntimeError(f"Response was terminated early: {reason.name}")
-    if not any(candidate.content for candidate in candidates):
-        return empty(replies)
-    return None
-
-
-def empty(replies: Replies) -> Exception:
-    reason = finish_reason(replies)
-    return ValueError(f"Response has no usable content. Finish reason: {reason and reason.name}")
-
-
-def finish_reason(replies: Replies) -> FinishReason | None:
-    reasons = [candidate.finish_reason for candidate in _candidates(replies)]
-    return next(filter(None, reversed(reasons)), None)
-
-
-def joined(replies: Replies) -> GenerateContentResponse:
-    """One reply that holds the whole answer, without usage, headers or history."""
-    candidates = _candidates(replies)
-    parts = [part for each in candidates if each.content for part in each.content.parts or ()]
+def joined(response: Response) -> GenerateContentResponse:
+    """One reply that holds all parts of an answer, without usage, headers or history."""
+    whole = (*response.earlier, response)
+    replies = [parsed(part.form.request.client, reply) for part in whole for reply in part.replies]
+    if not (candidates := [reply.candidates[0] for reply in replies if reply.candidates]):
+        return GenerateContentResponse()
     fields = {name: value for each in candidates for name, value in each if value is not None}
-    whole = Candidate(**fields).model_copy(update={"content": Content(role="model", parts=parts)})
-    return GenerateContentResponse(candidates=[whole], model_version=replies[-1].model_version)
+    if "content" in fields:
+        parts = [part for each in candidates if each.content for part in each.content.parts or ()]
+        fields["content"] = Content(role="model", parts=parts)
+    latest = replies[-1].model_version
+    return GenerateContentResponse(candidates=[Candidate(**fields)], model_version=latest)
 
 
-def _candidates(replies: Replies) -> list[Candidate]:
-    return [reply.candidates[0] for reply in replies if reply.candidates]
+def why_unusable(response: Response, *, may_be_empty: bool) -> Exception | None:
+    """What the stock `complete()` raises for such an answer, with the reason that Gemini gave."""
+    reading = response.reading
+    if reading.has_content and reading.is_whole:
+        return None
+    if not (candidates := joined(response).candidates):
+        blocked = f": the prompt was blocked: {reading.reason}" if reading.reason else ""
+        return ValueError(f"Response has no candidates{blocked}")
+    reason = candidates[0].finish_reason and candidates[0].finish_reason.name
+    if reason not in (None, FinishReason.STOP):
+        return RuntimeError(f"Response was terminated early: {reason}")
+    if candidates[0].content and (reading.has_content or may_be_empty):
+        return None
+    return ValueError(f"Response has no usable content. Finish reason: {reason}")

@@ -4,6 +4,7 @@ import inspect
 import json
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from google.genai.types import (
@@ -15,18 +16,15 @@ from google.genai.types import (
 from llama_index.core.base.llms.types import ChatMessage, ChatResponse, ImageBlock, MessageRole
 from llama_index.core.output_parsers.pydantic import PYDANTIC_FORMAT_TMPL
 from llama_index.core.output_parsers.utils import extract_json_str
+from llama_index.core.storage.kvstore.types import BaseKVStore
 from llama_index.llms.gemini_quota import _instrumentation, _replies, _stock
 from llama_index.llms.gemini_quota._private import CHAT_METHODS, with_client
 from llama_index.llms.gemini_quota._stock import Stock
-from llama_index.llms.gemini_quota._structured import reports
 from llama_index.llms.gemini_quota._uploads import Uploads
-from llama_index.llms.google_genai.utils import (
-    chat_from_gemini_response,
-)
-from msgspec import Struct
+from llama_index.llms.google_genai.utils import chat_from_gemini_response
 from pydantic import BaseModel
 
-from gemini_quota import QuotaGuard
+from gemini_quota import QuotaError, QuotaGuard
 from gemini_quota._integration import (
     REPORT_KEY,
     SIGNED_AT_KEY,
@@ -46,6 +44,7 @@ class Chat(Invocation):
     announce = staticmethod(_instrumentation.announce)
     methods = CHAT_METHODS
     """The names of the stock methods that send and that stream, each sync and then async."""
+    may_be_empty = True
 
     def __init__(
         self,
@@ -53,7 +52,10 @@ class Chat(Invocation):
         stock: Sequence[Stock],
         messages: Sequence[ChatMessage],
         kwargs: dict[str, Any],
+        cache: BaseKVStore | None,
+        reports: list[dict[str, Any]] | None,
     ) -> None:
+        """The call also leaves its report in `reports`, since a bare object has no place for it."""
         super().__init__(guard, list(map(_stock.entry, stock)))
         self.stock, self.messages, self._kwargs = stock, list(messages), kwargs
         self.structured = any(_SCHEMA_PHRASE in (each.content or "") for each in messages)
@@ -61,10 +63,10 @@ class Chat(Invocation):
             (message.additional_kwargs.get(SIGNED_AT_KEY), message.model_dump)
             for message in messages
         )
-        self.uploads = Uploads()
-        # Read these now, since a stream ends outside the span and the context that it began in.
-        self._trace, self._reports = _instrumentation.Trace(), reports.get()
-        self._unreported: dict[str, Any] | None = None
+        self.cache, self.uploads, self._reports = cache, Uploads(), reports
+        # Read this now, since a stream ends outside the span that it began in.
+        self._spans = _instrumentation.open_spans()
+        self._last: Any = None
 
     def settings(self, index: int) -> dict[str, Any]:
         """All that a model's request says apart from the messages."""
@@ -115,37 +117,26 @@ class Chat(Invocation):
         return partial(self.uploads.placed_in, request, self.stock[index].file_mode)
 
     def objection(self, response: Response) -> Exception | None:
-        if response.reading.has_content and response.reading.is_whole:
-            return None
-        return _replies.why_unusable(_replies.of(response))
+        return _replies.why_unusable(response, may_be_empty=self.may_be_empty)
 
-    def answered(self, response: Response) -> None:
-        super().answered(response)
-        assert self.report
-        self.note(self.report)
-
-    def note(self, report: dict[str, Any]) -> None:
-        """Tell the traces of a report, and keep it for the next response that is presented."""
-        self._unreported = report
-        self._trace.answered_by(report["model"])
+    def trace(self, report: dict[str, Any]) -> None:
+        for span in self._spans:
+            span["llm.model_name"] = report["model"]
         if self._reports is not None:
             self._reports[:] = [report]
 
-    def present(self, value: ChatResponse, signed_at: str | None = None) -> Any:
-        if report := self._unreported:
-            self._unreported = None
-            value.additional_kwargs = value.additional_kwargs | {REPORT_KEY: report}
-            if signed_at := signed_at or self.signed_at:
-                value.message.additional_kwargs[SIGNED_AT_KEY] = signed_at
+    def present(self, value: Any) -> Any:
+        """A response or a chunk, with the marks of an answer that has just ended."""
+        self._last = value
+        if marks := self.take_marks():
+            value.additional_kwargs = value.additional_kwargs | {REPORT_KEY: marks.pop(REPORT_KEY)}
+            value.message.additional_kwargs.update(marks)
         return value
 
-    def closing_chunks(self, last: ChatResponse | None) -> list[Any]:
+    def closing_chunks(self) -> list[Any]:
         """A chunk for the report, since the stock model drops a last chunk that has no parts."""
-        last = last or ChatResponse(message=ChatMessage(role=MessageRole.ASSISTANT))
-        return [self.present(last.model_copy(update={"delta": ""}))] if self._unreported else []
-
-    def partial(self, last: Any, text: str) -> str:
-        return text
+        last = self._last or ChatResponse(message=ChatMessage(role=MessageRole.ASSISTANT))
+        return [self.present(last.model_copy(update={"delta": ""}))] if self.marks else []
 
     def parse(self, reply: GenerateContentResponse, *, as_chunk: bool = False) -> Any:
         """Turns a cached reply into the caller's value. Raises `ValueError` if it does not fit."""
@@ -163,15 +154,6 @@ class Chat(Invocation):
         return response
 
 
-class _Formatted(Struct, frozen=True):
-    """Stands in for a prompt template whose messages are settled."""
-
-    messages: list[ChatMessage]
-
-    def format_messages(self) -> list[ChatMessage]:
-        return self.messages
-
-
 class Prediction(Chat):
     """It gives bare objects, which have no place for a report."""
 
@@ -181,6 +163,7 @@ class Prediction(Chat):
         "stream_structured_predict",
         "astream_structured_predict",
     )
+    may_be_empty = False
     output_cls: type[BaseModel]
 
     def settings(self, index: int) -> dict[str, Any]:
@@ -193,13 +176,8 @@ class Prediction(Chat):
 
     def _invoke(self, method: str, model: Stock, messages: list[ChatMessage], kwargs: Any) -> Any:
         without_span = inspect.unwrap(getattr(type(model), method))
-        return without_span(model, self.output_cls, _Formatted(messages), kwargs)
-
-    def objection(self, response: Response) -> Exception | None:
-        is_empty = not response.reading.has_content
-        return super().objection(response) or (
-            _replies.empty(_replies.of(response)) if is_empty else None
-        )
+        prompt = SimpleNamespace(format_messages=lambda: messages)  # They are formatted already.
+        return without_span(model, self.output_cls, prompt, kwargs)
 
     def accepts(self, response: Response) -> bool:
         try:
@@ -207,16 +185,18 @@ class Prediction(Chat):
         except ValueError:
             return False
 
-    def present(self, value: Any, signed_at: str | None = None) -> Any:
-        self._unreported = None
+    def present(self, value: Any) -> Any:
+        self._last = value
         return value
 
-    def closing_chunks(self, last: Any) -> list[Any]:
+    def closing_chunks(self) -> list[Any]:
         return []
 
-    def partial(self, last: BaseModel, text: str) -> str:
+    def unwrapped(self, raised: Exception) -> Exception:
         """Each chunk is the whole object so far, so the last one is all that was delivered."""
-        return last.model_dump_json(exclude_unset=True)
+        if isinstance(self.failure, QuotaError) and self._last is not None:
+            self.failure.partial = self._last.model_dump_json(exclude_unset=True)
+        return super().unwrapped(raised)
 
     def parse(self, reply: GenerateContentResponse, *, as_chunk: bool = False) -> BaseModel:
         return self.output_cls.model_validate_json(reply.text or "")

@@ -1,9 +1,8 @@
 """The model behind `as_structured_llm`. It adds the guard's report to each response."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any
+import copy
+from collections.abc import Sequence
+from typing import Any, cast
 
 from llama_index.core.base.llms.types import (
     ChatMessage,
@@ -19,30 +18,24 @@ from pydantic import BaseModel
 
 from gemini_quota._integration import REPORT_KEY, isolated
 
-Reports = list[dict[str, Any]]
-
-reports: ContextVar[Reports | None] = ContextVar("gemini_quota_reports", default=None)
-"""The list to which a call that begins now adds its report."""
-
 
 class ReportingStructuredLLM(StructuredLLM):
     @llm_chat_callback()
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        with _responses() as responses:
-            return responses.of(self.llm.structured_predict(*self._asking(messages, kwargs)))
+        turn = _Turn(self, messages, kwargs)
+        return turn.response(turn.llm.structured_predict(*turn.arguments))
 
     @llm_chat_callback()
     async def achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
-        with _responses() as responses:
-            return responses.of(await self.llm.astructured_predict(*self._asking(messages, kwargs)))
+        turn = _Turn(self, messages, kwargs)
+        return turn.response(await turn.llm.astructured_predict(*turn.arguments))
 
     @llm_chat_callback()
     @isolated
     def stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseGen:
-        with _responses() as responses:
-            outputs = self.llm.stream_structured_predict(*self._asking(messages, kwargs))
-        yield from map(responses.of, outputs)
-        yield from responses.closing()
+        turn = _Turn(self, messages, kwargs)
+        yield from map(turn.response, turn.llm.stream_structured_predict(*turn.arguments))
+        yield from turn.closing()
 
     @llm_chat_callback()
     async def astream_chat(
@@ -50,42 +43,33 @@ class ReportingStructuredLLM(StructuredLLM):
     ) -> ChatResponseAsyncGen:
         @isolated
         async def chunks() -> ChatResponseAsyncGen:
-            with _responses() as responses:
-                outputs = await self.llm.astream_structured_predict(*self._asking(messages, kwargs))
-            async for output in outputs:
-                yield responses.of(output)
-            for response in responses.closing():
+            turn = _Turn(self, messages, kwargs)
+            async for output in await turn.llm.astream_structured_predict(*turn.arguments):
+                yield turn.response(output)
+            for response in turn.closing():
                 yield response
 
         return chunks()
 
-    def _asking(self, messages: Sequence[ChatMessage], kwargs: Any) -> tuple[Any, Any, Any]:
-        return self.output_cls, ChatPromptTemplate(message_templates=messages), kwargs
 
+class _Turn:
+    """One turn of the chat. It runs on a copy of the model, whose calls leave their report here."""
 
-class _Responses:
-    def __init__(self) -> None:
-        self.unsent: Reports = []
+    def __init__(self, model: StructuredLLM, messages: Sequence[ChatMessage], kwargs: Any) -> None:
+        self.arguments = model.output_cls, ChatPromptTemplate(message_templates=messages), kwargs
+        self._unsent: list[dict[str, Any]] = []
+        self.llm = copy.copy(model.llm)
+        cast(Any, self.llm)._reports = self._unsent
         self._last: BaseModel | None = None
 
-    def of(self, output: object) -> ChatResponse:
+    def response(self, output: object) -> ChatResponse:
         if not isinstance(output, BaseModel):
             raise TypeError(f"The model gave a {type(output).__name__}, not the structured output.")
         self._last = output
         message = ChatMessage(role=MessageRole.ASSISTANT, content=output.model_dump_json())
-        extras = {REPORT_KEY: self.unsent.pop()} if self.unsent else {}
+        extras = {REPORT_KEY: self._unsent.pop()} if self._unsent else {}
         return ChatResponse(message=message, raw=output, additional_kwargs=extras)
 
     def closing(self) -> list[ChatResponse]:
         """The last object again, if the report came after it."""
-        return [self.of(self._last)] if self.unsent and self._last else []
-
-
-@contextmanager
-def _responses() -> Iterator[_Responses]:
-    responses = _Responses()
-    token = reports.set(responses.unsent)
-    try:
-        yield responses
-    finally:
-        reports.reset(token)
+        return [self.response(self._last)] if self._unsent and self._last else []
