@@ -13,6 +13,7 @@ from langchain_google_genai.chat_models import (
 )
 
 from gemini_quota import Diagnosis, Kind, QuotaError, classify
+from gemini_quota._integration import ServerQuotaError
 
 Handled = tuple[type[BaseException], ...]
 
@@ -29,19 +30,7 @@ class GoogleQuotaError(QuotaError, GoogleRateLimitError):
         return cast(Self, Exception.__new__(chosen, *args))
 
 
-class _ServerError(GoogleAPIError):
-    """The stock error for a 503, made from a message instead of from an HTTP response."""
-
-    def __init__(self, message: str) -> None:
-        Exception.__init__(self, message)
-        self.code, self.status, self.message = 503, "UNAVAILABLE", message
-        self.details, self.response = {}, None
-
-    def __reduce__(self) -> Any:
-        return Exception.__reduce__(self)
-
-
-class GoogleOverloadedError(GoogleQuotaError, _ServerError):
+class GoogleOverloadedError(GoogleQuotaError, ServerQuotaError, GoogleAPIError):
     pass
 
 

@@ -23,6 +23,12 @@ from gemini_quota._integration.calls import (
     one_deadline,
     scopes_of,
 )
+from gemini_quota._integration.errors import (
+    ClientQuotaError,
+    GenaiQuotaError,
+    ServerQuotaError,
+    status_for,
+)
 from gemini_quota._integration.retrieval import documents_to_keep
 from gemini_quota._runtime.interrupt import interruptible, interruptible_items
 from gemini_quota._runtime.threads import in_thread, running_loop

@@ -74,6 +74,9 @@ class Answer(Protocol):
     client: Client
     """The client whose endpoint gave the latest reply."""
 
+    def own_errors(self) -> AbstractContextManager[None]:
+        """A block in which the SDK may wrap the errors that this answer raises."""
+
     def whole(self, request: Request) -> Reply: ...
     async def awhole(self, request: Request) -> Reply: ...
     def stream(self, request: Request) -> Generator[Reply, None, None]: ...
@@ -84,11 +87,8 @@ class Interceptor(Protocol):
     def answer(self, model: str, api: str) -> tuple[Answer, str]:
         """Begin an answer. Also returns the model's name as Gemini knows it."""
 
-    def embed(self, model: str, contents: Any, config: Any) -> Any: ...
-    async def aembed(self, model: str, contents: Any, config: Any) -> Any: ...
-
-    def own_errors(self, answer: Any) -> AbstractContextManager[None]:
-        """A block in which the SDK may wrap the errors that this answer raises."""
+    def texts(self, model: str, contents: Any, config: Any) -> Any:
+        """Begin to embed. The result has the methods `embed` and `aembed`."""
 
     def owner_of(self, interaction: str) -> Client:
         """The client of the project that has stored an interaction."""
@@ -207,14 +207,13 @@ class _Built(BaseException):
 class _Canned:
     """An interceptor, and its answer, that does the same with every request."""
 
+    own_errors = nullcontext
+
     def __init__(self, client: Client, reply: Callable[[Request], Reply]) -> None:
         self.client, self.whole, self.stream = client, reply, reply
 
     def answer(self, model: str, api: str) -> tuple[Any, str]:
         return self, model
-
-    def own_errors(self, answer: Any) -> AbstractContextManager[None]:
-        return nullcontext()
 
 
 # The guarded client
@@ -316,18 +315,14 @@ class _GuardedModels:
         return self._begin(_STREAMED, **arguments)
 
     def embed_content(self, *, model: str, contents: Any, config: Any = None) -> Any:
-        embed = self._interceptor.aembed if self._is_async else self._interceptor.embed
-        return embed(model, contents, config)
-
-    @property
-    def _is_async(self) -> bool:
-        return isinstance(self, AsyncModels)
+        texts = self._interceptor.texts(model, contents, config)
+        return texts.aembed() if isinstance(self, AsyncModels) else texts.embed()
 
     def _begin(self, method: str, model: str, contents: Any, config: Any = None) -> Any:
         answer, name = self._interceptor.answer(model, "generate_content")
         config = types.GenerateContentConfig.model_validate(config or {})
         arguments = {"model": name, "contents": contents, "config": config}
-        kind: Any = AsyncModels if self._is_async else Models
+        kind: Any = AsyncModels if isinstance(self, AsyncModels) else Models
 
         def one_part(name: str, **asked: Any) -> Any:
             return getattr(kind(_Transport(self._client, answer, arguments)), name)(**asked)
@@ -519,11 +514,11 @@ class _Intercepting:
 class _Interactions(_Intercepting):
     def create(self, **arguments: Any) -> Any:
         answer, create = self._begin(arguments)
-        with (own_errors := functools.partial(self._interceptor.own_errors, answer))():
+        with answer.own_errors():
             result = create()
 
         def events(stream: Any) -> Generator[Any, None, None]:
-            with own_errors():
+            with answer.own_errors():
                 yield from stream
 
         if hasattr(result, "generator"):
@@ -543,11 +538,11 @@ class _Interactions(_Intercepting):
 class _AsyncInteractions(_Intercepting):
     async def create(self, **arguments: Any) -> Any:
         answer, create = self._begin(arguments)
-        with (own_errors := functools.partial(self._interceptor.own_errors, answer))():
+        with answer.own_errors():
             result = await create()
 
         async def events(stream: Any) -> AsyncGenerator[Any, None]:
-            with own_errors():
+            with answer.own_errors():
                 async with aclosing(stream):
                     async for event in stream:
                         yield event

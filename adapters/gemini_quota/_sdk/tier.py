@@ -34,15 +34,6 @@ def is_batch(name: str) -> bool:
     return split_tier(name)[1] == "batch"
 
 
-def refuse_batch(name: str, where: str) -> None:
-    """Raise for a model on the batch tier, which cannot be used in this place."""
-    if is_batch(name):
-        raise ValueError(
-            f"{name} cannot be used {where}. The @batch tier is the Gemini Developer API's Batch "
-            f'API, for generated content and embeddings. Write "{plain_name(name)}" instead.'
-        )
-
-
 def header(headers: Mapping[str, str], name: str) -> str | None:
     """A header's value in lower case, however its name is spelled."""
     return next(

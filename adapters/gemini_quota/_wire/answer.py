@@ -3,7 +3,7 @@
 import sys
 import weakref
 from collections.abc import AsyncGenerator, Generator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -41,6 +41,9 @@ class Answer:
         """The client whose endpoint gave the latest reply."""
         latest = self._parts[-1].form.request if self._parts else self.invocation.models[0]
         return latest.client
+
+    def own_errors(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.invocation.converts_errors else self.invocation.own_errors()
 
     # The SDK calls one of these four for each part.
 

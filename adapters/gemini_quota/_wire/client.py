@@ -1,7 +1,6 @@
 """A client whose requests go through the wire, and what a framework's cache asks of it."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from google.genai import Client
@@ -24,15 +23,8 @@ class _Interceptor(NamedTuple):
         invocation = self.invocation_for(model, api)
         return invocation.unparsed or Answer(invocation), invocation.models[0].route.model
 
-    def embed(self, model: str, contents: Any, config: Any) -> Any:
-        return Texts(self.invocation_for(model, "embeddings"), contents, config).embed()
-
-    async def aembed(self, model: str, contents: Any, config: Any) -> Any:
-        return await Texts(self.invocation_for(model, "embeddings"), contents, config).aembed()
-
-    def own_errors(self, answer: Answer) -> AbstractContextManager[None]:
-        invocation = answer.invocation
-        return nullcontext() if invocation.converts_errors else invocation.own_errors()
+    def texts(self, model: str, contents: Any, config: Any) -> Texts:
+        return Texts(self.invocation_for(model, "embeddings"), contents, config)
 
     def owner_of(self, interaction: str) -> Client:
         project = (origin := origin_of(interaction)) and origin.route.project

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from gemini_quota._call.plan import Plan
 from gemini_quota._call.refit import SIGNATURES
 from gemini_quota._sdk.request import Json, Reply, Request
-from gemini_quota._sdk.tier import CAPACITY_HEADER, TIER_HEADER, header, refuse_batch
+from gemini_quota._sdk.tier import CAPACITY_HEADER, TIER_HEADER, header
 from gemini_quota._shrink.tokens import estimate
 from gemini_quota._values.price import Usage
 from gemini_quota._values.prompt import TURNS_OMITTED, Cut, Turn
@@ -93,7 +93,11 @@ class Form(ABC):
     def check_tier(self, route: Route) -> None:
         if route.tier == "batch" and (route.project.vertex or self.request.api == "interactions"):
             where = "on Vertex AI" if route.project.vertex else "with the Interactions API"
-            refuse_batch(f"{route.name}@batch", where)
+            raise ValueError(
+                f"{route.name}@batch cannot be used {where}. The @batch tier is the Gemini "
+                "Developer API's Batch API, for generated content and embeddings. "
+                f'Write "{route.name}" instead.'
+            )
 
     def demands(self) -> Json:
         """The fields of a `CallSpec` that the request decides."""

@@ -6,6 +6,7 @@ from google.genai import Client
 
 from gemini_quota import QuotaGuard
 from gemini_quota._integration import (
+    GenaiQuotaError,
     Interrupted,
     Invocation,
     Model,
@@ -18,7 +19,6 @@ from gemini_quota._integration import (
     original_of,
     project_of,
 )
-from gemini_quota.genai._error import GenaiQuotaError
 from gemini_quota.genai._streams import keep_blocks_of_streams
 
 

@@ -3,11 +3,12 @@
 from typing import Any
 
 from gemini_quota import Diagnosis, QuotaError
-from gemini_quota._integration import Interrupted, interaction_errors
-from gemini_quota.genai._error import (
+from gemini_quota._integration import (
     ClientQuotaError,
     GenaiQuotaError,
+    Interrupted,
     ServerQuotaError,
+    interaction_errors,
     status_for,
 )
 

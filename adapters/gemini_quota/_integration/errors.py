@@ -4,7 +4,8 @@ from typing import Any, Self, cast
 
 from google.genai.errors import APIError, ClientError, ServerError
 
-from gemini_quota import Diagnosis, Kind, QuotaError
+from gemini_quota._values.diagnosis import Diagnosis, Kind
+from gemini_quota._values.error import QuotaError
 
 _UNAVAILABLE = 503, "UNAVAILABLE"
 _EXHAUSTED = 429, "RESOURCE_EXHAUSTED"
@@ -21,13 +22,10 @@ def status_for(diagnosis: Diagnosis) -> tuple[int, str]:
 
 
 class _SdkError(APIError):
-    """The SDK's error, built and pickled from a message, since there may be no HTTP response."""
+    """The SDK's error, built from a message, since there may be no HTTP response."""
 
     def __init__(self, message: str) -> None:
         Exception.__init__(self, message)
-
-    def __reduce__(self) -> Any:
-        return Exception.__reduce__(self)
 
 
 class GenaiQuotaError(QuotaError, _SdkError):
