@@ -136,7 +136,7 @@ def test_a_ctrl_c_at_the_store_loses_no_spending(project, monkeypatch):
 def test_what_a_lease_leaves_unused_is_returned():
     def ask(most):
         budget = tuple(budget_limits(Budget(day=1_000)))
-        return Ask(PRO, Load(1, 10, 0.01), budget, Cost(1, 0, 0.01, 0.01, most))
+        return Ask(PRO, Load(1, 10, 0.01), budget, Cost(1, 0.01, 0.01, most))
 
     state, left = lease(admit(NEW_POOL, ask(0.8), NOW)[0], ask(0.8), 10, NOW)
     for _ in range(10):

@@ -37,7 +37,7 @@ def woken(calls):
 
 @pytest.fixture
 def queue():
-    return WaitQueue(lambda *_: {})
+    return WaitQueue(lambda *_: lambda tenant: 0.0)
 
 
 @pytest.fixture

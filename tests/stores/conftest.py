@@ -8,7 +8,11 @@ import time
 import pytest
 import redis
 
+from benchmarks.virtual_fleet import VirtualFleet
 from gemini_quota._pool import heartbeat
+from gemini_quota.testing import Conditions
+from tests import traffic
+from tests.stores.fleet import Fleet
 
 
 @pytest.fixture(autouse=True)
@@ -27,18 +31,18 @@ def no_heartbeat_outlives_its_test(monkeypatch):
 
 
 class RedisServer:
-    def __init__(self, folder):
+    def __init__(self, folder, *settings, sentinel=False):
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = redis.Redis.from_url(self.url)
-        self._folder = folder
+        (folder := folder / str(self.port)).mkdir()
+        settings = f"port {self.port}", "bind 127.0.0.1", f"dir {folder}", *settings
+        (file := folder / "redis.conf").write_text("\n".join(settings))
+        self._command = ["redis-server", file, *(["--sentinel"] if sentinel else ["--save", ""])]
 
     def start(self):
-        options = ["--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
-        self.process = subprocess.Popen(
-            ["redis-server", *options], cwd=self._folder, stdout=subprocess.DEVNULL
-        )
+        self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
         for _ in range(600):
             with socket.socket() as probe:
                 if probe.connect_ex(("127.0.0.1", self.port)) == 0:
@@ -52,13 +56,32 @@ class RedisServer:
 
 
 @pytest.fixture
-def redis_server(tmp_path):
+def start_redis(tmp_path):
+    """Starts a server with these lines in its configuration."""
     if not shutil.which("redis-server"):
         (pytest.fail if os.environ.get("REQUIRE_REDIS") else pytest.skip)("needs redis-server")
-    server = RedisServer(tmp_path)
-    server.start()
-    yield server
-    server.kill()
+    servers = []
+
+    def start(*settings, **options):
+        servers.append(server := RedisServer(tmp_path, *settings, **options))
+        server.start()
+        return server
+
+    yield start
+    for server in servers:
+        server.kill()
+
+
+@pytest.fixture
+def redis_server(start_redis):
+    return start_redis()
+
+
+@pytest.fixture
+def fleet(clean_environment, url, monkeypatch):
+    with traffic.project() as project, (workers := VirtualFleet(url)).installed():
+        project.gemini.conditions = {"*": Conditions(spread=0, thinking_tokens=4_000)}
+        yield Fleet(project, workers, url, monkeypatch)
 
 
 @pytest.fixture(params=["sqlite", "redis"])

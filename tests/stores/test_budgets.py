@@ -2,80 +2,16 @@
 
 import asyncio
 import random
-import sqlite3
 
 import pytest
 
-from gemini_quota import Budget, Kind, Limits, QuotaGuard
-from gemini_quota._guard import policy_of
-from gemini_quota._ledger.account import HEARTBEAT
-from gemini_quota._pool import heartbeat
-from gemini_quota._stores.sqlite import SqliteStore
+from gemini_quota import Budget, Kind, Limits
+from gemini_quota._ledger.account import HEARTBEAT, MEMBERSHIP
+from gemini_quota._stores.codec import encode
 from gemini_quota.testing import Conditions
-from tests import traffic
 from tests.guard.test_budgets import assert_holds
 from tests.names import FLASH, PRO
-from tests.stores.processes import as_another_process
 from tests.traffic import cancelled, lost, slowest
-
-pytestmark = pytest.mark.parametrize("url", ["sqlite"], indirect=True)  # Redis keeps real time.
-
-
-class Fleet:
-    """Workers on one SQLite file. They use it from the test's loop, so that a run is repeatable."""
-
-    def __init__(self, project, url, monkeypatch):
-        self.project, self._url, self._dead, self.down = project, url, set(), False
-        connect = SqliteStore._connect
-
-        def connect_if_up(store):
-            if self.down or store in self._dead:
-                raise sqlite3.OperationalError("unable to open database file")
-            return connect(store)
-
-        monkeypatch.setattr(SqliteStore, "_connect", connect_if_up)
-        for module in "_stores.shared", "_call.call":
-            monkeypatch.setattr(f"gemini_quota.{module}.in_background", lambda _, f, *a: f(*a))
-        monkeypatch.setattr(heartbeat, "refresh", lambda: None)
-        monkeypatch.setattr("gemini_quota._call.drive.off_loop", self._inline)
-
-    @staticmethod
-    async def _inline(_, work):
-        return work()
-
-    def worker(self, models=(PRO,), **options):
-        guard = QuotaGuard(store=as_another_process(self._url), **options)
-        return self.project.client(models, make=lambda **_: guard), policy_of(guard).store
-
-    def kill(self, store):
-        """Nothing that this worker writes from now on reaches the file."""
-        self._dead.add(store)
-
-    def empty(self):
-        with sqlite3.connect(self._url.removeprefix("sqlite:///")) as db:
-            db.execute("DELETE FROM gemini_quota")
-        db.close()
-
-    def run(self, *coroutines):
-        async def with_heartbeats():
-            work = asyncio.gather(*coroutines)
-            while not (await asyncio.wait([work], timeout=HEARTBEAT))[0]:
-                for record in heartbeat.records.copy():
-                    record.read()
-            return work.result()
-
-        return self.project.run(with_heartbeats())
-
-    def spent(self):
-        statuses = self.project.status(store=as_another_process(self._url))
-        return statuses[0].pool_cost_today if statuses else 0.0
-
-
-@pytest.fixture
-def fleet(clean_environment, url, monkeypatch):
-    with traffic.project() as project:
-        project.gemini.conditions = {"*": Conditions(spread=0, thinking_tokens=4_000)}
-        yield Fleet(project, url, monkeypatch)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -153,24 +89,102 @@ def test_an_idle_worker_restores_its_tenants_too(fleet):
     assert_holds(project.gemini, 0.5)
 
 
-def test_an_old_copy_of_a_tenants_record_earns_no_share(fleet):
-    project, clients = fleet.project, [fleet.worker(tenant_budget=Budget(day=1))[0] for _ in "abc"]
-    fleet.run(*(project.call(client, tenant="acme") for client in clients))
-    fleet.run(project.job(clients[0], calls=25, callers=1, tenant="acme"))
-    fleet.down = True
-    fleet.run(*(project.job(client, calls=5, callers=1, tenant="acme") for client in clients))
+@pytest.mark.parametrize("tenant", ["acme", "never seen"])
+def test_in_an_outage_a_tenant_has_a_share_of_what_the_worker_last_saw_left(fleet, tenant):
+    project, clients = fleet.project, [fleet.worker(tenant_budget=Budget(day=3))[0] for _ in "abc"]
+    fleet.run(*(project.job(client, calls=4, callers=1, tenant="acme") for client in clients))
+    fleet.run(project.call(clients[0], tenant="acme"), asyncio.sleep(60))
+    before, fleet.down = project.gemini.bill, True
+    [calls] = fleet.run(project.job(clients[0], calls=30, callers=1, tenant=tenant))
+    left = 3 - before * (tenant == "acme")
+    assert project.gemini.bill - before == pytest.approx(left / 3, abs=0.06)
+    assert "store cannot be reached" in str(lost(calls)[-1].error)
+    fleet.down = False
+    fleet.run(asyncio.sleep(10))
+    assert fleet.spent(tenant) == pytest.approx(project.gemini.bill - before + 3 - left, abs=1e-5)
+
+
+def test_a_short_outage_fails_no_call_of_any_tenant(fleet):
+    project, options = fleet.project, {"budget": Budget(day=500), "tenant_budget": Budget(day=5)}
+    clients = [fleet.worker(**options)[0] for _ in range(8)]
+
+    async def failover():
+        await asyncio.sleep(50)
+        fleet.down = True
+        await asyncio.sleep(30)
+        fleet.down = False
+
+    calls = (project.call(clients[n % 8], after=n, tenant=str(n % 21)) for n in range(100))
+    *calls, _ = fleet.run(*calls, failover())
+    assert not lost(calls) and slowest(calls) < 29 + 5  # The answer itself takes 29 seconds.
+    assert fleet.spent() == pytest.approx(project.gemini.bill, abs=1e-5)
+
+
+def test_a_tenants_record_that_was_evicted_alone_is_restored(fleet):
+    project, (one, other) = (
+        fleet.project,
+        (fleet.worker(tenant_budget=Budget(day=1))[0] for _ in "ab"),
+    )
+    fleet.run(project.job(one, calls=25, callers=5, tenant="acme"))
+    fleet.empty("@tenant *")
+    fleet.run(asyncio.sleep(2 * HEARTBEAT))
+    fleet.run(project.job(other, calls=25, callers=5, tenant="acme"))
     assert_holds(project.gemini, 1)
 
 
+def test_an_outage_rewrites_only_the_tenants_that_were_served_in_it(fleet, monkeypatch):
+    project, (client, store) = fleet.project, fleet.worker(tenant_budget=Budget(day=1))
+    fleet.run(*(project.call(client, tenant=str(n)) for n in range(100)), asyncio.sleep(40))
+    updated, update = set(), store.update
+    monkeypatch.setattr(store, "update", lambda n, *rest: updated.add(n) or update(n, *rest))
+    fleet.down = True
+    fleet.run(project.call(client, tenant="7"))
+    fleet.down = False
+    fleet.run(asyncio.sleep(10))
+    assert sum(name.startswith("@tenant") for name in updated) == 1
+
+
+def test_workers_leave_nothing_in_the_record_however_they_end(fleet):
+    project, sizes = fleet.project, []
+    project.gemini.conditions = {}
+    for _ in range(3):
+        workers = [fleet.worker(budget=Budget(day=50)) for _ in range(40)]
+        fleet.run(*(project.call(client, after=n / 4) for n, (client, _) in enumerate(workers)))
+        for _, store in workers:
+            fleet.kill(store)
+        fleet.run(project.call(fleet.worker(budget=Budget(day=50))[0], after=MEMBERSHIP + 5))
+        sizes += [len(encode(state)) for state in fleet.pools()]
+    assert max(sizes) < 1_500
+    assert fleet.spent() == pytest.approx(project.gemini.bill, abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_crowd_of_workers_shares_a_limit_evenly_and_uses_it(fleet, seed):
+    project, dice = fleet.project, random.Random(seed)
+    project.gemini.conditions = {}
+    options = {"limits": {FLASH: Limits(rpm=60)}, "max_wait": 30}
+    clients = [fleet.worker([FLASH], **options)[0] for _ in range(20)]
+    tenants = {"everywhere": (216, clients), "on a few": (144, clients[:4])}
+    turns = [(tenant, dice.choice(own)) for tenant, (n, own) in tenants.items() for _ in range(n)]
+    calls = fleet.run(*(project.call(c, after=dice.uniform(0, 180), tenant=t) for t, c in turns))
+    late = [
+        t
+        for (t, _), c in zip(turns, calls, strict=True)
+        if c.model and 60 <= c.began + c.seconds < 180
+    ]
+    assert 0.9 * 120 <= len(late) <= 120
+    assert late.count("on a few") == pytest.approx(len(late) / 2, rel=0.15)
+
+
 def test_many_short_outages_do_not_make_the_record_grow(fleet):
-    client, store = fleet.worker(budget=Budget(day=50))
+    client, _ = fleet.worker(budget=Budget(day=50))
     for _ in range(8):
         for fleet.down in False, True:
             fleet.run(fleet.project.call(client))
     fleet.down = False
     fleet.run(asyncio.sleep(10))
-    [state] = store._seen.snapshot().values()
-    assert len(state.account.books) == 2
+    [state] = fleet.pools()
+    assert len(state.account.books) == 1
     assert fleet.spent() == pytest.approx(fleet.project.gemini.bill, abs=1e-5)
 
 
@@ -189,7 +203,7 @@ def test_the_ledger_is_the_bill_but_for_one_answer_to_each_request_that_was_give
     cap, deadline, answered = dice.choice([1, 30]), dice.choice([None, 60]), []
 
     async def call(client, store, **how):
-        if (await project.call(client, **how)).model and store not in fleet._dead:
+        if (await project.call(client, **how)).model and store not in fleet.dead:
             answered.append(True)
 
     async def burst(mishap):

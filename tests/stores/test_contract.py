@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from gemini_quota import MemoryStore
-from gemini_quota._ledger.state import NEW_POOL, Meter, PoolState
+from gemini_quota._ledger.state import Meter, PoolState
 from gemini_quota._stores import memory, sqlite
 from gemini_quota._stores.redis import RedisStore
 from gemini_quota._stores.sqlite import SqliteStore
@@ -24,12 +24,12 @@ def connect(request, tmp_path):
     return lambda: RedisStore(url)
 
 
-def count(state):
+def count(state, _):
     return replace(state, peak_pressure=state.peak_pressure + 1), state.peak_pressure
 
 
 def read(store, pool):
-    return store.update(pool, lambda state: (state, state))
+    return store.update(pool, lambda state, _: (state, state))
 
 
 def test_an_unknown_pool_is_empty_and_reading_it_stores_nothing(connect):
@@ -63,15 +63,17 @@ def test_pools_are_apart_and_their_names_stay_text(connect):
 
 @pytest.mark.parametrize("connect", ["memory", "sqlite"], indirect=True)
 def test_state_expires_by_itself(connect, monkeypatch):
-    monkeypatch.setattr(PoolState, "lifetime", -1)
+    monkeypatch.setattr(memory, "LIFETIME", -1)
+    monkeypatch.setattr(sqlite, "LIFETIME", -1)
     connect().update("old", count)
-    connect().update("new", lambda _: (PoolState({"model": Meter()}), None))
+    connect().update("new", lambda *_: (PoolState({"model": Meter()}), None))
     assert "old" not in connect().snapshot()
 
 
 def test_redis_is_told_when_a_record_expires(redis_server):
     RedisStore(redis_server.url).update("pool", count)
-    assert redis_server.client.ttl("gemini-quota:pool") == pytest.approx(NEW_POOL.lifetime, abs=60)
+    lifetimes = [redis_server.client.ttl(key) for key in redis_server.client.scan_iter()]
+    assert lifetimes == [pytest.approx(32 * 86_400, abs=60)] * 3
 
 
 @pytest.mark.parametrize("connect", ["memory", "sqlite"], indirect=True)
@@ -82,13 +84,3 @@ def test_the_number_of_pools_is_bounded(connect, monkeypatch):
     for pool in range(20):
         store.update(str(pool), count)
     assert store.snapshot().keys() == {"15", "16", "17", "18", "19"}
-
-
-def test_a_memory_store_clears_one_pool_or_all():
-    store = MemoryStore()
-    for pool in "abc":
-        store.update(pool, count)
-    store.clear("b")
-    assert store.snapshot().keys() == {"a", "c"}
-    store.clear()
-    assert store.snapshot() == {}

@@ -1,17 +1,18 @@
 """A store in trouble never fails a call."""
 
 import asyncio
-import json
 import logging
 import signal
 import sqlite3
 import threading
+import time
 
 import pytest
 
 from benchmarks.contenders import bare_guard
-from gemini_quota import Limits, QuotaGuard
+from gemini_quota import Budget, Limits, QuotaGuard
 from gemini_quota._ledger.state import PoolState
+from gemini_quota._pool import heartbeat
 from gemini_quota._runtime.clock import WALL_CLOCK
 from gemini_quota._stores import open_store, shared
 from gemini_quota.testing import Failure, Quota
@@ -68,7 +69,7 @@ def test_a_database_that_is_locked(tmp_path, goes_on_alone):
 def test_a_damaged_record_is_written_over(redis_server, gemini, clock, caplog, record):
     redis_server.client.set("gemini-quota:prod", record)
     LangChain(QuotaGuard(store=redis_server.url, pool="prod", clock=clock)).ask_all("ab", 1)
-    assert json.loads(redis_server.client.get("gemini-quota:prod"))["format"] == 2
+    assert redis_server.client.hget("gemini-quota:prod", "format") == b"3"
     assert len(store_warnings(caplog, redis_server.url)) == 1
 
 
@@ -122,25 +123,30 @@ def test_status_says_that_the_store_is_down(redis_server):
         QuotaGuard(store=redis_server.url).status()
 
 
-def test_spending_that_an_old_snapshot_lacks_is_restored(redis_server, gemini, clock):
+def test_spending_that_an_old_snapshot_lacks_is_restored(redis_server, gemini, monkeypatch):
+    monkeypatch.setattr(heartbeat, "refresh", lambda: None)  # The new worker is to come first.
+
     def worker():
         url = as_another_process(redis_server.url)
-        guard = QuotaGuard(store=url, pool="prod", clock=clock)
+        guard = QuotaGuard(store=url, pool="prod", budget=Budget(day=50))
         return guard, bare_guard.build([PRO], guard, gemini)
 
     guard, old = worker()
     old.call("Hello")
-    snapshot = redis_server.client.get("gemini-quota:prod")
+    redis_server.client.save()
     old.call("Hello")
-    redis_server.client.set("gemini-quota:prod", snapshot)
+    time.sleep(3)  # A snapshot is known by being older than the server's start.
+    redis_server.kill()
+    redis_server.start()
     _, new = worker()
     for _ in range(3):
         new.call("Hello")
+    old.call("Hello")
     assert guard.status()[0].pool_cost_today == pytest.approx(gemini.bill)
 
 
 def test_a_name_that_is_a_subclass_of_str_is_stored(url, caplog):
     name = type("UnrecognizedStr", (str,), {})("gemini-next")
     store = open_store(url, WALL_CLOCK)
-    store.update("pool", lambda _: (PoolState(versions={name: name}), None))
+    store.update("pool", lambda *_: (PoolState(versions={name: name}), None))
     assert (store.snapshot()["pool"].versions, store_warnings(caplog, url)) == ({name: name}, [])

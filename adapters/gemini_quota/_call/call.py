@@ -29,7 +29,7 @@ from gemini_quota._ledger import prices
 from gemini_quota._ledger.ask import Ask, Hold
 from gemini_quota._ledger.remedy import HOUR
 from gemini_quota._pool.reservation import Reservation
-from gemini_quota._pool.wait_queue import LineName, Waiter
+from gemini_quota._pool.wait_queue import Waiter
 from gemini_quota._report.advice import REJECTS_REQUEST, too_large
 from gemini_quota._runtime.clock import Bell, ring
 from gemini_quota._runtime.interrupt import check_interrupt
@@ -88,7 +88,7 @@ class Call:
         batch_row.skip_if_too_late(self._history, self._now())
         self._reporter, self._planner = Reporter(spec, self._history), Planner(spec)
         patient = spec.caller.bulk or options.max_wait >= FOREVER
-        self._waiter = Waiter(self._now(), self._candidates[0].load, patient)
+        self._waiter = Waiter(self._now(), self._candidates[0].load, patient, options.tenant or "")
         self._extra_requests = self._candidates[0].pool.extra_requests
         self._attempts: list[Attempt] = []
         self._answering: Attempt
@@ -257,13 +257,12 @@ class Call:
         with self._lock:
             if self._is_closed:
                 return None
-            self._waiter.party = party = candidate.party
             reply = candidate.model.admit(ask, candidate.line, self._waiter, by_lease=by_lease)
             if not isinstance(reply, tuple):
                 return None if by_lease else reply
             self._waiter.leave_line()
             self._reservations = [each for each in self._reservations if not each.is_settled]
-            self._reservations.append(Reservation(candidate.model, party, *reply))
+            self._reservations.append(Reservation(candidate.model, candidate.accounts, *reply))
             return self._reservations[-1]
 
     def _abandon(self, but: Reservation | None = None) -> None:
@@ -339,8 +338,10 @@ class Call:
         history, waiter, began = self._history, self._waiter, self._now()
         waiter.wakes_at = began + step.seconds
         if step.in_line:
-            line = candidate.line or LineName.of(self._ask(candidate, Send(step.index)))
-            waiter.join_line(candidate.pool.queue, line, step.hold, began)
+            if not candidate.line:  # It was held along with another model of its pool.
+                self._ask(candidate, Send(step.index))
+            assert candidate.line
+            waiter.join_line(candidate.pool.queue, candidate.line, step.hold, began)
         else:
             waiter.leave_line()
         if event := self._reporter.waiting(candidate, step.hold):

@@ -12,7 +12,7 @@ from gemini_quota._ledger.ask import Hold, Urgency
 from gemini_quota._ledger.limit import Limit, Scope, budget_limits
 from gemini_quota._ledger.remedy import STOCK_TRIES, Action, Strike, remedy_for
 from gemini_quota._ledger.window import Load
-from gemini_quota._pool.accounts import AccountClient, Party
+from gemini_quota._pool.accounts import AccountClient, Accounts
 from gemini_quota._pool.model import Model
 from gemini_quota._pool.pool import Pool
 from gemini_quota._pool.silences import Speed
@@ -120,17 +120,18 @@ class Candidate:
         return [each for each in limits if each.period.seconds or self.payer is self.pool]
 
     @cached_property
-    def party(self) -> Party:
+    def accounts(self) -> Accounts:
         """The guard and the tenant each have one account for all models, which the payer keeps."""
         options, payer = self.spec.options, self.payer
-        accounts = list(options.accounts)
+        accounts: list[AccountClient] = []
         if options.tenant or options.tenant_budget:
             limits = tuple(budget_limits(options.tenant_budget, Scope.TENANT))
             accounts.append(AccountClient(payer.tenant(options.tenant or ""), Scope.TENANT, limits))
+        accounts += reversed(options.accounts)
         if payer is not self.pool:
             limits = tuple(b for b in budget_limits(options.budget) if b not in self.budgets)
             accounts.append(AccountClient(payer.ledger, Scope.POOL, limits))
-        return Party(options.tenant or "", tuple(accounts))
+        return tuple(accounts)
 
     def cost(
         self, usage: Usage, version: str | None = None, tier: str | None = None

@@ -44,7 +44,8 @@ def ask_for(
         route.entry if batch else route.meter,
         Load(spec.requests, usage.input_tokens, expected),
         limits=(*model_limits(None if batch else limits), *candidate.budgets),
-        cost=Cost(1, least, expected * (not batch), 0.0, most),
+        cost=Cost(1, expected * (not batch), 0.0, most),
+        least=least,
         floor=floor if floor < most else math.inf,
         payer="" if candidate.payer is candidate.pool else candidate.payer.name,
         has_budget=bool(options.budget or options.tenant_budget),
@@ -60,7 +61,7 @@ def ask_for(
         urgency=urgency,
         was_refused=candidate.failures > 0,
     )
-    candidate.line = candidate.line or LineName.of(ask)
+    candidate.line = candidate.line or LineName.of(ask, candidate.accounts)
     return ask
 
 

@@ -184,7 +184,7 @@ class _Rest:
         """Return this chain's dollars in a period, and what is left of them in the current one."""
         first = self.sample.latest.candidates[0]
         budgets = [(tuple(first.budgets), first.pool.ledger)]
-        budgets += [(account.limits, account.ledger) for account in first.party.accounts]
+        budgets += [(account.limits, account.ledger) for account in first.accounts]
         whole = left = math.inf
         for limits, ledger in budgets:
             for amount in (limit.amount for limit in limits if limit.period is period):

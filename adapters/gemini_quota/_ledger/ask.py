@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gemini_quota._ledger.account import NO_COST, Cost
 from gemini_quota._ledger.limit import Limit
-from gemini_quota._ledger.state import POOL, Claim, Closure, LineId
+from gemini_quota._ledger.state import POOL, Claim, Closure
 from gemini_quota._ledger.window import Load, Measure
 from gemini_quota._values.cases import RESERVED, Case
 from gemini_quota._values.diagnosis import Diagnosis, Kind
@@ -34,6 +34,8 @@ class Ask(Struct, frozen=True):
     limits: tuple[Limit, ...] = ()
     """The limits that the user has declared for it."""
     cost: Cost = NO_COST
+    least: float = 0.0
+    """The price of its prompt alone."""
     floor: float = math.inf
     """Its worst case under the lowest output cap that it may be given."""
     capped_by: Case | None = None
@@ -64,7 +66,7 @@ class Ask(Struct, frozen=True):
     was_refused: bool = False
     refusal_times: Mapping[Kind, float] = {}
     """The longest that this model's recent refusals took to arrive."""
-    line: LineId = LineId()
+    line: str = ""
     arrived: float = 0.0
     behind: Claim | None = None
     """The calls that wait behind it in its line."""
@@ -121,8 +123,8 @@ class Hold(Struct, frozen=True):
     """Another client may be using the rest of the limit, and would have to share it."""
     queued: bool = False
     """Other calls of this process are ahead, and will wake this one."""
-    by_account: bool = False
-    """It comes from the account of the call's tenant or job, and concerns nobody else."""
+    account: object = None
+    """The tenant's, job's or payer's account that it comes from, if it is not from the pool."""
     is_for_ever: bool = False
     """The request alone exceeds a limit, so no wait would help."""
 

@@ -12,7 +12,7 @@ the half also bounds that waste.
 
 from msgspec.structs import replace
 
-from gemini_quota._ledger.account import Account, Cost, DeclaredBudget, Worker
+from gemini_quota._ledger.account import NO_COST, Account, Cost, DeclaredBudget
 from gemini_quota._ledger.ask import Ask, Hold
 from gemini_quota._ledger.limit import Limit, Scope
 from gemini_quota._ledger.outage import GRACE, left_to_others
@@ -98,7 +98,7 @@ def _inherited(account: Account, ask: Ask, now: float) -> list[Limit]:
     """For background work with no budget: most of the one that normal calls have declared last."""
     if not ask.background or any(not limit.period.seconds for limit in ask.budgets):
         return []
-    limits = (b.limit for b in account.budgets if b.normal_at == account.normal_at > now - _DAY)
+    limits = account.normal_budgets if account.normal_at > now - _DAY else ()
     return [
         replace(limit, scope=Scope.BACKGROUND, amount=_BACKGROUND_SHARE * limit.amount)
         for limit in limits
@@ -108,7 +108,7 @@ def _inherited(account: Account, ask: Ask, now: float) -> list[Limit]:
 
 def _by_budget(limit: Limit, account: Account, ask: Ask, now: float) -> Ask | Hold:
     period, spent = limit.period, account.dollars(limit.period, now)
-    least, expected = ask.cost.least, ask.load.dollars
+    least, expected = ask.least, ask.load.dollars
 
     def wait_within(cap: float) -> float:
         if period.seconds:
@@ -132,8 +132,9 @@ def _by_budget(limit: Limit, account: Account, ask: Ask, now: float) -> Ask | Ho
     left = (cap - spent) * (1 - _TOLERANCE * (ask.background and not period.seconds))
     # The tolerance exists once, so processes that cannot hear each other do not use it.
     tolerance = 0.0 if ask.background or cap < limit.amount else _TOLERANCE * cap
-    excess = max(tolerance, account.largest(now))
-    if (most := _room_for(ask, account.in_flight(period, now), left, excess)) is None:
+    others = account.in_flight(period, now)
+    excess = max(tolerance, min(account.largest, others.most))
+    if (most := _room_for(ask, others, left, excess)) is None:
         return Hold(limit.lacks_room, 0.0, TRANSIT)
     if most == ask.cost.most:
         return ask
@@ -145,7 +146,7 @@ def _room_for(ask: Ask, others: Cost, left: float, excess: float) -> float | Non
     cost = ask.cost
     if cost.requests > 1:  # A lease is not one call, and its requests are not capped.
         return cost.most if others.most + cost.most <= left / 2 else None
-    if not others.requests:
+    if others.requests <= 0:
         return cost.most
     if ask.batch:  # Rows leave the excess to a call that somebody waits for.
         return cost.most if others.most + cost.most <= left else None
@@ -175,32 +176,33 @@ def _by_day(limit: Limit, account: Account, ask: Ask, now: float) -> Ask | Hold:
 
 
 def _holding(account: Account, ask: Ask, sign: int, now: float) -> Account:
-    worker, cost = account.workers.get(ask.line.process) or Worker(now), ask.cost
+    part, cost, largest = account.own.part, ask.cost, account.largest
     if not ask.budgets:
         # No budget stops this guard, so its worst case would only hold up the others for nothing.
         cost = cost._replace(capped=0.0, most=ask.load.dollars)
-    field = "unpaced" if ask.batch or ask.elsewhere else "in_flight"
-    held = getattr(worker, field).plus(cost, sign)
-    changes = {field: held} if held.requests >= 0 else {}  # The store may have lost the record.
     if sign > 0 and cost.requests == 1 and not ask.batch:
-        changes["largest"] = max(worker.largest, cost.most)
-    elif sign < 0 and cost.most >= worker.largest:
-        changes["largest"] = 0.0  # A sum does not tell which is now the largest.
-    joined_at = now if ask.has_budget and worker.joined_at is None else worker.joined_at
-    worker = replace(worker, heard_at=now, joined_at=joined_at, **changes)
-    return account.holding(ask.line.process, worker, now)
+        is_gone = largest > cost.most and largest > account.in_flight(Period.DAY, now).most
+        largest = cost.most if is_gone else max(largest, cost.most)
+    elif sign < 0 and cost.most >= largest:
+        largest = 0.0  # A sum does not tell which is now the largest.
+    field = "unpaced" if ask.batch or ask.elsewhere else "in_flight"
+    held = getattr(part, field).plus(cost, sign)
+    members = max(part.members, ask.has_budget)
+    part = replace(part, members=int(members), **{field: held if held.requests > 0 else NO_COST})
+    return replace(account, largest=largest).holding(part, now)
 
 
 def _declaring(account: Account, ask: Ask, now: float) -> Account:
-    own = [limit for limit in ask.budgets if limit.scope is not Scope.BACKGROUND]
+    own = tuple(limit for limit in ask.budgets if limit.scope is not Scope.BACKGROUND)
     if not (own or ask.budget_varies):
         return account
-    recent = (each for each in account.budgets if max(each.until, each.normal_at + _DAY) > now)
-    declared = {each.limit: each for each in recent}
+    declared = {each.limit: each for each in account.budgets if each.until > now}
     for limit in own:
-        if (old := declared.get(limit, DeclaredBudget(limit, now))).until <= now:
-            until = max(limit.period.end(now), Period.DAY.end(now))
-            old = DeclaredBudget(limit, until, normal_at=old.normal_at)
-        declared[limit] = old if ask.background else replace(old, normal_at=now)
-    budgets = tuple(declared.values())[-_MOST_DECLARED:]
-    return replace(account, budgets=budgets, normal_at=account.normal_at if ask.background else now)
+        until = (Period.DAY if limit.period.seconds else limit.period).end(now)
+        if (old := declared.get(limit)) is None or old.until != until:
+            old = DeclaredBudget(limit, until)
+        # Only one process at a time can change these, so the time is noted seldom.
+        is_due = not ask.background and abs(now - old.normal_at) >= MINUTE / 2
+        declared[limit] = replace(old, normal_at=now) if is_due else old
+    account = replace(account, budgets=tuple(declared.values())[-_MOST_DECLARED:])
+    return account if ask.background else replace(account, normal_budgets=own, normal_at=now)

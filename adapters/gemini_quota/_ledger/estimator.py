@@ -21,15 +21,15 @@ _CLOCK_ERROR = 0.5
 class Estimate(Struct, frozen=True):
     """What is known about one learned limit."""
 
-    stated: float | None
+    stated: float | None = None
     """The figure in the server's error, if it gave one."""
-    assumed: float
+    assumed: float = 0.0
     """The least that we allow ourselves, even if less was seen to pass."""
-    seen: float
+    seen: float = 0.0
     """The amount that passed in the window of the last refusal, or in a test since."""
-    window_start: float
+    window_start: float = 0.0
     """When the server's window began, judged from the delay in its last refusal."""
-    refused_at: float
+    refused_at: float = 0.0
     answers_to_test: int = 0
     tests_passed: int = 0
 
@@ -57,7 +57,7 @@ class Estimate(Struct, frozen=True):
 
     def test_is_due(self, now: float) -> bool:
         longest = SOON if self.unsure else _LONGEST_BETWEEN_TESTS
-        return self.answers_to_test == 0 or now - self.refused_at >= longest
+        return self.answers_to_test <= 0 or now - self.refused_at >= longest
 
     def as_counted(self, minute: Window, now: float) -> Window:
         """Our rolling minute as the server counts it.

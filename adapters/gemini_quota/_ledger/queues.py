@@ -4,12 +4,13 @@ Normal calls go before background work. Then the tenant who has had least goes f
 earlier call. A call may go out of turn if that delays nobody, so small prompts can use the room
 that a large one cannot.
 
-What tenants have had is kept as in the virtual token counter (Sheng et al., OSDI 2024). We store
-only each tenant's lead over the least of those who compete. A tenant with no lead is not stored, so
-an idle tenant saves up no credit, and the record stays small.
+What tenants have had is kept as in the virtual token counter (Sheng et al., OSDI 2024). The *level*
+is the least that any of those who compete has had, and a tenant's *lead* is what it has had beyond
+that. A tenant with no lead is not stored, so an idle one saves up no credit.
 """
 
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -21,8 +22,10 @@ from gemini_quota._ledger.window import after, total
 
 CLAIM_LIFE = 8.0
 """A claim lapses unless its line asks again within this long, which it does at half that."""
-_MOST_STORED = 64
-"""The most claims, and the most leads, in one meter. Those that matter least are dropped."""
+_TO_TAKE_A_TURN = 2.0
+"""A line whose turn has come asks within this long, and until then no lead fades."""
+_MOST_CLAIMS, _MOST_LEADS = 16, 64
+"""So many are kept in one meter. Those that matter least are dropped."""
 
 
 def hold_by(gauge: Gauge, ask: Ask, now: float) -> Hold | None:
@@ -46,18 +49,23 @@ def poorer_tenant_waits(meter: Meter, ask: Ask) -> bool:
     return any(_rank(meter, claim) < _rank(meter, ask) for claim, _ in _ahead(meter, ask))
 
 
-def claims_with(meter: Meter, ask: Ask, now: float, *calls: Claim | None) -> tuple[Claim, ...]:
-    """The meter's claims in the order of their turns, with `calls` as those of this line."""
+def claims_with(
+    meter: Meter, ask: Ask, now: float, *calls: Claim | None
+) -> dict[str, tuple[Claim, ...]]:
+    """The meter's claims, with `calls` as those of this line."""
     limits = tuple(limit for limit in ask.limits if limit.period.seconds)
-    own = {"line": ask.line, "background": ask.background, "tenant": ask.tenant, "limits": limits}
-    claims = [claim for claim in meter.claims if claim.line != ask.line]
-    claims += [replace(each, **own, expires=now + CLAIM_LIFE) for each in calls if each]
-    claims.sort(key=lambda claim: (_rank(meter, claim), claim.first_arrival))
-    return tuple(claims[:_MOST_STORED])
+    terms = {"background": ask.background, "tenant": ask.tenant, "limits": limits}
+    claims = {line: each for line, each in meter.claims.items() if line != ask.line}
+    if own := tuple(replace(each, **terms, expires=now + CLAIM_LIFE) for each in calls if each):
+        claims[ask.line] = own
+    while len(claims) > _MOST_CLAIMS:
+        del claims[max(claims, key=lambda line: _turn(meter, claims[line][0]))]
+    return claims
 
 
 def served(meter: Meter, gauges: list[Gauge], ask: Ask, now: float) -> dict[str, Any]:
     """The changes to a meter's record of tenants, when this request is admitted."""
+    nothing_is_short = not gauges and now - ask.arrived < TRANSIT
     if ask.background and not ask.tenant:
         return {}
     if meter.last_tenant not in (None, ask.tenant):
@@ -66,44 +74,58 @@ def served(meter: Meter, gauges: list[Gauge], ask: Ask, now: float) -> dict[str,
         changes = {}
     else:
         return {"last_tenant": ask.tenant, "leads": {}}
+    if nothing_is_short:
+        return changes
     # A request counts for its share of the limit of which it takes most.
     shares = (ask.load.of(gauge.limit.measure) / gauge.limit.amount for gauge in gauges)
-    own = meter.leads.get(ask.tenant, 0.0)
-    rivals = (_rank(meter, c)[1] for c in meter.claims if c.background == ask.background)
-    level = max(min([own, *rivals]), _faded(gauges[0], now) if gauges else 0.0)
-    leads = {who: round(lead - level, 9) for who, lead in meter.leads.items() if lead > level}
-    if len(leads) >= _MOST_STORED:
+    least = min(map(meter.lead, {ask.tenant} | _rivals(meter, ask)))
+    level = round(meter.level + max(least, _faded(gauges[0], ask, now) if gauges else 0.0), 9)
+    leads = {who: had for who, had in meter.leads.items() if had > level}
+    if len(leads) >= _MOST_LEADS:
         del leads[min(leads, key=leads.__getitem__)]
-    leads[ask.tenant] = round(max(0.0, own - level) + max(shares, default=1.0), 9)
-    return changes | {"leads": leads, "served_at": now}
+    had = max(meter.leads.get(ask.tenant, 0.0), level)
+    leads[ask.tenant] = round(had + max(shares, default=1.0), 9)
+    return changes | {"leads": leads, "level": level, "served_at": now}
 
 
 def is_ahead(gauge: Gauge, ask: Ask, now: float) -> bool:
     """Whether this tenant has lately had more than another that shares the limit."""
     meter = gauge.meter
-    return meter.is_shared(now) and meter.leads.get(ask.tenant, 0.0) > _faded(gauge, now)
+    return meter.is_shared(now) and meter.lead(ask.tenant) > _faded(gauge, ask, now)
 
 
-def _faded(gauge: Gauge, now: float) -> float:
+def _faded(gauge: Gauge, ask: Ask, now: float) -> float:
     """Leads fade with time, so a tenant who uses half an equal share or less is never ahead."""
-    periods = (now - gauge.meter.served_at) / gauge.limit.period.seconds
-    return periods / max(1, len(gauge.meter.leads)) / 2
+    meter, period = gauge.meter, gauge.limit.period.seconds
+    periods = max(0.0, now - meter.served_at - _TO_TAKE_A_TURN * bool(_rivals(meter, ask))) / period
+    return min(periods / max(1, len(meter.leads)) / 2, max(map(meter.lead, ("", *meter.leads))))
+
+
+def _rivals(meter: Meter, ask: Ask) -> set[str]:
+    waiting = (c.tenant for c, *_ in meter.claims.values() if c.background == ask.background)
+    return set(waiting) - {ask.tenant}
 
 
 def _rank(meter: Meter, calls: Claim | Ask) -> tuple[bool, float]:
-    return calls.background, meter.leads.get(calls.tenant, 0.0)
+    return calls.background, meter.lead(calls.tenant)
+
+
+def _turn(meter: Meter, claim: Claim) -> tuple[tuple[bool, float], float]:
+    return _rank(meter, claim), claim.first_arrival
 
 
 def _ahead(meter: Meter, ask: Ask) -> Iterator[tuple[Claim, int]]:
     """Each claim whose turn comes first, and how many of its requests that holds for."""
-    for claim in meter.claims:
+    others = (claim for line, each in meter.claims.items() if line != ask.line for claim in each)
+    rank, limits = _rank(meter, ask), set(ask.limits)
+    for turn, claim in sorted(((_turn(meter, c), c) for c in others), key=itemgetter(0)):
+        if turn >= (rank, ask.arrived):
+            return
         # Calls that a lower limit of their own holds back have no use for the room.
-        held_apart = claim.background == ask.background and not set(claim.limits) <= set(ask.limits)
-        if claim.line == ask.line or held_apart:
+        if claim.background == ask.background and not limits.issuperset(claim.limits):
             continue
-        if _rank(meter, claim) < _rank(meter, ask):
+        if turn[0] < rank:
             yield claim, claim.load.requests
-        elif _rank(meter, claim) == _rank(meter, ask) and claim.first_arrival < ask.arrived:
-            # Its calls are taken to have arrived evenly.
+        else:  # Its calls are taken to have arrived evenly.
             span = max(claim.last_arrival, ask.arrived) - claim.first_arrival
             yield claim, claim.load.times((ask.arrived - claim.first_arrival) / span).requests

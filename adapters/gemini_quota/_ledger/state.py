@@ -1,7 +1,7 @@
 """The ledger's data. Shared stores hold exactly this, so a change here is a change of format."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -32,20 +32,12 @@ class Closure(Struct, frozen=True):
     probed_at: float | None = None
 
 
-class LineId(NamedTuple):
-    """Names one line of waiting calls, among those of every process."""
-
-    process: str = ""
-    line: int = 0
-
-
 class Claim(Struct, frozen=True):
     """Calls that wait in one line. Later calls in other lines leave room for them."""
 
     first_arrival: float
     last_arrival: float
     load: Load
-    line: LineId = LineId()
     background: bool = False
     tenant: str = ""
     limits: tuple[Limit, ...] = ()
@@ -67,9 +59,11 @@ class Meter(Struct, frozen=True, omit_defaults=True):
     """What normal calls, as against background work, have used in the last ten minutes."""
     due: float = 0.0
     """When the next request would go, if all requests were evenly spaced at the limit."""
-    claims: tuple[Claim, ...] = ()
+    claims: Mapping[str, tuple[Claim, ...]] = {}
+    """By the name of the line, which is its own among those of every process."""
     leads: Mapping[str, float] = {}
-    """How much more than the others each tenant has had. See `queues.py`."""
+    """What each tenant has had, if that is more than `level`. See `queues.py`."""
+    level: float = 0.0
     served_at: float = 0.0
     last_tenant: str | None = None
     shared_at: float = 0.0
@@ -78,6 +72,9 @@ class Meter(Struct, frozen=True, omit_defaults=True):
     """When a normal call last had to wait for the pool's dollars."""
     daily_limit: int | None = None
     """The requests a day that Google has stated in a refusal."""
+
+    def lead(self, tenant: str) -> float:
+        return max(0.0, round(self.leads.get(tenant, 0.0) - self.level, 9))
 
     def is_shared(self, now: float) -> bool:
         return now - self.shared_at < Period.TEN_MINUTES.seconds
@@ -112,6 +109,7 @@ class PoolState(Struct, frozen=True, omit_defaults=True):
     free_tier: bool = False
     payer: str = ""
     """The pool that holds the money for its latest request, if that is another one."""
+    payer_named_at: float = 0.0
     changed_at: float = 0.0
 
     def meter(self, name: str, now: float) -> Meter:
@@ -127,7 +125,7 @@ class PoolState(Struct, frozen=True, omit_defaults=True):
             answered=after(old.answered, now),
             reserved=after(old.reserved, now),
             normal=after(old.normal, now),
-            claims=old.claims and tuple(claim for claim in old.claims if claim.expires > now),
+            claims=old.claims and {line: c for line, c in old.claims.items() if c[0].expires > now},
         )
 
     def changed(self, name: str, now: float, **changes: Any) -> "PoolState":
@@ -162,19 +160,10 @@ class PoolState(Struct, frozen=True, omit_defaults=True):
         lasts = self.peak_pressure and (now - self.pressed_at < SOON or self.near_spend_limit(now))
         return self.peak_pressure if lasts else 0
 
-    @property
-    def lifetime(self) -> float:
-        """Seconds from its last change until a store may drop it."""
-        ends = [meter.expires for meter in self.meters.values()]
-        ends += [book.expires for book in self.account.books.values()]
-        if self.account.workers or self.payer:
-            ends.append(Period.MONTH.end(self.changed_at))
-        return max([self.changed_at, *ends]) - self.changed_at + HOUR
-
     def after_clock_step(self, now: float) -> "PoolState":
         """If the clock has been set back, all but the account has to be learned again."""
         stepped = self.changed_at - now > 5 * TRANSIT  # Hosts' clocks may differ by less.
-        return PoolState(account=self.account) if stepped else self
+        return PoolState(account=self.account, payer=self.payer) if stepped else self
 
     def after_restart(self, now: float) -> "PoolState":
         """The state for a program that has just started, perhaps because its quota was raised."""

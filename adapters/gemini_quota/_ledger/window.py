@@ -79,14 +79,34 @@ Window = tuple[Bucket, ...]
 
 def add(window: Window, period: Period, used_at: float, load: Load) -> Window:
     """The window with this load in it. A negative load takes back what was added for that time."""
-    until, width = period.end(used_at), period.width
+    return _with(window, Bucket(period.end(used_at), load), period.width, not period.seconds)
+
+
+def joined(one: Window, other: Window, width: float) -> Window:
+    return functools.reduce(lambda window, each: _with(window, each, width, True), other, one)
+
+
+def _with(window: Window, bucket: Bucket, width: float, takes_credit: bool) -> Window:
+    until, load = bucket
     start = end = bisect_right(window, until // width, key=lambda bucket: bucket.until // width)
     if end and window[end - 1].until // width == until // width:
         start -= 1
         until, load = max(until, window[start].until), load.plus(window[start].load)
-    is_credit = load.dollars < 0 and not period.seconds
-    merged = (Bucket(until, load),) if max(load) > 0 or is_credit else ()
+    merged = (Bucket(until, load),) if max(load) > 0 or (takes_credit and load.dollars) else ()
     return window[:start] + merged + window[end:]
+
+
+def counting(window: Window, period: Period, now: float) -> Window:
+    """The buckets that count now. Those beyond the next period were written under a wrong clock."""
+    window = after(window, now)
+    if not window or window[-1].until <= period.end(now):
+        return window
+    return tuple(bucket for bucket in window if bucket.until <= period.end(period.end(now)))
+
+
+def kept(window: Window, period: Period, now: float) -> Window:
+    """The buckets to keep. The last two days or months stay, in case the clock is ahead."""
+    return after(window, now) if period.seconds else window[-len(after(window, now)) - 2 :]
 
 
 def after(window: Window, moment: float) -> Window:

@@ -1,7 +1,6 @@
 """The accounts that pay for a request besides its pool's: a job's, a tenant's and a payer's."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,7 +9,7 @@ from gemini_quota._ledger import caps
 from gemini_quota._ledger.ask import Ask, Hold
 from gemini_quota._ledger.limit import Limit, Scope
 from gemini_quota._ledger.outcomes import Charged, paid
-from gemini_quota._ledger.state import LineId, PoolState
+from gemini_quota._ledger.state import PoolState
 from gemini_quota._ledger.window import Load, Period
 from gemini_quota._pool.client import LedgerClient
 from gemini_quota._runtime.clock import WALL_CLOCK
@@ -48,7 +47,7 @@ class AccountClient(Struct, frozen=True):
             return None
         verdict = caps.verdict(self.ledger.read().account, self._own(ask), self.ledger.now())
         if isinstance(verdict, Hold) and verdict.skip:
-            return replace(verdict, by_account=True)
+            return replace(verdict, account=self)
         return None
 
     def may_object(self, ask: Ask) -> bool:
@@ -69,7 +68,7 @@ class AccountClient(Struct, frozen=True):
             self.ledger.defer(lambda state, now: reserved(state, now)[0])
             return ask
         verdict = self.ledger.update(reserved)
-        return replace(verdict, by_account=True) if isinstance(verdict, Hold) else verdict
+        return replace(verdict, account=self) if isinstance(verdict, Hold) else verdict
 
     def settle(self, own: Ask, charged: Charged, dollars: float) -> None:
         """`own` is what `reserve` has returned. The record changes with its next update."""
@@ -77,17 +76,11 @@ class AccountClient(Struct, frozen=True):
         self.ledger.defer(lambda state, now: paid(state, own, charged, dollars, at, now))
 
     def _own(self, ask: Ask) -> Ask:
-        line, elsewhere = LineId(self.ledger.store.process), self.scope is Scope.POOL
-        return replace(ask, limits=self.limits, line=line, elsewhere=elsewhere)
+        return replace(ask, limits=self.limits, elsewhere=self.scope is Scope.POOL)
 
 
-class Party(NamedTuple):
-    """Whose a call is, and the accounts that pay for it."""
-
-    tenant: str = ""
-    accounts: tuple[AccountClient, ...] = ()
-
-
+Accounts = tuple[AccountClient, ...]
+"""Those of one call, from the one that the fewest calls share to the one that most do."""
 Held = dict[AccountClient, Ask]
 """A request as each account has reserved it."""
 

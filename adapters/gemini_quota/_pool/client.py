@@ -68,13 +68,10 @@ class LedgerClient:
             answers = merged(entry for entry in unsent if isinstance(entry, Answer))
             entries = [entry for entry in unsent if not isinstance(entry, Answer)]
 
-            def apply(old: PoolState) -> tuple[PoolState, tuple[PoolState, T]]:
-                now = self.now()
+            def apply(old: PoolState, now: float) -> tuple[PoolState, tuple[PoolState, T]]:
                 state = old.after_clock_step(now)
-                if (
-                    account := state.account.heard_from(self.store.process, now)
-                ) is not state.account:
-                    state = replace(state, account=account)
+                account = state.account.heard_from(now)
+                state = state if account is state.account else replace(state, account=account)
                 for answer in answers:
                     state = answered(state, answer, now)
                 for entry in entries:
@@ -100,10 +97,8 @@ class LedgerClient:
             give_back()
 
         def left(state: PoolState, now: float) -> tuple[PoolState, None]:
-            process, account = self.store.process, state.account
-            if worker := account.workers.get(process):
-                account = account.holding(process, replace(worker, joined_at=None), now)
-            return replace(state, account=account), None
+            part = replace(state.account.own.part, members=0)
+            return replace(state, account=state.account.holding(part, now)), None
 
         self.store.reconnect()
         self.update(left)
@@ -113,8 +108,7 @@ class LedgerClient:
         account = self.seen.account
         if is_cut_off(account):
             return True
-        if (worker := account.workers.get(self.store.process)) is None:
-            return False
         # An idle process keeps its share of a pool's budget, and can restore the pool's record.
-        member = worker.joined_at is not None and is_pool(self._name)
-        return member or bool(worker.in_flight.requests or worker.unpaced.requests)
+        part = account.own.part
+        is_member = part.members and is_pool(self._name)
+        return bool(is_member or part.in_flight.requests or part.unpaced.requests)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from gemini_quota._ledger import lease, outcomes
 from gemini_quota._ledger.ask import Ask
 from gemini_quota._ledger.outcomes import Charged
-from gemini_quota._ledger.state import LineId
 from gemini_quota._pool.client import LedgerClient
 from gemini_quota._runtime.threads import in_background
 
@@ -23,9 +22,9 @@ class Leases:
     def __init__(self, ledger: LedgerClient) -> None:
         self._ledger = ledger
         self._lock = threading.Lock()
-        self._held: dict[LineId, Ask] = {}
-        self._sizes: dict[LineId, int] = {}
-        self._renewing: set[LineId] = set()
+        self._held: dict[str, Ask] = {}
+        self._sizes: dict[str, int] = {}
+        self._renewing: set[str] = set()
         self._asked: deque[float] = deque()
         self._asked_at = self._rate = 0.0
         ledger.before_exit.append(self.give_back)
@@ -84,7 +83,7 @@ class Leases:
             while self._held:
                 self._return(self._held.popitem()[1])
 
-    def _expire(self, key: LineId, booked: float) -> None:
+    def _expire(self, key: str, booked: float) -> None:
         """Blocks. A process that has gone idle gives back what it has not used."""
         with self._lock:
             if not (left := self._held.get(key)) or left.booked != booked:

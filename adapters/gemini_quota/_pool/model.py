@@ -10,7 +10,7 @@ from gemini_quota._ledger.admission import admit
 from gemini_quota._ledger.ask import Ask, Hold, Urgency
 from gemini_quota._ledger.pacing import gauges_for, too_large
 from gemini_quota._ledger.remedy import remedy_for
-from gemini_quota._ledger.state import Closure, LineId
+from gemini_quota._ledger.state import Closure
 from gemini_quota._pool.accounts import Held, reserve_everywhere
 from gemini_quota._pool.client import LedgerClient
 from gemini_quota._pool.leases import Leases
@@ -22,6 +22,8 @@ from gemini_quota._runtime.clock import Clock
 
 _SHORTEST_POLL, _LONGEST_POLL = 0.2, 5.0
 """Another process cannot wake our calls, so they poll at a tenth of their wait, within these."""
+_POLL_FOR_EACH_LINE = 0.1
+"""The more lines wait in a fleet, the less often each needs to ask for the room to be used."""
 _CALLS_FOR_A_PROBE = 4
 """Once this many calls have passed over a model that is down, the next probes it early."""
 
@@ -48,14 +50,14 @@ class Model:
 
         The reply is `None` if no lease can serve the request.
         """
-        accounts = waiter.party.accounts
+        accounts = line.accounts
         if by_lease and (not self.leases.any_held or any(a.ledger.store.shared for a in accounts)):
             return None
         now, ask = self.clock.monotonic(), self._informed(ask)
 
         def unless_stopped(hold: Hold) -> Hold:
             """A budget that is used up is the reason to give, whatever else holds the call."""
-            stops = (account.known_stop(ask) for account in accounts if not hold.by_account)
+            stops = (account.known_stop(ask) for account in accounts if not hold.account)
             return next(filter(None, stops), hold)
 
         if ask.urgency < Urgency.INSISTENT and (hold := self.queue.hold_for(line, waiter, now)):
@@ -82,7 +84,7 @@ class Model:
         if not isinstance(reply, Ask):
             self.traffic.give_back(slot)
             self.local.release(local)
-            self._passed_over += isinstance(reply, Hold) and reply.skip and not reply.by_account
+            self._passed_over += isinstance(reply, Hold) and reply.skip and not reply.account
             return reply
         ask = replace(reply, probing=local) if isinstance(local, Closure) else reply
         if ask.probing:
@@ -117,7 +119,11 @@ class Model:
             reply = leased or self.ledger.update(lambda state, now: admit(state, ask, now))
         if isinstance(reply, Hold):
             poll = min(max(reply.wait / 10, _SHORTEST_POLL), _LONGEST_POLL)
-            return replace(reply, recheck=min(reply.recheck, poll))
+            rivals = max(
+                (len(meter.claims) for meter in self.ledger.seen.meters.values()), default=0
+            )
+            crowd = _POLL_FOR_EACH_LINE * max(0, rivals - 1)
+            return replace(reply, recheck=max(min(reply.recheck, poll), crowd))
         return reply
 
     def _placed(self, ask: Ask, line: LineName, waiter: Waiter) -> Ask:
@@ -126,5 +132,5 @@ class Model:
         if behind := self.queue.behind(line, waiter):
             first, last = behind.first_arrival + offset, behind.last_arrival + offset
             behind = replace(behind, first_arrival=first, last_arrival=last)
-        name = LineId(self.ledger.store.process, hash(line))
+        name = f"{self.ledger.store.process}-{hash(line._replace(accounts=())):x}"
         return replace(ask, line=name, arrived=waiter.arrived + offset, behind=behind)

@@ -59,10 +59,10 @@ class Payer:
         """Blocks. Looking again each minute restores a record that the store has lost."""
 
         def named(state: PoolState, now: float) -> tuple[PoolState, str]:
-            if state.payer and Period.MONTH.end(state.changed_at) > now:
+            if state.payer and Period.MONTH.end(state.payer_named_at) == Period.MONTH.end(now):
                 return state, state.payer
             pool = self.pool if now < self._month_ends else self._own_pool
-            return replace(state, payer=pool), pool
+            return replace(state, payer=pool, payer_named_at=now), pool
 
         if self.is_due:
             self.pool, now = self._ledger.update(named), self._ledger.now()

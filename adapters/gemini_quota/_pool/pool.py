@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 from gemini_quota._ledger.ask import Hold
@@ -51,18 +51,18 @@ class Pool:
         for model in list(self._models.values()):
             model.forget()
         self.ledger.update(
-            lambda s, _: (PoolState(account=s.account.with_books(today={}), payer=s.payer), None)
+            lambda s, _: (PoolState(account=s.account.without_days(), payer=s.payer), None)
         )
         self.queue.wake()
 
-    def _leads(self, line: LineName, hold: Hold) -> Mapping[str, float]:
+    def _leads(self, line: LineName, hold: Hold) -> Callable[[str], float]:
         """The leads in dollars if those hold the line, and otherwise in the model's limits."""
         state = self.ledger.seen
         model, pool = (
             state.meters.get(n) or Meter() for n in (state.shared_name(line.model), POOL)
         )
         by_dollars = pool.leads and remedy_for(hold.cause).scope == "pool"
-        return pool.leads if by_dollars else model.leads
+        return pool.lead if by_dollars else model.lead
 
 
 _pools = functools.lru_cache(maxsize=4096)(Pool)

@@ -14,7 +14,7 @@ from gemini_quota._ledger.outcomes import Answer, Charged
 from gemini_quota._ledger.refusals import Refusal, refused
 from gemini_quota._ledger.remedy import Action, remedy_for
 from gemini_quota._ledger.window import Load
-from gemini_quota._pool.accounts import Held, Party
+from gemini_quota._pool.accounts import Accounts, Held
 from gemini_quota._pool.model import Model
 from gemini_quota._pool.traffic import Slot
 from gemini_quota._values.diagnosis import Diagnosis, Kind
@@ -27,7 +27,7 @@ _SILENCE = Diagnosis(Kind.NETWORK)
 class Reservation:
     """Only the first settlement counts, since a cancelled call may race with its own threads."""
 
-    def __init__(self, model: Model, party: Party, ask: Ask, slot: Slot, held: Held) -> None:
+    def __init__(self, model: Model, accounts: Accounts, ask: Ask, slot: Slot, held: Held) -> None:
         self.ask, self.sent = ask, slot.taken
         self.tenant_pays = math.inf
         """The most that its tenant is charged, which is less if Gemini has failed to answer."""
@@ -35,7 +35,7 @@ class Reservation:
         """If it is given up, its silence counts against the model's health."""
         self.cost_so_far: Callable[[], float] | None = None
         """It is set once the request has been sent."""
-        self._model, self._party, self._slot, self._held = model, party, slot, held
+        self._model, self._accounts, self._slot, self._held = model, accounts, slot, held
         self._settled = threading.Lock()
 
     @property
@@ -77,7 +77,7 @@ class Reservation:
         """Blocks. Write the answer. Returns the budgets that it has taken past 80%."""
         warnings = [] if self._model.leases.any_held else self._model.ledger.report(self.ask)
         warnings += [b for each, own in self._held.items() for b in each.ledger.report(own)]
-        self._model.queue.wake(self._party)
+        self._model.queue.wake(self._accounts)
         return warnings
 
     def refused(self, refusal: Refusal) -> Hold | None:
@@ -120,7 +120,7 @@ class Reservation:
             self.give_back(Charged.NOTHING)
 
     def _pay(self, charged: Charged, dollars: float) -> None:
-        """Settle it in the party's accounts, whose records change with their next update."""
+        """Settle it in the call's accounts, whose records change with their next update."""
         for account, own in self._held.items():
             most = self.tenant_pays if account.scope is Scope.TENANT else math.inf
             account.settle(own, charged, min(dollars, most))
@@ -129,7 +129,7 @@ class Reservation:
         self._pay(charged, dollars)
         for account in self._held:
             account.ledger.read()
-        self._model.queue.wake(self._party)
+        self._model.queue.wake(self._accounts)
 
     def _in_present(self) -> Ask:
         """The ask, corrected if the wall clock has been set back since it was admitted."""

@@ -105,7 +105,12 @@ def describe(
             budgets=tuple(left),
         )
 
-    known = {*state.meters, *(name for book in account.books.values() for name in book.today)}
+    days = (item for book in account.books.values() for item in book.today.items())
+    month_ends = Period.MONTH.end(now)
+    known = {
+        name for name, day in days if day and Period.MONTH.end(day[-1].until - 1) == month_ends
+    }
+    known |= set(state.meters)
     in_use = {name for name, meter in state.meters.items() if meter.expires > now}
     in_use |= {name for name in known if account.day_of(name, now)}
     # A pool that is idle today still has a month's spending to show.

@@ -1,15 +1,19 @@
 """This process's calls that wait for a pool: in what order, and who wakes whom.
 
 Only the first call in a line asks the ledger. The rest sleep until they are woken. Within a line,
-each party's calls keep their order of arrival, and the party with the least lead goes first. A
-party that its own account holds steps aside, so that it keeps nobody else waiting.
+each tenant's calls keep their order of arrival, and the tenant with the least lead goes first.
+
+A call that an account holds, such as its tenant's or its job's, steps aside into a *narrower* line,
+of only the calls that have that account. So it keeps nobody else waiting, and however many wait for
+one account, only one of them asks it. It keeps that place while it also waits in a wider line.
 """
 
 import itertools
 import math
 import threading
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
@@ -21,7 +25,7 @@ from gemini_quota._ledger.ask import Ask, Hold
 from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.state import Claim
 from gemini_quota._ledger.window import Load
-from gemini_quota._pool.accounts import Party
+from gemini_quota._pool.accounts import Accounts
 from gemini_quota._runtime.clock import Bell, ring
 from gemini_quota._values.cases import Case
 
@@ -41,11 +45,12 @@ class LineName(NamedTuple):
     limits: tuple[Limit, ...]
     background: bool = False
     variant: str | None = None
+    accounts: Accounts = ()
 
     @classmethod
-    def of(cls, ask: Ask) -> "LineName":
+    def of(cls, ask: Ask, accounts: Accounts = ()) -> "LineName":
         size = math.ceil(math.log(max(1.0, ask.load.input_tokens / _SMALL_PROMPT), _SIZE_STEP))
-        return cls(ask.model, size, ask.limits, ask.background, ask.variant)
+        return cls(ask.model, size, ask.limits, ask.background, ask.variant, accounts)
 
 
 @dataclass(slots=True, eq=False)
@@ -56,7 +61,7 @@ class Waiter:
     load: Load
     patient: bool = False
     """It waits for as long as the line moves, so it needs no forecast of its wait."""
-    party: Party = field(default_factory=Party)
+    tenant: str = ""
     is_stranded: Callable[[], bool] = lambda: False
     """Whether its event loop has stopped."""
     order: int = field(default_factory=_arrivals.__next__)
@@ -80,16 +85,9 @@ class Waiter:
         return now > self.wakes_at + OVERSLEPT or self.is_stranded()
 
 
-class _Told(NamedTuple):
-    """The hold that a first waiter was last given, and when."""
-
-    hold: Hold
-    at: float
-
-
 @dataclass(slots=True, eq=False)
 class _Group:
-    """One party's calls in a line."""
+    """One tenant's calls in a line."""
 
     waiters: list[Waiter] = field(default_factory=list)
     load: Load = field(default_factory=Load)
@@ -103,18 +101,19 @@ class _Group:
 
 @dataclass(slots=True)
 class _Line:
-    told: _Told
-    leads_under: Callable[[Hold], Mapping[str, float]]
-    groups: dict[Party, _Group] = field(default_factory=dict)
-    """Among parties with equal leads, the one that was served longest ago comes first."""
-    aside: dict[Party, _Told] = field(default_factory=dict)
+    hold: Hold
+    """What its first waiter was last told, at the time `told_at`."""
+    told_at: float
+    leads_under: Callable[[Hold], Callable[[str], float]]
+    groups: OrderedDict[str, _Group] = field(default_factory=OrderedDict)
+    """Among tenants with equal leads, the one that was served longest ago comes first."""
     length: int = 0
     awake: Waiter | None = None
 
     def first(self) -> Waiter | None:
-        leads, best, least = self.leads_under(self.told.hold), None, math.inf
-        for party, group in self.groups.items():
-            if party not in self.aside and (lead := leads.get(party.tenant, 0.0)) < least:
+        lead_of, best, least = self.leads_under(self.hold), None, math.inf
+        for tenant, group in self.groups.items():
+            if (lead := lead_of(tenant)) < least:
                 best, least = group.waiters[0], lead
                 if not lead:
                     break
@@ -126,117 +125,132 @@ class _Line:
             ring(first.bell)
 
     def ahead_of(self, waiter: Waiter) -> Waiter | None:
-        if (group := self.groups.get(waiter.party)) and group.position(waiter):
+        if (group := self.groups.get(waiter.tenant)) and group.position(waiter):
             return group.waiters[0]
-        if (first := self.first()) is None or first.party == waiter.party:
+        if (first := self.first()) is None or first.tenant == waiter.tenant:
             return None
-        leads = self.leads_under(self.told.hold)
-        own, theirs = (leads.get(each.party.tenant, 0.0) for each in (waiter, first))
-        return first if theirs <= own else None
+        lead_of = self.leads_under(self.hold)
+        return first if lead_of(first.tenant) <= lead_of(waiter.tenant) else None
 
-    def remove(self, waiter: Waiter) -> None:
-        group = self.groups[waiter.party]
+    def join(self, waiter: Waiter, hold: Hold, now: float) -> None:
+        group = self.groups.setdefault(waiter.tenant, _Group())
+        if is_new := not group.holds(waiter):
+            group.waiters.insert(group.position(waiter), waiter)
+            group.load, self.length = group.load.plus(waiter.load), self.length + 1
+            if group.waiters[-1] is not waiter and not waiter.patient:
+                ring(group.waiters[-1].bell)  # Its wait has just grown.
+        if group.waiters[0] is not waiter:
+            return
+        if not hold.queued:
+            _tell(self, waiter, hold, now)
+        if self.first() is waiter:
+            if is_new or hold.queued:
+                ring(waiter.bell)  # Nobody could wake it for what changed since it asked.
+            self.awake = waiter
+        elif self.first() is not self.awake:
+            self.wake_first()
+
+    def leave(self, waiter: Waiter) -> None:
+        if not ((group := self.groups.get(waiter.tenant)) and group.holds(waiter)):
+            return
         group.waiters.pop(position := group.position(waiter))
         group.load, self.length = group.load.plus(waiter.load.times(-1)), self.length - 1
         if position:
             ring(group.waiters[-1].bell)  # If one gives up, the last should check its wait too.
             return
-        del self.groups[waiter.party]
-        self.aside.pop(waiter.party, None)
-        if group.waiters:
-            self.groups[waiter.party] = group
+        self.groups.move_to_end(waiter.tenant)
+        if not group.waiters:
+            self.groups.popitem()
+        self.wake_first()
 
 
 class WaitQueue:
     """`leads` gives the tenants' leads that order a line, given what holds that line."""
 
-    def __init__(self, leads: Callable[[LineName, Hold], Mapping[str, float]]) -> None:
+    def __init__(self, leads: Callable[[LineName, Hold], Callable[[str], float]]) -> None:
         self._lock = threading.Lock()
-        self._lines: dict[LineName, _Line] = {}
+        self._lines: dict[Accounts, dict[LineName, _Line]] = {}
+        """By the accounts that all of a line's calls have. Those that the pool holds have none."""
         self._leads = leads
 
     @property
     def length(self) -> int:
         with self._lock:
-            return sum(line.length for line in self._lines.values())
+            return sum(line.length for lines in self._lines.values() for line in lines.values())
 
     def hold_for(self, name: LineName, waiter: Waiter, now: float) -> Hold | None:
         """The wait to expect, or `None` if nobody is ahead."""
         with self._lock:
-            if (line := self._lines.get(name)) and waiter.order > 0:
+            forecasts = []
+            for line in self._found(name) if waiter.order > 0 else ():
                 while (other := line.ahead_of(waiter)) and other.is_gone(now):
-                    line.remove(other)
-                    line.wake_first()
-                if other:
-                    return _forecast(line, waiter, now)
+                    line.leave(other)
+                forecasts += [_forecast(line, waiter, now)] if other else []
+            if forecasts:
+                return max(forecasts, key=attrgetter("wait"))
             # A normal call that waits for a request to end gets the next free slot.
-            for other_name, line in self._lines.items() if name.background else ():
+            for other_name, line in self._lines.get((), {}).items() if name.background else ():
                 rival = other_name.model == name.model and not other_name.background
-                first = rival and not line.told.hold.wait and line.first()
+                first = rival and not line.hold.wait and line.first()
                 if first and not first.is_gone(now):
                     return Hold(Case.BACKGROUND, 0.0, 1.0)
             return None
 
     def behind(self, name: LineName, waiter: Waiter) -> Claim | None:
-        """The calls of the waiter's own party that wait behind it."""
+        """The calls of the waiter's own tenant that wait behind it."""
         with self._lock:
-            group = self._lines[name].groups.get(waiter.party) if name in self._lines else None
-            if group is None or len(group.waiters) <= (inside := group.holds(waiter)):
-                return None
-            load = group.load.plus(waiter.load.times(-1)) if inside else group.load
-            return Claim(group.waiters[inside].arrived, group.waiters[-1].arrived, load)
+            for line in reversed(self._found(name)):
+                group = line.groups.get(waiter.tenant)
+                if group and len(group.waiters) > (inside := group.holds(waiter)):
+                    load = group.load.plus(waiter.load.times(-1)) if inside else group.load
+                    return Claim(group.waiters[inside].arrived, group.waiters[-1].arrived, load)
+            return None
 
     def join(self, name: LineName, waiter: Waiter, hold: Hold, now: float) -> None:
-        """Take or keep a place in line."""
+        """Take or keep a place in the line for this hold, and leave any that is wider."""
+        names = _ever_wider(name)
+        at = name.accounts.index(hold.account) if hold.account in name.accounts else len(names) - 1
         with self._lock:
-            line = self._lines.setdefault(name, _Line(_Told(hold, now), partial(self._leads, name)))
-            group = line.groups.setdefault(waiter.party, _Group())
-            if is_new := not group.holds(waiter):
-                group.waiters.insert(group.position(waiter), waiter)
-                group.load, line.length = group.load.plus(waiter.load), line.length + 1
-                if group.waiters[-1] is not waiter and not waiter.patient:
-                    ring(group.waiters[-1].bell)  # Its wait has just grown.
-            if group.waiters[0] is not waiter:
-                return
-            line.aside.pop(waiter.party, None)
-            if hold.by_account:
-                line.aside[waiter.party] = _Told(hold, now)
-            elif not hold.queued:
-                _tell(line, waiter, hold, now)
-            if hold.by_account or line.first() is waiter:
-                if is_new or hold.queued:
-                    ring(waiter.bell)  # Nobody could wake it for what changed since it asked.
-                line.awake = line.awake if hold.by_account else waiter
-            if line.first() is not line.awake:
-                line.wake_first()
+            self._leave(names[at + 1 :], waiter)
+            new = _Line(hold, now, partial(self._leads, name))
+            lines = self._lines.setdefault(names[at].accounts, {})
+            lines.setdefault(names[at], new).join(waiter, hold, now)
 
     def leave(self, name: LineName, waiter: Waiter) -> None:
         with self._lock:
-            line = self._lines.get(name)
-            group = line.groups.get(waiter.party) if line else None
-            if line and group and group.holds(waiter):
-                was_first_of_party = group.waiters[0] is waiter
-                line.remove(waiter)
-                if not line.length:
-                    del self._lines[name]
-                    self._wake(waiter.party)
-                elif was_first_of_party:
-                    line.wake_first()
+            self._leave(_ever_wider(name), waiter)
 
-    def wake(self, party: Party | None = None) -> None:
-        """Wake the first call of each line, and of this party if its own account holds it."""
+    def wake(self, accounts: Accounts = ()) -> None:
+        """Wake the first call of each line that the pool or these accounts hold."""
         with self._lock:
-            self._wake(party)
+            self._wake(accounts)
 
-    def _wake(self, party: Party | None) -> None:
-        for line in self._lines.values():
-            line.wake_first()
-            if party in line.aside:
-                ring(line.groups[party].waiters[0].bell)
+    def _wake(self, accounts: Accounts) -> None:
+        for at in range(len(accounts) + 1) if self._lines else ():
+            for line in self._lines.get(accounts[at:], {}).values():
+                line.wake_first()
+
+    def _found(self, name: LineName) -> list[_Line]:
+        names = _ever_wider(name) if self._lines else ()
+        return list(filter(None, (self._lines.get(n.accounts, {}).get(n) for n in names)))
+
+    def _leave(self, names: list[LineName], waiter: Waiter) -> None:
+        for name in names:
+            if line := (lines := self._lines.get(name.accounts, {})).get(name):
+                line.leave(waiter)
+                if not line.length:
+                    del lines[name]
+                    self._wake(name.accounts)
+                if not lines:
+                    del self._lines[name.accounts]
+
+
+def _ever_wider(name: LineName) -> list[LineName]:
+    return [name._replace(accounts=name.accounts[at:]) for at in range(len(name.accounts) + 1)]
 
 
 def _tell(line: _Line, first: Waiter, hold: Hold, now: float) -> None:
-    old, line.told = line.told.hold, _Told(hold, now)
+    old, line.hold, line.told_at = line.hold, hold, now
     if (hold.cause.kind, len(hold.limits)) != (old.cause.kind, len(old.limits)):
         # The others chose to wait on a forecast that no longer stands.
         for group in line.groups.values():
@@ -247,11 +261,11 @@ def _tell(line: _Line, first: Waiter, hold: Hold, now: float) -> None:
 
 def _forecast(line: _Line, waiter: Waiter, now: float) -> Hold:
     """The first waiter's hold, plus a period for each full window of calls ahead."""
-    group = line.groups.get(waiter.party) or _Group([waiter], waiter.load)
-    own, rivals = group.position(waiter), len(line.groups) - (waiter.party in line.groups)
-    hold, told_at = line.aside.get(waiter.party, line.told) if own else line.told
-    # Each other party gets one turn for each of this party's.
-    others = line.length - len(group.waiters) * (waiter.party in line.groups)
+    group = line.groups.get(waiter.tenant) or _Group([waiter], waiter.load)
+    own, rivals = group.position(waiter), len(line.groups) - (waiter.tenant in line.groups)
+    hold, told_at = line.hold, line.told_at
+    # Each other tenant gets one turn for each of this tenant's.
+    others = line.length - len(group.waiters) * (waiter.tenant in line.groups)
     ahead = own + min(others, (own + 1) * rivals)
     needed = group.load.times(ahead / len(group.waiters)).plus(waiter.load)
     periods = (

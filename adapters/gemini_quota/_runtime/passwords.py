@@ -32,4 +32,5 @@ def _database(url: str) -> tuple[object, ...]:
     parts = urlsplit(url)
     path, number = parts.path.strip("/"), dict(parse_qsl(parts.query)).get("db")
     socket, number = (path, number) if parts.scheme == "unix" else ("", number or path)
-    return parts.hostname, parts.port or _REDIS_PORT, socket, number or "0"
+    hosts = (urlsplit(f"//{host}") for host in parts.netloc.rpartition("@")[2].split(","))
+    return {(host.hostname, host.port or _REDIS_PORT) for host in hosts}, socket, number or "0"

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from pathlib import Path
 
 from gemini_quota._report.log import logger
@@ -25,7 +26,7 @@ def open_store(store: str | MemoryStore | None, clock: Clock) -> Store | None:
     scheme, _, rest = store.partition("://") if isinstance(store, str) else ("", "", "")
     if scheme == "sqlite" and rest.startswith("/") and rest[1:] not in ("", ":memory:"):
         return _sqlite(Path(rest[1:]).expanduser().absolute())
-    if scheme in ("redis", "rediss", "unix", "valkey", "valkeys"):
+    if re.fullmatch(r"unix|(redis|valkey)s?(\+sentinel|\+cluster)?", scheme):
         return _redis(f"{scheme.replace('valkey', 'redis')}://{rest}")
     # The value is not echoed: it may hold a password.
     raise ValueError(
@@ -83,5 +84,6 @@ def _redis(url: str) -> Store:
     except ValueError:
         # Its message may quote a part of the password.
         raise ValueError(
-            "The Redis URL is malformed. Write 'redis://:password@host:6379/0'."
+            "The Redis URL is malformed. Write 'redis://:password@host:6379/0', "
+            "'redis+sentinel://a:26379,b:26379/service' or 'redis+cluster://a:6379,b:6379'."
         ) from None

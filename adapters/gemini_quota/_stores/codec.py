@@ -1,4 +1,4 @@
-"""A pool as shared stores hold it: one JSON record, with a format version."""
+"""A record as one JSON text with a format version. SQLite holds it so, and Redis used to."""
 
 from collections.abc import Callable
 
@@ -6,10 +6,10 @@ import msgspec
 
 from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._report.log import logger
-from gemini_quota._stores.format_1 import migrated
-from gemini_quota._stores.store import StoreError
+from gemini_quota._stores.migrations import from_format_1, from_format_2
+from gemini_quota._stores.store import StoreError, is_pool
 
-FORMAT = 2
+FORMAT = 3
 
 
 class _Document(msgspec.Struct):
@@ -17,11 +17,12 @@ class _Document(msgspec.Struct):
     state: msgspec.Raw = msgspec.Raw(b"null")
 
 
+# The SDK gives some names as subclasses of str, which msgspec does not take for text.
+to_json = msgspec.json.Encoder(enc_hook=str).encode
+
+
 def encode(state: PoolState) -> bytes:
-    if state is NEW_POOL:
-        return b""
-    # The SDK gives some names as subclasses of str, which msgspec does not take for text.
-    return msgspec.json.encode({"format": FORMAT, "state": state}, enc_hook=str)
+    return b"" if state is NEW_POOL else to_json({"format": FORMAT, "state": state})
 
 
 def decode(name: str, stored: bytes, counts_of: Callable[[str], bytes]) -> PoolState:
@@ -34,9 +35,16 @@ def decode(name: str, stored: bytes, counts_of: Callable[[str], bytes]) -> PoolS
             )
         if document.format == FORMAT:
             return msgspec.json.decode(document.state, type=PoolState)
-        # In format 1, a pool's counts outlived the rest of its record.
-        counts = counts_of(name)
-        return migrated(bytes(document.state), counts) if stored or counts else NEW_POOL
-    except (ValueError, TypeError, KeyError, AttributeError):
-        logger.warning("The stored record of pool %r is damaged. Starting it afresh.", name)
+        state = msgspec.json.decode(document.state)
+        if document.format == 1:  # A pool's counts outlived the rest of its record.
+            if not ((counts := is_pool(name) and counts_of(name)) or stored):
+                return NEW_POOL
+            state = from_format_1(state, msgspec.json.decode(counts)["state"] if counts else {})
+        return msgspec.convert(from_format_2(state), PoolState, str_keys=True)
+    except (ValueError, TypeError, LookupError, AttributeError):
+        warn_of_damage(name)
         return PoolState()
+
+
+def warn_of_damage(name: str) -> None:
+    logger.warning("The stored record of pool %r is damaged. Starting it afresh.", name)

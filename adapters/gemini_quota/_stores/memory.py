@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._runtime.fork import on_fork
-from gemini_quota._stores.store import MOST_RECORDS, Change, Store, T, is_pool
+from gemini_quota._stores.store import LIFETIME, MOST_RECORDS, Change, Store, T, is_pool
 
 _lock = threading.Lock()
 
@@ -28,20 +28,20 @@ class MemoryStore(Store):
     def __init__(self) -> None:
         self._pools: OrderedDict[str, tuple[PoolState, float]] = OrderedDict()
 
-    def update(self, pool: str, change: Change[T], now: Callable[[], float] = time.time) -> T:
+    def update(self, name: str, change: Change[T], clock: Callable[[], float] = time.time) -> T:
         with _lock:
-            old, _ = self._pools.get(pool, (NEW_POOL, 0.0))
-            new, result = change(old)
+            old, _ = self._pools.get(name, (NEW_POOL, 0.0))
+            new, result = change(old, clock())
             if new is not old:
-                self._pools[pool] = (new, time.monotonic())
-                self._pools.move_to_end(pool)
+                self._pools[name] = (new, time.monotonic())
+                self._pools.move_to_end(name)
                 self._drop_oldest()
             return result
 
     def _drop_oldest(self) -> None:
         while len(self._pools) > 1:
-            state, written = next(iter(self._pools.values()))
-            expired = time.monotonic() > written + state.lifetime
+            _, written = next(iter(self._pools.values()))
+            expired = time.monotonic() > written + LIFETIME
             if not (expired or len(self._pools) > MOST_RECORDS):
                 return
             self._pools.popitem(last=False)
@@ -50,20 +50,9 @@ class MemoryStore(Store):
         with _lock:
             return list(islice(filter(is_pool, reversed(self._pools)), 8))
 
-    def names(self) -> list[str]:
-        with _lock:
-            return list(self._pools)
-
     def snapshot(self) -> dict[str, PoolState]:
         with _lock:
             return {pool: state for pool, (state, _) in self._pools.items() if is_pool(pool)}
-
-    def clear(self, pool: str | None = None) -> None:
-        with _lock:
-            if pool is None:
-                self._pools.clear()
-            else:
-                self._pools.pop(pool, None)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self

@@ -1,135 +1,161 @@
-"""Everything that SQLite and Redis have in common: all but the raw reads and writes."""
+"""Everything that SQLite and Redis have in common: a process's own copies, and their repair."""
 
-import random
+import os
+import threading
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from itertools import filterfalse
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
 
 from msgspec.structs import replace
 
 from gemini_quota._ledger import outage
-from gemini_quota._ledger.account import SILENCE
+from gemini_quota._ledger.account import HEARTBEAT, Own
 from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._report.log import logger
+from gemini_quota._runtime.fork import on_fork
 from gemini_quota._runtime.threads import in_background
-from gemini_quota._stores.codec import decode, encode
-from gemini_quota._stores.memory import MemoryStore
-from gemini_quota._stores.store import Change, Store, StoreError, T, is_pool
+from gemini_quota._stores.store import MOST_RECORDS, Change, Store, StoreError, T, is_pool
 
 TIMEOUT = 1.0
 """A store that takes longer than this for one operation is treated as down."""
 _PAUSE_FACTOR, _QUICK_FAILURE = 5, 0.1
 """After a failure the store is left alone five times as long as that took, or half a second."""
-_MOST_CONFLICTS = 100
-_CONFLICT_PAUSE = 0.005
+_CHECKED_AT_ONCE = 64
+"""With each heartbeat, a process checks that the store still has so many of its tenants."""
+
+
+@dataclass(slots=True, eq=False)
+class Copy:
+    """A record as this process last saw it. It goes on from that while the store is down."""
+
+    name: str
+    state: PoolState = NEW_POOL
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    mirror: Any = None
+    """What the kind of store itself needs to remember."""
 
 
 class SharedStore(Store):
-    """Optimistic updates: change the state last seen, and write it if the store still has that.
-
-    The state last seen is also what the process goes on from while the store is down.
-    """
-
     shared = True
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._seen = MemoryStore()
+        self._start_afresh()
+        on_fork(child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        """A forked child must not write back what its parent has spent."""
+        self._copies: OrderedDict[str, Copy] = OrderedDict()
+        self._copies_lock = threading.Lock()
         self._down_until: float | None = None
-        self._down_since = 0.0
         self._sharers = 0
         """How many processes share budgets. A tenant's own record shows only some of them."""
+        self._watched: OrderedDict[str, Copy] = OrderedDict()
+        self._checked_at = 0.0
 
     @abstractmethod
-    def _swap(self, name: str, expected: bytes, new: bytes, lifetime: float) -> bytes:
-        """Return the stored record, which is empty if absent. If it is `expected`, store `new`."""
+    def _transact(
+        self, copy: Copy, change: Change[T], clock: Callable[[], float]
+    ) -> tuple[PoolState, T]:
+        """Apply `change` to the stored record. Returns what is then stored, and the result."""
 
     @abstractmethod
-    def _counts(self, name: str) -> bytes:
-        """The second record that format 1 kept for a pool."""
-
-    def _has_just_restarted(self) -> bool:
-        return False
+    def _read(self, name: str) -> PoolState: ...
 
     @abstractmethod
     def _names(self) -> set[str]: ...
 
-    def update(self, pool: str, change: Change[T], now: Callable[[], float] = time.time) -> T:
-        if (began := time.monotonic()) >= (self._down_until or 0.0):
-            try:
-                with self._naming_errors():
-                    return self._update(pool, change, now)
-            except StoreError as error:
-                pause = _PAUSE_FACTOR * max(time.monotonic() - began, _QUICK_FAILURE)
-                was_down, self._down_until = self._down_until, time.monotonic() + pause
-                if not was_down:
-                    self._down_since = now()
-                    logger.warning(
-                        "%s Going on from this process's memory until it is back.", error
-                    )
+    def _serials(self, books: Sequence[tuple[str, str]]) -> list[int]:
+        """For each name of a record and of a book in it, that book's serial or else 0."""
+        return [
+            getattr(self._read(name).account.books.get(book), "serial", 0) for name, book in books
+        ]
 
-        def alone(own: PoolState) -> tuple[PoolState, T]:
-            sharers = outage.sharers(own, self.process)
-            if not is_pool(pool):
-                # No heartbeat keeps a tenant's record fresh, so what it shows as left may be gone.
-                sharers = self._sharers if self._down_since - own.changed_at <= SILENCE else 0
-            return change(outage.cut_off(own, self.process, sharers, now()))
-
-        return self._seen.update(pool, alone)
+    def update(self, name: str, change: Change[T], clock: Callable[[], float] = time.time) -> T:
+        with self._copies_lock:
+            copy = self._copies.setdefault(name, Copy(name))
+            self._copies.move_to_end(name)
+            if len(self._copies) > MOST_RECORDS:
+                self._copies.popitem(last=False)
+        with copy.lock:
+            if (began := time.monotonic()) >= (self._down_until or 0.0):
+                try:
+                    with self._naming_errors():
+                        return self._update(copy, change, clock)
+                except StoreError as error:
+                    pause = _PAUSE_FACTOR * max(time.monotonic() - began, _QUICK_FAILURE)
+                    was_down, self._down_until = self._down_until, time.monotonic() + pause
+                    if not was_down:
+                        logger.warning(
+                            "%s Going on from this process's memory until it is back.", error
+                        )
+            own, now, sharers = copy.state, clock(), self._sharers
+            if is_pool(name):  # If the others have not heard of this process, they left it nothing.
+                sharers = outage.sharers(own) * (own.changed_at >= own.account.own.known_at)
+            copy.state, result = change(outage.cut_off(own, sharers, now), now)
+            return result
 
     def reconnect(self) -> None:
         self._down_until = self._down_until and time.monotonic()
 
     def recent(self) -> list[str]:
-        return self._seen.recent()
+        with self._copies_lock:
+            return list(islice(filter(is_pool, reversed(self._copies)), 8))
 
     def snapshot(self) -> dict[str, PoolState]:
         with self._naming_errors():
-            return {name: self._read(name)[0] for name in self._names() if is_pool(name)}
+            return {name: self._read(name) for name in self._names() if is_pool(name)}
 
-    def _read(self, name: str) -> tuple[PoolState, bytes]:
-        stored = self._swap(name, b"", b"", 0.0)
-        return decode(name, stored, self._counts), stored
+    def _update(self, copy: Copy, change: Change[T], clock: Callable[[], float]) -> T:
+        own, new_book = copy.state, os.urandom(4).hex()
 
-    def _update(self, pool: str, change: Change[T], now: Callable[[], float]) -> T:
-        own = self._seen.update(pool, lambda state: (state, state))
-        state, stored = self._read(pool) if own is NEW_POOL else (own, encode(own))
-        if own is NEW_POOL and stored and is_pool(pool) and self._has_just_restarted():
-            # It may have loaded an old snapshot, whose book others are about to bring up to date.
-            state = replace(state, account=replace(state.account, open_book=""))
-        for conflicts in range(_MOST_CONFLICTS):
-            opened = outage.with_named_book(state)
-            new, result = change(opened)
-            new = state if new is opened and state is NEW_POOL else new
-            wanted = encode(new)
-            if (conflicts and wanted == stored) or (
-                found := self._swap(pool, stored, wanted, new.lifetime)
-            ) == stored:
-                self._remember(pool, new)
-                if own.account.open_book not in ("", new.account.open_book) and is_pool(pool):
-                    in_background(True, self._restore_tenants, now)
-                return result
-            state, stored = decode(pool, found, self._counts), found
-            if own is not NEW_POOL:
-                state = outage.merged(state, own, self.process, now())
-            if conflicts > 2:
-                time.sleep(random.SystemRandom().uniform(0, _CONFLICT_PAUSE))
-        raise StoreError("other processes kept changing it")
+        def in_store(stored: PoolState, now: float) -> tuple[PoolState, tuple[Own, T]]:
+            new, result = change(state := outage.merged(stored, own, new_book, now), now)
+            if stored is NEW_POOL and new is state and not state.account.books:
+                return stored, (new.account.own, result)  # Reading a record does not create it.
+            return replace(new, account=replace(new.account, own=Own())), (new.account.own, result)
 
-    def _restore_tenants(self, now: Callable[[], float]) -> None:
-        """Merge every tenant's copy into the store, which has been down or has lost data."""
-        for name in filterfalse(is_pool, self._seen.names()):
-            self.update(name, lambda state: (state, None), now)
-
-    def _remember(self, pool: str, state: PoolState) -> None:
-        self._seen.update(pool, lambda _: (state, None))
-        if is_pool(pool):
-            self._sharers = outage.sharers(state, self.process)
+        stored, (part, result) = self._transact(copy, in_store, clock)
+        copy.state = replace(stored, account=replace(stored.account, own=part))
         if self._down_until is not None:
             self._down_until = None
             logger.info("The store %s is back.", self.name)
+        if is_pool(copy.name):
+            self._sharers = outage.sharers(copy.state) or self._sharers
+            was_lost = bool(own.account.books) and stored.account.open_book == new_book
+            is_due = was_lost or abs(clock() - self._checked_at) >= 0.9 * HEARTBEAT
+            if is_due and self._watched:
+                self._checked_at = clock()
+                in_background(True, self._check_tenants, clock, was_lost)
+        elif stored.account.books:
+            self._watched[copy.name] = copy
+        return result
+
+    def _check_tenants(self, clock: Callable[[], float], all_of_them: bool) -> None:
+        """Restore the tenants that the store has lost, as by eviction. One loss suggests more.
+
+        A process watches a tenant only until another one has a later copy.
+        """
+        with self._copies_lock:
+            count = len(self._watched) if all_of_them else min(len(self._watched), _CHECKED_AT_ONCE)
+            copies = [self._watched.popitem(last=False)[1] for _ in range(count)]
+            self._watched |= {copy.name: copy for copy in copies}
+        accounts, now, lost = [(copy.name, copy.state.account) for copy in copies], clock(), False
+        with suppress(StoreError), self._naming_errors():
+            serials = self._serials([(name, account.latest_book) for name, account in accounts])
+            for (name, account), serial in zip(accounts, serials, strict=True):
+                book = account.books[account.latest_book]
+                if serial > book.serial or book.expires < now:
+                    self._watched.pop(name, None)
+                elif serial < book.serial:
+                    lost = self.update(name, lambda state, _: (state, True), clock)
+            if lost and not all_of_them:
+                self._check_tenants(clock, True)
 
     @contextmanager
     def _naming_errors(self) -> Iterator[None]:

@@ -4,21 +4,23 @@ import random
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from gemini_quota._ledger.state import PoolState
 from gemini_quota._report.log import logger
 from gemini_quota._runtime.fork import on_fork
 from gemini_quota._runtime.private_files import create_private
-from gemini_quota._stores.shared import TIMEOUT, SharedStore
-from gemini_quota._stores.store import MOST_RECORDS
+from gemini_quota._stores.codec import decode, encode
+from gemini_quota._stores.shared import TIMEOUT, Copy, SharedStore
+from gemini_quota._stores.store import LIFETIME, MOST_RECORDS, Change, T
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS {} (pool TEXT PRIMARY KEY, state BLOB NOT NULL, expires REAL NOT NULL)
 """
 _TABLE, _COUNTS_TABLE = "gemini_quota", "gemini_quota_counts"
-_READ = "SELECT CAST(state AS BLOB) FROM {} WHERE pool = ? AND expires > ?"
+_READ = "SELECT CAST(state AS BLOB) FROM {} WHERE pool = ?"
 _NAMES = "SELECT pool FROM {} WHERE expires > ?"
 _SWEEP = f"""
 DELETE FROM {_TABLE} WHERE expires <= ? OR pool IN (
@@ -47,22 +49,26 @@ class SqliteStore(SharedStore):
             return None if _code(error) == "SQLITE_BUSY" else error
         return None
 
-    def _swap(self, name: str, expected: bytes, new: bytes, lifetime: float) -> bytes:
-        with self._transaction("DEFERRED" if new == expected else "IMMEDIATE") as db:
-            if (found := _read(db, _TABLE, name)) == expected != new:
-                db.execute(
-                    f"REPLACE INTO {_TABLE} VALUES (?, ?, ?)", (name, new, time.time() + lifetime)
-                )
-                if (
-                    not found
-                    and random.SystemRandom().random() * MOST_RECORDS < _SWEEPS_WHILE_FILLING
-                ):
+    def _transact(
+        self, copy: Copy, change: Change[T], clock: Callable[[], float]
+    ) -> tuple[PoolState, T]:
+        with self._transaction("IMMEDIATE") as db:
+            # Decoding is spared if nobody else has written since this process did.
+            text, written = _text(db, _TABLE, copy.name), copy.mirror
+            old = written[1] if written and written[0] == text else _decoded(db, copy.name, text)
+            new, result = change(old, clock())
+            if (new_text := encode(new)) != text:
+                row = copy.name, new_text, time.time() + LIFETIME
+                db.execute(f"REPLACE INTO {_TABLE} VALUES (?, ?, ?)", row)
+                dice = random.SystemRandom()
+                if not text and dice.random() * MOST_RECORDS < _SWEEPS_WHILE_FILLING:
                     db.execute(_SWEEP, (time.time(), MOST_RECORDS))
-        return found
+        copy.mirror = new_text, new
+        return new, result
 
-    def _counts(self, name: str) -> bytes:
+    def _read(self, name: str) -> PoolState:
         with self._transaction("DEFERRED") as db:
-            return _read(db, _COUNTS_TABLE, name)
+            return _decoded(db, name, _text(db, _TABLE, name))
 
     def _names(self) -> set[str]:
         with self._transaction("DEFERRED") as db:
@@ -129,6 +135,10 @@ def _code(error: Exception) -> str:
     return getattr(error, "sqlite_errorname", "")
 
 
-def _read(db: sqlite3.Connection, table: str, name: str) -> bytes:
-    row = db.execute(_READ.format(table), (name, time.time())).fetchone()
+def _decoded(db: sqlite3.Connection, name: str, text: bytes) -> PoolState:
+    return decode(name, text, lambda _: _text(db, _COUNTS_TABLE, name))
+
+
+def _text(db: sqlite3.Connection, table: str, name: str) -> bytes:
+    row = db.execute(_READ.format(table), (name,)).fetchone()
     return bytes(row[0]) if row else b""

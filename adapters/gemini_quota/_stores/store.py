@@ -10,11 +10,13 @@ from gemini_quota._ledger.state import PoolState
 from gemini_quota._runtime.fork import on_fork
 
 T = TypeVar("T")
-Change = Callable[[PoolState], tuple[PoolState, T]]
+Change = Callable[[PoolState, float], tuple[PoolState, T]]
 
 MOST_RECORDS = 100_000
 """Beyond this many pools and tenants, memory and SQLite drop those that were used longest ago."""
-_TENANT, _OWNER = "@tenant ", "@owner "
+LIFETIME = 32 * 24 * 3600
+"""A record is kept for this many seconds after its last change, which outlasts any budget."""
+_TENANT, _OWNER, JOURNAL, RECEIPTS = "@tenant ", "@owner ", "@journal ", "@receipts "
 _process = os.urandom(4).hex()
 
 
@@ -27,7 +29,7 @@ def owner_record(owner: str) -> str:
 
 
 def is_pool(record: str) -> bool:
-    return not record.startswith((_TENANT, _OWNER))
+    return not record.startswith((_TENANT, _OWNER, JOURNAL, RECEIPTS))
 
 
 def _rename_process() -> None:
@@ -62,8 +64,8 @@ class Store(ABC):
         """Try the store with the next update, even if it has only just failed."""
 
     @abstractmethod
-    def update(self, pool: str, change: Change[T], now: Callable[[], float] = time.time) -> T:
-        """Apply `change` atomically. It may run more than once, and this never fails."""
+    def update(self, name: str, change: Change[T], clock: Callable[[], float] = time.time) -> T:
+        """Apply `change` to a record. It may run more than once, and this never fails."""
 
     @abstractmethod
     def recent(self) -> list[str]:
