@@ -22,7 +22,7 @@ from greenlet import getcurrent, greenlet
 from gemini_quota import QuotaGuard
 from gemini_quota._ledger.account import HEARTBEAT
 from gemini_quota._pool import heartbeat
-from gemini_quota._stores import open_store, shared
+from gemini_quota._stores import open_store
 from gemini_quota._stores.redis import RedisStore
 
 
@@ -88,13 +88,13 @@ class VirtualFleet:
             "_call.drive.off_loop": lambda _, work: asyncio.shield(self._begin(work)),
             "_call.call.in_background": self._in_background,
             "_stores.shared.in_background": self._in_background,
-            "_stores.shared.Copy": lambda name, make=shared.Copy: make(name, lock=_Lock()),
+            "_stores.store.threading": locks,
             "_call.call.threading": locks,
             "_pool.client.threading": locks,
             "_pool.model.threading": locks,
             "_pool.heartbeat.refresh": lambda: None,
             "_pool.heartbeat.records": set(),
-            "_pool.leases._BUSY": math.inf,  # A lease ends by a real timer.
+            "_pool.leases._BUSY": math.inf,  # No worker here is busy enough for a lease.
             "_guard.open_store": self._open_store,
         }
         with ExitStack() as stack:

@@ -25,7 +25,7 @@ from gemini_quota._pool.status import ModelStatus
 from gemini_quota._runtime.clock import WALL_CLOCK, Clock
 from gemini_quota._runtime.passwords import with_password, without_password
 from gemini_quota._stores import ENVIRONMENT_VARIABLE, default_store, open_store
-from gemini_quota._stores.memory import MemoryStore
+from gemini_quota._stores.store import MemoryStore
 from gemini_quota._values.events import Event
 from gemini_quota._values.options import Limits, Shrink
 from gemini_quota._values.price import Price

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from gemini_quota import MemoryStore
 from gemini_quota._ledger.state import Meter, PoolState
-from gemini_quota._stores import memory, sqlite
+from gemini_quota._stores import sqlite
+from gemini_quota._stores import store as copies
 from gemini_quota._stores.redis import RedisStore
 from gemini_quota._stores.sqlite import SqliteStore
 
@@ -63,7 +64,7 @@ def test_pools_are_apart_and_their_names_stay_text(connect):
 
 @pytest.mark.parametrize("connect", ["memory", "sqlite"], indirect=True)
 def test_state_expires_by_itself(connect, monkeypatch):
-    monkeypatch.setattr(memory, "LIFETIME", -1)
+    monkeypatch.setattr(copies, "LIFETIME", -1)
     monkeypatch.setattr(sqlite, "LIFETIME", -1)
     connect().update("old", count)
     connect().update("new", lambda *_: (PoolState({"model": Meter()}), None))
@@ -78,7 +79,7 @@ def test_redis_is_told_when_a_record_expires(redis_server):
 
 @pytest.mark.parametrize("connect", ["memory", "sqlite"], indirect=True)
 def test_the_number_of_pools_is_bounded(connect, monkeypatch):
-    monkeypatch.setattr(memory, "MOST_RECORDS", 5)
+    monkeypatch.setattr(copies, "MOST_RECORDS", 5)
     monkeypatch.setattr(sqlite, "MOST_RECORDS", 5)
     store = connect()
     for pool in range(20):

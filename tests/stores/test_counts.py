@@ -7,7 +7,7 @@ import pytest
 from benchmarks.contenders import bare_guard
 from gemini_quota import Budget, Limits, QuotaError, QuotaGuard
 from gemini_quota._guard import policy_of
-from gemini_quota._pool import leases
+from gemini_quota._pool import heartbeat, leases
 from gemini_quota.testing import Conditions, FakeGemini, Quota
 from tests.names import FLASH, PRO
 from tests.stores.processes import as_another_process
@@ -94,5 +94,15 @@ class TestLeases:
         # Each process may hold a lease of 1%, and another that it has yet to give back.
         assert 480 <= len(gemini.requests) <= 500
         for guard in guards:
-            policy_of(guard).pool("p").ledger.close()
+            policy_of(guard).pool("p").model(PRO).leases.close()
         assert guards[0].status()[0].requests_today == len(gemini.requests)
+
+    def test_an_idle_process_gives_its_lease_back(self, url, gemini, clock):
+        guard = QuotaGuard(store=url, clock=clock, limits={PRO: Limits(rpm=5_000)}, pool="p")
+        client = bare_guard.build([PRO], guard, gemini)
+        for _ in range(20):
+            client.call("Hello")
+        assert guard.status()[0].requests_today > 20
+        clock.advance(2)
+        heartbeat.refresh()
+        assert guard.status()[0].requests_today == 20

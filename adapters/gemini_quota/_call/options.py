@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from gemini_quota._pool.accounts import AccountClient
-from gemini_quota._values.options import Budget, Limits, Shrink, require_number
+from gemini_quota._values.options import Budget, Limits, Shrink, check_numbers, number
 from gemini_quota._values.price import Price
 from gemini_quota._values.route import model_name
 
@@ -22,10 +22,10 @@ FOREVER = 10**9
 class Options:
     """The options of one call. `QuotaGuard` describes those that the user sets."""
 
-    max_wait: float = DEFAULT_MAX_WAIT
-    fallback_after: float | None = None
+    max_wait: float = number(DEFAULT_MAX_WAIT)
+    fallback_after: float | None = number(None, example=5)
     wait_for_reset: bool = False
-    deadline: float | None = None
+    deadline: float | None = number(None, least=0.001, example=30)
     priority: Priority = "normal"
     limits: Mapping[str, Limits] = field(default_factory=dict)
     budget: Budget | None = None
@@ -41,11 +41,7 @@ class Options:
     """When the first timeout of the call's jobs passes, on the guard's monotonic clock."""
 
     def __post_init__(self) -> None:
-        require_number("max_wait", self.max_wait, least=0, example=135)
-        if self.fallback_after is not None:
-            require_number("fallback_after", self.fallback_after, least=0, example=5)
-        if self.deadline is not None:
-            require_number("deadline", self.deadline, least=0.001, example=30)
+        check_numbers(self)
         if self.priority not in ("normal", "background"):
             raise ValueError(f'priority must be "normal" or "background"; got {self.priority!r}.')
         if not isinstance(self.budget, Budget | None):

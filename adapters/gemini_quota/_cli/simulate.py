@@ -3,16 +3,17 @@
 import json
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import click
 
 if TYPE_CHECKING:
-    from gemini_quota.testing import Conditions, Request
+    from gemini_quota.testing import Request
 
 _COUNT = click.IntRange(min=0)
+_QUOTA, _FAULTS = "gemini-pro-latest:rpm=5,rpd=20", "overloaded=0.3,concurrency=30"
 
 
 @click.command()
@@ -26,7 +27,7 @@ _COUNT = click.IntRange(min=0)
     "quotas",
     multiple=True,
     metavar="MODEL:LIMITS",
-    help="One model's own limits, as in gemini-pro-latest:rpm=5,rpd=20. Repeatable.",
+    help=f"One model's own limits, as in {_QUOTA}. Repeatable.",
 )
 @click.option("--spend", type=_COUNT, metavar="TOKENS", help="A rolling limit across all models.")
 @click.option("--spend-dollars", type=click.FloatRange(min=0), help="The same limit, in dollars.")
@@ -50,7 +51,7 @@ _COUNT = click.IntRange(min=0)
     is_flag=False,
     flag_value="",
     metavar="[FIELDS]",
-    help="Production's latency, and any failures, as in overloaded=0.3,concurrency=30.",
+    help=f"Production's latency, and any failures, as in {_FAULTS}.",
 )
 @click.option("--strict", is_flag=True, help="Refuse what current models refuse.")
 @click.option("--seed", type=int, default=0, help="For the chances in --conditions.")
@@ -72,7 +73,7 @@ def simulate(
 
     Prints the variables that point an app at it, then a line for each request.
     """
-    from gemini_quota.testing import Quota, Spend
+    from gemini_quota.testing import Conditions, Quota, Spend
     from gemini_quota.testing._environment import variables
     from gemini_quota.testing._standalone import Standalone
 
@@ -80,15 +81,19 @@ def simulate(
     gemini = Standalone(lambda request: click.echo(describe(request)), port, seed)
     with ExitStack() as running, suppress(KeyboardInterrupt):
         try:
-            gemini.quotas["*"] = Quota(**limits)
-            for model, own in map(_parse_quota, quotas):
-                gemini.quotas[model] = Quota(**limits | own)
+            gemini.quotas["*"] = usual = Quota(**limits)
+            for model, _, own in (each.partition(":") for each in quotas):
+                if not (model and own):
+                    raise ValueError(f"--quota takes a model and its limits, as in {_QUOTA}.")
+                gemini.quotas[model] = _with_settings(usual, own, "--quota", _QUOTA)
             amounts: dict[str, Any] = {"tokens": spend, "dollars": spend_dollars}
             if given := {unit: amount for unit, amount in amounts.items() if amount is not None}:
                 gemini.spend = Spend(**given, window=spend_window)
             gemini.latency, gemini.strict = latency, strict
             if conditions is not None:
-                gemini.conditions["*"] = _parse_conditions(conditions)
+                gemini.conditions["*"] = _with_settings(
+                    Conditions(), conditions, "--conditions", _FAULTS
+                )
             running.enter_context(gemini)
         except ValueError as error:
             raise click.UsageError(str(error)) from None
@@ -106,33 +111,13 @@ def simulate(
             time.sleep(3_600)
 
 
-def _parse_quota(option: str) -> tuple[str, dict[str, Any]]:
-    model, _, settings = option.partition(":")
-    limits = {}
-    for setting in settings.split(","):
-        name, _, value = setting.strip().partition("=")
-        if not (model and name in ("rpm", "tpm", "rpd", "stated_rpm") and value.isdecimal()):
-            raise ValueError(
-                "--quota takes a model and any of rpm, tpm, rpd and stated_rpm, "
-                f"as in gemini-pro-latest:rpm=5,rpd=20; got {option!r}."
-            )
-        limits[name] = int(value)
-    return model, limits
-
-
-def _parse_conditions(option: str) -> "Conditions":
-    from gemini_quota.testing import Conditions
-
-    settings = (setting.partition("=") for setting in option.split(",") if setting.strip())
+def _with_settings(usual: Any, text: str, option: str, example: str) -> Any:
+    pairs = (setting.partition("=") for setting in text.split(",") if setting.strip())
     try:
-        values = {name.strip(): json.loads(value.lower()) for name, _, value in settings}
-        return Conditions(**values)
+        return replace(usual, **{name.strip(): json.loads(v.lower()) for name, _, v in pairs})
     except (TypeError, json.JSONDecodeError):
-        names = ", ".join(field.name for field in fields(Conditions))
-        raise ValueError(
-            f"--conditions takes any of {names}, as in overloaded=0.3,concurrency=30; "
-            f"got {option!r}."
-        ) from None
+        names = ", ".join(field.name for field in fields(usual))
+        raise ValueError(f"{option} takes any of {names}, as in {example}; got {text!r}.") from None
 
 
 def _as_json(request: "Request") -> str:

@@ -45,7 +45,6 @@ def admit(
         ask,
         sent=now,
         booked=now + valid_for + TRANSIT,
-        leased=valid_for > 0,
         pressure=state.pressure(now),
         probing=[None, *closures.values()][-1],
         tests={g.limit.measure: g.used for g in binding if g.estimate and not g.fits(ask)},

@@ -75,7 +75,6 @@ class Ask(Struct, frozen=True):
     """When it was admitted. The ledger sets this and the fields below."""
     booked: float = 0.0
     """The time for which its load is reserved: the latest at which the server may count it."""
-    leased: bool = False
     pressure: int = 0
     probing: Closure | None = None
     tests: Mapping[Measure, float] = {}

@@ -75,12 +75,12 @@ class Estimate(Struct, frozen=True):
         in_flight_then = self.window_start < sent <= self.refused_at
         return replace(self, seen=max(0, self.seen + change)) if in_flight_then else self
 
-    def confirmed(self, sent: float, answers: int, passed: float | None) -> "Estimate":
-        """After some answers. For a test, `passed` is what the window held with it."""
+    def confirmed(self, sent: float, passed: float | None) -> "Estimate":
+        """After an answer. For a test, `passed` is what the window held with it."""
         if sent <= self.refused_at:
             return self
         if passed is None:
-            return replace(self, answers_to_test=max(0, self.answers_to_test - answers))
+            return replace(self, answers_to_test=max(0, self.answers_to_test - 1))
         seen = max(self.seen, passed)
         return replace(self, seen=seen, answers_to_test=0, tests_passed=self.tests_passed + 1)
 

@@ -39,4 +39,4 @@ def draw(leased: Ask, ask: Ask, now: float) -> tuple[Ask, Ask] | None:
     if min(*left.load, left.cost.most + 1e-9) < 0 or not 0 <= now - leased.sent <= LIFE:
         return None
     terms = {name: getattr(leased, name) for name in ("model", "limits", "booked", "pressure")}
-    return replace(ask, **terms, sent=now, leased=True), left
+    return replace(ask, **terms, sent=now), left

@@ -1,8 +1,6 @@
 """Settling a request, which replaces its reservation with what it used."""
 
-from collections.abc import Iterable
 from enum import IntEnum
-from functools import reduce
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -33,23 +31,6 @@ class Answer(Struct, frozen=True):
     used: Load
     names: tuple[str, str] | None = None
     """The name that was asked for, and the model that the reply says is behind it."""
-    count: int = 1
-    """How many answers have been merged into this one."""
-
-
-def merged(answers: Iterable[Answer]) -> list[Answer]:
-    """The answers, with those of one lease and one half second as one. There can be hundreds."""
-    groups: dict[object, list[Answer]] = {}
-    for answer in answers:
-        ask = answer.ask
-        key = ask.booked, ask.line, round(2 * ask.sent), answer.names
-        groups.setdefault(key if ask.leased else id(answer), []).append(answer)
-    return [reduce(_sum, group) for group in groups.values()]
-
-
-def _sum(one: Answer, other: Answer) -> Answer:
-    ask = replace(other.ask.plus(one.ask), sent=max(one.ask.sent, other.ask.sent))
-    return replace(other, ask=ask, used=one.used.plus(other.used), count=one.count + 1)
 
 
 def answered(state: PoolState, answer: Answer, now: float) -> PoolState:
@@ -75,7 +56,7 @@ def _with_answer(meter: Meter, answer: Answer, load: Load) -> Meter:
     estimates = {}
     for measure, estimate in meter.estimates.items():
         passed = ask.tests[measure] + load.of(measure) if measure in ask.tests else None
-        estimates[measure] = estimate.confirmed(ask.sent, answer.count, passed)
+        estimates[measure] = estimate.confirmed(ask.sent, passed)
     return replace(meter, estimates=estimates, normal=normal)
 
 

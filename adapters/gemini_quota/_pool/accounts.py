@@ -13,7 +13,7 @@ from gemini_quota._ledger.state import PoolState
 from gemini_quota._ledger.window import Load, Period
 from gemini_quota._pool.client import LedgerClient
 from gemini_quota._runtime.clock import WALL_CLOCK
-from gemini_quota._stores.memory import MemoryStore
+from gemini_quota._stores.store import MemoryStore
 
 
 class AccountClient(Struct, frozen=True):

@@ -12,7 +12,6 @@ from gemini_quota._ledger.account import Cost
 from gemini_quota._ledger.ask import Ask
 from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.outage import is_cut_off
-from gemini_quota._ledger.outcomes import Answer, answered, merged
 from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._pool import heartbeat
 from gemini_quota._runtime.clock import Clock
@@ -30,15 +29,14 @@ class LedgerClient:
         """The state after this process's last update."""
         self.update_time = 0.0
         """A moving average of the seconds that an update takes."""
-        self.before_exit: list[Callable[[], None]] = []
         self._clock, self._name = clock, name
         self._lock = threading.Lock()
-        self._unsent: deque[Answer | Entry] = deque()
+        self._unsent: deque[Entry] = deque()
 
     def now(self) -> float:
         return self._clock.now() + self.store.skew
 
-    def defer(self, entry: Answer | Entry) -> None:
+    def defer(self, entry: Entry) -> None:
         """Make this change with the next update. This never blocks."""
         self._unsent.append(entry)
 
@@ -65,16 +63,12 @@ class LedgerClient:
     def update(self, change: Callable[[PoolState, float], tuple[PoolState, T]]) -> T:
         with self._lock:
             unsent = [self._unsent.popleft() for _ in range(len(self._unsent))]
-            answers = merged(entry for entry in unsent if isinstance(entry, Answer))
-            entries = [entry for entry in unsent if not isinstance(entry, Answer)]
 
             def apply(old: PoolState, now: float) -> tuple[PoolState, tuple[PoolState, T]]:
                 state = old.after_clock_step(now)
                 account = state.account.heard_from(now)
                 state = state if account is state.account else replace(state, account=account)
-                for answer in answers:
-                    state = answered(state, answer, now)
-                for entry in entries:
+                for entry in unsent:
                     state = entry(state, now)
                 state, result = change(state, now)
                 state = old if state is old else replace(state, changed_at=now)
@@ -93,8 +87,6 @@ class LedgerClient:
 
     def close(self) -> None:
         """Write what is left, and give up this process's share of any budget."""
-        for give_back in self.before_exit:
-            give_back()
 
         def left(state: PoolState, now: float) -> tuple[PoolState, None]:
             part = replace(state.account.own.part, members=0)

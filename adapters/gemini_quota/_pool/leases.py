@@ -1,12 +1,13 @@
 """A busy process's leases on one model, which it renews before they run out."""
 
+import math
 import threading
 from collections import deque
-from contextlib import suppress
 
 from gemini_quota._ledger import lease, outcomes
 from gemini_quota._ledger.ask import Ask
 from gemini_quota._ledger.outcomes import Charged
+from gemini_quota._pool import heartbeat
 from gemini_quota._pool.client import LedgerClient
 from gemini_quota._runtime.threads import in_background
 
@@ -27,7 +28,6 @@ class Leases:
         self._renewing: set[str] = set()
         self._asked: deque[float] = deque()
         self._asked_at = self._rate = 0.0
-        ledger.before_exit.append(self.give_back)
 
     def draw(self, ask: Ask, *, counts: bool = True) -> Ask | None:
         """The request, if its line's lease admits it. This never blocks."""
@@ -71,25 +71,24 @@ class Leases:
                 self._return(self._held.pop(key, None))
                 if new:
                     self._held[key], self._sizes[key] = new, new.load.requests
-                    timer = threading.Timer(lease.LIFE, self._expire, [key, new.booked])
-                    timer.daemon = True
-                    with suppress(RuntimeError):  # The interpreter is shutting down.
-                        timer.start()
+                    heartbeat.keep(self, needed=True)
         finally:
             self._renewing.discard(key)
 
-    def give_back(self) -> None:
+    def give_back(self, *, older_than: float = -math.inf) -> None:
         with self._lock:
-            while self._held:
-                self._return(self._held.popitem()[1])
+            for key, left in list(self._held.items()):
+                if abs(self._ledger.now() - left.sent) > older_than:
+                    self._return(self._held.pop(key))
+            heartbeat.keep(self, needed=self.any_held)
 
-    def _expire(self, key: str, booked: float) -> None:
-        """Blocks. A process that has gone idle gives back what it has not used."""
-        with self._lock:
-            if not (left := self._held.get(key)) or left.booked != booked:
-                return
-            self._return(self._held.pop(key))
-        self._ledger.read()
+    def read(self) -> None:
+        """With each heartbeat, a process that has gone idle gives back what it has not used."""
+        self.give_back(older_than=lease.LIFE)
+
+    def close(self) -> None:
+        self.give_back()
+        self._ledger.close()
 
     def _return(self, left: Ask | None) -> None:
         if left:

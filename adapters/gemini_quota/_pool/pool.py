@@ -1,7 +1,6 @@
 """One pool, as every guard, thread and task of this process shares it."""
 
 import functools
-import threading
 from collections.abc import Callable
 from weakref import WeakValueDictionary
 
@@ -13,7 +12,7 @@ from gemini_quota._pool.model import Model
 from gemini_quota._pool.silences import ExtraRequests
 from gemini_quota._pool.wait_queue import LineName, WaitQueue
 from gemini_quota._runtime.clock import Clock
-from gemini_quota._runtime.fork import on_fork
+from gemini_quota._runtime.fork import fork_safe_lock, on_fork
 from gemini_quota._stores.store import Store, tenant_record
 
 
@@ -66,19 +65,10 @@ class Pool:
 
 
 _pools = functools.lru_cache(maxsize=4096)(Pool)
-_lock = threading.Lock()
+_lock = fork_safe_lock()
+on_fork(child=_pools.cache_clear)  # A forked child has none of its parent's waiting calls.
 
 
 def pool_named(store: Store, clock: Clock, name: str) -> Pool:
     with _lock:
         return _pools(store, clock, name)
-
-
-def _start_afresh() -> None:
-    """A forked child has none of its parent's waiting calls."""
-    global _lock
-    _lock = threading.Lock()
-    _pools.cache_clear()
-
-
-on_fork(child=_start_afresh)

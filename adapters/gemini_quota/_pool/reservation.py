@@ -63,8 +63,8 @@ class Reservation:
         model, ledger, ask = self._model, self._model.ledger, self._in_present()
         model.traffic.answered(self._slot, model.clock.monotonic(), dollars)
         model.local.answered(self.sent)
-        used = Load(ask.load.requests, input_tokens, dollars)
-        ledger.defer(Answer(ask, ledger.now(), used, names))
+        answer = Answer(ask, ledger.now(), Load(ask.load.requests, input_tokens, dollars), names)
+        ledger.defer(lambda state, now: outcomes.answered(state, answer, now))
         self._pay(Charged.ESTIMATE, dollars)
         model.queue.wake()
         if self._held or not ledger.store.shared:

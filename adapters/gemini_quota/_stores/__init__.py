@@ -8,8 +8,7 @@ from pathlib import Path
 from gemini_quota._report.log import logger
 from gemini_quota._runtime.clock import WALL_CLOCK, Clock
 from gemini_quota._stores.home import state_directory
-from gemini_quota._stores.memory import MemoryStore
-from gemini_quota._stores.store import Store
+from gemini_quota._stores.store import MemoryStore, Store
 
 ENVIRONMENT_VARIABLE = "GEMINI_QUOTA_STORE"
 

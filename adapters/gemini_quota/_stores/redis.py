@@ -26,8 +26,8 @@ from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._runtime.extras import needs_extra
 from gemini_quota._stores.codec import FORMAT, decode, to_json, warn_of_damage
 from gemini_quota._stores.fields import Edits, Path, edits, remaining, with_fields
-from gemini_quota._stores.shared import TIMEOUT, Copy, SharedStore
-from gemini_quota._stores.store import JOURNAL, LIFETIME, RECEIPTS, Change, T, is_pool
+from gemini_quota._stores.shared import TIMEOUT, SharedStore
+from gemini_quota._stores.store import JOURNAL, LIFETIME, RECEIPTS, Change, Copy, T, is_pool
 
 with needs_extra("redis", "A Redis store"):
     from redis.exceptions import ConnectionError as Disconnected

@@ -1,15 +1,12 @@
-"""Everything that SQLite and Redis have in common: a process's own copies, and their repair."""
+"""Everything that SQLite and Redis have in common: going on without the store, and repairing it."""
 
 import os
 import threading
 import time
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -19,7 +16,7 @@ from gemini_quota._ledger.state import NEW_POOL, PoolState
 from gemini_quota._report.log import logger
 from gemini_quota._runtime.fork import on_fork
 from gemini_quota._runtime.threads import in_background
-from gemini_quota._stores.store import MOST_RECORDS, Change, Store, StoreError, T, is_pool
+from gemini_quota._stores.store import Change, Copy, Store, StoreError, T, is_pool
 
 TIMEOUT = 1.0
 """A store that takes longer than this for one operation is treated as down."""
@@ -29,18 +26,7 @@ _CHECKED_AT_ONCE = 64
 """With each heartbeat, a process checks that the store still has so many of its tenants."""
 
 
-@dataclass(slots=True, eq=False)
-class Copy:
-    """A record as this process last saw it. It goes on from that while the store is down."""
-
-    name: str
-    state: PoolState = NEW_POOL
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    mirror: Any = None
-    """What the kind of store itself needs to remember."""
-
-
-class SharedStore(Store):
+class SharedStore(Store, ABC):
     shared = True
 
     def __init__(self, name: str) -> None:
@@ -50,8 +36,8 @@ class SharedStore(Store):
 
     def _start_afresh(self) -> None:
         """A forked child must not write back what its parent has spent."""
-        self._copies: OrderedDict[str, Copy] = OrderedDict()
-        self._copies_lock = threading.Lock()
+        super().__init__()
+        self.process, self._watching = os.urandom(6).hex(), threading.Lock()
         self._down_until: float | None = None
         self._sharers = 0
         """How many processes share budgets. A tenant's own record shows only some of them."""
@@ -77,12 +63,7 @@ class SharedStore(Store):
         ]
 
     def update(self, name: str, change: Change[T], clock: Callable[[], float] = time.time) -> T:
-        with self._copies_lock:
-            copy = self._copies.setdefault(name, Copy(name))
-            self._copies.move_to_end(name)
-            if len(self._copies) > MOST_RECORDS:
-                self._copies.popitem(last=False)
-        with copy.lock:
+        with (copy := self._copy(name)).lock:
             if (began := time.monotonic()) >= (self._down_until or 0.0):
                 try:
                     with self._naming_errors():
@@ -102,10 +83,6 @@ class SharedStore(Store):
 
     def reconnect(self) -> None:
         self._down_until = self._down_until and time.monotonic()
-
-    def recent(self) -> list[str]:
-        with self._copies_lock:
-            return list(islice(filter(is_pool, reversed(self._copies)), 8))
 
     def snapshot(self) -> dict[str, PoolState]:
         with self._naming_errors():
@@ -141,7 +118,7 @@ class SharedStore(Store):
 
         A process watches a tenant only until another one has a later copy.
         """
-        with self._copies_lock:
+        with self._watching:
             count = len(self._watched) if all_of_them else min(len(self._watched), _CHECKED_AT_ONCE)
             copies = [self._watched.popitem(last=False)[1] for _ in range(count)]
             self._watched |= {copy.name: copy for copy in copies}

@@ -13,8 +13,8 @@ from gemini_quota._report.log import logger
 from gemini_quota._runtime.fork import on_fork
 from gemini_quota._runtime.private_files import create_private
 from gemini_quota._stores.codec import decode, encode
-from gemini_quota._stores.shared import TIMEOUT, Copy, SharedStore
-from gemini_quota._stores.store import LIFETIME, MOST_RECORDS, Change, T
+from gemini_quota._stores.shared import TIMEOUT, SharedStore
+from gemini_quota._stores.store import LIFETIME, MOST_RECORDS, Change, Copy, T
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS {} (pool TEXT PRIMARY KEY, state BLOB NOT NULL, expires REAL NOT NULL)

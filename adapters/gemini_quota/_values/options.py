@@ -1,16 +1,27 @@
 """`Limits`, `Budget` and `Shrink`: the options of a guard that have several fields."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
 
 
 def require_number(name: str, value: object, *, least: float, example: float) -> None:
-    number = isinstance(value, int | float) and not isinstance(value, bool)
-    if not (number and least <= value < math.inf):  # type: ignore[operator]
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if not (is_number and least <= value < math.inf):  # type: ignore[operator]
         raise ValueError(
             f"{name} must be a finite number of at least {least}, such as {example}; got {value!r}."
         )
+
+
+def number(default: float | None, *, least: float = 0, example: float | None = None) -> Any:
+    """A field of a dataclass for `check_numbers`. It may be `None` if that is its default."""
+    return field(default=default, metadata={"least": least, "example": example or default})
+
+
+def check_numbers(options: Any) -> None:
+    for each in fields(options):
+        if each.metadata and (value := getattr(options, each.name)) is not each.default:
+            require_number(each.name, value, **each.metadata)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,24 +31,19 @@ class Limits:
     The guard paces calls by them from the start. Without them it learns a limit from a refusal.
     """
 
-    rpm: int | None = None
+    rpm: int | None = number(None, least=1, example=15)
     """Requests a minute."""
-    tpm: int | None = None
+    tpm: int | None = number(None, least=1, example=250_000)
     """Input tokens a minute."""
     margin: float = 1.0
     """The share of each limit that the guard may use. 0.8 leaves a fifth for other clients."""
-    rpd: int | None = None
+    rpd: int | None = number(None, least=1, example=1_000)
     """Requests a day, until midnight Pacific. The requests of all who share the store count."""
 
     def __post_init__(self) -> None:
         if self.rpm is None and self.tpm is None and self.rpd is None:
             raise ValueError("Limits needs rpm, tpm or both, or rpd, as in Limits(rpm=15).")
-        if self.rpm is not None:
-            require_number("rpm", self.rpm, least=1, example=15)
-        if self.tpm is not None:
-            require_number("tpm", self.tpm, least=1, example=250_000)
-        if self.rpd is not None:
-            require_number("rpd", self.rpd, least=1, example=1_000)
+        check_numbers(self)
         _require_margin(self.margin)
 
 
@@ -49,22 +55,19 @@ class Budget:
     A figure of 0 stops every call.
     """
 
-    ten_minutes: float | None = None
+    ten_minutes: float | None = number(None, example=50)
     """Dollars in any ten minutes in each project, like Google's spend limit. Calls wait to fit."""
-    day: float | None = None
+    day: float | None = number(None, example=50)
     """Dollars a day, until midnight Pacific. Once they are spent, calls stop."""
-    month: float | None = None
+    month: float | None = number(None, example=50)
     """Dollars a calendar month, in Pacific time. Once they are spent, calls stop."""
     margin: float = 1.0
     """The share of each figure that the guard may spend."""
 
     def __post_init__(self) -> None:
-        figures = {name: getattr(self, name) for name in ("ten_minutes", "day", "month")}
-        if all(figure is None for figure in figures.values()):
+        if self.ten_minutes is None and self.day is None and self.month is None:
             raise ValueError("Budget needs ten_minutes, day or month, as in Budget(day=50).")
-        for name, figure in figures.items():
-            if figure is not None:
-                require_number(name, figure, least=0, example=50)
+        check_numbers(self)
         _require_margin(self.margin)
 
 
@@ -98,11 +101,11 @@ class Shrink:
     """Lower the thinking level or budget."""
     output: bool = True
     """Lower the cap on output tokens. An answer that reaches it is asked for again without it."""
-    min_input_tokens: int = 4_000
+    min_input_tokens: int = number(4_000)
     """A prompt of at most this size is sent as it is, and no cut aims below it."""
-    min_output_tokens: int = 2_048
+    min_output_tokens: int = number(2_048, least=1)
     """The output cap is never lowered below this."""
-    max_steps: int = 2
+    max_steps: int = number(2)
     """How many times a request may be halved."""
 
     def __post_init__(self) -> None:
@@ -112,6 +115,4 @@ class Shrink:
             )
         if self.history not in (True, False):
             raise ValueError(f"history must be True or False; got {self.history!r}.")
-        require_number("min_input_tokens", self.min_input_tokens, least=0, example=4_000)
-        require_number("min_output_tokens", self.min_output_tokens, least=1, example=2_048)
-        require_number("max_steps", self.max_steps, least=0, example=2)
+        check_numbers(self)

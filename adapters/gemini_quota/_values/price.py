@@ -6,7 +6,7 @@ from operator import add
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from gemini_quota._values.options import require_number
+from gemini_quota._values.options import check_numbers, number, require_number
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -16,19 +16,16 @@ class Price:
     input: float | None = None
     output: float | None = None
     """Thinking is charged as output."""
-    cached: float | None = None
+    cached: float | None = number(None, example=0.2)
     """The price of input that is read from a cache. `None` means a tenth of `input`."""
-    search: float | None = None
+    search: float | None = number(None, example=14)
     """Dollars for a thousand queries of Search or Maps. `None` means the list price."""
 
     def __post_init__(self) -> None:
         if self.search is None or (self.input, self.output, self.cached) != (None, None, None):
             require_number("input", self.input, least=0, example=2)
             require_number("output", self.output, least=0, example=12)
-        if self.cached is not None:
-            require_number("cached", self.cached, least=0, example=0.2)
-        if self.search is not None:
-            require_number("search", self.search, least=0, example=14)
+        check_numbers(self)
 
 
 class Usage(Struct, frozen=True):

@@ -4,66 +4,57 @@ import random
 from dataclasses import dataclass
 
 from gemini_quota._values.diagnosis import Kind
-from gemini_quota._values.options import require_number
+from gemini_quota._values.options import check_numbers, number, require_number
 
 HANG = 3_600.0
 """Seconds that a request hangs before its connection is dropped."""
-
-_SHARES = ("overloaded", "bare_429", "hang", "stall", "slow")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Conditions:
     """One model's speed and reliability. The defaults never fail: median 5.6 s, p95 13 s."""
 
-    startup: float = 0.6
+    startup: float = number(0.6)
     """Seconds before the model begins to think."""
-    tokens_per_second: float = 150
-    thinking_tokens: float = 620
+    tokens_per_second: float = number(150, least=1)
+    thinking_tokens: float = number(620)
     """The mean length of the thinking, if the request does not lower it."""
-    answer_tokens: float = 250
+    answer_tokens: float = number(250)
     """The mean length of the default answer."""
-    spread: float = 0.7
+    spread: float = number(0.7)
     """The sigma of both lengths, which are log-normal. 0 makes all answers alike."""
-    overloaded: float = 0
+    overloaded: float = number(0, example=0.3)
     """The share of requests that get a 503."""
-    bare_429: float = 0
+    bare_429: float = number(0, example=0.3)
     """The share of requests that get a 429 which names no quota."""
-    concurrency: int | None = None
+    concurrency: int | None = number(None, example=30)
     """How many requests are served at once. Any more get a 429 which names no quota."""
-    hang: float = 0
+    hang: float = number(0, example=0.3)
     """The share of answers that never begin."""
-    stall: float = 0
+    stall: float = number(0, example=0.3)
     """The share of answers that never end. A stream stops after its first text."""
-    slow: float = 0
+    slow: float = number(0, example=0.3)
     """The share of answers that think for `slow_by` seconds longer."""
-    slow_by: float = 100
+    slow_by: float = number(100)
     failures_count: bool = False
     """Whether errors other than 429 use up quota."""
     request_travel: tuple[float, float] = (0, 0)
     """The least and most seconds that a request takes to arrive. Requests can overtake others."""
-    answer_travel: float = 0
+    answer_travel: float = number(0, example=0.3)
     """Seconds that an answer takes to return. Its place among `concurrency` is free meanwhile."""
-    refusal_travel: float = 0.2
+    refusal_travel: float = number(0.2)
     """Seconds that an error below 500 takes to return."""
 
     def __post_init__(self) -> None:
-        for name in ("startup", "thinking_tokens", "answer_tokens", "spread", "slow_by"):
-            require_number(name, getattr(self, name), least=0, example=1)
-        for name in ("answer_travel", "refusal_travel"):
-            require_number(name, getattr(self, name), least=0, example=0.1)
+        check_numbers(self)
         match self.request_travel:
             case (least, most):
                 require_number("request_travel", least, least=0, example=0.03)
                 require_number("request_travel", most, least=0, example=0.12)
             case other:
                 raise TypeError(f"request_travel is a pair, such as (0.03, 0.12); got {other!r}.")
-        require_number("tokens_per_second", self.tokens_per_second, least=1, example=150)
-        if self.concurrency is not None:
-            require_number("concurrency", self.concurrency, least=0, example=30)
-        for name in _SHARES:
-            require_number(name, share := getattr(self, name), least=0, example=0.3)
-            if share > 1:
+        for name in ("overloaded", "bare_429", "hang", "stall", "slow"):
+            if (share := getattr(self, name)) > 1:
                 raise ValueError(f"{name} is a share from 0 to 1, such as 0.3; got {share!r}.")
         if self.overloaded + self.bare_429 > 1 or self.hang + self.stall > 1:
             raise ValueError("overloaded + bare_429, and hang + stall, must each be at most 1.")

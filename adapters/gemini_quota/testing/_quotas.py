@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gemini_quota._values.options import require_number
+from gemini_quota._values.options import check_numbers, number
 
 _USUAL_TOKENS = 400_000
 
@@ -11,21 +11,19 @@ _USUAL_TOKENS = 400_000
 class Quota:
     """One model's limits in each project. `None` is no limit; 0 is a model the tier lacks."""
 
-    rpm: int | None = None
+    rpm: int | None = number(None, example=15)
     """Requests a minute. Each text in a batch of embeddings is a request."""
-    tpm: int | None = None
+    tpm: int | None = number(None, example=250_000)
     """Input tokens a minute."""
-    rpd: int | None = None
+    rpd: int | None = number(None, example=250)
     """Requests a day, until midnight Pacific."""
     sliding: bool = False
     """Count the last 60 seconds instead of the clock's current minute."""
-    stated_rpm: int | None = None
+    stated_rpm: int | None = number(None, example=15)
     """The limit that errors state, where it differs from the `rpm` admitted."""
 
     def __post_init__(self) -> None:
-        for name, example in ("rpm", 15), ("tpm", 250_000), ("rpd", 250), ("stated_rpm", 15):
-            if (value := getattr(self, name)) is not None:
-                require_number(name, value, least=0, example=example)
+        check_numbers(self)
         if self.stated_rpm is not None and self.rpm is None:
             raise ValueError("stated_rpm needs rpm, as in Quota(rpm=20, stated_rpm=18).")
 
@@ -37,19 +35,16 @@ class Spend:
     Only paying projects have one, so with it quota errors stop naming the free tier.
     """
 
-    tokens: int = _USUAL_TOKENS
+    tokens: int = number(_USUAL_TOKENS)
     """Requests are refused once the window holds this many: input + 6 x (output + thinking)."""
-    dollars: float | None = None
+    dollars: float | None = number(None, example=10)
     """A limit in dollars, instead of `tokens`. Each answer is charged as it ends."""
-    window: float = 600
+    window: float = number(600, least=1)
     """The window's length in seconds."""
     explicit: bool = True
     """Whether the error names the spend limit, or is a bare 429."""
 
     def __post_init__(self) -> None:
-        require_number("tokens", self.tokens, least=0, example=400_000)
-        require_number("window", self.window, least=1, example=600)
-        if self.dollars is not None:
-            require_number("dollars", self.dollars, least=0, example=10)
-            if self.tokens != _USUAL_TOKENS:
-                raise ValueError("Spend takes dollars or tokens, not both.")
+        check_numbers(self)
+        if self.dollars is not None and self.tokens != _USUAL_TOKENS:
+            raise ValueError("Spend takes dollars or tokens, not both.")

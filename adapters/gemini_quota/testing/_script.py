@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from gemini_quota._values.diagnosis import Kind
-from gemini_quota._values.options import require_number
+from gemini_quota._values.options import check_numbers, number, require_number
 
 ToolCall = tuple[str, Mapping[str, Any]]
 
@@ -20,8 +20,8 @@ class Failure:
 
     kind: Kind | str | None = None
     _: KW_ONLY
-    retry_after: float | None = None
-    status: int | None = None
+    retry_after: float | None = number(None, example=7.5)
+    status: int | None = number(None, least=200, example=429)
     body: Mapping[str, Any] | list[Any] | str | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
 
@@ -36,12 +36,9 @@ class Failure:
             raise ValueError(
                 f"{self.kind!r} is not a kind of error that Gemini gives. Use: {kinds}."
             )
-        if self.status is not None:
-            require_number("status", self.status, least=200, example=429)
-        if self.retry_after is not None:
-            require_number("retry_after", self.retry_after, least=0, example=7.5)
-            if self.kind is None:
-                raise ValueError("retry_after needs a kind. Put the delay in body or headers.")
+        check_numbers(self)
+        if self.retry_after is not None and self.kind is None:
+            raise ValueError("retry_after needs a kind. Put the delay in body or headers.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +52,7 @@ class Reply:
     """Each call is a pair of a tool's name and its arguments."""
     thoughts: str = "Weighing the question."
     """The thought summary, for a request that asks for one."""
-    thinking_tokens: int | None = None
+    thinking_tokens: int | None = number(None, example=1)
     """`None` follows the request's thinking level or budget."""
     finish_reason: str | None = "STOP"
     """`None` ends the answer without one. After "CONTINUATION" the SDK asks for the rest."""
@@ -63,22 +60,22 @@ class Reply:
     """The reason, such as "SAFETY", for which the prompt is blocked and nothing is generated."""
     then: Failure | None = None
     """Ends a stream with this error, inside the HTTP 200. Any other request just fails."""
-    cut_after: int | None = None
+    cut_after: int | None = number(None, example=1)
     """A stream sends only this many chunks of its text. It then ends with the error in `then`, or
     else cleanly but with no finish reason."""
     code: str | None = None
     """Code that the model runs before it answers. As in Gemini, that chunk of a stream has STOP."""
-    images: int = 0
+    images: int = number(0, example=1)
     """How many images follow the text."""
-    tool_tokens: int = 0
+    tool_tokens: int = number(0, example=1)
     """Tokens that built-in tools, such as URL context, have read. They are billed as input."""
-    queries: int | None = None
+    queries: int | None = number(None, example=1)
     """The queries of Search or Maps. `None` is one if the request has such a tool."""
     usage: Mapping[str, Any] = field(default_factory=dict)
     """Fields, by their names on the wire, that replace the reported usage. The bill stays true."""
     vectors: Callable[[list[list[float]]], Sequence[Any]] | None = None
     """For embeddings: a function from the right vectors to the ones that are sent."""
-    silence: float = 0.0
+    silence: float = number(0.0, example=5)
     """Real seconds before the first byte."""
     hold: threading.Event | float | None = None
     """Pauses a stream after its first text, and any other answer before it begins. The pause
@@ -101,12 +98,9 @@ class Reply:
                     raise TypeError(f'A tool call is a pair like ("add", {{"a": 1}}); got {call!r}')
         if not (self.vectors is None or callable(self.vectors)):
             raise TypeError(f"vectors is a function, such as lambda v: v[1:]; got {self.vectors!r}")
-        for name in ("thinking_tokens", "cut_after", "images", "tool_tokens", "queries"):
-            if (value := getattr(self, name)) is not None:
-                require_number(name, value, least=0, example=1)
+        check_numbers(self)
         if not isinstance(self.hold, threading.Event | None):
             require_number("hold", self.hold, least=0, example=60)
-        require_number("silence", self.silence, least=0, example=5)
 
 
 Step = str | Reply | Failure | None

@@ -1,0 +1,15 @@
+from ._classify import classify as classify
+from ._guard import QuotaGuard as QuotaGuard
+from ._job.forecast import Forecast as Forecast
+from ._job.job import Job as Job
+from ._pool.status import BudgetStatus as BudgetStatus
+from ._pool.status import ModelStatus as ModelStatus
+from ._stores.store import MemoryStore as MemoryStore
+from ._values.diagnosis import Diagnosis as Diagnosis
+from ._values.diagnosis import Kind as Kind
+from ._values.error import QuotaError as QuotaError
+from ._values.events import Event as Event
+from ._values.options import Budget as Budget
+from ._values.options import Limits as Limits
+from ._values.options import Shrink as Shrink
+from ._values.price import Price as Price
