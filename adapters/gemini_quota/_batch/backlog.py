@@ -14,11 +14,12 @@ from contextlib import suppress
 from gemini_quota._batch import faults
 from gemini_quota._batch.api import BatchApi, Operation
 from gemini_quota._batch.faults import Fault
-from gemini_quota._batch.rows import Row, count_rows
+from gemini_quota._batch.rows import Row
 from gemini_quota._call import ticket
 from gemini_quota._classify import classify
 from gemini_quota._ledger.remedy import MINUTE, Action, remedy_for
 from gemini_quota._report.advice import cause as in_words
+from gemini_quota._report.advice import counted
 from gemini_quota._runtime.clock import Clock
 from gemini_quota._values.diagnosis import Diagnosis, Kind
 
@@ -116,7 +117,7 @@ class Backlog:
         if not self.rows:
             return
         if not self._pauses:
-            waiting = f"waiting to submit {count_rows(len(self.rows))}"
+            waiting = f"waiting to submit {counted(len(self.rows), 'row')}"
             self.rows[0].caller.ticket.announce(f"{why}; {waiting}.")
         self._pauses += 1
         pause = min(2.0 ** min(self._pauses, 10), _LONGEST_PAUSE)

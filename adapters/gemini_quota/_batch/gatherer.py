@@ -13,12 +13,13 @@ from gemini_quota._batch.backlog import Backlog, is_passing
 from gemini_quota._batch.faults import Fault
 from gemini_quota._batch.lobby import Lobby
 from gemini_quota._batch.record import Entry, Record, Submission
-from gemini_quota._batch.rows import Job, Row, count_rows
+from gemini_quota._batch.rows import Job, Row
 from gemini_quota._call import ticket
 from gemini_quota._classify import classify
 from gemini_quota._ledger.remedy import HOUR, MINUTE
 from gemini_quota._pool import heartbeat
 from gemini_quota._report.advice import cause as in_words
+from gemini_quota._report.advice import counted
 from gemini_quota._report.log import warn_once
 from gemini_quota._runtime.clock import Clock
 
@@ -110,7 +111,7 @@ class Gatherer:
                 job = self._jobs.setdefault(submission.display_name, Job(submission, self._now()))
                 job.rows[row.entry.key], row.is_collected, adopted[job] = row, True, None
         for job in adopted:
-            job.say(f"collecting {count_rows(len(job.rows))} from a job of an interrupted run.")
+            job.say(f"collecting {counted(len(job.rows), 'row')} from a job of an interrupted run.")
 
     def _warn_if_held_back(self, count: int) -> None:
         """Three small gatherings of the same size in a row are the mark of a pool of workers."""
@@ -161,7 +162,7 @@ class Gatherer:
     def _created(self, job: Job) -> None:
         self.record.note_name(job.submission)
         self._backlog.accepted()
-        job.say(f"waiting for a batch job of {count_rows(job.submission.size)}.")
+        job.say(f"waiting for a batch job of {counted(job.submission.size, 'row')}.")
 
     def _never_created(self, api: BatchApi, job: Job, error: Exception | None) -> None:
         rows = self._withdraw(job, job.rows.values())

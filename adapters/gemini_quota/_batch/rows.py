@@ -81,10 +81,6 @@ class Job:
             row.caller.ticket.announce(sentence)
 
 
-def count_rows(count: int) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"
-
-
 def _key(address: str, request: bytes) -> bytes:
     """A job belongs to one project, so its rows are recorded under that project's address."""
     return hashlib.blake2b(address.encode() + request, digest_size=16).digest()

@@ -41,7 +41,7 @@ def answered(attempt: Attempt, reading: Reading, reporter: Reporter) -> Steps[No
         attempt.reported(reading).input_tokens or attempt.tokens, dollars, names
     ):
         for budget in (yield UseStore(reservation.report)):
-            reporter.nearly_spent(attempt.candidate, budget.diagnosis)
+            reporter.nearly_spent(attempt.candidate, budget)
 
 
 def failed(attempt: Attempt, error: Exception, reading: Reading, reporter: Reporter) -> Steps[None]:

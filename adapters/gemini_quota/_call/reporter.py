@@ -17,6 +17,7 @@ from gemini_quota._call.policy import Policy
 from gemini_quota._call.spec import CallSpec, Reading
 from gemini_quota._classify import classify
 from gemini_quota._ledger.ask import Hold
+from gemini_quota._ledger.limit import Limit, Scope
 from gemini_quota._ledger.remedy import MINUTE
 from gemini_quota._report.advice import cause, duration
 from gemini_quota._report.log import warn_once
@@ -31,13 +32,7 @@ _SETTINGS = {
     "thinking": "thinking",
     "max_output_tokens": "the output cap",
 }
-_BUDGETS: dict[str | None, str] = {
-    Case.BUDGET_DAY: "your budget for the day",
-    Case.BUDGET_MONTH: "your budget for the month",
-    Case.TENANT_DAY: "this tenant's budget for the day",
-    Case.TENANT_MONTH: "this tenant's budget for the month",
-    Case.JOB_COST: "the job's max_cost",
-}
+_BUDGETS = {Scope.TENANT: "this tenant's budget for the {}", Scope.JOB: "the job's max_cost"}
 _LONG_WAIT = 5 * MINUTE
 """After this long, the log repeats that a call is waiting, so that it does not seem hung."""
 _REFITTED = Diagnosis(Kind.BAD_REQUEST)
@@ -177,10 +172,9 @@ class Reporter:
     def asking_again(self, candidate: Candidate, reason: str) -> None:
         self._emit("refusal", candidate, None, f"{reason}; asking again.")
 
-    def nearly_spent(self, candidate: Candidate, budget: Diagnosis) -> None:
-        """This call has taken a budget past 80%. The diagnosis names the budget's `Case`."""
-        detail = f"80% of {_BUDGETS.get(budget.quota_id, 'a budget')} is used."
-        self._emit("budget", candidate, budget, detail)
+    def nearly_spent(self, candidate: Candidate, budget: Limit) -> None:
+        name = _BUDGETS.get(budget.scope, "your budget for the {}").format(budget.period)
+        self._emit("budget", candidate, budget.diagnosis, f"80% of {name} is used.")
 
     def recovered(self, candidate: Candidate, ended: Diagnosis) -> None:
         self._emit("recovery", candidate, ended, "answering again.")

@@ -1,9 +1,8 @@
 """`gemini-quota explain`: what a pasted error means."""
 
 import time
-from collections.abc import Callable
 from dataclasses import asdict
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime
 from typing import TextIO
 
 import click
@@ -11,13 +10,8 @@ import click
 from gemini_quota._classify.log import last_error
 from gemini_quota._classify.own import skip_reason_in
 from gemini_quota._cli.terminal import TEXT_FILE, echo_json, heading, json_option, labelled
-from gemini_quota._ledger.midnight import (
-    daily_reset,
-    names_reset,
-    next_midnight,
-    next_month,
-    pacific,
-)
+from gemini_quota._ledger.midnight import daily_reset, names_reset, next_midnight, pacific
+from gemini_quota._ledger.window import Period
 from gemini_quota._report.advice import advice, cause, duration, waiting
 from gemini_quota._values.cases import Case
 from gemini_quota._values.diagnosis import Diagnosis, Kind
@@ -26,12 +20,9 @@ from gemini_quota._values.diagnosis import Diagnosis, Kind
 MAX_INPUT = 5_000_000
 MAX_LINES = 200_000
 
-_OWN_PERIODS: dict[str, Callable[[float, tzinfo], float]] = {
-    Case.DECLARED_DAY: next_midnight,
-    Case.BUDGET_DAY: next_midnight,
-    Case.BUDGET_MONTH: next_month,
-    Case.TENANT_DAY: next_midnight,
-    Case.TENANT_MONTH: next_month,
+_OWN_PERIODS: dict[str | None, Period] = {
+    **dict.fromkeys([Case.DECLARED_DAY, Case.BUDGET_DAY, Case.TENANT_DAY], Period.DAY),
+    **dict.fromkeys([Case.BUDGET_MONTH, Case.TENANT_MONTH], Period.MONTH),
 }
 
 
@@ -95,8 +86,7 @@ def _words(diagnosis: Diagnosis) -> dict[str, str]:
 
 
 def _own_reset(diagnosis: Diagnosis, now: float) -> float | None:
-    period_end = _OWN_PERIODS.get(diagnosis.quota_id or "")
-    return period_end(now, pacific()) if period_end else None
+    return period.end(now) if (period := _OWN_PERIODS.get(diagnosis.quota_id)) else None
 
 
 def _resets(diagnosis: Diagnosis, now: float) -> str | None:

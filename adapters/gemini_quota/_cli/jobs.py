@@ -8,8 +8,8 @@ import click
 
 from gemini_quota._batch.api import BatchApi, Operation
 from gemini_quota._batch.record import current_record
-from gemini_quota._batch.rows import count_rows
 from gemini_quota._classify import classify
+from gemini_quota._report.advice import counted
 
 
 @click.group(invoke_without_command=True)
@@ -29,7 +29,7 @@ def jobs(context: click.Context) -> None:
     for job in found:
         about = job.metadata
         state = "ready to collect" if job.state == "SUCCEEDED" else job.state.lower()
-        rows = count_rows(int(about.batch_stats.get("requestCount", 0)))
+        rows = counted(int(about.batch_stats.get("requestCount", 0)), "row")
         created = f"created {about.create_time[:16].replace('T', ' ')} UTC"
         click.echo("  ".join([job.name, about.model.removeprefix("models/"), rows, state, created]))
 
@@ -55,7 +55,9 @@ def forget() -> None:
         rows = current_record().forget_free(time.time())
     except RuntimeError as error:
         raise click.ClickException(str(error)) from error
-    click.echo(f"Forgot {count_rows(rows)}. A job that is still running has not been cancelled.")
+    click.echo(
+        f"Forgot {counted(rows, 'row')}. A job that is still running has not been cancelled."
+    )
 
 
 def _is_open(job: Operation, uncollected: set[str]) -> bool:

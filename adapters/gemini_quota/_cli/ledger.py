@@ -10,11 +10,11 @@ from itertools import groupby
 import click
 
 from gemini_quota._call import standing
-from gemini_quota._cli.terminal import counted, dollars, echo_json, heading, json_option, labelled
+from gemini_quota._cli.terminal import echo_json, heading, json_option, labelled
 from gemini_quota._guard import QuotaGuard, policy_of
 from gemini_quota._ledger import prices
 from gemini_quota._pool.status import BudgetStatus, ModelStatus
-from gemini_quota._report.advice import duration
+from gemini_quota._report.advice import counted, dollars, duration
 from gemini_quota._stores import ENVIRONMENT_VARIABLE, default_store
 from gemini_quota._stores.sqlite import SqliteStore
 from gemini_quota._stores.store import StoreError

@@ -13,7 +13,8 @@ from gemini_quota._cli import report_data, report_text
 from gemini_quota._cli.event_file import EventFile
 from gemini_quota._cli.event_table import EventTable
 from gemini_quota._cli.summary import Summary, summarise
-from gemini_quota._cli.terminal import TEXT_FILE, counted, echo_json, json_option, printable
+from gemini_quota._cli.terminal import TEXT_FILE, echo_json, json_option, printable
+from gemini_quota._report.advice import counted
 from gemini_quota._values.events import Event
 from gemini_quota._values.tenant import tenant_digest
 

@@ -7,8 +7,8 @@ from typing import Any
 from gemini_quota._cli import terminal
 from gemini_quota._cli.event_table import OUTCOMES, EventTable, Totals
 from gemini_quota._cli.summary import ModelSummary, Summary
-from gemini_quota._cli.terminal import counted, dollars, heading, labelled, printable, shortened
-from gemini_quota._report.advice import duration
+from gemini_quota._cli.terminal import heading, labelled, printable, shortened
+from gemini_quota._report.advice import counted, dollars, duration
 
 MAX_LABELS = 20  # About a screenful.
 

@@ -31,17 +31,6 @@ def echo_json(members: Mapping[str, object]) -> None:
     click.echo("\n}")
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def dollars(amount: float) -> str:
-    """Show small amounts with more digits, since one call often costs less than a cent."""
-    if 0 < amount < 0.0001:
-        return "<$0.0001"
-    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
-
-
 def printable(text: str) -> str:
     """Spell out control characters, so that text from a file cannot drive the terminal."""
     if text.isprintable():

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gemini_quota._job.tally import Tally
+from gemini_quota._report.advice import dollars
 
 _EVERY = 0.5
 """Seconds between updates. A thread makes them, so the bar also moves while every call waits."""
@@ -41,16 +42,12 @@ def showing_progress(tally: Tally) -> Iterator[None]:
 def describe(tally: Tally) -> str:
     """For example: 20/20,000 done, 1 failed, $0.0140 of about $14.00, ends Thu 09:30."""
     line = f"{tally.done:,}/{tally.calls:,} done" if tally.calls else f"{tally.done:,} done"
-    line += f", {tally.failed:,} failed" * bool(tally.failed) + f", {_dollars(tally.cost)}"
+    line += f", {tally.failed:,} failed" * bool(tally.failed) + f", {dollars(tally.cost)}"
     if (forecast := tally.forecast()) and tally.done + tally.failed < (tally.calls or 0):
         if forecast.cost is not None:
-            line += f" of about {_dollars(forecast.cost)}"
+            line += f" of about {dollars(forecast.cost)}"
         if forecast.finishes_at:
             line += f", ends {forecast.finishes_at.astimezone():%a %d %b %H:%M}"
     if waits := list(tally.waiting.copy().values()):
         line += f"; {len(waits):,} held: {max(waits, key=lambda wait: wait.time).detail}"
     return line
-
-
-def _dollars(amount: float) -> str:
-    return f"${amount:,.{2 if amount >= 1 else 4}f}"

@@ -103,7 +103,7 @@ class Model:
     def _informed(self, ask: Ask) -> Ask:
         eager = Urgency.EAGER if self._passed_over >= _CALLS_FOR_A_PROBE - 1 else Urgency.NORMAL
         urgency = max(ask.urgency, eager)
-        times = self.traffic.refusal_times
+        times = dict(sorted(self.traffic.refusal_times.copy()))  # The longest of each kind.
         return replace(ask, urgency=urgency, refusal_times=times) if urgency or times else ask
 
     def _ask_ledger(self, ask: Ask) -> Ask | Hold:

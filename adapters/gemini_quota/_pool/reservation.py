@@ -86,7 +86,7 @@ class Reservation:
             return None
         model, ask, cause = self._model, self._in_present(), refusal.diagnosis
         now, remedy = model.clock.monotonic(), remedy_for(cause)
-        model.traffic.note_refusal_time(cause.kind, now - self.sent)
+        model.traffic.refusal_times.append((cause.kind, now - self.sent))
         if remedy.action is Action.BACK_OFF and remedy.scope != "call" and not ask.probing:
             refusal = replace(refusal, down=model.traffic.refused(self._slot, cause, remedy, now))
         else:

@@ -67,7 +67,8 @@ class Traffic:
         self._lock = threading.Lock()
         self._slots: deque[Slot] = deque()
         self._in_flight: set[Slot] = set()
-        self._refusal_times: deque[tuple[Kind, float]] = deque(maxlen=20)
+        self.refusal_times: deque[tuple[Kind, float]] = deque(maxlen=20)
+        """How long the latest refusals have taken to arrive."""
         self._limit: _ConcurrencyLimit | None = None
         self._answers_since_idle = 0
         self.answers, self.dollars = 0, 0.0
@@ -75,11 +76,6 @@ class Traffic:
         self.answered_at = -math.inf
         self.timed_out_at = -math.inf
         self._first_refused_at = -math.inf
-
-    @property
-    def refusal_times(self) -> dict[Kind, float]:
-        """The longest that each kind of refusal has lately taken to arrive."""
-        return dict(sorted(self._refusal_times.copy()))
 
     def take(self, call: int, now: float, *, background: bool) -> Slot | Hold:
         """A slot, or a hold that lasts until a request ends, or for a second."""
@@ -135,9 +131,6 @@ class Traffic:
             while self._slots and self._slots[-1].fate != "answered":
                 self._slots.pop()
             return True
-
-    def note_refusal_time(self, kind: Kind, seconds: float) -> None:
-        self._refusal_times.append((kind, seconds))
 
     def refused_for(self, now: float) -> float:
         """Note a refusal. Returns the seconds for which there have been refusals and no answer."""

@@ -255,6 +255,17 @@ def tool_advice(tools: Iterable[str]) -> str:
     )
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def dollars(amount: float) -> str:
+    """Show small amounts with more digits, since one call often costs less than a cent."""
+    if 0 < amount < 0.0001:
+        return "<$0.0001"
+    return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+
+
 def duration(seconds: float) -> str:
     """A length of time in at most two units, such as "6 h 12 min" or "42 s"."""
     if seconds < 10:
