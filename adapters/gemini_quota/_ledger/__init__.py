@@ -1,8 +1,8 @@
 """The ledger decides whether a request may be sent now, and learns from what becomes of it.
 
 Nothing here does I/O or reads a clock. Each function takes a `PoolState` and the time, and returns
-the next state. A store applies such a function atomically, so the same code serves the threads of
-one process and a fleet on Redis.
+the next state. Memory and SQLite run it under a lock. Redis takes the difference that it makes, and
+it runs again if another process came first. So the same code serves one process and a fleet.
 
 Terms
 -----
@@ -22,7 +22,8 @@ A *limit* allows an amount of one *measure*, over a *period*, for a *scope*:
 
 Dollars are kept in an *account*. A tenant and a job each have an account of their own, and a
 request is reserved there before it is put to the pool. So is a request whose *payer*, the pool that
-holds its guard's money, is not the pool that it goes to.
+holds its guard's money, is not the pool that it goes to. No process has an entry of its own. What
+processes hold in flight is summed in a *cohort* for the second in which they were last heard.
 
 A declared limit travels with each request, so guards with different limits can share one ledger.
 A learned limit is kept in the state as an *estimate*. Now and then one request goes beyond an
@@ -52,12 +53,12 @@ One request's way through
 
 Invariants
 ----------
-- A request counts from the moment that it is admitted. Two callers never get the same room.
+- A request counts once it, or its `lease`, is admitted. Two callers never get the same room.
 - Every request is settled once at most. The claims of a killed process lapse, and its requests
   count as usual answers.
-- Money that was spent is never forgotten while a living process knows of it (`outage`).
+- Money that a store has lost is restored from the copies of living processes (`outage`).
 - A hold always says when to ask again, and no closure lasts an hour without a probe.
 - No normal call is paced until a limit is declared or a refusal has shown one.
-- The size of the state does not depend on the rate of requests, or the number of tenants.
+- The size of the state does not depend on the rate of requests, on tenants, or on processes.
 - The state holds no key, prompt or message from the server.
 """
