@@ -7,7 +7,7 @@ from benchmarks.callers import WARM_UP_MODEL, prompt
 from benchmarks.contenders import bare_guard
 from benchmarks.workload import FLASH
 from gemini_quota import Budget, Limits, MemoryStore, QuotaGuard
-from gemini_quota.testing import FakeGemini, VirtualLoop
+from gemini_quota.testing import Conditions, FakeGemini, VirtualLoop
 
 _TIMED_CALLS = 1_000
 
@@ -22,6 +22,27 @@ def waiting_for_the_budget(calls: int) -> float:
         client, start = bare_guard.build([FLASH], guard, gemini), time.process_time()
         await asyncio.gather(*(client.acall(prompt(0)) for _ in range(calls)))
         return (time.process_time() - start) / calls
+
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        return runner.run(main())
+
+
+def tenants_in_a_job(tenants: int) -> float:
+    """Each tenant makes one call at once, in a job that has room for few requests in flight."""
+
+    async def main() -> float:
+        gemini = FakeGemini(conditions={"*": Conditions(thinking_tokens=10, answer_tokens=10)})
+        await bare_guard.build([WARM_UP_MODEL], QuotaGuard(store=MemoryStore()), gemini).acall("Hi")
+        guard = QuotaGuard(max_wait=86_400, store=MemoryStore())
+        client, start = bare_guard.build([FLASH], guard, gemini), time.process_time()
+
+        async def call(tenant: int) -> None:
+            with guard.options(tenant=str(tenant)):
+                await client.acall(prompt(0))
+
+        with guard.job(max_cost=1):
+            await asyncio.gather(*map(call, range(tenants)))
+        return (time.process_time() - start) / tenants
 
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
         return runner.run(main())

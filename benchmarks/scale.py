@@ -20,6 +20,7 @@ async def measure() -> str:
         await _threads(),
         await _waiters(),
         await _waiting_for_the_budget(),
+        await _tenants_in_a_job(),
         await _tenants("in memory", _in_memory),
         await _tenants("in SQLite", STORES["sqlite"]),
         await _memory(),
@@ -65,6 +66,12 @@ async def _waiters(few: int = 100, many: int = 5_000) -> list[str]:
 async def _waiting_for_the_budget(few: int = 1_000, many: int = 10_000) -> list[str]:
     seconds = [await _time_crowd("waiting_for_the_budget", calls=calls) for calls in (few, many)]
     name = f"Processor time a call, {few:,} and {many:,} calls that wait for a day's budget"
+    return _slowdown(name, *seconds)
+
+
+async def _tenants_in_a_job(few: int = 100, many: int = 1_000) -> list[str]:
+    seconds = [await _time_crowd("tenants_in_a_job", tenants=tenants) for tenants in (few, many)]
+    name = f"Processor time a call, {few} and {many:,} tenants that wait for a job's `max_cost`"
     return _slowdown(name, *seconds)
 
 

@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from benchmarks import crowds
 from gemini_quota import Diagnosis, Kind, QuotaGuard
 from gemini_quota._guard import policy_of
+from gemini_quota._ledger import caps
 from gemini_quota._ledger.ask import Hold
 from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.window import Load
@@ -128,3 +130,15 @@ def test_a_pool_that_is_adopted_again_is_never_out_of_sight(hasty_threads):
         adopting = thread.submit(lambda: [policy.adopt(account) for _ in range(20_000)])
         while not adopting.done():
             assert policy.recent_pools == ["key"]
+
+
+def test_a_job_is_asked_no_more_often_for_a_call_when_more_tenants_wait(monkeypatch):
+    asked, verdict = [], caps.verdict
+    monkeypatch.setattr(caps, "verdict", lambda *terms: asked.append(1) or verdict(*terms))
+
+    def questions_for_a_call(tenants):
+        asked.clear()
+        crowds.tenants_in_a_job(tenants)
+        return len(asked) / tenants
+
+    assert questions_for_a_call(600) < 2 * questions_for_a_call(100)

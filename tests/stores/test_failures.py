@@ -81,6 +81,14 @@ def test_a_record_of_a_newer_format_is_left_alone(redis_server, gemini, clock, c
     assert "upgrade" in store_warnings(caplog, redis_server.url)[0]
 
 
+def test_a_newer_hash_is_left_alone(redis_server, gemini, clock, caplog):
+    record = {b"format": b"99", b"version": b"1", b'["anything"]': b"1"}
+    redis_server.client.hset("gemini-quota:prod", mapping=record)
+    LangChain(QuotaGuard(store=redis_server.url, pool="prod", clock=clock)).ask()
+    assert redis_server.client.hgetall("gemini-quota:prod") == record
+    assert "upgrade" in store_warnings(caplog, redis_server.url)[0]
+
+
 def test_killing_redis_in_mid_run_loses_no_answer_and_it_is_used_again_when_back(
     redis_server, gemini, clock, caplog, monkeypatch
 ):
