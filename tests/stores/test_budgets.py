@@ -234,6 +234,15 @@ def test_an_idle_worker_restores_a_store_that_was_emptied(fleet):
     assert fleet.spent() == pytest.approx(fleet.project.gemini.bill, abs=1e-5)
 
 
+def test_background_work_still_leaves_a_fifth_after_the_store_was_emptied(fleet):
+    normal = fleet.worker(budget=Budget(day=1))[0]
+    fleet.run(fleet.project.job(normal, calls=5, callers=5))
+    fleet.empty()
+    fleet.run(asyncio.sleep(15))
+    fleet.run(fleet.project.job(fleet.worker(priority="background")[0], calls=200, callers=2))
+    assert 0.6 < fleet.project.gemini.bill < 0.9
+
+
 def test_nobody_waits_long_for_the_requests_of_a_killed_worker(fleet):
     project, budget = fleet.project, Budget(day=1)
     killed, store = fleet.worker(budget=budget)

@@ -45,7 +45,7 @@ def spend(request, store):
 
 
 @pytest.mark.parametrize("error", [8 * HOUR, 40 * HOUR, 3 * YEAR, -30 * HOUR, -3 * YEAR])
-@pytest.mark.parametrize("budget", [Budget(day=0.3), Budget(month=0.3)])
+@pytest.mark.parametrize("budget", [Budget(day=0.3), Budget(month=0.3), Budget(ten_minutes=0.3)])
 def test_one_call_under_a_wrong_clock_erases_no_spending(spend, budget, error):
     assert spend(0, budget) == pytest.approx(0.3, rel=0.1)
     spend(error, budget, calls=1)
@@ -56,3 +56,11 @@ def test_one_call_under_a_wrong_clock_erases_no_spending(spend, budget, error):
 def test_a_budget_that_was_spent_years_ahead_is_free_once_the_clock_is_right(spend, budget):
     assert spend(3 * YEAR, budget) > 0.2
     assert spend(0, budget) > 0.2
+
+
+def test_the_status_shows_the_spending_after_a_call_years_ahead(spend, store):
+    dollars = spend(0, Budget(day=9), calls=3)
+    spend(3 * YEAR, Budget(day=9), calls=1)
+    guard = QuotaGuard(store=store, clock=WrongClock(EVENING))
+    spend(0, Budget(day=0))
+    assert guard.status()[0].pool_cost_today >= dollars - 1e-5

@@ -97,6 +97,13 @@ class TestLeases:
             policy_of(guard).pool("p").model(PRO).leases.close()
         assert guards[0].status()[0].requests_today == len(gemini.requests)
 
+    def test_under_a_budget_the_last_answer_leaves_nothing_to_lose(self, url, gemini, clock):
+        assert calls_that_pass(gemini, 20, url, clock, budget=Budget(day=5_000)) == 20
+        heartbeat.records.clear()  # The process is terminated.
+        clock.advance(60)
+        [status] = QuotaGuard(store=as_another_process(url), clock=clock).status()
+        assert status.pool_cost_today == pytest.approx(gemini.bill, abs=1e-5)
+
     def test_an_idle_process_gives_its_lease_back(self, url, gemini, clock):
         guard = QuotaGuard(store=url, clock=clock, limits={PRO: Limits(rpm=5_000)}, pool="p")
         client = bare_guard.build([PRO], guard, gemini)

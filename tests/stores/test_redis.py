@@ -137,6 +137,12 @@ def test_a_sentinel_may_or_may_not_have_the_password(start_redis, sentinel_setti
     assert b"secret" not in pickle.dumps(guard)
 
 
+def test_a_service_that_the_sentinels_do_not_know_is_named(start_redis):
+    sentinel = start_redis(sentinel=True)
+    with pytest.raises(ConnectionError, match=r"No master found for 'mian'\.$"):
+        QuotaGuard(store=f"redis+sentinel://:secret@127.0.0.1:{sentinel.port}/mian").status()
+
+
 def test_a_cluster_holds_the_ledger_through_a_failover(start_redis):
     def node():
         with socket.create_server(("127.0.0.1", 0)) as free:

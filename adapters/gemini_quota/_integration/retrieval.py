@@ -39,5 +39,6 @@ def _pressure(policy: Policy) -> tuple[int, str]:
     names no pool takes the highest among the pools that its store has seen lately.
     """
     own = policy.recent_pools or ([policy.pool_name] if policy.pool_name else [])
-    pressures = [(policy.pool(name).pressure(), name) for name in own or policy.store.recent()]
+    ledgers = {name: policy.pool(name).ledger for name in own or policy.store.recent()}
+    pressures = [(each.read().pressure(each.now()), name) for name, each in ledgers.items()]
     return min(pressures) if own else max(pressures, default=(0, ""))

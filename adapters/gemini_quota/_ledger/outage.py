@@ -65,6 +65,9 @@ def merged(stored: PoolState, own: PoolState, new_book: str, now: float) -> Pool
     account = replace(theirs, own=ours.own, books={**theirs.books, **lost}, open_book=open_book)
     if not (lost or is_cut_off(ours)):
         return replace(stored, account=account)
+    declared = {each.limit: each for each in (*ours.budgets, *theirs.budgets)}.values()
+    at, limits = max(((a.normal_at, a.normal_budgets) for a in (theirs, ours)), key=lambda p: p[0])
+    account = replace(account, budgets=tuple(declared), normal_budgets=limits, normal_at=at)
     if unsent := ours.books.get(_UNSENT):
         account = account.with_book(_sum(account.book, unsent))
     outage = ours.outage if is_cut_off(ours) else _begun(ours, sharers(own), now)

@@ -105,8 +105,10 @@ def counting(window: Window, period: Period, now: float) -> Window:
 
 
 def kept(window: Window, period: Period, now: float) -> Window:
-    """The buckets to keep. The last two days or months stay, in case the clock is ahead."""
-    return after(window, now) if period.seconds else window[-len(after(window, now)) - 2 :]
+    """The buckets to keep. Some that seem to have expired stay, in case the clock is ahead."""
+    if window and period.seconds:
+        return after(window, min(now, window[-1].until - period.seconds))
+    return window[-len(after(window, now)) - 2 :]
 
 
 def after(window: Window, moment: float) -> Window:

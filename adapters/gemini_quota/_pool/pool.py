@@ -41,10 +41,6 @@ class Pool:
                 digest, LedgerClient(self.ledger.store, self._clock, record)
             )
 
-    def pressure(self) -> int:
-        """Blocks."""
-        return self.ledger.read().pressure(self.ledger.now())
-
     def forget(self) -> None:
         """Blocks. Forget all but the money spent, so that budgets still hold."""
         for model in list(self._models.values()):

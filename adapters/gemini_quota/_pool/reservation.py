@@ -21,6 +21,7 @@ from gemini_quota._values.diagnosis import Diagnosis, Kind
 
 _CLOSE = 0.05
 """An estimate that is this close may stand for an answer's cost, should its process be killed."""
+_SLOWER_THAN_A_STORE = 0.1
 _SILENCE = Diagnosis(Kind.NETWORK)
 
 
@@ -67,6 +68,10 @@ class Reservation:
         ledger.defer(lambda state, now: outcomes.answered(state, answer, now))
         self._pay(Charged.ESTIMATE, dollars)
         model.queue.wake()
+        is_worth_a_trip = ask.budgets or answer.at - ask.sent > _SLOWER_THAN_A_STORE
+        if model.leases.any_held and model.traffic.is_idle and is_worth_a_trip:
+            model.leases.give_back()  # If its worker were now terminated, it would count as spent.
+            return True
         if self._held or not ledger.store.shared:
             return True
         # A round trip is saved if the estimate was right, and nobody waits for the news.

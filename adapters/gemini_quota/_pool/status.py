@@ -107,9 +107,7 @@ def describe(
 
     days = (item for book in account.books.values() for item in book.today.items())
     month_ends = Period.MONTH.end(now)
-    known = {
-        name for name, day in days if day and Period.MONTH.end(day[-1].until - 1) == month_ends
-    }
+    known = {name for name, day in days for b in day if Period.MONTH.end(b.until - 1) == month_ends}
     known |= set(state.meters)
     in_use = {name for name, meter in state.meters.items() if meter.expires > now}
     in_use |= {name for name in known if account.day_of(name, now)}

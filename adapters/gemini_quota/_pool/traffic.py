@@ -77,6 +77,10 @@ class Traffic:
         self.timed_out_at = -math.inf
         self._first_refused_at = -math.inf
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._in_flight
+
     def take(self, call: int, now: float, *, background: bool) -> Slot | Hold:
         """A slot, or a hold that lasts until a request ends, or for a second."""
         with self._lock:

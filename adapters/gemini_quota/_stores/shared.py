@@ -139,7 +139,7 @@ class SharedStore(Store, ABC):
         try:
             yield
         except Exception as error:
-            reason = str(error).rstrip(".")
+            reason = str(error).partition(" : <")[0].rstrip(".")  # Sentinel appends its clients.
             raise StoreError(f"The store {self.name} cannot be used: {reason}.") from error
 
     def __repr__(self) -> str:

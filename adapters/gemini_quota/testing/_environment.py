@@ -1,11 +1,11 @@
 """The variables that point Google's SDK, and so both frameworks, at a simulator."""
 
-import atexit
 import functools
 import os
 import shutil
 import tempfile
 from collections.abc import Mapping
+from multiprocessing.util import Finalize
 
 
 def variables(url: str, api_key: str) -> dict[str, str | None]:
@@ -22,13 +22,8 @@ def variables(url: str, api_key: str) -> dict[str, str | None]:
 @functools.cache
 def _state_directory() -> str:
     """A folder for this process's ledgers, which keeps simulated spending out of the user's own."""
-    folder, owner = tempfile.mkdtemp(prefix="gemini-quota-"), os.getpid()
-
-    @atexit.register
-    def remove() -> None:
-        if os.getpid() == owner:  # A forked child inherits this handler.
-            shutil.rmtree(folder, ignore_errors=True)
-
+    folder = tempfile.mkdtemp(prefix="gemini-quota-")
+    Finalize(None, shutil.rmtree, (folder, True), exitpriority=-1)  # No forked child runs this.
     return folder
 
 
