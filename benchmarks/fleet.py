@@ -40,8 +40,12 @@ async def measure(seed: int = 1) -> str:
     heads = ["Workers", "Calls a minute", "Answers take", "Calls done", "p99 until sent", *_COSTS]
     scenes = [(scene, size) for scene in (healthy, slow_answers) for size in _SIMULATED]
     tables += [table(heads, [await _simulated(*scene, seed) for scene in scenes])]
-    heads = ["Workers", "Bill, of the cap", "Limit used", "Most in 60 s", "Smallest share"]
-    tables += [table(heads, [await _simulated(at_the_caps, size, seed) for size in _SIMULATED])]
+    heads = ["Workers", "Bill, of the cap", "Limit used", "Most in 60 s", "Smallest share", *_COSTS]
+    rows = [
+        await _simulated(at_a_budget, size, seed) + await _simulated(at_a_limit, size, seed)
+        for size in _SIMULATED
+    ]
+    tables += [table(heads, rows)]
     return "\n\n".join(tables)
 
 
@@ -89,24 +93,30 @@ def healthy(url: str, workers: int, seed: int, *, takes_time: bool = False) -> l
 slow_answers = partial(healthy, takes_time=True)
 
 
-def at_the_caps(url: str, workers: int, seed: int) -> list[str]:
-    """First more calls than a budget pays for, then half as many again as a limit allows."""
-    cap, rpm = 0.03 * workers, 20 * workers
-    everybody = {"": (workers / 2, workers)}
-    _, gemini = _play(url, workers, seed, everybody, 40, budget=Budget(day=cap), pool="budget")
+def at_a_budget(url: str, workers: int, seed: int) -> list[str]:
+    """More calls than a budget pays for."""
+    cap, everybody = 0.03 * workers, {"": (workers / 2, workers)}
+    _, gemini = _play(url, workers, seed, everybody, 40, budget=Budget(day=cap))
+    return [f"{workers:,}", f"{gemini.bill / cap:.1%}"]
+
+
+def at_a_limit(url: str, workers: int, seed: int) -> list[str]:
+    """Half as many calls again as a limit allows."""
     # Each wants more than a third. They differ in how much, and in their number of workers.
     tenants = {
         "a": (workers / 4, workers),
         "b": (workers / 8, workers),
         "c": (workers / 8, workers // 4),
     }
-    limits = {FLASH: Limits(rpm=rpm)}
-    calls, _ = _play(url, workers, seed, tenants, 150, limits=limits, max_wait=20, pool="limit")
+    limits = {FLASH: Limits(rpm=(rpm := 20 * workers))}
+    with _costs(url) as costs:
+        calls, _ = _play(url, workers, seed, tenants, 150, limits=limits, max_wait=20)
+        row = costs(len(calls))
     sent = sorted((call.due + call.delay, call.tenant) for call in calls if call.delay is not None)
     most = max(bisect_left(sent, (at + 60,)) - index for index, (at, _) in enumerate(sent))
     last = Counter(tenant for at, tenant in sent if 90 <= at < 150)
-    shares = gemini.bill / cap, last.total() / rpm, most / rpm, min(last.values()) / last.total()
-    return [f"{workers:,}", *(f"{share:.1%}" for share in shares)]
+    shares = last.total() / rpm, most / rpm, min(last.values()) / last.total()
+    return [*(f"{share:.1%}" for share in shares), *row]
 
 
 @dataclass
@@ -182,14 +192,17 @@ def _outcome(times: Sequence[float | None]) -> list[str]:
     return [f"{count} {len(times):,}", f"{done[math.ceil(0.99 * len(done)) - 1]:.2f} s"]
 
 
+_SCENES = {"healthy": healthy, "slow": slow_answers, "budget": at_a_budget, "limit": at_a_limit}
+
+
 @click.command()
-@click.argument("scene", type=click.Choice(["real", "healthy", "slow", "caps"]))
+@click.argument("scene", type=click.Choice(["real", *_SCENES]))
 @click.argument("workers", type=click.IntRange(4))
 @click.option("--round-trip", default=0.01, help="Seconds, for real processes.")
 @click.option("--seed", default=1)
 def main(scene: str, workers: int, round_trip: float, seed: int) -> None:
     """Measure one row, with nothing published."""
-    simulated = {"healthy": healthy, "slow": slow_answers, "caps": at_the_caps}.get(scene)
+    simulated = _SCENES.get(scene)
     row = _simulated(simulated, workers, seed) if simulated else real(workers, round_trip, seed)
     print(*asyncio.run(row), sep=" | ")
 

@@ -1,10 +1,10 @@
 """What a call tells people: its events, its report, and its exception."""
 
 import functools
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from secrets import token_hex
 from typing import Any, NamedTuple
 
 from gemini_quota._call.attempt import Attempt
@@ -67,17 +67,13 @@ def jobs_of(blocks: Blocks) -> list[Onlooker]:
     return [block.job for block in blocks if isinstance(block.job, Onlooker)]
 
 
-def new_call_id() -> str:
-    return os.urandom(8).hex()
-
-
 def free_report(
     policy: Policy, blocks: Blocks, home: Project, first: Route, route: Route, calls: int = 1
 ) -> dict[str, Any]:
     """Report an answer from a cache or a job's file. Only a fallback's answer has events."""
     pool = policy.pool_of(route.project, home)
     if route is not first:
-        emit = functools.partial(policy.emit, blocks=blocks, call=new_call_id(), requests=0)
+        emit = functools.partial(policy.emit, blocks=blocks, call=token_hex(8), requests=0)
         detail = f"using the cached answer of {route.entry} instead."
         emit("fallback", pool=policy.pool_of(first.project, home), model=first.entry, detail=detail)
         emit("answer", pool=pool, model=route.entry, cost=0.0, detail="answered from the cache.")
@@ -96,7 +92,7 @@ def free_report(
 
 class Reporter:
     def __init__(self, spec: CallSpec, history: History) -> None:
-        self._spec, self._history, self._id = spec, history, new_call_id()
+        self._spec, self._history, self._id = spec, history, token_hex(8)
         self._jobs, self._began = jobs_of(spec.caller.blocks), spec.policy.clock.monotonic()
         self._latest = self._history.candidates[0]
         self._passed_over: set[int] = set()

@@ -10,6 +10,7 @@ from gemini_quota._batch.api import BatchApi, Operation
 from gemini_quota._batch.record import current_record
 from gemini_quota._classify import classify
 from gemini_quota._report.advice import counted
+from gemini_quota._runtime.extras import needs_extra
 
 
 @click.group(invoke_without_command=True)
@@ -68,7 +69,8 @@ def _is_open(job: Operation, uncollected: set[str]) -> bool:
 @contextmanager
 def _api() -> Iterator[BatchApi]:
     try:
-        from google import genai
+        with needs_extra("genai", "This command"):
+            from google import genai
 
         with genai.Client() as client:
             if client.vertexai:
@@ -76,9 +78,5 @@ def _api() -> Iterator[BatchApi]:
             yield BatchApi(client)
     except click.ClickException:
         raise
-    except ImportError as error:
-        raise click.ClickException(
-            'This needs the SDK: pip install "gemini-quota[genai]"'
-        ) from error
     except Exception as error:
         raise click.ClickException(classify(error).message or str(error)) from error

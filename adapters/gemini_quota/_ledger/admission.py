@@ -86,7 +86,7 @@ def _reserved(
         changes = queues.served(meter, own, ask, now) if own or name != POOL else {}
         if own:
             changes["due"] = reserve.next_due(own, ask, now)
-        if ask.line in meter.claims:
+        if any(claim.line == ask.line for claim, *_ in meter.claims.values()):
             changes["claims"] = queues.claims_with(meter, ask, now, ask.behind)
         if name != POOL:
             changes["reserved"] = add(meter.reserved, Period.MINUTE, ask.booked, ask.load.traffic)

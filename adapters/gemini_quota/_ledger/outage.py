@@ -9,7 +9,7 @@ wins, so nothing is counted twice, and all further spending goes into a new book
 """
 
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -25,8 +25,6 @@ from gemini_quota._ledger.account import (
 from gemini_quota._ledger.limit import Limit
 from gemini_quota._ledger.state import PoolState
 from gemini_quota._ledger.window import Period, Window, counting, joined, total
-
-K = TypeVar("K")
 
 GRACE = 5 * HEARTBEAT
 """Every living process has tried the store again after this long."""
@@ -94,7 +92,7 @@ def _begun(account: Account, members: int, now: float) -> Outage:
 
 
 def _sum(one: Book, other: Book) -> Book:
-    def both(ours: Mapping[K, Window], theirs: Mapping[K, Window]) -> dict[K, Window]:
+    def both(ours: Mapping[Any, Window], theirs: Mapping[Any, Window]) -> dict[Any, Window]:
         width = Period.TEN_MINUTES.width  # A day's or a month's buckets fit any width.
         return {
             key: joined(ours.get(key, ()), theirs.get(key, ()), width) for key in {*ours, *theirs}

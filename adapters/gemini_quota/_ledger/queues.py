@@ -9,6 +9,7 @@ is the least that any of those who compete has had, and a tenant's *lead* is wha
 that. A tenant with no lead is not stored, so an idle one saves up no credit.
 """
 
+import math
 from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
@@ -26,6 +27,7 @@ _TO_TAKE_A_TURN = 2.0
 """A line whose turn has come asks within this long, and until then no lead fades."""
 _MOST_CLAIMS, _MOST_LEADS = 16, 64
 """So many are kept in one meter. Those that matter least are dropped."""
+_NEVER = (True, math.inf), math.inf
 
 
 def hold_by(gauge: Gauge, ask: Ask, now: float) -> Hold | None:
@@ -51,15 +53,15 @@ def poorer_tenant_waits(meter: Meter, ask: Ask) -> bool:
 
 def claims_with(
     meter: Meter, ask: Ask, now: float, *calls: Claim | None
-) -> dict[str, tuple[Claim, ...]]:
-    """The meter's claims, with `calls` as those of this line."""
+) -> dict[int, tuple[Claim, ...]]:
+    """The meter's claims, with `calls` as those of this line, unless earlier ones leave no seat."""
     limits = tuple(limit for limit in ask.limits if limit.period.seconds)
-    terms = {"background": ask.background, "tenant": ask.tenant, "limits": limits}
-    claims = {line: each for line, each in meter.claims.items() if line != ask.line}
+    terms = {"line": ask.line, "background": ask.background, "tenant": ask.tenant, "limits": limits}
+    claims = {seat: each for seat, each in meter.claims.items() if each[0].line != ask.line}
     if own := tuple(replace(each, **terms, expires=now + CLAIM_LIFE) for each in calls if each):
-        claims[ask.line] = own
-    while len(claims) > _MOST_CLAIMS:
-        del claims[max(claims, key=lambda line: _turn(meter, claims[line][0]))]
+        seats = [(hash(ask.line) + step) % _MOST_CLAIMS for step in range(_MOST_CLAIMS)]
+        seat = max(seats, key=lambda s: _turn(meter, claims[s][0]) if s in claims else _NEVER)
+        claims[seat] = min(claims.get(seat, own), own, key=lambda each: _turn(meter, each[0]))
     return claims
 
 
@@ -107,7 +109,7 @@ def _rivals(meter: Meter, ask: Ask) -> set[str]:
 
 
 def _rank(meter: Meter, calls: Claim | Ask) -> tuple[bool, float]:
-    return calls.background, meter.lead(calls.tenant)
+    return calls.background, meter.rank(calls.tenant)
 
 
 def _turn(meter: Meter, claim: Claim) -> tuple[tuple[bool, float], float]:
@@ -116,7 +118,7 @@ def _turn(meter: Meter, claim: Claim) -> tuple[tuple[bool, float], float]:
 
 def _ahead(meter: Meter, ask: Ask) -> Iterator[tuple[Claim, int]]:
     """Each claim whose turn comes first, and how many of its requests that holds for."""
-    others = (claim for line, each in meter.claims.items() if line != ask.line for claim in each)
+    others = (claim for each in meter.claims.values() for claim in each if claim.line != ask.line)
     rank, limits = _rank(meter, ask), set(ask.limits)
     for turn, claim in sorted(((_turn(meter, c), c) for c in others), key=itemgetter(0)):
         if turn >= (rank, ask.arrived):

@@ -18,6 +18,8 @@ POOL = ""
 TRANSIT = 1.0
 """The server is taken to have counted a request within this many seconds of its sending."""
 NEARLY_FULL = 0.9
+_TIE = 1 / 240
+"""So small a lead loses no turn. In a fleet, turns would change faster than a worker can ask."""
 
 
 class Closure(Struct, frozen=True):
@@ -38,6 +40,7 @@ class Claim(Struct, frozen=True):
     first_arrival: float
     last_arrival: float
     load: Load
+    line: str = ""
     background: bool = False
     tenant: str = ""
     limits: tuple[Limit, ...] = ()
@@ -59,8 +62,8 @@ class Meter(Struct, frozen=True, omit_defaults=True):
     """What normal calls, as against background work, have used in the last ten minutes."""
     due: float = 0.0
     """When the next request would go, if all requests were evenly spaced at the limit."""
-    claims: Mapping[str, tuple[Claim, ...]] = {}
-    """By the name of the line, which is its own among those of every process."""
+    claims: Mapping[int, tuple[Claim, ...]] = {}
+    """A seat for each line. The seats are few, so that a fleet has few fields to keep up with."""
     leads: Mapping[str, float] = {}
     """What each tenant has had, if that is more than `level`. See `queues.py`."""
     level: float = 0.0
@@ -75,6 +78,9 @@ class Meter(Struct, frozen=True, omit_defaults=True):
 
     def lead(self, tenant: str) -> float:
         return max(0.0, round(self.leads.get(tenant, 0.0) - self.level, 9))
+
+    def rank(self, tenant: str) -> float:
+        return lead if (lead := self.lead(tenant)) > _TIE else 0.0
 
     def is_shared(self, now: float) -> bool:
         return now - self.shared_at < Period.TEN_MINUTES.seconds
@@ -125,7 +131,7 @@ class PoolState(Struct, frozen=True, omit_defaults=True):
             answered=after(old.answered, now),
             reserved=after(old.reserved, now),
             normal=after(old.normal, now),
-            claims=old.claims and {line: c for line, c in old.claims.items() if c[0].expires > now},
+            claims=old.claims and {seat: c for seat, c in old.claims.items() if c[0].expires > now},
         )
 
     def changed(self, name: str, now: float, **changes: Any) -> "PoolState":

@@ -3,7 +3,7 @@
 local record, journal, receipts = KEYS[1], KEYS[2], KEYS[3]
 local process, seen, deadline, old_text = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
 local FORMAT, LIFETIME, edits = tonumber(ARGV[5]), ARGV[6], cjson.decode(ARGV[7])
-local MOST_CHANGES, MOST_RECEIPTS = 512, 128
+local MOST_CHANGES, MOST_RECEIPTS = 256, 128
 
 local time = redis.call('TIME')
 local now = time[1] * 1e6 + time[2]

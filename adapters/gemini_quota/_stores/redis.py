@@ -129,7 +129,7 @@ class RedisStore(SharedStore):
     def _exchange(
         self, mirror: _Mirror, todo: Edits | None, wanted: Edits
     ) -> tuple[bool, dict[Path, Any]]:
-        """Returns whether `todo` was applied, and the fields that others had changed before it."""
+        """Returns whether `todo` was applied, and others' changes, unless all was read anew."""
         keys = [self._key(mirror.name, kind) for kind in ("", JOURNAL, RECEIPTS)]
         sent = [(_text(path), e.how, _text(e.value), e.floor) for path, e in (todo or {}).items()]
         # Edits that reach the server after we have given up on it must not be applied.
@@ -153,11 +153,11 @@ class RedisStore(SharedStore):
         except (ValueError, TypeError, LookupError, AttributeError):
             warn_of_damage(mirror.name)
             script.registered_client.delete(keys[0])
-            version, accepted, written, news = 0, False, {}, {}
+            version, accepted, is_whole, written, news = 0, False, False, {}, {}
         mirror.state = state if version else decode(mirror.name, text, self._counts)
         mirror.version, mirror.old_text = version, b"" if version else text
         mirror.written, mirror.in_doubt = wanted if accepted else written, None
-        return accepted, news
+        return accepted, {} if is_whole else news
 
     def _read(self, name: str) -> PoolState:
         return self._read_whole(_Mirror(name))
