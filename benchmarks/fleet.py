@@ -38,7 +38,7 @@ async def measure(seed: int = 1) -> str:
     heads = ["Workers", "Round trip", "Calls done", "p99", "Slowest first call", "Outages", *_COSTS]
     tables = [table(heads, [await real(*row, seed) for row in _REAL])]
     heads = ["Workers", "Calls a minute", "Answers take", "Calls done", "p99 until sent", *_COSTS]
-    scenes = [(scene, size) for scene in (healthy, slow_answers) for size in _SIMULATED]
+    scenes = [(healthy, size) for size in _SIMULATED] + [(slow_answers, 8), (slow_answers, 100)]
     tables += [table(heads, [await _simulated(*scene, seed) for scene in scenes])]
     heads = ["Workers", "Bill, of the cap", "Limit used", "Most in 60 s", "Smallest share", *_COSTS]
     rows = [
@@ -110,11 +110,11 @@ def at_a_limit(url: str, workers: int, seed: int) -> list[str]:
     }
     limits = {FLASH: Limits(rpm=(rpm := 20 * workers))}
     with _costs(url) as costs:
-        calls, _ = _play(url, workers, seed, tenants, 150, limits=limits, max_wait=20)
+        calls, _ = _play(url, workers, seed, tenants, 120, limits=limits, max_wait=20)
         row = costs(len(calls))
     sent = sorted((call.due + call.delay, call.tenant) for call in calls if call.delay is not None)
     most = max(bisect_left(sent, (at + 60,)) - index for index, (at, _) in enumerate(sent))
-    last = Counter(tenant for at, tenant in sent if 90 <= at < 150)
+    last = Counter(tenant for at, tenant in sent if 60 <= at < 120)
     shares = last.total() / rpm, most / rpm, min(last.values()) / last.total()
     return [*(f"{share:.1%}" for share in shares), *row]
 
