@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from gemini_quota._ledger.admission import admit
 from gemini_quota._ledger.ask import Ask
 from gemini_quota._ledger.limit import Limit, Scope
-from gemini_quota._ledger.queues import poorer_tenant_waits
-from gemini_quota._ledger.state import NEW_POOL, Claim, Meter
+from gemini_quota._ledger.state import NEW_POOL
 from gemini_quota._ledger.window import Load, Period
 
 NOW = 1_767_614_400.0
@@ -24,10 +23,3 @@ def test_the_earliest_lines_share_a_few_seats_however_many_wait(seed):
     claims = state.meters["model"].claims
     assert claims.keys() == set(range(16))
     assert {int(claim.line) for claim, *_ in claims.values()} == set(range(16))
-
-
-@pytest.mark.parametrize(("lead", "yields"), [(1 / 20_000, False), (1 / 150, True)])
-def test_one_request_ahead_loses_a_turn_only_under_a_small_limit(lead, yields):
-    later = Claim(NOW + 1, NOW + 1, Load(1), line="other", tenant="poor")
-    meter = Meter(claims={0: (later,)}, leads={"rich": lead})
-    assert poorer_tenant_waits(meter, replace(ASK, tenant="rich", arrived=NOW)) == yields

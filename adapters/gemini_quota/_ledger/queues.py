@@ -109,7 +109,7 @@ def _rivals(meter: Meter, ask: Ask) -> set[str]:
 
 
 def _rank(meter: Meter, calls: Claim | Ask) -> tuple[bool, float]:
-    return calls.background, meter.rank(calls.tenant)
+    return calls.background, meter.lead(calls.tenant)
 
 
 def _turn(meter: Meter, claim: Claim) -> tuple[tuple[bool, float], float]:

@@ -18,8 +18,6 @@ POOL = ""
 TRANSIT = 1.0
 """The server is taken to have counted a request within this many seconds of its sending."""
 NEARLY_FULL = 0.9
-_TIE = 1 / 240
-"""So small a lead loses no turn. In a fleet, turns would change faster than a worker can ask."""
 
 
 class Closure(Struct, frozen=True):
@@ -78,9 +76,6 @@ class Meter(Struct, frozen=True, omit_defaults=True):
 
     def lead(self, tenant: str) -> float:
         return max(0.0, round(self.leads.get(tenant, 0.0) - self.level, 9))
-
-    def rank(self, tenant: str) -> float:
-        return lead if (lead := self.lead(tenant)) > _TIE else 0.0
 
     def is_shared(self, now: float) -> bool:
         return now - self.shared_at < Period.TEN_MINUTES.seconds

@@ -57,7 +57,7 @@ class Pool:
             state.meters.get(n) or Meter() for n in (state.shared_name(line.model), POOL)
         )
         by_dollars = pool.leads and remedy_for(hold.cause).scope == "pool"
-        return pool.rank if by_dollars else model.rank
+        return pool.lead if by_dollars else model.lead
 
 
 _pools = functools.lru_cache(maxsize=4096)(Pool)
