@@ -76,5 +76,5 @@ $(NEWEST)/.ready: pyproject.toml | $(UV)
 
 $(PEERS): Makefile | $(UV)
 	$(UV) venv --quiet --allow-existing --python .venv-uv/bin/python $(@D)
-	$(UV) pip install --quiet --compile-bytecode --python $(@D) $(PACKAGES) genai-prices msgspec tzdata
+	$(UV) pip install --quiet --compile-bytecode --python $(@D) $(PACKAGES) genai-prices lazy-loader msgspec tzdata
 	@touch $@
