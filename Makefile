@@ -22,9 +22,10 @@ SDK_TESTS := tests/genai tests/langchain tests/batch/test_frameworks.py \
 OLDER_LANGCHAIN := $(patsubst %,tests/langchain/test_%.py,\
 	embeddings errors parity private_names standard tiers transport)
 
-# `make test-more` has the others, and runs the cookbook and the manual's examples as programs.
+# `make test-more` has the others, runs the cookbook and the manual's examples as programs,
+# and takes real Redis servers through failovers.
 MORE := $(filter-out $(OLDER_LANGCHAIN),$(wildcard tests/langchain/test_*.py)) \
-	tests/cookbook tests/test_docs.py
+	tests/cookbook tests/test_docs.py tests/stores/test_redis.py
 
 # Without cached bytecode, every process of the tests would compile the package and the tests again.
 unexport PYTHONDONTWRITEBYTECODE

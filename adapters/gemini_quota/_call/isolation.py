@@ -65,6 +65,10 @@ def _steps(generator: Generator[Any, Any, Any], own: OwnBlocks) -> Generator[Any
             return end.value
         try:
             resume, value = generator.send, (yield item)
+        except GeneratorExit:
+            with own:
+                generator.close()
+            raise
         except BaseException as error:
             resume, value = generator.throw, error
 
@@ -80,5 +84,9 @@ async def _asteps(generator: AsyncGenerator[Any, Any], own: OwnBlocks) -> AsyncG
             return
         try:
             resume, value = generator.asend, (yield item)
+        except GeneratorExit:
+            with own:
+                await generator.aclose()
+            raise
         except BaseException as error:
             resume, value = generator.athrow, error

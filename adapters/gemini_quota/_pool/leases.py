@@ -1,6 +1,5 @@
 """A busy process's leases on one model, which it renews before they run out."""
 
-import math
 import threading
 from collections import deque
 
@@ -75,7 +74,7 @@ class Leases:
         finally:
             self._renewing.discard(key)
 
-    def give_back(self, *, older_than: float = -math.inf) -> None:
+    def give_back(self, *, older_than: float = -1.0) -> None:
         with self._lock:
             for key, left in list(self._held.items()):
                 if abs(self._ledger.now() - left.sent) > older_than:
