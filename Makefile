@@ -23,9 +23,9 @@ OLDER_LANGCHAIN := $(patsubst %,tests/langchain/test_%.py,\
 	embeddings errors parity private_names standard tiers transport)
 
 # `make test-more` has the others, runs the cookbook and the manual's examples as programs,
-# and takes real Redis servers through failovers.
+# and takes fleets of workers through outages and failovers.
 MORE := $(filter-out $(OLDER_LANGCHAIN),$(wildcard tests/langchain/test_*.py)) \
-	tests/cookbook tests/test_docs.py tests/stores/test_redis.py
+	tests/cookbook tests/test_docs.py tests/stores/test_redis.py tests/stores/test_budgets.py
 
 # Without cached bytecode, every process of the tests would compile the package and the tests again.
 unexport PYTHONDONTWRITEBYTECODE
